@@ -1,0 +1,99 @@
+"""One cause of failure, with the cases that show it."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+
+from fuzzer.model.program import Case
+from fuzzer.model.result import Evidence, Kind, Result, Severity
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What tells one cause from another. `needs` lists what the shrinker could not take away."""
+
+    op: str
+    order: int
+    kind: Kind
+    region: str
+    needs: tuple[str, ...] = ()
+
+    @property
+    def id(self) -> str:
+        return hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()[:12]
+
+
+@dataclass(frozen=True)
+class Environment:
+    """What decides the bits of a result. Nothing here identifies a machine or a person."""
+
+    jax: str
+    jaxlib: str
+    backend: str
+    processor: str
+
+
+@dataclass(frozen=True)
+class Sighting:
+    environment: Environment
+    failed: bool
+
+
+class Status(StrEnum):
+    OPEN = "open"
+    ACCEPTED = "accepted"
+    FIXED = "fixed"
+
+
+@dataclass(frozen=True, eq=False)
+class Reproducer:
+    """A failing case, with what was seen when it was saved."""
+
+    case: Case
+    severity: Severity
+    reason: str
+    ratio: float | None
+    threshold: float | None
+    evidence: Evidence | None
+
+    @staticmethod
+    def of(case: Case, result: Result) -> "Reproducer":
+        assert result.severity is not None
+        return Reproducer(
+            case, result.severity, result.reason, result.ratio, result.threshold, result.evidence
+        )
+
+    @property
+    def dtype(self) -> str:
+        return self.case.program.format.name
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """`smallest` is the reproducer to read, `worst` has the largest ratio, `others` show further dtypes."""
+
+    signature: Signature
+    smallest: Reproducer
+    worst: Reproducer
+    others: tuple[Reproducer, ...] = ()
+    seen: tuple[Sighting, ...] = ()
+    status: Status = Status.OPEN
+    status_reason: str = ""
+    upstream: str | None = None
+
+    @property
+    def id(self) -> str:
+        return self.signature.id
+
+    @property
+    def severity(self) -> Severity:
+        return self.smallest.severity
+
+    @property
+    def reproducers(self) -> tuple[Reproducer, ...]:
+        return (self.smallest, self.worst, *self.others)
+
+    @property
+    def dtypes(self) -> list[str]:
+        return sorted({reproducer.dtype for reproducer in self.reproducers})

@@ -1,0 +1,92 @@
+"""What gets compiled, and what gets run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from strategies.formats import Array, FloatFormat, format_of, is_float
+from strategies.shapes import Shape
+
+FEEDS = ("argument", "constant", "transposed", "strided")
+
+
+@dataclass(frozen=True)
+class Spec:
+    """The type of one input."""
+
+    shape: Shape
+    dtype: str
+
+    @staticmethod
+    def of(array: Array) -> "Spec":
+        return Spec(array.shape, array.dtype.name)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One transform, with the settings that its kind reads."""
+
+    name: str
+    # Derivatives: the operand, and for `grad` of an array the flat index of the output element.
+    wrt: int = 0
+    element: int | None = None
+    # Batches: one axis for each input of the function inside.
+    in_axes: tuple[int | None, ...] = ()
+    out_axis: int = 0
+    # jit: how each input reaches the compiled code, one of FEEDS. Empty means all as arguments.
+    feeds: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Program:
+    """A target under a stack of transforms, innermost first.
+
+    `inputs` holds the operands, then one tangent or cotangent for each jvp or vjp, innermost first.
+    `view` names the one quantity that is taken from a target with several outputs.
+    """
+
+    target: str
+    operands: tuple[str, ...]
+    inputs: tuple[Spec, ...]
+    kwargs: tuple[tuple[str, Any], ...] = ()
+    layers: tuple[Layer, ...] = ()
+    view: str | None = None
+    x64: bool = False
+
+    @property
+    def transform(self) -> str:
+        """The stack as users write it, such as `jit(vmap(grad))`."""
+        names = [layer.name for layer in reversed(self.layers)] or ["eager"]
+        return "(".join(names) + ")" * (len(names) - 1)
+
+    @property
+    def format(self) -> FloatFormat:
+        """The format of the operands: the first complex one, or else the first float."""
+        formats = [
+            format_of(spec.dtype) for spec in self.inputs[: len(self.operands)] if is_float(spec.dtype)
+        ]
+        return max(formats, key=lambda fmt: fmt.is_complex)
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """A program, exact input bits, and the backend to run them on."""
+
+    program: Program
+    inputs: tuple[Array, ...]
+    backend: str = "cpu"
+
+    @property
+    def size(self) -> int:
+        return sum(array.size for array in self.inputs)
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        """Equal for cases that are equal bit for bit."""
+        return (self.program, self.backend, *(array.tobytes() for array in self.inputs))
+
+    def changed(self, inputs: Sequence[Array] | None = None, **fields: Any) -> "Case":
+        """A copy with other inputs, other fields of the program, or both."""
+        inputs = self.inputs if inputs is None else tuple(inputs)
+        program = replace(self.program, inputs=tuple(map(Spec.of, inputs)), **fields)
+        return Case(program, inputs, self.backend)

@@ -1,0 +1,1 @@
+"""True values, derivatives and error bounds, from mathematical definitions alone. Nothing here uses JAX."""

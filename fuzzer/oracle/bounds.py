@@ -1,0 +1,141 @@
+"""How far an example's results move when its inputs, or its sums, are perturbed."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fuzzer.oracle.evaluation import Evaluation, exponent_range
+from fuzzer.oracle.numbers import Num, mp
+from fuzzer.oracle.references import Wanted
+from fuzzer.oracle.summations import Noisy
+from strategies.formats import Array
+
+# Up to this many real inputs, each is perturbed in turn. Past it, all are at once.
+_ONE_BY_ONE = 64
+# The median of this many Cauchy probes is within about 30% of the sum of magnitudes that it estimates.
+_CAUCHY_PROBES = 31
+
+
+@dataclass(frozen=True)
+class Perturber:
+    """Moves the real numbers inside an example's inputs; a complex input has two.
+
+    Only the `movable` inputs move. A move is relative to the number itself, or with `normwise` to the largest
+    magnitude in its input.
+    """
+
+    evaluation: Evaluation
+    movable: Sequence[int]
+    normwise: bool = False
+
+    def _parts(self, index: int) -> int:
+        return 2 if self.evaluation.stored[index].dtype.kind == "c" else 1
+
+    @property
+    def size(self) -> int:
+        return sum(self._parts(index) * self.evaluation.stored[index].size for index in self.movable)
+
+    def moved(self, amounts: Array, zeros_by: Num = None) -> list[Num]:
+        """The inputs, with number k moved by `amounts[k]`. Zeros move as if they were `zeros_by`."""
+        m, inputs, start = self.evaluation.m, list(self.evaluation.inputs), 0
+        for index in self.movable:
+            x, total = inputs[index], inputs[index]
+            parts = [(1, m.real(x)), (1j, m.imag(x))][: self._parts(index)]
+            for unit, part in parts:
+                amount = amounts[start : start + np.size(x)].reshape(np.shape(x))
+                start += np.size(x)
+                if not amount.any():
+                    continue
+                scale = m.max(abs(x)) if self.normwise else abs(part)
+                if zeros_by is not None:
+                    scale = m.where(scale == 0, zeros_by, scale)
+                total = total + unit * m.where(m.isfinite(scale), scale, 0) * m.numbers(amount)[()]
+            inputs[index] = total
+        return inputs
+
+    def _at(self, amounts: Array, wanted: Wanted, zeros_by: Num = None) -> Array:
+        return self.evaluation.at(self.moved(amounts, zeros_by), wanted)
+
+    def _finite(self, change: Array) -> Array:
+        """A move that leaves the domain shows nothing."""
+        m = self.evaluation.m
+        return np.asarray(m.where(m.isfinite(change), change, 0))
+
+    def reach(self, amount: float, probe: int, wanted: Wanted = None) -> Array:
+        """A change that some move of the inputs by `amount` certainly brings about: a lower bound.
+
+        It is the lesser change of a move and its opposite, so a jump or a pole on one side does not count.
+        """
+        signs = np.random.default_rng(probe).choice((-1.0, 1.0), self.size)
+        values = self.evaluation.values
+        ahead, behind = (abs(self._at(signs * step, wanted) - values) for step in (amount, -amount))
+        return self._finite(np.where(ahead < behind, ahead, behind))
+
+    def _slope(self, direction: Array, step: float, wanted: Wanted) -> Array:
+        """Taken beside the stored point, where a jump at the point itself is not mistaken for a slope."""
+        m = self.evaluation.m
+        for side in (step, -step):
+            slope = abs(self._at(direction * 2 * side, wanted) - self._at(direction * side, wanted)) / step
+            if m.isfinite(slope if wanted is None else slope[list(wanted)]).any():
+                break
+        return self._finite(slope)
+
+    def sensitivity(self, step: float, wanted: Wanted = None) -> Array:
+        """sum_i |x_i df/dx_i| for each result."""
+        if self.size <= _ONE_BY_ONE:
+            slopes = (self._slope(unit, step, wanted) for unit in np.eye(self.size))
+            return np.asarray(sum(slopes, self.evaluation.m.zeros(len(self.evaluation.values))))
+        return _median(
+            lambda seed: self._slope(np.random.default_rng(seed).standard_cauchy(self.size), step, wanted)
+        )
+
+    def rms_change(self, step: float) -> Array:
+        """The RMS change of each result per unit of Gaussian relative perturbation."""
+        directions = np.random.default_rng(0).standard_normal((8, self.size))
+        slopes = np.array([self._slope(direction, step, None) for direction in directions])
+        return np.asarray(np.hypot.reduce(slopes, axis=0) / np.sqrt(len(directions)))
+
+    def summation_allowance(self, roundoff: float, wanted: Wanted = None) -> Array:
+        """The effect on each result of an error of n * roundoff * sum|terms| in every sum of n terms."""
+        evaluation = self.evaluation
+
+        def change(seed: int) -> Array:
+            return self._finite(
+                abs(evaluation.at(evaluation.inputs, wanted, Noisy(seed, roundoff)) - evaluation.values)
+            )
+
+        return _median(change)
+
+    def nearby(self, amount: float, wanted: Wanted = None, *, each_input: bool = False) -> Iterator[Array]:
+        """Results at inputs within `amount` of the stored ones. mpmath only.
+
+        Zeros move too, by next to nothing, which reaches both sides of a kink or a branch cut.
+        """
+        low, _ = exponent_range([self.evaluation.inputs[index] for index in self.movable])
+        for direction in self._directions(each_input):
+            yield self._at(direction * amount, wanted, mp.ldexp(1, low - 64))
+
+    def _directions(self, each_input: bool) -> Iterator[Array]:
+        size, rng = self.size, np.random.default_rng(0)
+        # Unequal lengths, so that every direction breaks every tie.
+        ramp = np.linspace(0.75, 1, size) if size > 1 else np.ones(size)
+        if size <= 3:
+            corners = [np.array(signs) * ramp for signs in itertools.product((1, -1), repeat=size)]
+            yield from (corner * length for length in (1, 1 / 8) for corner in corners)
+            yield from (corner[::-1] for corner in corners if size > 1)
+            return
+        # A ramp breaks ties by position, as a stable sort does.
+        yield from (np.linspace(-1, 1, size) * sign for sign in (1, -1))
+        yield from (ramp * sign for sign in (1, -1))
+        yield from (rng.choice((-1, 1), size) * rng.uniform(0.5, 1, size) for _ in range(6))
+        for index in range(size if each_input else 0):
+            for sign in (1, -1):
+                direction = rng.uniform(-1, 1, size) / 1024
+                direction[index] = sign
+                yield direction
+
+
+def _median(probe: Callable[[int], Array]) -> Array:
+    return np.asarray(np.sort([probe(seed) for seed in range(_CAUCHY_PROBES)], axis=0)[_CAUCHY_PROBES // 2])

@@ -1,0 +1,149 @@
+"""Evaluate one example, in float64 or in mpmath with control of the precision.
+
+mpmath's precision is raised until two evaluations agree. Agreement alone is no proof, since a term that is
+absorbed at one precision may be absorbed at the next. So the first precision already exceeds the spread of the
+inputs' exponents, and a zero is believed only at a precision that spans the whole range of the dtype.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fuzzer.oracle.arithmetic import Arithmetic, Float64, Precise, Summation
+from fuzzer.oracle.numbers import Num, OracleGaveUp, is_complex, mp
+from fuzzer.oracle.references import Reference, Wanted
+from strategies.formats import Array, is_float
+
+# Bits that are asked of an evaluation, and the exponent of the differencing step.
+_LEVELS = (96, 160, 320, 640, 1280, 2560)
+_AGREEMENT_BITS = 72
+# For comparing and scaling results, outside an evaluation.
+WORKING_BITS = 192
+
+
+class Evaluation(ABC):
+    """A reference at stored inputs. Results are the outputs' elements in one flat array."""
+
+    m: Arithmetic
+
+    def __init__(self, reference: Reference, stored: Sequence[Array]) -> None:
+        self.reference, self.stored = reference, stored
+
+    @cached_property
+    def inputs(self) -> list[Num]:
+        return [self.m.load(x) for x in self.stored]
+
+    @cached_property
+    def values(self) -> Array:
+        return self.at(self.inputs)
+
+    @abstractmethod
+    def at(self, inputs: Sequence[Num], wanted: Wanted = None, summation: Summation | None = None) -> Array:
+        """The results at other inputs, near the stored ones."""
+
+    def _run(
+        self, m: Arithmetic, inputs: Sequence[Num], wanted: Wanted, summation: Summation | None
+    ) -> Array:
+        outputs = self.reference(m.summing(summation) if summation else m, inputs, wanted)
+        return np.concatenate([np.ravel(output) for output in outputs])
+
+
+class QuickEvaluation(Evaluation):
+    """In float64. For a lanewise reference the inputs may be arrays of lanes."""
+
+    def __init__(self, reference: Reference, stored: Sequence[Array], *, relative_step: bool = True) -> None:
+        super().__init__(reference, stored)
+        self.m = Float64(reference.order, relative=relative_step)
+
+    def at(self, inputs: Sequence[Num], wanted: Wanted = None, summation: Summation | None = None) -> Array:
+        return self._run(self.m, inputs, wanted, summation)
+
+
+class ExactEvaluation(Evaluation):
+    """In mpmath. Results below `negligible` are not resolved. A derivative that does not exist is NaN."""
+
+    def __init__(
+        self, reference: Reference, stored: Sequence[Array], negligible: Num, *, arb: bool = False
+    ) -> None:
+        super().__init__(reference, stored)
+        self.m = Precise()
+        self._negligible, self._arb = negligible, arb
+        self._level = _LEVELS[1]
+
+    def at(self, inputs: Sequence[Num], wanted: Wanted = None, summation: Summation | None = None) -> Array:
+        return self._at_level(self._level, inputs, wanted, summation)
+
+    @cached_property
+    def rough(self) -> Array:
+        """One evaluation at the lowest precision. It can be trusted where something independent agrees."""
+        return self._at_level(_LEVELS[0], self.inputs)
+
+    @cached_property
+    def values(self) -> Array:
+        zero_level = next((level for level in _LEVELS if level > -mp.mag(self._negligible)), _LEVELS[-1])
+        previous, growths = self.rough, np.zeros(len(self.rough), int)
+        levels = list(_LEVELS[1:])
+        while levels:
+            level = levels.pop(0)
+            current = self._at_level(level, self.inputs)
+            agreed = np.array([self._agree(*pair) for pair in zip(previous, current, strict=True)], bool)
+            if self.reference.order:
+                # Differences across a jump or an infinite slope grow as the step shrinks.
+                growths = np.where(
+                    ~agreed & (abs(current) > 1.2 * abs(previous)) & (previous != 0), growths + 1, 0
+                )
+            missing = growths >= 2
+            if (agreed | missing).all():
+                if level >= zero_level or all(current):
+                    return self._settle(previous, current, missing)
+                levels = [later for later in levels if later >= zero_level]
+            else:
+                # Nearby inputs will need this precision too.
+                self._level = level
+            previous = current
+        raise OracleGaveUp(f"mpmath's result did not settle at {_LEVELS[-1]} bits")
+
+    def _agree(self, earlier: Num, later: Num) -> bool:
+        if not (mp.isfinite(earlier) and mp.isfinite(later)):
+            return bool(earlier == later or (mp.isnan(earlier) and mp.isnan(later)))
+        return bool(abs(earlier - later) <= max(mp.ldexp(abs(later), -_AGREEMENT_BITS), self._negligible))
+
+    def _settle(self, previous: Array, current: Array, missing: Array) -> Array:
+        settled = current.copy()
+        for index, (earlier, later) in enumerate(zip(previous, current, strict=True)):
+            if missing[index] or (self.reference.order and not mp.isfinite(later)):
+                settled[index] = mp.nan
+            elif abs(later) <= self._negligible and abs(earlier - later) > abs(later) / 2:
+                settled[index] = later * 0
+        return settled
+
+    def _at_level(
+        self, level: int, inputs: Sequence[Num], wanted: Wanted = None, summation: Summation | None = None
+    ) -> Array:
+        floats = [x for x, stored in zip(inputs, self.stored, strict=True) if is_float(stored.dtype)]
+        low, high = exponent_range(floats)
+        # One absolute step, far below the smallest input; each order of differences cancels that many bits.
+        bits = (self.reference.order + 1) * (level + high - low) + 32
+        # mpmath caches constants and series by precision, so keep to few precisions.
+        grain = 1 << max(6, bits.bit_length() - 3)
+        try:
+            with mp.workprec(math.ceil(bits / grain) * grain):
+                return self._run(Precise(mp.ldexp(1, low - level), arb=self._arb), inputs, wanted, summation)
+        except (mp.NoConvergence, OverflowError, MemoryError, RecursionError, NotImplementedError) as error:
+            raise OracleGaveUp(f"mpmath gave up: {type(error).__name__}") from None
+
+
+def exponent_range(arrays: Sequence[Num]) -> tuple[int, int]:
+    """The least and the greatest binary exponent among finite nonzero parts, and 1."""
+    low = high = 0
+    for array in arrays:
+        for x in array.flat if isinstance(array, np.ndarray) else (array,):
+            parts: Any = x._mpc_ if is_complex(x) else (x._mpf_,)
+            for _, mantissa, exponent, bits in parts:
+                if mantissa:
+                    low, high = min(low, exponent + bits), max(high, exponent + bits)
+    return low, high

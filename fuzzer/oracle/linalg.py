@@ -1,0 +1,108 @@
+"""Dense linear algebra on one matrix, in either arithmetic. A singular or non-finite matrix gives NaN."""
+
+import math
+
+import numpy as np
+
+from fuzzer.oracle.arithmetic import Arithmetic, Precise
+from fuzzer.oracle.numbers import Num, mp
+from strategies.formats import Array
+
+# Below this side, converting to Arb costs more than it saves.
+_ARB_FROM = 5
+
+
+def adjoint(m: Arithmetic, a: Array) -> Array:
+    return np.swapaxes(m.conj(a), -1, -2)
+
+
+def require_square(a: Array) -> int:
+    if np.ndim(a) != 2 or a.shape[0] != a.shape[1]:
+        raise ValueError(f"expected a square matrix, got shape {np.shape(a)}")
+    return int(a.shape[0])
+
+
+def undefined(m: Arithmetic, shape: tuple[int, ...]) -> Array:
+    return m.numbers(np.full(shape, np.nan))
+
+
+def eliminate(m: Arithmetic, a: Array) -> tuple[Array, list[int]]:
+    """Gaussian elimination with partial pivoting: L below the diagonal and U, and the order of the rows."""
+    work, order = m.numbers(a).copy(), list(range(len(a)))
+    for k in range(min(a.shape)):
+        pivot = k + int(np.argmax(abs(work[k:, k])))
+        work[[k, pivot]] = work[[pivot, k]]
+        order[k], order[pivot] = order[pivot], order[k]
+        if work[k, k] != 0:
+            work[k + 1 :, k] /= work[k, k]
+            work[k + 1 :, k + 1 :] -= np.outer(work[k + 1 :, k], work[k, k + 1 :])
+    return work, order
+
+
+def solve(m: Arithmetic, a: Array, b: Array) -> Array:
+    """x with a x = b, for a vector or a matrix b."""
+    n = require_square(a)
+    if np.ndim(b) not in (1, 2) or len(b) != n:
+        raise ValueError(f"shapes {a.shape} and {np.shape(b)} do not fit a linear system")
+    if not b.size or not (m.isfinite(a).all() and m.isfinite(b).all()):
+        return undefined(m, b.shape)
+    columns = b.reshape(n, -1)
+    try:
+        if not isinstance(m, Precise):
+            return np.asarray(np.linalg.solve(a, b))
+        if n >= _ARB_FROM:
+            return m.through_arb(lambda x, y: x.solve(y, algorithm="approx"), a, columns).reshape(b.shape)
+    except (np.linalg.LinAlgError, ZeroDivisionError):
+        return undefined(m, b.shape)
+    work, _ = eliminate(m, np.concatenate([a, columns], axis=1))
+    if not all(work.diagonal()):
+        return undefined(m, b.shape)
+    x = work[:, n:]
+    for k in reversed(range(n)):
+        x[k] /= work[k, k]
+        x[:k] -= np.outer(work[:k, k], x[k])
+    return x.reshape(b.shape)
+
+
+def inverse(m: Arithmetic, a: Array) -> Array:
+    return solve(m, a, m.eye(require_square(a)))
+
+
+def cholesky(m: Arithmetic, a: Array) -> Array:
+    """The lower factor, from the lower triangle of `a`. NaN unless that is positive definite."""
+    work = m.numbers(a).copy()
+    for k in range(require_square(a)):
+        pivot = m.real(work[k, k])
+        if not pivot > 0:
+            return undefined(m, a.shape)
+        work[k, k] = pivot
+        work[k:, k] /= m.sqrt(pivot)
+        work[k + 1 :, k + 1 :] -= np.outer(work[k + 1 :, k], m.conj(work[k + 1 :, k]))
+    return m.numbers(np.tril(work))
+
+
+def singular_values(m: Arithmetic, a: Array) -> Array:
+    """In descending order."""
+    if not a.size or not m.isfinite(a).all():
+        return undefined(m, (min(a.shape),))
+    if not isinstance(m, Precise):
+        return np.asarray(np.linalg.svd(a, compute_uv=False))
+    tall = a if a.shape[0] >= a.shape[1] else a.T
+    return np.array(sorted(mp.svd(mp.matrix(tall.tolist()), compute_uv=False), reverse=True), object)
+
+
+def scaled_condition(m: Arithmetic, a: Array) -> float:
+    """The condition number that is left after the best scaling of rows and columns.
+
+    By Bauer's theorem that is the spectral radius of |inverse(a)| |a|, found here by power iteration.
+    """
+    if not a.size:
+        return 1.0
+    magnitudes, inverse_magnitudes = abs(a), abs(inverse(m, a))
+    vector: Num = m.numbers(np.ones((len(a), 1)))
+    growth = m.number(1)
+    for _ in range(12):
+        vector = m.matrix_product(inverse_magnitudes, m.matrix_product(magnitudes, vector))
+        growth = m.max(vector)
+        vector = vector / growth
+    return float(growth) if m.isfinite(growth) else math.inf

@@ -1,0 +1,105 @@
+"""mpmath numbers that behave as IEEE 754 does at zero, in a context that is ours alone."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import mpmath
+import numpy as np
+
+from strategies.formats import FloatFormat
+
+# A number or an array of numbers, in whichever arithmetic is at work.
+Num: TypeAlias = Any
+
+# Each context has number classes of its own, so the changes below never reach a user's mpmath.
+mp = mpmath.MPContext()
+
+# mpmath has one zero. A stored -0.0 becomes this object, which `is_negative` knows by identity.
+NEGATIVE_ZERO = mp.make_mpf(mp.zero._mpf_)
+
+
+class OracleGaveUp(Exception):
+    """There is no value that we trust. The case is unchecked, and the message says why."""
+
+
+def is_negative(x: Num) -> bool:
+    return x is NEGATIVE_ZERO or bool(x < 0)
+
+
+def is_complex(x: Num) -> bool:
+    return isinstance(x, mp.mpc | complex | np.complexfloating)
+
+
+def _quotient_by_zero(numerator: Num, zero: Num) -> Num:
+    if is_complex(numerator) or is_complex(zero):
+        return mp.mpc(mp.nan, mp.nan)
+    return numerator * (mp.ninf if zero is NEGATIVE_ZERO else mp.inf)
+
+
+def _answer_at_zero(cls: type, method: str, answer: Callable[[Num, Num], Num]) -> None:
+    """One division by zero must not abort a whole array."""
+    original = getattr(cls, method)
+
+    def total(self: Num, other: Num) -> Num:
+        try:
+            return original(self, other)
+        except ZeroDivisionError:
+            return answer(self, other)
+
+    setattr(cls, method, total)
+
+
+for _class in (mp.mpf, mp.mpc):
+    _answer_at_zero(_class, "__truediv__", _quotient_by_zero)
+    _answer_at_zero(_class, "__rtruediv__", lambda zero, numerator: _quotient_by_zero(numerator, zero))
+    _answer_at_zero(_class, "__pow__", lambda zero, _: _quotient_by_zero(mp.one, zero))
+_answer_at_zero(mp.mpf, "__mod__", lambda *_: mp.nan)
+
+
+def to_mp(x: Num) -> Num:
+    """One number, exactly."""
+    if isinstance(x, mp.mpf | mp.mpc):
+        return x
+    if isinstance(x, np.generic | np.ndarray):
+        return to_mp(x.item())
+    if isinstance(x, float) and x == 0 and math.copysign(1, x) < 0:
+        return NEGATIVE_ZERO
+    return mp.convert(x)
+
+
+def to_python(x: Num) -> float | complex:
+    return complex(x) if is_complex(x) else -0.0 if x is NEGATIVE_ZERO else float(x)
+
+
+def to_public(x: Num) -> Num:
+    """The same number in mpmath's own context, with all its bits."""
+    x = to_mp(x)
+    return mpmath.mp.make_mpc(x._mpc_) if is_complex(x) else mpmath.mp.make_mpf(x._mpf_)
+
+
+def nearest(x: Num, fmt: FloatFormat) -> float | complex:
+    """Round once, to nearest with ties to even. Going through a float would round twice."""
+    if is_complex(x):
+        return complex(nearest(x.real, fmt), nearest(x.imag, fmt))
+    x = to_mp(x)
+    if not mp.isfinite(x):
+        return float(x)
+    if abs(x) * 4 < fmt.smallest_subnormal:
+        return 0.0
+    if abs(x) / 2 > fmt.max:
+        return math.copysign(math.inf, mp.sign(x))
+    spacing = max(mp.frexp(x)[1] + math.log2(fmt.unit_roundoff), math.log2(fmt.smallest_subnormal))
+    rounded = mp.ldexp(mp.nint(mp.ldexp(x, -int(spacing))), int(spacing))
+    return math.copysign(math.inf, mp.sign(x)) if abs(rounded) > fmt.max else float(rounded)
+
+
+def as_text(x: Num, digits: int = 21) -> str:
+    """Decimal text that Python's `complex` can read."""
+    x = to_mp(x)
+    if is_complex(x):
+        imaginary = as_text(x.imag, digits)
+        return f"{as_text(x.real, digits)}{'' if imaginary[0] == '-' else '+'}{imaginary}j"
+    if x and mp.isfinite(x) and abs(mp.mag(x)) > 10**9:
+        return repr(float(x))
+    return str(mp.nstr(x, digits)).removeprefix("+")

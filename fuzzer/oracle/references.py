@@ -1,0 +1,149 @@
+"""References: mathematical functions over an arithmetic, and their derivatives by central differences.
+
+A derivative comes from the primal alone. JAX's derivative rules are under test, so they cannot be used.
+Complex derivatives follow JAX's convention: a vjp is the transpose under the pairing Re(cotangent * dy).
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fuzzer.oracle.arithmetic import Arithmetic
+from fuzzer.oracle.numbers import Num
+from strategies.formats import Array
+from strategies.shapes import Shape
+
+# The flat output elements that the caller will read, or None for all. It may save work; others are junk.
+Wanted = Sequence[int] | None
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A function of one example. One that is `lanewise` takes scalars, and also whole arrays of them."""
+
+    evaluate: Callable[[Arithmetic, Sequence[Num], Wanted], list[Num]]
+    order: int = 0
+    lanewise: bool = False
+
+    def __call__(self, m: Arithmetic, inputs: Sequence[Num], wanted: Wanted = None) -> list[Num]:
+        return self.evaluate(m, inputs, wanted)
+
+
+def defined_by(definition: Callable[..., Num], *, lanewise: bool) -> Reference:
+    """The reference for `definition(m, *operands)`, which returns one output or a tuple of them."""
+
+    def evaluate(m: Arithmetic, inputs: Sequence[Num], _: Wanted) -> list[Num]:
+        m.summation.restart()
+        result = definition(m, *inputs)
+        outputs = [m.numbers(output) for output in (result if isinstance(result, tuple) else (result,))]
+        if lanewise and any(isinstance(x, np.ndarray) for x in inputs):
+            shape = np.broadcast_shapes(*map(np.shape, inputs))
+            outputs = [np.broadcast_to(output, shape) for output in outputs]
+        return [output[()] for output in outputs]
+
+    return Reference(evaluate, lanewise=lanewise)
+
+
+def each_example(
+    f: Reference, m: Arithmetic, stacked: Sequence[Array], shapes: Sequence[Shape]
+) -> list[Array]:
+    """Apply f along the first axis of every input. `shapes` are those of one example's outputs."""
+    count = len(stacked[0])
+    if not count:
+        return [m.zeros((0, *shape)) for shape in shapes]
+    if f.lanewise:
+        return f(m, stacked)
+    examples = [f(m, [x[index] for x in stacked]) for index in range(count)]
+    return [np.stack([np.asarray(outputs[k]) for outputs in examples]) for k in range(len(shapes))]
+
+
+def _along(f: Reference, m: Arithmetic, inputs: Sequence[Num], wrt: int, direction: Num) -> Num:
+    x = inputs[wrt]
+    step = m.step(x, direction, per_lane=f.lanewise)
+    ahead, behind = (
+        f(m, [*inputs[:wrt], x + move * direction, *inputs[wrt + 1 :]])[0] for move in (step, -step)
+    )
+    return (ahead - behind) / (2 * step)
+
+
+def _unit(m: Arithmetic, shape: Shape, index: int, value: complex = 1) -> Num:
+    unit = np.zeros(shape, type(value))
+    unit.flat[index] = value
+    return m.numbers(unit)[()]
+
+
+def jvp(f: Reference, wrt: int) -> Reference:
+    """Takes f's inputs and then a tangent."""
+    return Reference(
+        lambda m, inputs, _: [_along(f, m, inputs[:-1], wrt, inputs[-1])], f.order + 1, f.lanewise
+    )
+
+
+def _pulled_back(m: Arithmetic, x: Num, paired: Callable[[complex], Num]) -> Num:
+    """A vjp's entry, from the pairing of the cotangent with the derivative along 1 and along i."""
+    entry = m.real(paired(1))
+    return entry - 1j * m.real(paired(1j)) if m.is_complex(x) else entry
+
+
+def vjp(f: Reference, wrt: int) -> Reference:
+    """Takes f's inputs and then a cotangent."""
+
+    def of_lanes(m: Arithmetic, inputs: Sequence[Num], _: Wanted) -> list[Num]:
+        *primals, cotangent = inputs
+        return [
+            _pulled_back(m, primals[wrt], lambda unit: cotangent * _along(f, m, primals, wrt, m.number(unit)))
+        ]
+
+    def of_arrays(m: Arithmetic, inputs: Sequence[Num], wanted: Wanted) -> list[Num]:
+        *primals, cotangent = inputs
+        x = primals[wrt]
+
+        def entry(index: int) -> Num:
+            def paired(unit: complex) -> Num:
+                slopes = _along(f, m, primals, wrt, _unit(m, np.shape(x), index, unit))
+                # An output with a zero cotangent plays no part, even one that has no derivative.
+                terms = np.ravel(m.where(cotangent != 0, cotangent * slopes, 0))
+                return m.summation.sum(m, terms, int(np.count_nonzero(terms)))
+
+            return _pulled_back(m, x, paired)
+
+        entries = [entry(i) if wanted is None or i in wanted else m.number(0) for i in range(np.size(x))]
+        return [m.numbers(entries).reshape(np.shape(x))[()]]
+
+    return Reference(of_lanes if f.lanewise else of_arrays, f.order + 1, f.lanewise)
+
+
+def gradient(f: Reference, wrt: int, out_shape: Shape, element: int) -> Reference:
+    """The gradient of one output element."""
+    pull = vjp(f, wrt)
+    return Reference(
+        lambda m, inputs, wanted: pull(m, [*inputs, _unit(m, out_shape, element)], wanted),
+        pull.order,
+        f.lanewise,
+    )
+
+
+def jacobian(f: Reference, wrt: int, out_shape: Shape, *, reverse: bool) -> Reference:
+    """Output axes first. The two modes differ only for a complex operand."""
+
+    def of_arrays(m: Arithmetic, inputs: Sequence[Num], wanted: Wanted) -> list[Num]:
+        x = inputs[wrt]
+        needed = range(np.size(x)) if wanted is None else {index % np.size(x) for index in wanted}
+
+        def column(index: int) -> Num:
+            def slopes(unit: complex) -> Num:
+                return _along(f, m, inputs, wrt, _unit(m, np.shape(x), index, unit))
+
+            if index not in needed:
+                return m.zeros(out_shape)
+            return _pulled_back(m, x, slopes) if reverse else slopes(1)
+
+        columns = [np.asarray(column(index)) for index in range(np.size(x))]
+        stacked = np.stack(columns, axis=-1) if columns else m.zeros((*out_shape, 0))
+        return [stacked.reshape(out_shape + np.shape(x))[()]]
+
+    def of_lanes(m: Arithmetic, inputs: Sequence[Num], _: Wanted) -> list[Num]:
+        return (vjp if reverse else jvp)(f, wrt)(m, [*inputs, m.number(1)])
+
+    return Reference(of_lanes if f.lanewise else of_arrays, f.order + 1, f.lanewise)

@@ -1,0 +1,168 @@
+"""Split a transformed function into independent examples: lanes, batch members, stacked matrices.
+
+Each example is then judged with its own inputs alone. That keeps a bound from growing with the batch, makes
+the oracle's cost linear in it, and tells the shrinker which inputs a failure depends on. The split is found by
+moving arrays of flat indices through the transforms, just as the data would move.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fuzzer.oracle import references
+from fuzzer.oracle.arithmetic import Arithmetic
+from fuzzer.oracle.numbers import Num
+from fuzzer.oracle.references import Reference, Wanted, each_example
+from strategies.formats import Array
+from strategies.shapes import Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """`index[e]` holds the flat positions of example e's part of an array of this shape."""
+
+    shape: Shape
+    index: Array
+
+    @property
+    def example_shape(self) -> Shape:
+        return self.index.shape[1:]
+
+    def gather(self, array: Array) -> Array:
+        return np.asarray(np.asarray(array).reshape(-1)[self.index])
+
+    def scatter(self, parts: Array) -> Array:
+        array = np.zeros(math.prod(self.shape), parts.dtype)
+        array[self.index] = parts
+        return array.reshape(self.shape)
+
+    def batched(self, size: int, axis: int | None) -> "Placement":
+        if axis is None:
+            return Placement(self.shape, np.tile(self.index, (size, *(1,) * len(self.example_shape))))
+        if not 0 <= axis <= len(self.shape):
+            raise ValueError(f"no batch axis {axis} fits around shape {self.shape}")
+        shape = (*self.shape[:axis], size, *self.shape[axis:])
+        members = np.moveaxis(_positions(shape), axis, 0).reshape(size, math.prod(self.shape))
+        return Placement(shape, members[:, self.index].reshape(size * len(self.index), *self.example_shape))
+
+
+def _positions(shape: Shape) -> Array:
+    return np.arange(math.prod(shape)).reshape(shape)
+
+
+def _whole(shape: Shape) -> Placement:
+    return Placement(shape, _positions(shape)[None])
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """`core` is the function of one example.
+
+    `plain` says that an example is itself a call of the op under just the derivative transforms. That ends
+    when a derivative has to treat several examples as one.
+    """
+
+    core: Reference
+    inputs: tuple[Placement, ...]
+    outputs: tuple[Placement, ...]
+    plain: bool = True
+
+    @property
+    def count(self) -> int:
+        return len(self.inputs[0].index)
+
+    def evaluate(self, m: Arithmetic, inputs: Sequence[Num]) -> list[Num]:
+        """The whole function."""
+        stacked = [placement.gather(x) for placement, x in zip(self.inputs, inputs, strict=True)]
+        results = each_example(self.core, m, stacked, [output.example_shape for output in self.outputs])
+        return [placement.scatter(parts)[()] for placement, parts in zip(self.outputs, results, strict=True)]
+
+    def batched(self, size: int, in_axes: Sequence[int | None], out_axis: int) -> "Split":
+        inputs = tuple(x.batched(size, axis) for x, axis in zip(self.inputs, in_axes, strict=True))
+        return replace(self, inputs=inputs, outputs=tuple(y.batched(size, out_axis) for y in self.outputs))
+
+    def jvp(self, wrt: int) -> "Split":
+        return replace(self, core=references.jvp(self.core, wrt), inputs=(*self.inputs, self.inputs[wrt]))
+
+    def vjp(self, wrt: int) -> "Split":
+        inner = self._with_unshared(wrt)
+        core = references.vjp(inner.core, wrt)
+        return Split(core, (*inner.inputs, inner.outputs[0]), (inner.inputs[wrt],), inner.plain)
+
+    def gradient(self, wrt: int, element: int) -> "Split":
+        inner = self._as_one()
+        shape = inner.outputs[0].example_shape
+        if not 0 <= element < math.prod(shape):
+            raise ValueError(f"an output of shape {shape} has no element {element}")
+        core = references.gradient(inner.core, wrt, shape, element)
+        return replace(inner, core=core, outputs=(inner.inputs[wrt],))
+
+    def jacobian(self, wrt: int, *, reverse: bool) -> "Split":
+        inner = self._as_one()
+        shape = inner.outputs[0].shape
+        core = references.jacobian(inner.core, wrt, shape, reverse=reverse)
+        return replace(inner, core=core, outputs=(_whole(shape + inner.inputs[wrt].shape),))
+
+    def _as_one(self) -> "Split":
+        if self.count == 1 and all(x.shape == x.example_shape for x in (*self.inputs, *self.outputs)):
+            return self
+        return Split(
+            Reference(lambda m, inputs, _: self.evaluate(m, inputs), self.core.order),
+            tuple(_whole(x.shape) for x in self.inputs),
+            tuple(_whole(y.shape) for y in self.outputs),
+            plain=False,
+        )
+
+    def _with_unshared(self, wrt: int) -> "Split":
+        """Join the examples that share their part of an operand, since its gradient sums over them."""
+        size, index = math.prod(self.inputs[wrt].shape), self.inputs[wrt].index
+        if not index.size:
+            return self._as_one()
+        if index.size == size and len(np.unique(index)) == size:
+            return self
+        rows = index.reshape(len(index), -1)
+        parts, part_of, counts = np.unique(rows, axis=0, return_inverse=True, return_counts=True)
+        if parts.size != size or len(np.unique(parts)) != size or counts.min() != counts.max():
+            return self._as_one()
+        groups = np.argsort(part_of.ravel(), kind="stable").reshape(len(parts), -1)
+        shapes = [output.example_shape for output in self.outputs]
+
+        def of_group(m: Arithmetic, inputs: Sequence[Num], _: Wanted) -> list[Num]:
+            shared = np.broadcast_to(np.asarray(inputs[wrt]), (groups.shape[1], *np.shape(inputs[wrt])))
+            return each_example(self.core, m, [*inputs[:wrt], shared, *inputs[wrt + 1 :]], shapes)
+
+        return Split(
+            Reference(of_group, self.core.order),
+            tuple(
+                Placement(x.shape, x.index[groups[:, 0] if i == wrt else groups])
+                for i, x in enumerate(self.inputs)
+            ),
+            tuple(Placement(y.shape, y.index[groups]) for y in self.outputs),
+            plain=False,
+        )
+
+
+def example_shapes(shapes: Sequence[Shape], core_ranks: Sequence[int]) -> list[Shape]:
+    """The trailing axes of each operand that one example takes."""
+    for shape, rank in zip(shapes, core_ranks, strict=True):
+        if len(shape) < rank:
+            raise ValueError(f"an operand of shape {shape} needs at least {rank} axes")
+    return [shape[len(shape) - rank :] for shape, rank in zip(shapes, core_ranks, strict=True)]
+
+
+def split_call(
+    core: Reference, shapes: Sequence[Shape], cores: Sequence[Shape], results: Sequence[Shape]
+) -> Split:
+    """One call of an op whose leading axes broadcast, as a generalised ufunc's do."""
+    loop = np.broadcast_shapes(
+        *(shape[: len(shape) - len(part)] for shape, part in zip(shapes, cores, strict=True))
+    )
+
+    def place(shape: Shape, part: Shape) -> Placement:
+        return Placement(
+            shape, np.broadcast_to(_positions(shape), loop + part).reshape(math.prod(loop), *part)
+        )
+
+    return Split(core, tuple(map(place, shapes, cores)), tuple(place(loop + part, part) for part in results))

@@ -1,0 +1,101 @@
+"""Ways to watch a definition's sums, from which the bounds learn what the order of summation may cost."""
+
+import numpy as np
+
+from fuzzer.oracle.arithmetic import Arithmetic, Summation
+from fuzzer.oracle.numbers import Num
+from strategies.formats import Array, FloatFormat
+
+
+class Noisy(Summation):
+    """Multiplies each of a sum's n terms by 1 + n * size * Cauchy.
+
+    The Cauchy law is stable under sums of magnitudes, so the median change of any output, over seeds, is
+    the first-order effect of an error of n * size * sum|terms| in every sum. A restart repeats the same
+    noise, so that differences of a noisy function are the noisy derivative.
+    """
+
+    def __init__(self, seed: int, size: float) -> None:
+        self._seed, self._size, self._calls = seed, size, 0
+
+    def restart(self) -> None:
+        self._calls = 0
+
+    def _disturb(self, m: Arithmetic, terms: Array, counts: Num) -> Array:
+        self._calls += 1
+        noise = np.random.default_rng((self._seed, self._calls)).standard_cauchy(terms.shape)
+        return np.asarray(terms * (1 + m.numbers(noise * counts * self._size)))
+
+    def sum(self, m: Arithmetic, terms: Array, count: int) -> Num:
+        return super().sum(m, self._disturb(m, terms, count), count)
+
+    def cumsum(self, m: Arithmetic, terms: Array) -> Array:
+        # The k-th partial sum has k terms, so its share of the noise grows with k.
+        plain, noisy = np.cumsum(terms, axis=-1), np.cumsum(self._disturb(m, terms, 1), axis=-1)
+        return np.asarray(plain + (noisy - plain) * np.arange(1, terms.shape[-1] + 1))
+
+    def matmul(self, m: Arithmetic, a: Array, b: Array) -> Num:
+        return m.matrix_product(self._disturb(m, a, a.shape[-1]), b)
+
+
+class RangeWatch(Summation):
+    """Notes whether some order of adding or multiplying takes a partial result out of a format's range."""
+
+    def __init__(self, fmt: FloatFormat) -> None:
+        self._format = fmt
+        self.overflows = False
+        self.underflows = False
+
+    def _watch(self, m: Arithmetic, largest: Num) -> None:
+        # Within a rounding of the largest float counts too.
+        self.overflows |= bool(np.any(largest * (1 + 4 * self._format.unit_roundoff) > self._format.max))
+
+    def _watch_terms(self, m: Arithmetic, terms: Array) -> None:
+        for part in (m.real(terms), m.imag(terms)):
+            for sign in (1, -1):
+                self._watch(m, np.sum(m.maximum(sign * part, 0), axis=-1))
+        self.underflows |= bool(np.any((terms != 0) & (abs(terms) < self._format.smallest_normal)))
+
+    def sum(self, m: Arithmetic, terms: Array, count: int) -> Num:
+        self._watch_terms(m, terms)
+        return super().sum(m, terms, count)
+
+    def cumsum(self, m: Arithmetic, terms: Array) -> Array:
+        self._watch_terms(m, terms)
+        return super().cumsum(m, terms)
+
+    def matmul(self, m: Arithmetic, a: Array, b: Array) -> Num:
+        self._watch(m, m.matrix_product(abs(a), abs(b)))
+        if a.size and b.size:
+            least_a, least_b = (m.where(x != 0, abs(x), m.inf) for x in (a, b))
+            least = m.min(least_a, -2) * m.min(least_b, -1)
+            self.underflows |= bool(np.any(least < self._format.smallest_normal))
+        return super().matmul(m, a, b)
+
+    def factors(self, m: Arithmetic, factors: Array) -> None:
+        sizes = m.where(factors != 0, abs(factors), 1)
+        self._watch(m, np.prod(m.maximum(sizes, 1), axis=-1))
+        self.underflows |= bool(np.any(np.prod(m.minimum(sizes, 1), axis=-1) < self._format.smallest_normal))
+
+
+class Sequential(Summation):
+    """Adds left to right in a given precision: the least accurate order that honest code uses. Float64 only."""
+
+    def __init__(self, *, single: bool) -> None:
+        self._real, self._complex = (np.float32, np.complex64) if single else (np.float64, np.complex128)
+
+    def _narrow(self, x: Array) -> Array:
+        return x.astype(self._complex if x.dtype.kind == "c" else self._real)
+
+    def cumsum(self, m: Arithmetic, terms: Array) -> Array:
+        return m.numbers(np.cumsum(self._narrow(terms), axis=-1))
+
+    def sum(self, m: Arithmetic, terms: Array, count: int) -> Num:
+        return self.cumsum(m, terms)[..., -1][()] if terms.shape[-1] else super().sum(m, terms, count)
+
+    def matmul(self, m: Arithmetic, a: Array, b: Array) -> Num:
+        a, b = self._narrow(a), self._narrow(b)
+        total = a[..., :0] @ b[..., :0, :]
+        for k in range(a.shape[-1]):
+            total += a[..., :, k, None] * b[..., None, k, :]
+        return m.numbers(total)

@@ -1,0 +1,135 @@
+"""Matrices with a prescribed 2-norm condition number, spectrum and structure."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from hypothesis import strategies as st
+from hypothesis.errors import InvalidArgument
+from numpy.random import Generator
+from numpy.typing import DTypeLike
+
+from strategies.conditioning import draw_level, seeds
+from strategies.formats import Array, format_of
+
+# The six modes of LAPACK's test generator xLATM1, as fractions of the way from 1 down to 1/condition.
+# Its "random" mode has no set condition number; here both ends are pinned, so that all six have one.
+SPECTRA: dict[str, Callable[[Generator, int, float], Array]] = {
+    "geometric": lambda rng, n, condition: condition ** -np.linspace(0, 1, n),
+    "arithmetic": lambda rng, n, condition: np.linspace(1, 1 / condition, n),
+    "one-small": lambda rng, n, condition: np.ones(n),
+    "one-large": lambda rng, n, condition: np.full(n, 1 / condition),
+    "log-random": lambda rng, n, condition: condition ** -rng.random(n),
+    "random": lambda rng, n, condition: rng.uniform(1 / condition, 1, n),
+}
+
+
+@dataclass(frozen=True)
+class _Parts:
+    """What the structures are built from."""
+
+    rng: Generator
+    rows: int
+    columns: int
+    spectrum: Array
+    is_complex: bool
+
+    def gaussian(self, *shape: int) -> Array:
+        real = self.rng.standard_normal(shape)
+        return real + 1j * self.rng.standard_normal(shape) if self.is_complex else real
+
+    def integers(self, *shape: int) -> Array:
+        return np.round(2 * self.gaussian(*shape)) + 0.0
+
+    def orthonormal(self, rows: int) -> Array:
+        return np.asarray(np.linalg.qr(self.gaussian(rows, len(self.spectrum)))[0])
+
+    def general(self) -> Array:
+        return np.asarray(self.orthonormal(self.rows) * self.spectrum @ self.orthonormal(self.columns).T)
+
+    def hermitian(self, eigenvalues: Array) -> Array:
+        basis = self.orthonormal(self.rows)
+        product = basis * eigenvalues @ basis.conj().T
+        return np.asarray((product + product.conj().T) / 2)
+
+    def upper(self) -> Array:
+        return np.asarray(np.linalg.qr(self.general(), mode="r"))
+
+    def row_scaled(self) -> Array:
+        orthogonal = self.orthonormal(self.rows) @ self.orthonormal(self.columns).T
+        return np.asarray(np.resize(self.spectrum, self.rows)[:, None] * orthogonal)
+
+    def near_rank_one(self) -> Array:
+        """A large constant plus a small diagonal. Its singular values are n * constant + 1, and ones."""
+        constant = (1 / self.spectrum[-1] - 1) / self.rows
+        return np.asarray(constant + np.eye(self.rows, self.columns))
+
+    def rank_deficient(self) -> Array:
+        """Small integers, so that rounding keeps the rank."""
+        rank = len(self.spectrum) - 1 - int(self.rng.integers(min(2, len(self.spectrum))))
+        if self.rng.random() < 0.3:
+            diagonal = np.where(np.arange(self.columns) < rank, self.rng.integers(1, 5, self.columns), 0)
+            return np.asarray(np.eye(self.rows, self.columns) * diagonal)
+        return np.asarray(self.integers(self.rows, rank) @ self.integers(rank, self.columns))
+
+    def repeated_eigenvalues(self) -> Array:
+        """Positive definite, with at most two distinct eigenvalues, exactly."""
+        vector = self.integers(self.rows) * self.rng.integers(2)
+        return np.asarray(np.outer(vector, vector.conj()) + self.rng.integers(1, 5) * np.eye(self.rows))
+
+
+STRUCTURES: dict[str, Callable[[_Parts], Array]] = {
+    "general": _Parts.general,
+    "diagonal": lambda parts: np.eye(parts.rows, parts.columns) * np.resize(parts.spectrum, parts.columns),
+    "spd": lambda parts: parts.hermitian(parts.spectrum),
+    "symmetric": lambda parts: parts.hermitian(parts.spectrum * parts.rng.choice((-1, 1), parts.rows)),
+    "upper": _Parts.upper,
+    "lower": lambda parts: parts.upper().T,
+    "row-scaled": _Parts.row_scaled,
+    "near-rank-one": _Parts.near_rank_one,
+    # These three have no conditioning level.
+    "integers": lambda parts: parts.integers(parts.rows, parts.columns),
+    "repeated-eigenvalues": _Parts.repeated_eigenvalues,
+    "rank-deficient": _Parts.rank_deficient,
+}
+SQUARE_ONLY = frozenset({"spd", "symmetric", "upper", "lower", "repeated-eigenvalues"})
+
+
+def build_matrix(
+    rng: Generator, shape: tuple[int, int], structure: str, level: float, spectrum: str, *, is_complex: bool
+) -> Array:
+    """One float64 or complex128 matrix with condition number 10**level."""
+    if 0 in shape:
+        return np.zeros(shape)
+    values = SPECTRA[spectrum](rng, min(shape), 10.0**level)
+    values[-1], values[0] = 10.0**-level, 1
+    return STRUCTURES[structure](_Parts(rng, *shape, np.sort(values)[::-1], is_complex))
+
+
+@st.composite
+def matrices(
+    draw: st.DrawFn,
+    dtype: DTypeLike = "float32",
+    shape: int | tuple[int, int] | None = None,
+    *,
+    level: int | None = None,
+    structures: Iterable[str] = ("general",),
+    spectra: Iterable[str] = tuple(SPECTRA),
+) -> Array:
+    """Matrices with condition number 10**level; one number as `shape` means square.
+
+    Rounding into the dtype moves the smallest singular value by about the unit roundoff, so the highest
+    level of a dtype is met only to within a small factor. Shrinks toward small and well-conditioned.
+    """
+    fmt, structures, spectra = format_of(dtype), tuple(structures), tuple(spectra)
+    if unknown := sorted(set(structures) - set(STRUCTURES)) + sorted(set(spectra) - set(SPECTRA)):
+        raise InvalidArgument(f"unknown {unknown}; structures: {list(STRUCTURES)}, spectra: {list(SPECTRA)}")
+    shape = draw(st.integers(2, 8)) if shape is None else shape
+    rows, columns = (shape, shape) if isinstance(shape, int) else shape
+    if rows != columns and (square := SQUARE_ONLY.intersection(structures)):
+        raise InvalidArgument(f"{sorted(square)} need a square shape, not {shape}")
+    structure, spectrum = draw(st.sampled_from(structures)), draw(st.sampled_from(spectra))
+    level, rng = draw_level(draw, level, fmt), np.random.default_rng(draw(seeds))
+    return fmt.round(
+        build_matrix(rng, (rows, columns), structure, level, spectrum, is_complex=fmt.is_complex)
+    )

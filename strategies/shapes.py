@@ -1,0 +1,62 @@
+"""Array shapes: mostly short axes, and now and then one that crosses a size where kernels change."""
+
+import math
+
+from hypothesis import strategies as st
+from hypothesis.errors import InvalidArgument
+
+Shape = tuple[int, ...]
+
+# Vector widths, tile sizes, the reach of a 16-bit index, and the largest float16.
+LADDER = (32, 512, 4096, 32768, 65504)
+_SHORT_SIDES = (1, 2, 3, 2, 3, 4, 4, 5, 6, 7, 8, 9, 13, 17)
+
+
+@st.composite
+def sides(draw: st.DrawFn, *, min_side: int = 1, max_side: int = 70_000) -> int:
+    """The length of one axis. Shrinks toward `min_side`, or 1 if that is 0."""
+    if not 0 <= min_side <= max_side:
+        raise InvalidArgument(f"need 0 <= min_side <= max_side, got {min_side} and {max_side}")
+    short = [side for side in (*_SHORT_SIDES, 0) if min_side <= side <= max_side] or [min_side]
+    long = [rung + step for rung in LADDER for step in (-1, 0, 1, 37) if min_side <= rung + step <= max_side]
+    if long and draw(st.sampled_from((False, False, False, True))):
+        return draw(st.sampled_from(long))
+    return draw(st.sampled_from(short))
+
+
+@st.composite
+def shapes(
+    draw: st.DrawFn, *, min_rank: int = 0, max_rank: int = 4, min_side: int = 0, max_size: int = 70_000
+) -> Shape:
+    """Shapes of at most `max_size` elements. Shrinks toward few, short axes."""
+    if not 0 <= min_rank <= max_rank:
+        raise InvalidArgument(f"need 0 <= min_rank <= max_rank, got {min_rank} and {max_rank}")
+    least = max(min_side, 1)
+    if least**min_rank > max_size:
+        raise InvalidArgument(f"no shape of rank {min_rank} with sides of {min_side} fits in {max_size}")
+    ranks = [rank for rank in range(min_rank, max_rank + 1) if least**rank <= max_size]
+    rank = draw(st.sampled_from(sorted(ranks + [rank for rank in ranks if rank in (1, 2)])))
+    drawn: list[int] = []
+    for later in reversed(range(rank)):
+        room = max_size // (math.prod(max(side, 1) for side in drawn) * least**later)
+        drawn.append(draw(sides(min_side=min_side, max_side=room)))
+    return tuple(draw(st.permutations(drawn)))
+
+
+@st.composite
+def broadcastable_to(draw: st.DrawFn, shape: Shape) -> Shape:
+    """A shape that broadcasts to `shape`. Shrinks toward `shape` itself."""
+    dropped = draw(st.integers(0, len(shape)))
+    return tuple(1 if draw(st.booleans()) else side for side in shape[dropped:])
+
+
+@st.composite
+def broadcast_shapes(
+    draw: st.DrawFn, count: int, *, max_rank: int = 4, min_side: int = 0, max_size: int = 70_000
+) -> tuple[Shape, ...]:
+    """`count` shapes that broadcast together. Shrinks toward equal shapes."""
+    full = draw(shapes(max_rank=max_rank, min_side=min_side, max_size=max_size))
+    if count == 1 or draw(st.sampled_from((True, True, False))):
+        return (full,) * count
+    others = [draw(broadcastable_to(full)) for _ in range(count - 1)]
+    return tuple(draw(st.permutations([full, *others])))
