@@ -130,6 +130,4 @@ def matrices(
         raise InvalidArgument(f"{sorted(square)} need a square shape, not {shape}")
     structure, spectrum = draw(st.sampled_from(structures)), draw(st.sampled_from(spectra))
     level, rng = draw_level(draw, level, fmt), np.random.default_rng(draw(seeds))
-    return fmt.round(
-        build_matrix(rng, (rows, columns), structure, level, spectrum, is_complex=fmt.is_complex)
-    )
+    return fmt.round(build_matrix(rng, (rows, columns), structure, level, spectrum, is_complex=fmt.is_complex))

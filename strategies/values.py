@@ -98,9 +98,7 @@ def _non_finite(rng: Generator, n: int, _fmt: FloatFormat, _: Recipe) -> Array:
 
 def _mixed(rng: Generator, n: int, fmt: FloatFormat, recipe: Recipe) -> Array:
     names = ("dense", "dense", "ordinary", "exponents", "halves", "near-integers", "thresholds", "edges")
-    return np.choose(
-        rng.integers(len(names), size=n), [FAMILIES[name](rng, n, fmt, recipe) for name in names]
-    )
+    return np.choose(rng.integers(len(names), size=n), [FAMILIES[name](rng, n, fmt, recipe) for name in names])
 
 
 # Simplest first: that is the order of shrinking.
@@ -112,18 +110,14 @@ FAMILIES: dict[str, Family] = {
     "dense": lambda rng, n, fmt, recipe: _log_uniform(rng, n, 0.01, 100),
     "ordinary": lambda rng, n, fmt, recipe: _log_uniform(rng, n, *fmt.ordinary),
     "near-integers": _near_integers,
-    "offset": lambda rng, n, fmt, recipe: (
-        offset_noise(rng, n, recipe.level_in(fmt)) * rng.choice((1, 1, 0.01))
-    ),
+    "offset": lambda rng, n, fmt, recipe: offset_noise(rng, n, recipe.level_in(fmt)) * rng.choice((1, 1, 0.01)),
     "cancelling": lambda rng, n, fmt, recipe: cancelling_sum(rng, n, recipe.level_in(fmt), fmt),
     "scaled": lambda rng, n, fmt, recipe: _log_uniform(rng, n, 0.5, 2) * recipe.scale_in(fmt),
     "thresholds": _thresholds,
     "exponents": lambda rng, n, fmt, recipe: _log_uniform(rng, n, fmt.smallest_normal, fmt.max),
     "edges": _edges,
     "mixed": _mixed,
-    "subnormal": lambda rng, n, fmt, recipe: _log_uniform(
-        rng, n, fmt.smallest_subnormal, fmt.smallest_normal
-    ),
+    "subnormal": lambda rng, n, fmt, recipe: _log_uniform(rng, n, fmt.smallest_subnormal, fmt.smallest_normal),
     "non-finite": _non_finite,
 }
 FINITE_FAMILIES = tuple(name for name in FAMILIES if name not in ("subnormal", "non-finite"))

@@ -60,9 +60,7 @@ class Reproducer:
     @staticmethod
     def of(case: Case, result: Result) -> "Reproducer":
         assert result.severity is not None
-        return Reproducer(
-            case, result.severity, result.reason, result.ratio, result.threshold, result.evidence
-        )
+        return Reproducer(case, result.severity, result.reason, result.ratio, result.threshold, result.evidence)
 
     @property
     def dtype(self) -> str:

@@ -62,9 +62,7 @@ class Program:
     @property
     def format(self) -> FloatFormat:
         """The format of the operands: the first complex one, or else the first float."""
-        formats = [
-            format_of(spec.dtype) for spec in self.inputs[: len(self.operands)] if is_float(spec.dtype)
-        ]
+        formats = [format_of(spec.dtype) for spec in self.inputs[: len(self.operands)] if is_float(spec.dtype)]
         return max(formats, key=lambda fmt: fmt.is_complex)
 
 

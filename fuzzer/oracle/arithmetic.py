@@ -284,9 +284,7 @@ class Precise(Arithmetic):
         """Run a function of python-flint matrices, which is some 100 times faster than mpmath's."""
         kind = flint.acb_mat if any(map(self.is_complex, matrices)) else flint.arb_mat
         with flint.ctx.workprec(mp.prec):
-            result = function(
-                *(kind(*matrix.shape, [to_ball(x) for x in matrix.flat]) for matrix in matrices)
-            )
+            result = function(*(kind(*matrix.shape, [to_ball(x) for x in matrix.flat]) for matrix in matrices))
             entries = [from_ball(ball) for ball in result.entries()]
         return np.array(entries, object).reshape(result.nrows(), result.ncols())
 

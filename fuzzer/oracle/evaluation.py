@@ -45,9 +45,7 @@ class Evaluation(ABC):
     def at(self, inputs: Sequence[Num], wanted: Wanted = None, summation: Summation | None = None) -> Array:
         """The results at other inputs, near the stored ones."""
 
-    def _run(
-        self, m: Arithmetic, inputs: Sequence[Num], wanted: Wanted, summation: Summation | None
-    ) -> Array:
+    def _run(self, m: Arithmetic, inputs: Sequence[Num], wanted: Wanted, summation: Summation | None) -> Array:
         outputs = self.reference(m.summing(summation) if summation else m, inputs, wanted)
         return np.concatenate([np.ravel(output) for output in outputs])
 

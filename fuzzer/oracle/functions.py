@@ -61,11 +61,7 @@ class Function:
     def in_arb(self, *args: Num) -> Num:
         """A certified value, or mpmath's where Arb has none."""
         numbers = [_clamp(to_mp(x)) for x in args]
-        if (
-            self.arb
-            and all(map(mp.isfinite, numbers))
-            and (value := certified(self.arb, *numbers)) is not None
-        ):
+        if self.arb and all(map(mp.isfinite, numbers)) and (value := certified(self.arb, *numbers)) is not None:
             return value
         return self.in_mpmath(*args)
 
@@ -162,9 +158,7 @@ def _same_name(name: str, float64: Callable[..., Num], *, any_exponent: bool = F
 
 FUNCTIONS: dict[str, Function] = {
     **{name: _same_name(name, getattr(np, name)) for name in ("exp", "expm1", "log1p", "sin", "cos", "tan")},
-    **{
-        name: _same_name(name, getattr(np, name)) for name in ("sinh", "cosh", "tanh", "asin", "acos", "atan")
-    },
+    **{name: _same_name(name, getattr(np, name)) for name in ("sinh", "cosh", "tanh", "asin", "acos", "atan")},
     **{name: _same_name(name, getattr(np, name)) for name in ("asinh", "acosh", "atanh")},
     "log": _same_name("log", np.log, any_exponent=True),
     "sqrt": _same_name("sqrt", np.sqrt, any_exponent=True),

@@ -45,9 +45,7 @@ def defined_by(definition: Callable[..., Num], *, lanewise: bool) -> Reference:
     return Reference(evaluate, lanewise=lanewise)
 
 
-def each_example(
-    f: Reference, m: Arithmetic, stacked: Sequence[Array], shapes: Sequence[Shape]
-) -> list[Array]:
+def each_example(f: Reference, m: Arithmetic, stacked: Sequence[Array], shapes: Sequence[Shape]) -> list[Array]:
     """Apply f along the first axis of every input. `shapes` are those of one example's outputs."""
     count = len(stacked[0])
     if not count:
@@ -75,9 +73,7 @@ def _unit(m: Arithmetic, shape: Shape, index: int, value: complex = 1) -> Num:
 
 def jvp(f: Reference, wrt: int) -> Reference:
     """Takes f's inputs and then a tangent."""
-    return Reference(
-        lambda m, inputs, _: [_along(f, m, inputs[:-1], wrt, inputs[-1])], f.order + 1, f.lanewise
-    )
+    return Reference(lambda m, inputs, _: [_along(f, m, inputs[:-1], wrt, inputs[-1])], f.order + 1, f.lanewise)
 
 
 def _pulled_back(m: Arithmetic, x: Num, paired: Callable[[complex], Num]) -> Num:

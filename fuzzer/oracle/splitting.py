@@ -161,8 +161,6 @@ def split_call(
     )
 
     def place(shape: Shape, part: Shape) -> Placement:
-        return Placement(
-            shape, np.broadcast_to(_positions(shape), loop + part).reshape(math.prod(loop), *part)
-        )
+        return Placement(shape, np.broadcast_to(_positions(shape), loop + part).reshape(math.prod(loop), *part))
 
     return Split(core, tuple(map(place, shapes, cores)), tuple(place(loop + part, part) for part in results))

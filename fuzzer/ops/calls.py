@@ -1,0 +1,78 @@
+"""Strategies for calls that many ops share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from hypothesis import strategies as st
+
+from fuzzer.ops.record import Call, Op
+from strategies.shapes import Shape, broadcast_shapes, broadcastable_to, shapes, sides
+
+Calls = Callable[[int], st.SearchStrategy[Call]]
+
+SOMETIMES = st.sampled_from((False, False, False, True))
+PRECISIONS = st.sampled_from(("highest", "float32"))
+
+
+@st.composite
+def calls_of(draw: st.DrawFn, op: Op, budget: int) -> Call:
+    """A call of any op, keywords included."""
+    if op.calls:
+        call = draw(op.calls(budget))
+    else:
+        names = [*op.required, *(name for name in op.optional if draw(st.booleans()))]
+        call = Call(dict(zip(names, draw(broadcast_shapes(len(names), max_size=budget)), strict=True)))
+    drawn = {name: draw(strategy) for name, strategy in op.keywords.items() if draw(st.booleans())}
+    ordered = {name: call.shapes[name] for name in (*op.required, *op.optional) if name in call.shapes}
+    return Call(ordered, {**drawn, **call.kwargs})
+
+
+def one_axis(rank: int) -> st.SearchStrategy[int]:
+    return st.sampled_from([*range(rank), *range(-rank, 0)])
+
+
+def any_axes(rank: int) -> st.SearchStrategy[Any]:
+    several = st.lists(st.integers(0, rank - 1), min_size=1, unique=True).map(tuple)
+    return st.one_of(one_axis(rank), one_axis(rank), several, st.none())
+
+
+def along_axes(
+    *operands: str,
+    axes: Callable[[int], st.SearchStrategy[Any]] = any_axes,
+    optional: Sequence[str] = (),
+    empty: bool = False,
+) -> Calls:
+    """Operands of one shape, mostly with `axis=`. The `optional` operands broadcast to that shape."""
+
+    @st.composite
+    def calls(draw: st.DrawFn, budget: int) -> Call:
+        shape = draw(shapes(min_rank=1, min_side=0 if empty else 1, max_size=budget))
+        extra = {name: draw(broadcastable_to(shape)) for name in optional if draw(SOMETIMES)}
+        kwargs = {"axis": draw(axes(len(shape)))} if draw(st.booleans()) else {}
+        return Call({**dict.fromkeys(operands, shape), **extra}, kwargs)
+
+    return calls
+
+
+@st.composite
+def leading_axes(draw: st.DrawFn, room: int) -> Shape:
+    """An op's own batch dimensions, with at most `room` members. Mostly none."""
+    return (
+        draw(shapes(min_rank=1, max_rank=2, min_side=1, max_size=min(room, 40)))
+        if room > 1 and draw(SOMETIMES)
+        else ()
+    )
+
+
+def matrix_sides(budget: int) -> st.SearchStrategy[int]:
+    """The side of a square matrix within the budget. The oracle's work is cubic in it, so it stays modest."""
+    return sides(max_side=max(2, min(int(budget**0.5), 69)))
+
+
+def square_matrices(name: str) -> Calls:
+    @st.composite
+    def calls(draw: st.DrawFn, budget: int) -> Call:
+        n = draw(matrix_sides(budget))
+        return Call({name: (*draw(leading_axes(budget // (n * n))), n, n)})
+
+    return calls

@@ -1,0 +1,86 @@
+"""Fill an op's operands with values."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from fuzzer.ops.record import Call, Op, Operand
+from strategies.domains import Domain
+from strategies.formats import Array, FloatFormat, format_of, is_float, widen
+from strategies.matrices import SPECTRA, SQUARE_ONLY, build_matrix
+from strategies.shapes import Shape
+from strategies.values import Recipe
+
+BENIGN = Recipe("unit")
+
+
+def dtype_for(operand: Operand, fmt: FloatFormat) -> str:
+    return {"float": fmt.name, "real": fmt.real_name, "int": "int32", "bool": "bool"}[operand.kind]
+
+
+def _matrices(operand: Operand, shape: Shape, fmt: FloatFormat, recipe: Recipe) -> Array:
+    rng = np.random.default_rng(recipe.seed)
+    allowed = [name for name in operand.structures if shape[-1] == shape[-2] or name not in SQUARE_ONLY]
+    # Ops list their plainest structure first.
+    benign = recipe.family == BENIGN.family
+    structure = allowed[0] if benign else allowed[rng.integers(len(allowed))]
+    level = min(recipe.level_in(fmt), 1) + 0.3 if benign else recipe.level_in(fmt)
+    spectrum = "geometric" if benign else str(rng.choice(list(SPECTRA)))
+    members = [
+        build_matrix(rng, (shape[-2], shape[-1]), structure, level, spectrum, is_complex=fmt.is_complex)
+        for _ in range(math.prod(shape[:-2]))
+    ]
+    stacked = np.array(members).reshape(shape)
+    if recipe.family == "non-finite" and stacked.size:
+        stacked.flat[rng.integers(stacked.size)] = rng.choice((np.inf, -np.inf, np.nan))
+    return fmt.round(stacked * (recipe.scale_in(fmt) if recipe.family == "scaled" else 1))
+
+
+def fill(operand: Operand, shape: Shape, fmt: FloatFormat, recipe: Recipe) -> Array:
+    """One operand, for a call in the format `fmt`."""
+    if operand.kind == "bool":
+        return np.asarray(np.random.default_rng(recipe.seed).random(shape) < 0.75)
+    if operand.kind == "int":
+        domain = Domain(max(operand.domain.low, -1000), min(operand.domain.high, 1000), whole=True)
+        small = Recipe(recipe.family if recipe.family in ("halves", "dense") else "integers", recipe.seed)
+        return small.expand("float64", shape, domain).astype(np.int32)
+    own = format_of(dtype_for(operand, fmt))
+    if operand.structures and len(shape) >= 2:
+        return _matrices(operand, shape, own, recipe)
+    return recipe.expand(own.dtype, shape, operand.domain)
+
+
+def prepared(op: Op, call: Call, operands: Sequence[Array]) -> list[Array]:
+    """The operands after the op's own `prepare`, in their dtypes."""
+    if op.prepare is None:
+        return list(operands)
+    with np.errstate(all="ignore"):
+        changed = op.prepare(dict(zip(call.shapes, map(widen, operands), strict=True)), call.kwargs)
+        return [
+            np.asarray(changed.get(name, x)).astype(x.dtype)
+            for name, x in zip(call.shapes, operands, strict=True)
+        ]
+
+
+def benign_operands(op: Op, call: Call, fmt: FloatFormat, seed: int = 0) -> list[Array]:
+    """Magnitudes near 1 inside each domain, and well-conditioned matrices."""
+    filled = [
+        fill(op.operand(name), shape, fmt, Recipe(BENIGN.family, 16 * seed + index))
+        for index, (name, shape) in enumerate(call.shapes.items())
+    ]
+    return prepared(op, call, filled)
+
+
+def inside_domains(op: Op, operands: Mapping[str, Array], kwargs: Mapping[str, object]) -> bool:
+    """Whether the op is defined at one example. NaN is in every domain."""
+    wide = [widen(x) for x in operands.values()]
+    for name, x in zip(operands, wide, strict=True):
+        if x.dtype.kind in "fi" and not np.all(op.operand(name).domain.contains(x) | np.isnan(x)):
+            return False
+    args, keywords = op.arguments(list(operands), wide, kwargs)
+    return op.requires is None or bool(np.all(op.requires(*args, **keywords)))
+
+
+def is_real_float(array: Array) -> bool:
+    return is_float(array.dtype) and array.dtype.kind != "c"
