@@ -7,7 +7,7 @@ from typing import Any
 from strategies.formats import Array, FloatFormat, format_of, is_float
 from strategies.shapes import Shape
 
-FEEDS = ("argument", "constant", "transposed", "strided")
+FEEDS = ("argument", "constant", "transposed", "strided", "sharded")
 
 
 @dataclass(frozen=True)

@@ -64,11 +64,12 @@ def view_of(op: Op, name: str, kwargs: Mapping[str, Any]) -> View:
 
 
 def bound_to(
-    op: Op, function: Callable[..., Num], names: Sequence[str], kwargs: Mapping[str, Any]
+    op: Op, function: Callable[..., Num], names: Sequence[str], kwargs: Mapping[str, Any], fmt: FloatFormat
 ) -> Callable[..., Num]:
     """`function`, which takes what the definition takes, as a function of `m` and the operands alone."""
 
     def of_operands(m: Arithmetic, *operands: Num) -> Num:
+        m.format = fmt
         args, keywords = op.arguments(names, operands, kwargs)
         return function(m, *args, **keywords)
 
@@ -82,7 +83,7 @@ def meaning_of(
     shapes, fmt = [spec.shape for spec in specs], common_format([spec.dtype for spec in specs])
     try:
         chosen = None if view is None else view_of(op, view, kwargs)
-        definition = bound_to(op, chosen.definition if chosen else op.definition, names, kwargs)
+        definition = bound_to(op, chosen.definition if chosen else op.definition, names, kwargs, fmt)
         core = defined_by(definition, lanewise=op.is_elementwise)
         ranks = op.cores(*shapes) if callable(op.cores) else op.cores
         if ranks is None:

@@ -18,7 +18,7 @@ import numpy as np
 
 from fuzzer.oracle.functions import FUNCTIONS, Function, from_ball, to_ball
 from fuzzer.oracle.numbers import Num, is_complex, is_negative, mp, to_mp
-from strategies.formats import Array, is_float, widen
+from strategies.formats import FORMATS, Array, is_float, widen
 
 Axis = int | tuple[int, ...] | None
 
@@ -42,9 +42,15 @@ class Summation:
     def factors(self, m: "Arithmetic", factors: Array) -> None:
         """These are about to be multiplied along the last axis."""
 
+    def slope(self, m: "Arithmetic", ahead: Num, behind: Num, step: Num, x: Num, direction: Num) -> Num:
+        """The derivative at x along a direction, from the values one step to either side."""
+        return (ahead - behind) / (2 * step)
+
 
 class Arithmetic(ABC):
     summation = Summation()
+    # The operands' format, for a definition whose documented cutoff depends on it.
+    format = FORMATS["float64"]
     pi: Num
     inf: Num
     nan: Num

@@ -62,7 +62,7 @@ def _along(f: Reference, m: Arithmetic, inputs: Sequence[Num], wrt: int, directi
     ahead, behind = (
         f(m, [*inputs[:wrt], x + move * direction, *inputs[wrt + 1 :]])[0] for move in (step, -step)
     )
-    return (ahead - behind) / (2 * step)
+    return m.summation.slope(m, ahead, behind, step, x, direction)
 
 
 def _unit(m: Arithmetic, shape: Shape, index: int, value: complex = 1) -> Num:

@@ -45,6 +45,8 @@ class RangeWatch(Summation):
         self._format = fmt
         self.overflows = False
         self.underflows = False
+        # The function that is being differentiated has itself left the range.
+        self.primal_overflows = False
 
     def _watch(self, m: Arithmetic, largest: Num) -> None:
         # Within a rounding of the largest float counts too.
@@ -76,6 +78,18 @@ class RangeWatch(Summation):
         sizes = m.where(factors != 0, abs(factors), 1)
         self._watch(m, np.prod(m.maximum(sizes, 1), axis=-1))
         self.underflows |= bool(np.any(np.prod(m.minimum(sizes, 1), axis=-1) < self._format.smallest_normal))
+
+    def slope(self, m: Arithmetic, ahead: Num, behind: Num, step: Num, x: Num, direction: Num) -> Num:
+        self.primal_overflows |= bool(np.any((abs(ahead) > self._format.max) & m.isfinite(ahead)))
+        return super().slope(m, ahead, behind, step, x, direction)
+
+
+class Magnitudes(Summation):
+    """Makes a derivative the size of its terms, |f| |direction| / |x|, whether or not they cancel."""
+
+    def slope(self, m: Arithmetic, ahead: Num, behind: Num, step: Num, x: Num, direction: Num) -> Num:
+        size = m.max(abs(x))
+        return m.zeros(np.shape(ahead)) + m.max(abs(ahead)) * m.max(abs(direction)) / (size or 1)
 
 
 class Sequential(Summation):

@@ -1,0 +1,1 @@
+"""Turn a program into text, and run that text in a process that can be killed."""

@@ -1,0 +1,101 @@
+"""The runner process. It needs only JAX and NumPy, and keeps to what Python 3.9 and JAX 0.4.18 have.
+
+A message is one line of JSON, followed by the raw bytes of the arrays that it lists. Pickles would tie both
+ends to one version of NumPy.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import threading
+import time
+import warnings
+from typing import IO, Any
+
+import ml_dtypes  # noqa: F401  (JAX's own dependency; it teaches NumPy the names of bfloat16 and float8)
+import numpy as np
+
+# Each live executable holds memory maps, of which a process may have only so many.
+_PROGRAMS_BETWEEN_CLEARINGS = 150
+
+
+def send(stream: IO[bytes], header: dict[str, Any], arrays: Any = ()) -> None:
+    listed = [(array.dtype.name, array.shape) for array in arrays]
+    stream.write(json.dumps({**header, "arrays": listed}).encode() + b"\n")
+    for array in arrays:
+        stream.write(array.tobytes())
+    stream.flush()
+
+
+def receive(stream: IO[bytes]) -> tuple[dict[str, Any], list[Any]]:
+    line = stream.readline()
+    if not line.endswith(b"\n"):
+        raise EOFError
+    header, arrays = json.loads(line), []
+    for dtype, shape in header["arrays"]:
+        size = np.dtype(dtype).itemsize * int(np.prod(shape))
+        data = stream.read(size)
+        if len(data) != size:
+            raise EOFError
+        arrays.append(np.frombuffer(data, dtype).reshape(shape))
+    return header, arrays
+
+
+def _exit_with_parent(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)
+
+
+def _limit_processor_time(seconds: float) -> None:
+    # SIGPROF's default action ends the process, even inside native code that ignores Python's handlers.
+    if hasattr(signal, "setitimer"):
+        signal.setitimer(signal.ITIMER_PROF, seconds)
+
+
+def _answer(
+    request: dict[str, Any], inputs: list[Any], functions: dict[Any, Any]
+) -> tuple[dict[str, Any], Any]:
+    import jax
+
+    jax.config.update("jax_enable_x64", request["x64"])
+    key = (request["text"], request["x64"], str(request["arrays"]))
+    if key not in functions:
+        if len(functions) >= _PROGRAMS_BETWEEN_CLEARINGS:
+            functions.clear()
+            jax.clear_caches()
+        namespace: dict[str, Any] = {}
+        exec(request["text"], namespace)
+        functions[key] = namespace[request["name"]]
+    if not request["call"]:
+        return {"value": functions[key]}, ()
+    outputs = functions[key](*map(jax.numpy.asarray, inputs))
+    return {}, [np.asarray(output) for output in jax.tree_util.tree_leaves(outputs)]
+
+
+def serve() -> None:
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    # Whatever the code under test prints or reads must not touch the messages.
+    os.dup2(2, 1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
+    warnings.simplefilter("ignore")
+    functions: dict[Any, Any] = {}
+    while True:
+        try:
+            request, inputs = receive(requests)
+        except EOFError:
+            os._exit(0)
+        _limit_processor_time(request["seconds"])
+        try:
+            header, outputs = _answer(request, inputs, functions)
+        except Exception as error:
+            header, outputs = {"error": type(error).__name__, "message": str(error)[:2000]}, ()
+        _limit_processor_time(0)
+        send(replies, header, outputs)
+
+
+if __name__ == "__main__":
+    serve()

@@ -1,0 +1,185 @@
+"""Run cases in a child process, which is replaced when it hangs, crashes or grows old."""
+
+import os
+import platform
+import select
+import signal
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+from fuzzer.execution import child
+from fuzzer.execution.backends import Backend, find_backend
+from fuzzer.execution.staging import staged
+from fuzzer.execution.text import FUNCTION, definition_lines, imports
+from fuzzer.model import Case, Environment, Kind, UsageError
+from strategies.formats import Array
+
+# Seconds of processor time for compiling and running one case. Past them it has hung.
+DEFAULT_TIMEOUT = 20.0
+_STARTUP_SECONDS = 120.0
+_PROGRAMS_IN_A_LIFE = 1000
+_DESCRIBE = (
+    "import jax, jaxlib.version\n"
+    "answer = [jax.__version__, jaxlib.version.__version__, jax.devices()[0].platform, jax.devices()[0].device_kind]"
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """The outputs, or else the `problem` (an error, a hang or a crash) and what is known of it."""
+
+    outputs: Sequence[Array] = ()
+    problem: Kind | None = None
+    error_type: str = ""
+    message: str = ""
+    value: Any = None
+
+
+def _processor() -> str:
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def _patience(seconds: float) -> float:
+    """Wall-clock seconds to wait for a child that is idle rather than spinning. A busy machine gets longer."""
+    load = os.getloadavg()[0] / (os.cpu_count() or 1)
+    return 1.25 * seconds * max(1.0, 2 * load)
+
+
+class Runner:
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self._process: subprocess.Popen[bytes] | None = None
+        self._log: IO[bytes] | None = None
+        self._programs: set[Any] = set()
+        self._description: list[str] = []
+
+    @cached_property
+    def environment(self) -> Environment:
+        """Raises UsageError if this backend does not work here."""
+        self._ensure_started()
+        jax, jaxlib, kind, device = self._description
+        # An interpreter's path belongs to one machine, and the versions say all that it means.
+        name = "cpu" if self.backend.name.startswith("python:") else self.backend.name
+        return Environment(jax, jaxlib, name, _processor() if kind == "cpu" else device)
+
+    def run(self, case: Case, seconds: float = DEFAULT_TIMEOUT) -> Outcome:
+        stage = staged(case.program)
+        if len(self._programs) >= _PROGRAMS_IN_A_LIFE:
+            self.close()
+        self._ensure_started()
+        self._programs.add(case.program)
+        text = "\n".join([*imports(stage), *definition_lines(stage), *self.backend.epilogue])
+        return self._exchange(
+            {"text": text, "name": FUNCTION, "call": True, "x64": case.program.x64}, case.inputs, seconds
+        )
+
+    def ask(self, text: str) -> Outcome:
+        """Run lines that set `answer` to something that JSON can hold. It comes back as `value`."""
+        self._ensure_started()
+        return self._ask(text)
+
+    def close(self) -> None:
+        process, self._process = self._process, None
+        if process is not None:
+            process.kill()
+            process.wait()
+            for stream in (process.stdin, process.stdout, self._log):
+                with suppress(OSError):
+                    assert stream is not None
+                    stream.close()
+        self._programs.clear()
+
+    def _ask(self, text: str) -> Outcome:
+        return self._exchange(
+            {"text": text, "name": "answer", "call": False, "x64": False}, (), _STARTUP_SECONDS
+        )
+
+    def _ensure_started(self) -> None:
+        if self._process is not None and self._process.poll() is None:
+            return
+        self.close()
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115  (it lives as long as the child)
+        command = [
+            self.backend.interpreter,
+            "-c",
+            "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')",
+        ]
+        try:
+            # In a session of its own, Ctrl-C reaches only us, and is not mistaken for a crash.
+            self._process = subprocess.Popen(
+                [*command, child.__file__],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+                env=self.backend.environment(),
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise UsageError(f"the backend {self.backend.name} is not available: {error}") from None
+        outcome = self._ask(_DESCRIBE)
+        if outcome.problem:
+            self.close()
+            raise UsageError(f"the backend {self.backend.name} is not available: {outcome.message}")
+        self._description = outcome.value
+
+    def _exchange(self, request: dict[str, Any], inputs: Sequence[Array], seconds: float) -> Outcome:
+        process = self._process
+        assert process and process.stdin and process.stdout
+        hang = Outcome(problem=Kind.HANG, message=f"no result within {seconds:g} s")
+        try:
+            child.send(process.stdin, {**request, "seconds": seconds}, inputs)
+            if not select.select([process.stdout], [], [], _patience(seconds))[0]:
+                self.close()
+                return hang
+            header, outputs = child.receive(process.stdout)
+        except (EOFError, BrokenPipeError, ValueError):
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(5)
+            ending = self._ending(process.returncode)
+            self.close()
+            return (
+                hang if process.returncode == -signal.SIGPROF else Outcome(problem=Kind.CRASH, message=ending)
+            )
+        except BaseException:
+            # After Ctrl-C the reply to this request would be read as the reply to the next.
+            self.close()
+            raise
+        if "error" in header:
+            first_line = next(iter(header["message"].strip().splitlines()), "")
+            return Outcome(
+                problem=Kind.ERROR, error_type=header["error"], message=f"{header['error']}: {first_line[:300]}"
+            )
+        return Outcome(outputs, value=header.get("value"))
+
+    def _ending(self, status: int | None) -> str:
+        assert self._log is not None
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 4000))
+        lines = self._log.read().decode(errors="replace").strip().splitlines()
+        how = f"signal {signal.Signals(-status).name}" if status and status < 0 else f"exit status {status}"
+        return f"the process ended with {how}" + (f" after printing: {lines[-1][:300]}" if lines else "")
+
+
+class Runners:
+    """One runner for each backend, started when it is first needed."""
+
+    def __init__(self) -> None:
+        self._runners: dict[str, Runner] = {}
+
+    def __getitem__(self, name: str) -> Runner:
+        if name not in self._runners:
+            self._runners[name] = Runner(find_backend(name))
+        return self._runners[name]
+
+    def close(self) -> None:
+        for runner in self._runners.values():
+            runner.close()

@@ -1,0 +1,65 @@
+"""Put a program's layers around its op. Whatever does not fit together raises ValueError here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from fuzzer.execution.transforms import TRANSFORMS, Site
+from fuzzer.model import Layer, Program, Spec
+from fuzzer.ops.catalogue import find_op
+from fuzzer.ops.meaning import Meaning, meaning_of
+from fuzzer.ops.record import Op
+
+
+@dataclass(frozen=True, eq=False)
+class Staged:
+    """`names` has a variable name for each of the program's inputs. `sites` are innermost first."""
+
+    program: Program
+    op: Op
+    names: tuple[str, ...]
+    sites: tuple[Site, ...]
+    meaning: Meaning
+
+
+def inner_specs(layer: Layer, specs: Sequence[Spec]) -> Sequence[Spec]:
+    """The inputs of the function inside a layer, from those of the function that it makes."""
+    transform = TRANSFORMS[layer.name]
+    if not transform.batches:
+        return specs[:-1] if transform.takes else specs
+    inner = []
+    for spec, axis in zip(specs, layer.in_axes, strict=True):
+        if axis is not None and not 0 <= axis < len(spec.shape):
+            raise ValueError(
+                f"{layer.name} needs an axis {axis} to map over, and an operand has shape {spec.shape}"
+            )
+        inner.append(spec if axis is None else Spec(spec.shape[:axis] + spec.shape[axis + 1 :], spec.dtype))
+    return inner
+
+
+def _check_names(op: Op, program: Program) -> None:
+    count = len(op.required)
+    if program.operands[:count] != op.required or not set(program.operands[count:]) <= set(op.optional):
+        raise ValueError(f"{op.name} takes the operands {', '.join(op.required + op.optional)}")
+    if unknown := [name for name, _ in program.kwargs if name not in op.keyword_names]:
+        raise ValueError(f"{op.name} has no keyword {unknown[0]!r}")
+
+
+@lru_cache(maxsize=256)
+def staged(program: Program) -> Staged:
+    op = find_op(program.target)
+    _check_names(op, program)
+    levels: list[Sequence[Spec]] = [program.inputs]
+    for layer in reversed(program.layers):
+        levels.insert(0, inner_specs(layer, levels[0]))
+    if len(levels[0]) != len(program.operands):
+        raise ValueError(f"{program.transform} of {op.name} does not take {len(program.inputs)} inputs")
+    meaning = meaning_of(op, program.operands, levels[0], dict(program.kwargs), program.view)
+    names, sites = program.operands, []
+    for layer, specs in zip(program.layers, levels[1:], strict=True):
+        transform = TRANSFORMS[layer.name]
+        if transform.takes:
+            names += (transform.takes + (str(len(names)) if transform.takes in names else ""),)
+        sites.append(Site(layer, meaning, names, specs))
+        meaning = transform.meaning(sites[-1])
+    return Staged(program, op, names, tuple(sites), meaning)

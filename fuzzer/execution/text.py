@@ -1,0 +1,75 @@
+"""A program as Python text. The runner executes the very lines that a snippet shows."""
+
+import math
+import re
+from typing import Any
+
+from fuzzer.execution.staging import Staged
+from fuzzer.execution.transforms import TRANSFORMS
+from fuzzer.ops.meaning import view_of
+
+# The transformed function. No operand has this name, so no lambda can hide it.
+FUNCTION = "fun"
+_SHARD_MAP_IMPORTS = (
+    "from jax.sharding import PartitionSpec as P",
+    'shard_map = getattr(jax, "shard_map", None) or __import__("jax.experimental.shard_map", fromlist="_").shard_map',
+)
+
+
+def literal(value: Any) -> str:
+    """A keyword's value as source text. Only plain data gets through."""
+    if isinstance(value, tuple):
+        return f"({', '.join(map(literal, value))}{',' * (len(value) == 1)})"
+    if isinstance(value, float) and not math.isfinite(value):
+        return repr(value).replace("inf", "np.inf").replace("nan", "np.nan")
+    if value is None or type(value) in (bool, int, float, str):
+        return ascii(value)
+    raise ValueError(
+        f"a keyword must be None, a number, a string or a tuple of those, not {type(value).__name__}"
+    )
+
+
+def _op_text(staged: Staged) -> str:
+    op, program = staged.op, staged.program
+    name = op.name.replace("jax.numpy.", "jnp.")
+    by_name = [f"{operand}={operand}" for operand in program.operands[len(op.required) :]]
+    values = {key: literal(value) for key, value in program.kwargs}
+    if op.template:
+        placed = set(re.findall(r"\{(\w+)\}", op.template))
+        rest = [
+            text
+            for text in by_name + [f"{k}={v}" for k, v in values.items()]
+            if text.split("=")[0] not in placed
+        ]
+        operands = {operand: operand for operand in program.operands}
+        call = op.template.format(**operands, **values, keywords=", ".join(rest)).replace(", )", ")")
+    elif by_name or values or program.view is not None:
+        call = f"{name}({', '.join([*op.required, *by_name, *(f'{k}={v}' for k, v in values.items())])})"
+    else:
+        return name
+    if program.view is not None:
+        call = view_of(op, program.view, dict(program.kwargs)).expression.replace("{}", call)
+    return f"lambda {', '.join(program.operands)}: {call}"
+
+
+def imports(staged: Staged) -> list[str]:
+    lines = ["import jax, jax.numpy as jnp, numpy as np"]
+    if staged.op.name.startswith("jax.scipy."):
+        lines.append(f"import {'.'.join(staged.op.name.split('.')[:3])}")
+    if any(layer.name == "shard_map" for layer in staged.program.layers):
+        lines += _SHARD_MAP_IMPORTS
+    return lines
+
+
+def definition_lines(staged: Staged) -> list[str]:
+    """Lines that define FUNCTION."""
+    lines: list[str] = []
+    expression = _op_text(staged)
+    for site in staged.sites:
+        write = TRANSFORMS[site.layer.name].text
+        # Nest while that stays readable; a lambda inside or around it gets a line of its own.
+        if "(" in expression and "lambda" in write(site, expression):
+            lines.append(f"{FUNCTION}{len(lines)} = {expression}")
+            expression = f"{FUNCTION}{len(lines) - 1}"
+        expression = write(site, expression)
+    return [*lines, f"{FUNCTION} = {expression}"]
