@@ -38,7 +38,7 @@ def draw_level(draw: st.DrawFn, level: int | None, fmt: FloatFormat) -> int:
 def cancelling_dot(rng: np.random.Generator, n: int, level: float, fmt: FloatFormat) -> tuple[Array, Array]:
     """Two float64 vectors, exact in `fmt`, whose dot product has condition number 10**level.
 
-    Terms cancel in exact pairs and one or two small terms are left, so rounding cannot spoil the level.
+    Terms cancel in exact pairs and a few small terms are left, so rounding cannot spoil the level.
     That takes three elements; with two, the second falls just short of cancelling the first.
     """
     real = format_of(fmt.real_name)
@@ -50,7 +50,8 @@ def cancelling_dot(rng: np.random.Generator, n: int, level: float, fmt: FloatFor
         x[0] = 1.5
         x[1] = -min(1.5 * (condition - 1) / (condition + 1), 1.5 - 2 * real.unit_roundoff)
         return widen(real.round(x)), np.ones(2)
-    pairs = (n - 1) // 2
+    # One term alone would overflow a narrow format if it had to carry the sum of a long vector.
+    pairs = max(1, (n - max(1, int(n / condition))) // 2)
     x[pairs : 2 * pairs], y[pairs : 2 * pairs] = -x[:pairs], y[:pairs]
     y[2 * pairs :] = 1
     x[2 * pairs :] = 2 * (x[:pairs] @ y[:pairs]) / (condition - 1) / (n - 2 * pairs)
@@ -72,6 +73,11 @@ def offset_noise(rng: np.random.Generator, n: int, level: float) -> Array:
     return np.asarray(10.0**level * rng.uniform(1, 1.25) + noise)
 
 
+def _stored(rng: np.random.Generator, values: Array, fmt: FloatFormat) -> Array:
+    """Complex data is turned off the real axis by one factor, which rounds nothing and keeps the level."""
+    return fmt.round(values * rng.choice((1 + 1j, 1 - 0.5j, -0.5 + 1j, 1j)) if fmt.is_complex else values)
+
+
 def _length(draw: st.DrawFn, n: int | None) -> int:
     if n is not None and n < 2:
         raise InvalidArgument(f"cancellation takes at least two elements, not {n}")
@@ -82,28 +88,34 @@ def _length(draw: st.DrawFn, n: int | None) -> int:
 def ill_conditioned_sums(
     draw: st.DrawFn, dtype: DTypeLike, n: int | None = None, *, level: int | None = None
 ) -> Array:
-    """Vectors with sum|x| / |sum x| near 10**level."""
+    """Vectors with sum|x| / |sum x| near 10**level. Shrinks toward three elements at level 0."""
     fmt = format_of(dtype)
     length, level = _length(draw, n), draw_level(draw, level, fmt)
-    return fmt.round(cancelling_sum(np.random.default_rng(draw(seeds)), length, level, fmt))
+    rng = np.random.default_rng(draw(seeds))
+    return _stored(rng, cancelling_sum(rng, length, level, fmt), fmt)
 
 
 @st.composite
 def ill_conditioned_dots(
     draw: st.DrawFn, dtype: DTypeLike, n: int | None = None, *, level: int | None = None
 ) -> tuple[Array, Array]:
-    """Pairs of vectors with sum|x*y| / |sum x*y| near 10**level."""
+    """Pairs of vectors with sum|x*y| / |sum x*y| near 10**level. Shrinks toward three elements at level 0."""
     fmt = format_of(dtype)
     length, level = _length(draw, n), draw_level(draw, level, fmt)
-    x, y = cancelling_dot(np.random.default_rng(draw(seeds)), length, level, fmt)
-    return fmt.round(x), fmt.round(y)
+    rng = np.random.default_rng(draw(seeds))
+    x, y = cancelling_dot(rng, length, level, fmt)
+    return _stored(rng, x, fmt), _stored(rng, y, fmt)
 
 
 @st.composite
 def offset_vectors(
     draw: st.DrawFn, dtype: DTypeLike, n: int | None = None, *, level: int | None = None
 ) -> Array:
-    """Vectors with |mean| / std near 10**level: the data that breaks a one-pass variance."""
+    """Vectors with |mean| / std near 10**level: the data that breaks a one-pass variance.
+
+    Shrinks toward three elements at level 0.
+    """
     fmt = format_of(dtype)
     length, level = _length(draw, n), draw_level(draw, level, fmt)
-    return fmt.round(offset_noise(np.random.default_rng(draw(seeds)), length, level))
+    rng = np.random.default_rng(draw(seeds))
+    return _stored(rng, offset_noise(rng, length, level), fmt)

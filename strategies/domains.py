@@ -46,8 +46,19 @@ class Domain:
 
     def store(self, values: Array, fmt: FloatFormat) -> Array:
         """Fold real values and round them. One that rounding pushed outside becomes a plain inner point."""
-        stored = widen(fmt.round(self.fold(values)))
-        return fmt.round(np.where(self.contains(stored) | np.isnan(stored), stored, self.inner_point))
+        folded = self.fold(values)
+        # Folding adds an end of the domain, which must not make a finite value overflow.
+        stored = widen(fmt.round(np.where(np.isfinite(values), np.clip(folded, -fmt.max, fmt.max), folded)))
+        kept = self.contains(stored) | np.isnan(stored)
+        return fmt.round(stored if kept.all() else np.where(kept, stored, self._stored_point(fmt)))
+
+    def _stored_point(self, fmt: FloatFormat) -> float:
+        """A coarse format may round the inner point itself onto an end, or past it."""
+        beside_ends = [end * (1 + k * fmt.unit_roundoff) for end in (self.low, self.high) for k in (0, 2, -2)]
+        for point in widen(fmt.round([self.inner_point, *beside_ends])):
+            if np.isfinite(point) and self.contains(point):
+                return float(point)
+        raise InvalidArgument(f"found no {fmt.name} value in {self}; use a wider domain or dtype")
 
     @property
     def inner_point(self) -> float:
@@ -55,9 +66,9 @@ class Domain:
         if self.low < 1 < self.high:
             return 1.0
         if math.isinf(self.low) or math.isinf(self.high):
-            return self.low + 1 if math.isinf(self.high) else self.high - 1
+            return math.floor(self.low) + 1.0 if math.isinf(self.high) else math.ceil(self.high) - 1.0
         middle = (self.low + self.high) / 2
-        return float(math.ceil(middle)) if self.whole else middle
+        return float(math.floor(middle + 0.5)) if self.whole else middle
 
 
 REALS = Domain()

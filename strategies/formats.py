@@ -1,6 +1,7 @@
 """Floating-point formats, and the facts about them that generators and error bounds need."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -88,10 +89,11 @@ def is_float(dtype: DTypeLike) -> bool:
 
 def format_of(dtype: DTypeLike) -> FloatFormat:
     """The format of a dtype, given as a name, a type or a dtype."""
-    try:
-        return _BY_DTYPE[np.dtype(dtype)]
-    except (KeyError, TypeError):
-        raise InvalidArgument(f"{dtype!r} is not one of the dtypes {', '.join(FORMATS)}") from None
+    # NumPy reads None as float64.
+    if dtype is not None:
+        with suppress(KeyError, TypeError, ValueError, SyntaxError):
+            return _BY_DTYPE[np.dtype(dtype)]
+    raise InvalidArgument(f"{dtype!r} is not one of the dtypes {', '.join(FORMATS)}")
 
 
 def widen(array: ArrayLike) -> Array:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
-from strategies.shapes import Shape, sides
+from strategies.shapes import Shape, checked_shape, sides
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def batch_layouts(
     """Layouts for operands of these per-example shapes. Shrinks toward a short batch on every axis 0."""
     if not shapes:
         raise InvalidArgument("a batch needs at least one operand")
-    in_axes = [draw(st.sampled_from([*range(len(shape) + 1)] * 2 + [None])) for shape in shapes]
+    in_axes = [draw(st.sampled_from([*range(len(checked_shape(shape)) + 1)] * 2 + [None])) for shape in shapes]
     if all(axis is None for axis in in_axes):
         in_axes[0] = 0
     size = draw(sides(min_side=min_size, max_side=max_size))

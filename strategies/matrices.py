@@ -10,7 +10,8 @@ from numpy.random import Generator
 from numpy.typing import DTypeLike
 
 from strategies.conditioning import draw_level, seeds
-from strategies.formats import Array, format_of
+from strategies.formats import Array, FloatFormat, format_of, widen
+from strategies.shapes import checked_shape
 
 # The six modes of LAPACK's test generator xLATM1, as fractions of the way from 1 down to 1/condition.
 # Its "random" mode has no set condition number; here both ends are pinned, so that all six have one.
@@ -39,7 +40,7 @@ class _Parts:
         return real + 1j * self.rng.standard_normal(shape) if self.is_complex else real
 
     def integers(self, *shape: int) -> Array:
-        return np.round(2 * self.gaussian(*shape)) + 0.0
+        return np.asarray(np.round(2 * self.gaussian(*shape)) + 0.0)
 
     def orthonormal(self, rows: int) -> Array:
         return np.asarray(np.linalg.qr(self.gaussian(rows, len(self.spectrum)))[0])
@@ -56,12 +57,17 @@ class _Parts:
         return np.asarray(np.linalg.qr(self.general(), mode="r"))
 
     def row_scaled(self) -> Array:
-        orthogonal = self.orthonormal(self.rows) @ self.orthonormal(self.columns).T
-        return np.asarray(np.resize(self.spectrum, self.rows)[:, None] * orthogonal)
+        """The spare rows of a tall matrix are small, or they would make up for the small ones above."""
+        scaled = self.spectrum[:, None] * self.orthonormal(self.columns).T
+        if self.rows <= self.columns:
+            return np.asarray(scaled)
+        return np.concatenate([scaled, self.orthonormal(self.rows)[self.columns :] * self.spectrum[-1] / 4])
 
     def near_rank_one(self) -> Array:
-        """A large constant plus a small diagonal. Its singular values are n * constant + 1, and ones."""
-        constant = (1 / self.spectrum[-1] - 1) / self.rows
+        """A large constant plus a small diagonal. All its singular values but the first are 1."""
+        short, long = sorted((self.rows, self.columns))
+        # The square of the first is 1 + short * (long * constant**2 + 2 * constant).
+        constant = (np.sqrt(1 + long / short * (self.spectrum[-1] ** -2 - 1)) - 1) / long
         return np.asarray(constant + np.eye(self.rows, self.columns))
 
     def rank_deficient(self) -> Array:
@@ -106,16 +112,28 @@ def build_matrix(
     return STRUCTURES[structure](_Parts(rng, *shape, np.sort(values)[::-1], is_complex))
 
 
-@st.composite
+def _stored(matrix: Array, structure: str, fmt: FloatFormat) -> Array:
+    """Round, and restore an exact structure whose integers were too large for a narrow format."""
+    stored = fmt.round(matrix)
+    if np.array_equal(widen(stored), matrix):
+        return stored
+    if structure == "rank-deficient":
+        wide = stored if stored.shape[0] <= stored.shape[1] else stored.T
+        wide[-1] = wide[0]
+    elif structure == "repeated-eigenvalues":
+        signs = np.sign(matrix[np.argmax(matrix.diagonal())])
+        return fmt.round(np.outer(signs, signs) + np.eye(len(matrix)))
+    return stored
+
+
 def matrices(
-    draw: st.DrawFn,
     dtype: DTypeLike = "float32",
     shape: int | tuple[int, int] | None = None,
     *,
     level: int | None = None,
     structures: Iterable[str] = ("general",),
     spectra: Iterable[str] = tuple(SPECTRA),
-) -> Array:
+) -> st.SearchStrategy[Array]:
     """Matrices with condition number 10**level; one number as `shape` means square.
 
     Rounding into the dtype moves the smallest singular value by about the unit roundoff, so the highest
@@ -124,10 +142,20 @@ def matrices(
     fmt, structures, spectra = format_of(dtype), tuple(structures), tuple(spectra)
     if unknown := sorted(set(structures) - set(STRUCTURES)) + sorted(set(spectra) - set(SPECTRA)):
         raise InvalidArgument(f"unknown {unknown}; structures: {list(STRUCTURES)}, spectra: {list(SPECTRA)}")
-    shape = draw(st.integers(2, 8)) if shape is None else shape
-    rows, columns = (shape, shape) if isinstance(shape, int) else shape
-    if rows != columns and (square := SQUARE_ONLY.intersection(structures)):
+    given = () if shape is None else checked_shape(shape)
+    if shape is not None and len(given) not in (1, 2):
+        raise InvalidArgument(f"a matrix has two axes, not the shape {shape}")
+    if len(set(given)) > 1 and (square := SQUARE_ONLY.intersection(structures)):
         raise InvalidArgument(f"{sorted(square)} need a square shape, not {shape}")
-    structure, spectrum = draw(st.sampled_from(structures)), draw(st.sampled_from(spectra))
-    level, rng = draw_level(draw, level, fmt), np.random.default_rng(draw(seeds))
-    return fmt.round(build_matrix(rng, (rows, columns), structure, level, spectrum, is_complex=fmt.is_complex))
+
+    @st.composite
+    def drawn_matrices(draw: st.DrawFn) -> Array:
+        sides = given or (draw(st.integers(2, 8)),)
+        structure, spectrum = draw(st.sampled_from(structures)), draw(st.sampled_from(spectra))
+        chosen, rng = draw_level(draw, level, fmt), np.random.default_rng(draw(seeds))
+        matrix = build_matrix(
+            rng, (sides[0], sides[-1]), structure, chosen, spectrum, is_complex=fmt.is_complex
+        )
+        return _stored(matrix, structure, fmt)
+
+    return drawn_matrices()

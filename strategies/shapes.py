@@ -1,6 +1,7 @@
 """Array shapes: mostly short axes, and now and then one that crosses a size where kernels change."""
 
 import math
+import operator
 
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
@@ -12,14 +13,27 @@ LADDER = (32, 512, 4096, 32768, 65504)
 _SHORT_SIDES = (1, 2, 3, 2, 3, 4, 4, 5, 6, 7, 8, 9, 13, 17)
 
 
+def checked_shape(shape: int | Shape) -> Shape:
+    """A caller's shape as a tuple. One number is one axis, as in NumPy."""
+    try:
+        lengths = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else (shape,)))
+    except TypeError:
+        raise InvalidArgument(f"a shape is a tuple of integers, not {shape!r}") from None
+    if min(lengths, default=0) < 0:
+        raise InvalidArgument(f"a shape has no negative sides, got {shape}")
+    return lengths
+
+
 @st.composite
 def sides(draw: st.DrawFn, *, min_side: int = 1, max_side: int = 70_000) -> int:
     """The length of one axis. Shrinks toward `min_side`, or 1 if that is 0."""
     if not 0 <= min_side <= max_side:
         raise InvalidArgument(f"need 0 <= min_side <= max_side, got {min_side} and {max_side}")
-    short = [side for side in (*_SHORT_SIDES, 0) if min_side <= side <= max_side] or [min_side]
+    # The short sides start at `min_side`, so that a high minimum still leaves a choice.
+    short = [side + max(min_side - 1, 0) for side in _SHORT_SIDES] + [0]
+    short = [side for side in short if min_side <= side <= max_side]
     long = [rung + step for rung in LADDER for step in (-1, 0, 1, 37) if min_side <= rung + step <= max_side]
-    if long and draw(st.sampled_from((False, False, False, True))):
+    if len(long) > 0 and draw(st.sampled_from((False, False, False, True))):
         return draw(st.sampled_from(long))
     return draw(st.sampled_from(short))
 
@@ -31,6 +45,8 @@ def shapes(
     """Shapes of at most `max_size` elements. Shrinks toward few, short axes."""
     if not 0 <= min_rank <= max_rank:
         raise InvalidArgument(f"need 0 <= min_rank <= max_rank, got {min_rank} and {max_rank}")
+    if min_side < 0:
+        raise InvalidArgument(f"need 0 <= min_side, got {min_side}")
     least = max(min_side, 1)
     if least**min_rank > max_size:
         raise InvalidArgument(f"no shape of rank {min_rank} with sides of {min_side} fits in {max_size}")
@@ -46,8 +62,10 @@ def shapes(
 @st.composite
 def broadcastable_to(draw: st.DrawFn, shape: Shape) -> Shape:
     """A shape that broadcasts to `shape`. Shrinks toward `shape` itself."""
-    dropped = draw(st.integers(0, len(shape)))
-    return tuple(1 if draw(st.booleans()) else side for side in shape[dropped:])
+    shape = checked_shape(shape)
+    # Dropped axes get a draw too, or Hypothesis would take dropping them for simpler.
+    kept = tuple(1 if draw(st.booleans()) else side for side in shape)
+    return kept[draw(st.integers(0, len(shape))) :]
 
 
 @st.composite
@@ -55,6 +73,8 @@ def broadcast_shapes(
     draw: st.DrawFn, count: int, *, max_rank: int = 4, min_side: int = 0, max_size: int = 70_000
 ) -> tuple[Shape, ...]:
     """`count` shapes that broadcast together. Shrinks toward equal shapes."""
+    if count < 1:
+        raise InvalidArgument(f"need at least one shape, got count={count}")
     full = draw(shapes(max_rank=max_rank, min_side=min_side, max_size=max_size))
     if count == 1 or draw(st.sampled_from((True, True, False))):
         return (full,) * count

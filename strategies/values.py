@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike
 from strategies.conditioning import cancelling_sum, max_level, offset_noise, seeds
 from strategies.domains import REALS, Domain
 from strategies.formats import Array, FloatFormat, format_of
-from strategies.shapes import Shape, shapes
+from strategies.shapes import Shape, checked_shape, shapes
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,11 @@ class Recipe:
     scale: float = 0.0
     planted: tuple[float, ...] = ()
 
+    def __post_init__(self) -> None:
+        _check_families([self.family])
+        if self.seed < 0 or self.level < 0 or not -1 <= self.scale <= 1:
+            raise InvalidArgument(f"need seed >= 0, level >= 0 and -1 <= scale <= 1, got {self}")
+
     def level_in(self, fmt: FloatFormat) -> int:
         return min(self.level, max_level(fmt.dtype))
 
@@ -43,6 +48,7 @@ class Recipe:
 
     def expand(self, dtype: DTypeLike, shape: Shape, domain: Domain = REALS) -> Array:
         """The array. The same arguments always give the same bits. A complex array ignores `domain`."""
+        shape = checked_shape(shape)
         fmt, rng, size = format_of(dtype), np.random.default_rng(self.seed), math.prod(shape)
         values = self._part(rng, size, fmt)
         if not fmt.is_complex:
@@ -124,11 +130,15 @@ FINITE_FAMILIES = tuple(name for name in FAMILIES if name not in ("subnormal", "
 ORDINARY_FAMILIES = ("integers", "halves", "constant", "unit", "dense", "ordinary")
 
 
+def _check_families(families: Iterable[str]) -> None:
+    if unknown := sorted(set(families).difference(FAMILIES)):
+        raise InvalidArgument(f"unknown value families {unknown}; choose from {', '.join(FAMILIES)}")
+
+
 def recipes(families: Iterable[str] = FINITE_FAMILIES) -> st.SearchStrategy[Recipe]:
     """Recipes from these families; repeat a name to draw it more often. Shrinks toward the first."""
     families = tuple(families)
-    if unknown := sorted(set(families) - set(FAMILIES)):
-        raise InvalidArgument(f"unknown value families {unknown}; choose from {', '.join(FAMILIES)}")
+    _check_families(families)
     return st.builds(
         Recipe,
         family=st.sampled_from(families),
@@ -139,17 +149,19 @@ def recipes(families: Iterable[str] = FINITE_FAMILIES) -> st.SearchStrategy[Reci
     )
 
 
-@st.composite
 def arrays(
-    draw: st.DrawFn,
     dtype: DTypeLike | st.SearchStrategy[DTypeLike] = "float32",
     shape: Shape | st.SearchStrategy[Shape] | None = None,
     *,
     families: Iterable[str] = FINITE_FAMILIES,
     domain: Domain = REALS,
-) -> Array:
+) -> st.SearchStrategy[Array]:
     """NumPy arrays. Shrinks toward a short array of small integers."""
-    drawn_dtype = draw(dtype) if isinstance(dtype, st.SearchStrategy) else dtype
+    if not isinstance(domain, Domain):
+        raise InvalidArgument(f"domain must be a Domain, such as Domain(0, 1), not {domain!r}")
     shape = shapes(max_size=4096) if shape is None else shape
-    drawn_shape = draw(shape) if isinstance(shape, st.SearchStrategy) else shape
-    return draw(recipes(families)).expand(drawn_dtype, drawn_shape, domain)
+    return st.tuples(
+        dtype if isinstance(dtype, st.SearchStrategy) else st.just(format_of(dtype).dtype),
+        shape if isinstance(shape, st.SearchStrategy) else st.just(checked_shape(shape)),
+        recipes(families),
+    ).map(lambda drawn: drawn[2].expand(drawn[0], drawn[1], domain))
