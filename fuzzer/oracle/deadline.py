@@ -4,7 +4,10 @@ import ctypes
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+
+# A bare `except` or a finaliser may swallow the interruption, so it is repeated this often.
+_REPEAT_SECONDS = 0.5
 
 
 class _Expired(BaseException):
@@ -19,7 +22,7 @@ def _expire(*_: object) -> None:
 def _by_signal(seconds: float) -> Iterator[None]:
     # Processor time, so that a busy machine gives the same verdicts, and SIGALRM stays the caller's.
     previous = signal.signal(signal.SIGVTALRM, _expire)
-    signal.setitimer(signal.ITIMER_VIRTUAL, seconds, 0.5)
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds, _REPEAT_SECONDS)
     try:
         yield
     finally:
@@ -29,13 +32,23 @@ def _by_signal(seconds: float) -> Iterator[None]:
 
 @contextmanager
 def _by_thread(seconds: float) -> Iterator[None]:
-    arguments = (ctypes.c_ulong(threading.get_ident()), ctypes.py_object(_Expired))
-    timer = threading.Timer(seconds, ctypes.pythonapi.PyThreadState_SetAsyncExc, arguments)
-    timer.start()
+    target, finished = ctypes.c_ulong(threading.get_ident()), threading.Event()
+
+    def watch() -> None:
+        wait = seconds
+        while not finished.wait(wait):
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(target, ctypes.py_object(_Expired))
+            wait = _REPEAT_SECONDS
+
+    watcher = threading.Thread(target=watch, daemon=True)
     try:
+        watcher.start()
         yield
     finally:
-        timer.cancel()
+        finished.set()
+        # An interruption that is already on its way must land here, not in the caller's later code.
+        with suppress(RuntimeError):
+            watcher.join()
 
 
 @contextmanager
@@ -43,7 +56,8 @@ def time_limit(seconds: float) -> Iterator[None]:
     """Raise TimeoutError in the block after this long. Limits do not nest."""
     signals = hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
     try:
-        with (_by_signal if signals else _by_thread)(seconds):
+        # A timer of 0 would be no timer at all.
+        with (_by_signal if signals else _by_thread)(max(seconds, 1e-3)):
             yield
     except _Expired:
         raise TimeoutError(f"the oracle needed more than {seconds:g} s") from None

@@ -152,6 +152,13 @@ def _sinpi(x: Num) -> Num:
     return np.sin(np.pi * (x - whole)) * (1 - 2 * (whole % 2))
 
 
+def _besseli(order: Num, x: Num) -> Num:
+    if np.iscomplexobj(x):
+        return sc.iv(order, x)
+    # SciPy's iv is 0 at order 1 and a tiny argument, where its i1 is right.
+    return np.where((order == 1) & (abs(x) < 1), sc.i1(x), sc.iv(order, x))[()]
+
+
 def _same_name(name: str, float64: Callable[..., Num], *, any_exponent: bool = False) -> Function:
     return Function(getattr(mp, name), float64, lambda x: getattr(x, name)(), any_exponent)
 
@@ -182,5 +189,5 @@ FUNCTIONS: dict[str, Function] = {
     "erfc": Function(_erfc, sc.erfc, lambda x: x.erfc()),
     "erfinv": Function(_erfinv, sc.erfinv, lambda x: x.erfinv()),
     "erfcinv": Function(_erfcinv, sc.erfcinv, lambda x: x.erfcinv()),
-    "besseli": Function(mp.besseli, sc.iv, lambda n, x: x.bessel_i(n)),
+    "besseli": Function(mp.besseli, _besseli, lambda n, x: x.bessel_i(n)),
 }

@@ -50,11 +50,19 @@ def _answer_at_zero(cls: type, method: str, answer: Callable[[Num, Num], Num]) -
     setattr(cls, method, total)
 
 
+def _power_of_zero(zero: Num, exponent: Num) -> Num:
+    if is_complex(zero) or is_complex(exponent):
+        return mp.mpc(mp.nan, mp.nan)
+    return mp.ninf if zero is NEGATIVE_ZERO and exponent % 2 == 1 else mp.inf
+
+
 for _class in (mp.mpf, mp.mpc):
     _answer_at_zero(_class, "__truediv__", _quotient_by_zero)
     _answer_at_zero(_class, "__rtruediv__", lambda zero, numerator: _quotient_by_zero(numerator, zero))
-    _answer_at_zero(_class, "__pow__", lambda zero, _: _quotient_by_zero(mp.one, zero))
+    _answer_at_zero(_class, "__pow__", _power_of_zero)
+    _answer_at_zero(_class, "__rpow__", lambda exponent, zero: _power_of_zero(to_mp(zero), exponent))
 _answer_at_zero(mp.mpf, "__mod__", lambda *_: mp.nan)
+_answer_at_zero(mp.mpf, "__rmod__", lambda *_: mp.nan)
 
 
 def to_mp(x: Num) -> Num:
@@ -79,19 +87,22 @@ def to_public(x: Num) -> Num:
 
 
 def nearest(x: Num, fmt: FloatFormat) -> float | complex:
-    """Round once, to nearest with ties to even. Going through a float would round twice."""
+    """Round once, to nearest with ties to even. Going through a float would round twice.
+
+    An overflow is infinite, even in a format that would store it as NaN.
+    """
     if is_complex(x):
         return complex(nearest(x.real, fmt), nearest(x.imag, fmt))
     x = to_mp(x)
     if not mp.isfinite(x):
         return float(x)
     if abs(x) * 4 < fmt.smallest_subnormal:
-        return 0.0
+        return -0.0 if is_negative(x) else 0.0
     if abs(x) / 2 > fmt.max:
         return math.copysign(math.inf, mp.sign(x))
     spacing = max(mp.frexp(x)[1] + math.log2(fmt.unit_roundoff), math.log2(fmt.smallest_subnormal))
     rounded = mp.ldexp(mp.nint(mp.ldexp(x, -int(spacing))), int(spacing))
-    return math.copysign(math.inf, mp.sign(x)) if abs(rounded) > fmt.max else float(rounded)
+    return math.copysign(math.inf if abs(rounded) > fmt.max else float(rounded), mp.sign(x))
 
 
 def as_text(x: Num, digits: int = 21) -> str:
