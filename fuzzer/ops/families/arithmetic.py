@@ -1,16 +1,110 @@
-"""Arithmetic, rounding and comparison in jax.numpy, element by element."""
+"""Arithmetic, powers and the parts of a complex number, element by element."""
 
-from fuzzer.ops.record import REAL_AND_COMPLEX, Bound, Op
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from hypothesis import strategies as st
+
+from fuzzer.ops.calls import Calls
+from fuzzer.ops.record import FLOAT8, REAL, REAL_AND_COMPLEX, Bound, Call, Op
+from fuzzer.oracle.arithmetic import Arithmetic
+from fuzzer.oracle.functions import Function
+from fuzzer.oracle.numbers import Num, mp
+from strategies.shapes import shapes
+
+EVERY_REAL = REAL + FLOAT8
+EVERY_FLOAT = REAL_AND_COMPLEX + FLOAT8
+
+HYPOT = Function(mp.hypot, np.hypot, lambda x, y: (x * x + y * y).sqrt())
+
+
+def also_named(op: Op, *names: str) -> list[Op]:
+    """The op, and a record for each other function object of its module that means the same."""
+    module = op.name.rpartition(".")[0]
+    return [op, *(replace(op, name=f"{module}.{name}", aliases=()) for name in names)]
+
+
+def always_with(**keywords: st.SearchStrategy[Any]) -> Calls:
+    """Calls on `x` of any shape, for an op whose literal arguments have no default."""
+    return lambda budget: st.builds(
+        Call, st.fixed_dictionaries({"x": shapes(max_size=budget)}), st.fixed_dictionaries(keywords)
+    )
+
+
+def quotient(m: Arithmetic, x: Num, y: Num) -> Num:
+    # The formula for a complex quotient has no value at an infinite divisor, but the quotient has a limit.
+    return m.where(np.logical_and(m.isfinite(x), m.isinf(y) & ~m.isnan(y)), 0, x / y)
+
+
+def _power(m: Arithmetic, x: Num, y: Num) -> Num:
+    vanishes = np.logical_and(x == 0, m.real(y) > 0)
+    return m.where(y == 0, 1, lambda: m.where(vanishes, 0, lambda: m.power(x, y)))
+
+
+def _integer_pow(m: Arithmetic, x: Num, *, y: int) -> Num:
+    return m.number(1) if y == 0 else x**y if y > 0 else quotient(m, m.number(1), x**-y)
+
+
+def _modulus(m: Arithmetic, x: Num) -> Num:
+    return m.apply(HYPOT, m.real(x), m.imag(x))
+
+
+def _angle(m: Arithmetic, z: Num, deg: bool = False) -> Num:
+    return m.atan2(m.imag(z), m.real(z)) * (180 / m.pi if deg else 1)
+
+
+def _copysign(m: Arithmetic, x: Num, y: Num) -> Num:
+    return m.where(m.signbit(y), -abs(x), abs(x))
+
+
+def _ieee(name: str, definition: Any, **fields: Any) -> Op:
+    """An operation of IEEE 754, which says where it is NaN."""
+    return Op(f"jax.numpy.{name}", definition, **{"dtypes": EVERY_FLOAT, "promises_nan": True, **fields})
+
 
 OPS = [
-    Op("jax.numpy.add", lambda m, x, y: x + y, dtypes=REAL_AND_COMPLEX, promises_nan=True, accumulates=True),
+    _ieee("add", lambda m, x, y: x + y, accumulates=True),
+    _ieee("subtract", lambda m, x, y: x - y, accumulates=True),
+    _ieee("multiply", lambda m, x, y: x * y, accumulates=True),
+    *also_named(_ieee("divide", quotient), "true_divide"),
+    _ieee("reciprocal", lambda m, x: quotient(m, m.number(1), x)),
+    _ieee("square", lambda m, x: x * x, accumulates=True),
+    *also_named(_ieee("power", _power), "pow", "float_power"),
     Op(
-        "jax.numpy.multiply",
-        lambda m, x, y: x * y,
-        dtypes=REAL_AND_COMPLEX,
+        "jax.lax.integer_pow",
+        _integer_pow,
+        dtypes=EVERY_FLOAT,
+        calls=always_with(y=st.sampled_from((2, 3, -1, -2, 0, 1, 4, -3, 5, 7, -8, 16, 31, -50, 100))),
+        cores=(0,),
         promises_nan=True,
-        accumulates=True,
     ),
-    Op("jax.numpy.floor", lambda m, x: m.floor(x), bound=Bound.EXACT, promises_nan=True),
-    Op("jax.numpy.maximum", lambda m, x, y: m.maximum(x, y), bound=Bound.EXACT, promises_nan=True),
+    _ieee("hypot", lambda m, x, y: m.apply(HYPOT, x, y), dtypes=EVERY_REAL),
+    _ieee("positive", lambda m, x: x, bound=Bound.EXACT),
+    _ieee("negative", lambda m, x: -x, bound=Bound.EXACT),
+    _ieee("fabs", lambda m, x: abs(x), dtypes=EVERY_REAL, bound=Bound.EXACT),
+    # The sign of a NaN means nothing.
+    _ieee("copysign", _copysign, dtypes=REAL, bound=Bound.EXACT, requires=lambda x, y: ~np.isnan(y)),
+    # The modulus and the phase of a complex number are rounded; fabs and lax.sign are the exact real cases.
+    *also_named(_ieee("absolute", _modulus, result="real"), "abs"),
+    Op("jax.numpy.sign", lambda m, x: m.sign(x), dtypes=EVERY_FLOAT),
+    Op("jax.lax.sign", lambda m, x: m.sign(x), dtypes=EVERY_REAL, bound=Bound.EXACT, promises_nan=True),
+    _ieee("angle", _angle, keywords={"deg": st.just(True)}, result="real"),
+    _ieee("real", lambda m, x: m.real(x), bound=Bound.EXACT, result="real"),
+    _ieee("imag", lambda m, x: m.imag(x), bound=Bound.EXACT, result="real"),
+    *also_named(_ieee("conjugate", lambda m, x: m.conj(x), bound=Bound.EXACT), "conj"),
+    *also_named(_ieee("deg2rad", lambda m, x: x * (m.pi / 180)), "radians"),
+    *also_named(_ieee("rad2deg", lambda m, x: x * (180 / m.pi)), "degrees"),
 ]
+
+UNCOVERED = {
+    f"jax.lax.{primitive}": f"reached through jax.numpy.{wrapper}"
+    for primitive, wrapper in {
+        **{name: name for name in ("abs", "add", "conj", "imag", "real", "reciprocal", "square")},
+        "div": "divide",
+        "mul": "multiply",
+        "neg": "negative",
+        "pow": "power",
+        "sub": "subtract",
+    }.items()
+}
