@@ -11,6 +11,7 @@ from fuzzer.ops.record import FLOAT8, REAL, REAL_AND_COMPLEX, Bound, Call, Op
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.functions import Function
 from fuzzer.oracle.numbers import Num, mp
+from strategies.formats import Array
 from strategies.shapes import shapes
 
 EVERY_REAL = REAL + FLOAT8
@@ -37,9 +38,16 @@ def quotient(m: Arithmetic, x: Num, y: Num) -> Num:
     return m.where(np.logical_and(m.isfinite(x), m.isinf(y) & ~m.isnan(y)), 0, x / y)
 
 
+def _no_complex_pole(x: Array, y: Array) -> Any:
+    """A complex infinity has no sign, so nothing says which parts of x / 0 are infinite and which NaN."""
+    return np.isrealobj(y) or y != 0
+
+
 def _power(m: Arithmetic, x: Num, y: Num) -> Num:
     vanishes = np.logical_and(x == 0, m.real(y) > 0)
-    return m.where(y == 0, 1, lambda: m.where(vanishes, 0, lambda: m.power(x, y)))
+    # IEEE 754 has pow(-inf, 1/2) = inf, where NumPy takes a square root.
+    base = m.where(np.logical_and(x == -m.inf, y == 0.5), m.inf, x)
+    return m.where(y == 0, 1, lambda: m.where(vanishes, 0, lambda: m.power(base, y)))
 
 
 def _integer_pow(m: Arithmetic, x: Num, *, y: int) -> Num:
@@ -67,7 +75,7 @@ OPS = [
     _ieee("add", lambda m, x, y: x + y, accumulates=True),
     _ieee("subtract", lambda m, x, y: x - y, accumulates=True),
     _ieee("multiply", lambda m, x, y: x * y, accumulates=True),
-    *also_named(_ieee("divide", quotient), "true_divide"),
+    *also_named(_ieee("divide", quotient, requires=_no_complex_pole), "true_divide"),
     _ieee("reciprocal", lambda m, x: quotient(m, m.number(1), x)),
     _ieee("square", lambda m, x: x * x, accumulates=True),
     *also_named(_ieee("power", _power), "pow", "float_power"),

@@ -86,7 +86,8 @@ def _reduce_precision(m: Arithmetic, x: Num, *, exponent_bits: int, mantissa_bit
     """As StableHLO specifies: round the mantissa, then overflow or underflow, with no subnormals."""
     rounded = _rounded_to_multiple(m, x, _exponent(m, x) - mantissa_bits - 1)
     exponent, bias = _exponent(m, rounded) - 1, 2 ** (exponent_bits - 1) - 1
-    return m.where(exponent > bias, rounded * m.inf, m.where(exponent < 1 - bias, 0, rounded))
+    reduced = m.where(exponent > bias, rounded * m.inf, m.where(exponent < 1 - bias, 0, rounded))
+    return m.where(m.isfinite(x), _overflowed(m, reduced, m.format), x)
 
 
 def _nextafter(m: Arithmetic, x: Num, y: Num) -> Num:
@@ -125,7 +126,6 @@ OPS = [
         ),
         cores=(0,),
         bound=Bound.EXACT,
-        promises_nan=True,
     ),
     Op(
         "jax.numpy.ldexp",

@@ -27,7 +27,7 @@ _NUMPY = {
     """,
     "compares whole arrays with jax.numpy.equal": "array_equal array_equiv",
     "only looks at shapes or dtypes": """
-        broadcast_shapes can_cast einsum_path finfo iinfo iscomplexobj isdtype isrealobj isscalar issubdtype
+        broadcast_shapes can_cast finfo iinfo iscomplexobj isdtype isrealobj isscalar issubdtype
         iterable ndim promote_types result_type shape size
     """,
     "applies the caller's function": """
@@ -38,10 +38,11 @@ _NUMPY = {
     """,
     "a type": """
         ComplexWarning bfloat16 bool bool_ cdouble character complex128 complex64 complex_ complexfloating
-        csingle double dtype flexible float16 float32 float4_e2m1fn float64 float6_e2m3fn float6_e3m2fn float8_e3m4
-        float8_e4m3 float8_e4m3b11fnuz float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu
-        float_ floating generic inexact int1 int16 int2 int32 int4 int64 int8 int_ integer ndarray number
-        object_ signedinteger single ufunc uint uint1 uint16 uint2 uint32 uint4 uint64 uint8 unsignedinteger
+        csingle double dtype flexible float16 float32 float4_e2m1fn float64 float6_e2m3fn float6_e3m2fn
+        float8_e3m4 float8_e4m3 float8_e4m3b11fnuz float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz
+        float8_e8m0fnu float_ floating generic inexact int1 int16 int2 int32 int4 int64 int8 int_ integer
+        ndarray number object_ signedinteger single ufunc uint uint1 uint16 uint2 uint32 uint4 uint64
+        uint8 unsignedinteger
     """,
 }
 

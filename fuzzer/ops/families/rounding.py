@@ -11,8 +11,9 @@ from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.functions import Function
 from fuzzer.oracle.numbers import Num, mp
 
-_TRUNCATED_REMAINDER = Function(lambda x, y: mp.sign(x) * (abs(x) % abs(y)), np.fmod)
-_FLOORED_REMAINDER = Function(lambda x, y: x % y, np.remainder)
+# mpmath's % leaves a small enough x as it is, even modulo zero.
+_TRUNCATED_REMAINDER = Function(lambda x, y: mp.sign(x) * (abs(x) % abs(y)) if y else mp.nan, np.fmod)
+_FLOORED_REMAINDER = Function(lambda x, y: x % y if y else mp.nan, np.remainder)
 _FLOORED_QUOTIENT = Function(lambda x, y: mp.floor(x / y), np.floor_divide)
 
 # The value of jax.lax.RoundingMethod.TO_NEAREST_EVEN.
