@@ -11,7 +11,6 @@ from fuzzer.ops.record import FLOAT8, REAL, REAL_AND_COMPLEX, Bound, Call, Op
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.functions import Function
 from fuzzer.oracle.numbers import Num, mp
-from strategies.formats import Array
 from strategies.shapes import shapes
 
 EVERY_REAL = REAL + FLOAT8
@@ -36,11 +35,6 @@ def always_with(**keywords: st.SearchStrategy[Any]) -> Calls:
 def quotient(m: Arithmetic, x: Num, y: Num) -> Num:
     # The formula for a complex quotient has no value at an infinite divisor, but the quotient has a limit.
     return m.where(np.logical_and(m.isfinite(x), m.isinf(y) & ~m.isnan(y)), 0, x / y)
-
-
-def _no_complex_pole(x: Array, y: Array) -> Any:
-    """A complex infinity has no sign, so nothing says which parts of x / 0 are infinite and which NaN."""
-    return np.isrealobj(y) or y != 0
 
 
 def _power(m: Arithmetic, x: Num, y: Num) -> Num:
@@ -75,7 +69,7 @@ OPS = [
     _ieee("add", lambda m, x, y: x + y, accumulates=True),
     _ieee("subtract", lambda m, x, y: x - y, accumulates=True),
     _ieee("multiply", lambda m, x, y: x * y, accumulates=True),
-    *also_named(_ieee("divide", quotient, requires=_no_complex_pole), "true_divide"),
+    *also_named(_ieee("divide", quotient), "true_divide"),
     _ieee("reciprocal", lambda m, x: quotient(m, m.number(1), x)),
     _ieee("square", lambda m, x: x * x, accumulates=True),
     *also_named(_ieee("power", _power), "pow", "float_power"),
@@ -92,7 +86,7 @@ OPS = [
     _ieee("negative", lambda m, x: -x, bound=Bound.EXACT),
     _ieee("fabs", lambda m, x: abs(x), dtypes=EVERY_REAL, bound=Bound.EXACT),
     # The sign of a NaN means nothing.
-    _ieee("copysign", _copysign, dtypes=REAL, bound=Bound.EXACT, requires=lambda x, y: ~np.isnan(y)),
+    Op("jax.numpy.copysign", _copysign, bound=Bound.EXACT, requires=lambda x, y: ~np.isnan(y)),
     # The modulus and the phase of a complex number are rounded; fabs and lax.sign are the exact real cases.
     *also_named(_ieee("absolute", _modulus, result="real"), "abs"),
     Op("jax.numpy.sign", lambda m, x: m.sign(x), dtypes=EVERY_FLOAT),

@@ -118,10 +118,10 @@ OPS = [
     # The difference and the tolerance are rounded, so either answer is right at the boundary.
     Op("jax.numpy.isclose", _isclose, dtypes=EVERY_FLOAT, keywords=_TOLERANCES, result="bool"),
     Op("jax.numpy.allclose", _allclose, dtypes=EVERY_FLOAT, keywords=_TOLERANCES, calls=_pairs, result="bool"),
-    _exact("maximum", _maximum, promises_nan=True, requires=_are_ordered),
-    _exact("minimum", _minimum, promises_nan=True, requires=_are_ordered),
-    _exact("fmax", _fmax, promises_nan=True, requires=_are_ordered),
-    _exact("fmin", _fmin, promises_nan=True, requires=_are_ordered),
+    _exact("maximum", _maximum, promises_nan=True),
+    _exact("minimum", _minimum, promises_nan=True),
+    _exact("fmax", _fmax, promises_nan=True),
+    _exact("fmin", _fmin, promises_nan=True),
     _exact("clip", _clip, operands={"min": REALS, "max": REALS}, dtypes=EVERY_REAL),
     Op(
         "jax.lax.clamp",

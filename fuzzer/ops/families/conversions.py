@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
@@ -11,7 +10,7 @@ from fuzzer.ops.families.arithmetic import EVERY_REAL, always_with
 from fuzzer.ops.record import FLOAT8, REAL, Bound, Op, Operand
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num, mp
-from strategies.formats import Array, FloatFormat, format_of
+from strategies.formats import FloatFormat, format_of
 
 # JAX differentiates a rounding as if it were the identity, and nextafter not at all.
 _STEPWISE = Operand(differentiable=False)
@@ -51,6 +50,7 @@ def _last_place(m: Arithmetic, x: Num, fmt: FloatFormat) -> Num:
 
 
 def _overflowed(m: Arithmetic, x: Num, fmt: FloatFormat) -> Num:
+    """A format without infinities has no answer for an overflow: some hardware saturates, some gives NaN."""
     return m.where(abs(x) > fmt.max, x * m.inf if fmt.has_infinity else m.nan, x)
 
 
@@ -58,12 +58,6 @@ def _converted(m: Arithmetic, x: Num, dtype: str) -> Num:
     """Rounded once, as IEEE 754 has it."""
     fmt = format_of(dtype)
     return _overflowed(m, _rounded_to_multiple(m, x, _last_place(m, x, fmt)), fmt)
-
-
-def _has_a_value(x: Array, **keyword: str) -> Any:
-    """A format without infinities has no number for an overflow, and hardware differs on what to give."""
-    (fmt,) = map(format_of, keyword.values())
-    return fmt.has_infinity or ~(np.abs(x) > fmt.max)
 
 
 def _conversion(name: str, keyword: str, definition: Callable[..., Num], template: str | None = None) -> Op:
@@ -77,8 +71,6 @@ def _conversion(name: str, keyword: str, definition: Callable[..., Num], templat
         bound=Bound.EXACT,
         result=lambda **keywords: keywords[keyword],
         template=template,
-        promises_nan=True,
-        requires=_has_a_value,
     )
 
 
