@@ -1,5 +1,7 @@
 """Take one example out of a case, with or without the transforms around it."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fuzzer.execution.staging import staged
@@ -41,3 +43,14 @@ def without_variants(case: Case) -> Case | None:
                 for x, axis in zip(inputs, layer.in_axes, strict=True)
             ]
     return case.changed(inputs, layers=())
+
+
+def primal_of(case: Case) -> Case:
+    """The same operands under the same batches, with no derivative."""
+    count, layers = len(case.program.operands), []
+    for layer in case.program.layers:
+        in_axes = layer.in_axes[:count]
+        # A batch of tangents alone leaves the operands as they are.
+        if TRANSFORMS[layer.name].batches and any(axis is not None for axis in in_axes):
+            layers.append(replace(layer, in_axes=in_axes, out_axis=0))
+    return case.changed(case.inputs[:count], layers=tuple(layers))

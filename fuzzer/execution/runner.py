@@ -21,7 +21,7 @@ from fuzzer.model import Case, Environment, Kind, UsageError
 from strategies.formats import Array
 
 # Seconds of processor time for compiling and running one case. Past them it has hung.
-DEFAULT_TIMEOUT = 20.0
+DEFAULT_TIMEOUT = 10.0
 _STARTUP_SECONDS = 120.0
 _PROGRAMS_IN_A_LIFE = 1000
 _DESCRIBE = (

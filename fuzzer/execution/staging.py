@@ -45,6 +45,12 @@ def _check_names(op: Op, program: Program) -> None:
         raise ValueError(f"{op.name} has no keyword {unknown[0]!r}")
 
 
+def needs_x64(program: Program) -> bool:
+    """Whether an input or an output has 64 bits, which JAX narrows unless told not to."""
+    dtypes = {spec.dtype for spec in program.inputs} | set(staged(program).meaning.dtypes)
+    return bool(dtypes & {"float64", "complex128", "int64"})
+
+
 @lru_cache(maxsize=256)
 def staged(program: Program) -> Staged:
     op = find_op(program.target)

@@ -46,7 +46,8 @@ class Evidence:
     Numbers are decimal text, which keeps digits and exponents that a float would lose. `check` is one of:
     - "elements": at the flat `indices` of an output, RMS((got - exact) / tolerance) is over 1.
     - "direction": the same for one number, the sum of those elements times `weights`.
-    - "residual": the op's residual called `name` is `got`, over `tolerance`.
+    - "finite": that element is inf or NaN, and any finite value could be right.
+    - "residual": in the example numbered `indices[0]`, the op's residual `name` is `got`, over `tolerance`.
     - "type": the outputs' shapes and dtypes are `got`, not `exact`.
     """
 

@@ -6,6 +6,7 @@ import pkgutil
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
+from types import ModuleType
 
 from fuzzer.model import unknown_name
 from fuzzer.ops import families
@@ -14,15 +15,24 @@ from fuzzer.ops.record import Op
 _SHORT_FORMS = {"jnp": "jax.numpy", "jsp": "jax.scipy", "lax": "jax.lax", "nn": "jax.nn"}
 
 
+def _families() -> dict[str, ModuleType]:
+    names = (module.name for module in pkgutil.iter_modules(families.__path__))
+    return {name.replace("_", "-"): importlib.import_module(f"{families.__name__}.{name}") for name in names}
+
+
 @cache
 def all_ops() -> dict[str, Op]:
     """By public name, aliases left out."""
     ops: dict[str, Op] = {}
-    for module in pkgutil.iter_modules(families.__path__):
-        for op in importlib.import_module(f"{families.__name__}.{module.name}").OPS:
+    for family, module in _families().items():
+        for op in module.OPS:
             assert op.name not in ops, f"{op.name} is defined twice"
-            ops[op.name] = replace(op, family=module.name.replace("_", "-"))
+            ops[op.name] = replace(op, family=family)
     return ops
+
+
+def uncovered_reasons() -> dict[str, str]:
+    return {name: why for module in _families().values() for name, why in getattr(module, "UNCOVERED", {}).items()}
 
 
 @cache

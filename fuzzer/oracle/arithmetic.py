@@ -213,7 +213,7 @@ class Float64(Arithmetic):
 
     def numbers(self, values: Num) -> Array:
         values = np.asarray(values)
-        return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64, copy=False)
+        return np.asarray(values, np.complex128 if values.dtype.kind == "c" else np.float64)
 
     def apply(self, function: Function, *args: Num) -> Num:
         if function.float64 is None:

@@ -108,14 +108,18 @@ class Perturber:
 
         return _median(change)
 
-    def nearby(self, amount: float, wanted: Wanted = None, *, each_input: bool = False) -> Iterator[Array]:
-        """Results at inputs within `amount` of the stored ones. mpmath only.
+    def beside(self, amounts: Array, wanted: Wanted = None) -> Array:
+        """The results at moved inputs. mpmath only.
 
         Zeros move too, by next to nothing, which reaches both sides of a kink or a branch cut.
         """
         low, _ = exponent_range([self.evaluation.inputs[index] for index in self.movable])
-        for direction in self._directions(each_input):
-            yield self._at(direction * amount, wanted, mp.ldexp(1, low - 64))
+        return self._at(amounts, wanted, mp.ldexp(1, low - 64))
+
+    def nearby(self, amount: float, wanted: Wanted = None, *, each_input: bool = False) -> Iterator[Array]:
+        """Results at a spread of inputs within `amount` of the stored ones."""
+        for direction in self._directions(each_input and self.size <= _ONE_BY_ONE):
+            yield self.beside(direction * amount, wanted)
 
     def _directions(self, each_input: bool) -> Iterator[Array]:
         size, rng = self.size, np.random.default_rng(0)

@@ -45,6 +45,7 @@ class RangeWatch(Summation):
         self._format = fmt
         self.overflows = False
         self.underflows = False
+        self.product_underflows = False
         # The function that is being differentiated has itself left the range.
         self.primal_overflows = False
 
@@ -77,7 +78,9 @@ class RangeWatch(Summation):
     def factors(self, m: Arithmetic, factors: Array) -> None:
         sizes = m.where(factors != 0, abs(factors), 1)
         self._watch(m, np.prod(m.maximum(sizes, 1), axis=-1))
-        self.underflows |= bool(np.any(np.prod(m.minimum(sizes, 1), axis=-1) < self._format.smallest_normal))
+        least = np.prod(m.minimum(sizes, 1), axis=-1)
+        self.product_underflows |= bool(np.any(least < self._format.smallest_normal))
+        self.underflows |= self.product_underflows
 
     def slope(self, m: Arithmetic, ahead: Num, behind: Num, step: Num, x: Num, direction: Num) -> Num:
         self.primal_overflows |= bool(np.any((abs(ahead) > self._format.max) & m.isfinite(ahead)))
@@ -96,7 +99,7 @@ class Sequential(Summation):
     """Adds left to right in a given precision: the least accurate order that honest code uses. Float64 only."""
 
     def __init__(self, *, single: bool) -> None:
-        self._real, self._complex = (np.float32, np.complex64) if single else (np.float64, np.complex128)
+        self._real, self._complex = ("float32", "complex64") if single else ("float64", "complex128")
 
     def _narrow(self, x: Array) -> Array:
         return x.astype(self._complex if x.dtype.kind == "c" else self._real)

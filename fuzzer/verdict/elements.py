@@ -1,0 +1,263 @@
+"""Compare one example's elements with mpmath's values. Cheap tests come first, and any of them may pass one."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from fuzzer.model import Kind, Verdict
+from fuzzer.oracle.bounds import Perturber
+from fuzzer.oracle.evaluation import Evaluation, ExactEvaluation, QuickEvaluation
+from fuzzer.oracle.numbers import Num, as_text, is_complex, mp, nearest, to_mp
+from fuzzer.oracle.summations import Magnitudes
+from fuzzer.verdict import excuses, kinks
+from fuzzer.verdict.problem import Problem, Ruling
+from strategies.formats import Array, is_float, real_parts
+
+_STEP = 2.0**-40
+# Each element of a reverse-mode derivative costs evaluations of its own, so few are taken at a time.
+_ELEMENTS_AT_ONCE = 4
+
+
+class Comparison:
+    """`suspects` are the elements of the example's row that are still to be judged."""
+
+    def __init__(self, problem: Problem, example: int, suspects: Sequence[int]) -> None:
+        self.problem, self.example, self.suspects = problem, example, list(suspects)
+        self.stored = problem.inputs_of(example)
+        self.oracle = ExactEvaluation(problem.split.core, self.stored, problem.negligible)
+        self.perturber = Perturber(self.oracle, problem.movable, problem.is_normwise)
+        self._equality = problem.needs_equality(self.stored)
+        self._notes: list[Ruling] = []
+        self._ratio = 0.0
+
+    def got(self, element: int) -> Num:
+        value = self.problem.got[self.example, element]
+        return to_mp(
+            value if self.problem.outputs[self.problem.output_of[element]].dtype.kind == "c" else value.real
+        )
+
+    def rough_error(self) -> float:
+        """The largest absolute error, from one evaluation."""
+        errors = [abs(self.got(i) - self.oracle.rough[i]) for i in self.suspects]
+        return max((float(error) if mp.isfinite(error) else math.inf for error in errors), default=0.0)
+
+    def quick_pass(self) -> Ruling | None:
+        """JAX and a low-precision evaluation will not agree by chance, except on zeros and non-finite values."""
+        problem, rough = self.problem, self.oracle.rough
+        if self._equality:
+            return (
+                Ruling(Verdict.PASS, ratio=0.0) if all(self.got(i) == rough[i] for i in self.suspects) else None
+            )
+        sizes, worst = problem.magnitudes(rough), 0.0
+        for i in self.suspects:
+            if not problem.floor < sizes[i] < problem.format.max:
+                return None
+            ratio = float(abs(self.got(i) - rough[i]) / sizes[i]) / problem.roundoff
+            if not ratio <= (0 if problem.discrete[i] else problem.threshold / 4):
+                return None
+            worst = max(worst, ratio)
+        return Ruling(Verdict.PASS, ratio=worst)
+
+    def ruling(self, *, true_ratio: bool = False) -> Ruling:
+        """Without `true_ratio`, a passing element's sensitivity may be left out of its ratio."""
+        problem, exact = self.problem, self.oracle.values
+        if problem.order and any(map(mp.isnan, exact)):
+            return Ruling(Verdict.ILL_POSED, "the derivative does not exist at this point")
+        if problem.is_normwise and any(
+            mp.isnan(y) or abs(y) > problem.format.max for y in exact[problem.compared] if not mp.isinf(y)
+        ):
+            if not problem.op.promises_nan and not all(self._same_class(i) for i in self.suspects):
+                return Ruling(Verdict.ILL_POSED, "the exact result is undefined or out of the dtype's range")
+        errors = {}
+        for i in self.suspects:
+            outcome = self._error(i)
+            if not isinstance(outcome, Ruling):
+                errors[i] = outcome
+            elif outcome.verdict is Verdict.FAIL:
+                return outcome
+            else:
+                self._notes.append(outcome)
+        failure = self._exact_failure(errors) if self._equality else self._bounded_failure(errors, true_ratio)
+        worst = failure or max(self._notes, key=lambda note: note.verdict.rank, default=None)
+        return worst if worst and worst.verdict is not Verdict.PASS else Ruling(Verdict.PASS, ratio=self._ratio)
+
+    def _same_class(self, i: int) -> bool:
+        got, exact = self.got(i), self.oracle.values[i]
+        return not mp.isnan(exact) and bool(mp.isfinite(got) or got == nearest(exact, self.problem.format))
+
+    def _error(self, i: int) -> Num:
+        """The distance that the bound must cover, or a ruling where distance means nothing."""
+        got, exact, fmt = self.got(i), self.oracle.values[i], self.problem.format
+        if not mp.isfinite(exact):
+            return self._without_finite_value(i)
+        if self.problem.flushes(fmt) and fmt.smallest_subnormal / 2 <= abs(exact) < fmt.smallest_normal:
+            self._notes.append(excuses.SUBNORMAL_RESULT)
+        if mp.isfinite(got):
+            return abs(got - exact)
+        if got == mp.sign(exact) * mp.inf or is_complex(got) or not fmt.has_infinity:
+            if abs(exact) > fmt.max and is_complex(got):
+                return Ruling(Verdict.ILL_POSED, "the exact result is out of the dtype's range")
+            # An overflow is right for any value from the largest float upward.
+            return max(fmt.max - abs(exact), mp.zero)
+        if abs(exact) > fmt.max and mp.isnan(got):
+            return Ruling(Verdict.ILL_POSED, "the exact result is out of the dtype's range")
+        return mp.inf
+
+    def _without_finite_value(self, i: int) -> Ruling:
+        problem, got, exact = self.problem, self.got(i), self.oracle.values[i]
+        undefined = Ruling(Verdict.ILL_POSED, "the function has no value at this point")
+        if is_complex(got) or is_complex(exact) or problem.discrete[i]:
+            return undefined
+        if mp.isnan(exact) and not problem.op.promises_nan:
+            return undefined
+        if got == exact or (mp.isnan(got) and (mp.isnan(exact) or not problem.format.has_infinity)):
+            return Ruling(Verdict.PASS)
+        if mp.isinf(exact) and not problem.op.promises_nan:
+            # At a pole or at the edge of a support, the answer hangs on the last bit of an input.
+            around = [row[i] for row in self.perturber.nearby(problem.threshold * problem.roundoff)]
+            if mp.isinf(got) and any(y * got > 0 for y in around):
+                return undefined
+            finite = [y for y in around if mp.isfinite(y)]
+            if finite and mp.isfinite(got) and self._between(got, [*finite, exact]):
+                return Ruling(Verdict.PASS)
+        return self._failure(i, 0, None)
+
+    def _between(self, got: Num, values: Sequence[Num]) -> bool:
+        slack = self.problem.threshold * (self.problem.roundoff * abs(got) + self.problem.floor)
+        return bool(min(values) - slack <= got <= max(values) + slack)
+
+    def _exact_failure(self, errors: dict[int, Num]) -> Ruling | None:
+        problem, exact = self.problem, self.oracle.values
+        for i in sorted(errors, key=errors.__getitem__, reverse=True):
+            rounded = exact[i] if problem.discrete[i] else nearest(exact[i], problem.format)
+            flushed = problem.flushes(problem.format) and 0 < abs(rounded) < problem.format.smallest_normal
+            if errors[i] and self.got(i) != rounded and not (flushed and errors[i] < problem.floor):
+                return self._failure(i, 0, None, exact=rounded)
+        return None
+
+    @cached_property
+    def _bounder(self) -> Evaluation:
+        """A sensitivity needs one digit, which float64 gives far sooner for many inputs of modest size."""
+        if self.problem.order or self.perturber.size <= 64:
+            return self.oracle
+        sizes = abs(np.concatenate([real_parts(x) for x in self.stored if is_float(x.dtype)]))
+        quick = QuickEvaluation(self.problem.split.core, self.stored)
+        modest = np.all((sizes == 0) | ((sizes > 1e-60) & (sizes < 1e60)))
+        finite = np.array([mp.isfinite(y) for y in self.oracle.values])
+        return quick if modest and np.isfinite(quick.values[finite]).all() else self.oracle
+
+    def _bounded_failure(self, errors: dict[int, Num], true_ratio: bool) -> Ruling | None:
+        problem, threshold = self.problem, self.problem.threshold
+        finite = np.array([y if mp.isfinite(y) else mp.zero for y in self.oracle.values], object)
+        base = (
+            np.where(problem.discrete, mp.zero, problem.magnitudes(finite) * problem.roundoff) + problem.floor
+        )
+        perturber = Perturber(self._bounder, problem.movable, problem.is_normwise)
+        pending = sorted((i for i in errors if errors[i]), key=errors.__getitem__, reverse=True)
+        for probe in () if true_ratio else (None, 0, 1):
+            unit = base
+            if probe is not None and any(mp.isfinite(errors[i]) for i in pending):
+                wanted = None if problem.is_normwise else pending
+                unit = (
+                    base
+                    + self._spread(perturber.reach(threshold * problem.roundoff / 2, probe, wanted)) / threshold
+                )
+            pending = self._over(pending, errors, unit)
+        at_once = _ELEMENTS_AT_ONCE if problem.order and not problem.is_normwise else max(len(pending), 1)
+        for start in range(0, len(pending), at_once):
+            chunk = pending[start : start + at_once]
+            sensitivity, unit = self._full_bound(perturber, chunk, base)
+            if (over := self._over(chunk, errors, unit)) and (
+                failure := self._confirmed(over, errors, unit, sensitivity)
+            ):
+                return failure
+        return None
+
+    def _spread(self, changes: Array) -> Array:
+        return np.where(self.problem.discrete, 0, self.problem.magnitudes(changes))
+
+    def _over(self, elements: Sequence[int], errors: dict[int, Num], unit: Array) -> list[int]:
+        ratios = {i: float(errors[i] / unit[i]) for i in elements}
+        self._ratio = max(
+            [self._ratio, *(ratio for ratio in ratios.values() if ratio <= self.problem.threshold)]
+        )
+        return [i for i in elements if ratios[i] > self.problem.threshold]
+
+    def _full_bound(self, perturber: Perturber, chunk: Sequence[int], base: Array) -> tuple[Array, Array]:
+        """The sensitivity, and the error that makes a ratio of 1."""
+        problem, exact = self.problem, self.oracle.values
+        wanted = None if problem.is_normwise else chunk
+        step = _STEP if perturber.evaluation is self.oracle else 2.0**-30
+        sensitivity = self._spread(perturber.sensitivity(step, wanted))
+        unit = base + sensitivity * problem.roundoff
+        if not problem.split.core.lanewise:
+            unit = (
+                unit
+                + self._spread(perturber.summation_allowance(problem.sum_roundoff, wanted)) / problem.threshold
+            )
+        vanishing = [i for i in chunk if not exact[i] and sensitivity[i] <= problem.floor]
+        if problem.order and vanishing:
+            # The derivative is identically zero here, yet the terms that cancel to give that are rounded.
+            count = len(problem.case.program.operands)
+            inputs = [*self.oracle.inputs[:count], *map(abs, self.oracle.inputs[count:])]
+            terms = abs(self.oracle.at(inputs, vanishing, Magnitudes()))
+            unit[vanishing] += [problem.roundoff * (y if mp.isfinite(y) else 0) for y in terms[vanishing]]
+        return sensitivity, unit
+
+    def _confirmed(
+        self, over: Sequence[int], errors: dict[int, Num], unit: Array, sensitivity: Array
+    ) -> Ruling | None:
+        """A linear bound misses double roots, nearby poles, jumps and kinks, so try finite perturbations."""
+        problem, exact = self.problem, self.oracle.values
+        amount = problem.threshold * problem.roundoff
+        around = [exact, *self.perturber.nearby(amount, over, each_input=bool(problem.order))]
+        at_kink = False
+        for i in over:
+            values = [row[i] for row in around if not mp.isnan(row[i])]
+            got, tolerance = self.got(i), problem.threshold * unit[i]
+            if kinks.within(got, values, tolerance, problem.format.max):
+                at_kink = bool(problem.order)
+                continue
+            if problem.order and not mp.isfinite(got) and kinks.is_kink(self.perturber, problem.negligible):
+                return Ruling(Verdict.ILL_POSED, "the function has a kink here, so it has no derivative")
+            if problem.op.accumulates and not mp.isfinite(got) and sensitivity[i] > problem.format.max:
+                return excuses.PARTIAL_RESULT
+            spread = max((abs(y - exact[i]) for y in values if mp.isfinite(y)), default=0)
+            condition = float(sensitivity[i] / abs(exact[i])) if exact[i] else None
+            shown = min(tolerance + spread, (tolerance + errors[i]) / 2)
+            return self._failure(i, shown, float(errors[i] / unit[i]), condition=condition)
+        return kinks.outside_subgradients(self, unit * problem.threshold) if at_kink else None
+
+    def _failure(
+        self, i: int, tolerance: Num, ratio: float | None, exact: Num = None, condition: float | None = None
+    ) -> Ruling:
+        problem, got = self.problem, self.got(i)
+        exact = self.oracle.values[i] if exact is None else to_mp(exact)
+        second = ExactEvaluation(problem.split.core, self.stored, problem.negligible, arb=True)
+        if self.perturber.size <= 4096 and not _agree(
+            self.oracle.values[i], second.at(second.inputs, [i])[i], got
+        ):
+            if not _agree(self.oracle.values[i], second.values[i], got):
+                return Ruling(Verdict.UNCHECKED, "mpmath and Arb disagree on the exact value")
+        evidence = problem.evidence([(self.example, i)], [exact], [tolerance], condition=condition)
+        finite = mp.isfinite(got) and mp.isfinite(exact)
+        reason = f"got {evidence.got[0]}, exact {as_text(exact, max(9, problem.bits // 4 + 1))}"
+        if not finite:
+            return Ruling(Verdict.FAIL, reason, Kind.NONFINITE, math.inf, math.inf, evidence)
+        return Ruling(
+            Verdict.FAIL,
+            reason,
+            Kind.INACCURATE,
+            math.inf if ratio is None else ratio,
+            float(abs(got - exact)),
+            evidence,
+        )
+
+
+def _agree(first: Num, second: Num, got: Num) -> bool:
+    """Whether two exact values are close, next to the error that is claimed."""
+    if not (mp.isfinite(first) and mp.isfinite(second)):
+        return bool(first == second or (mp.isnan(first) and mp.isnan(second)))
+    return not mp.isfinite(got) or bool(abs(first - second) <= abs(got - first) / 16)

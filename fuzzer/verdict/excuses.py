@@ -1,0 +1,111 @@
+"""Reasons why a result is neither right nor wrong. Each names its source. None of them is a pass."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from fuzzer.model import Verdict
+from fuzzer.ops.data import inside_domains
+from fuzzer.oracle.arithmetic import Arithmetic, Float64, Precise
+from fuzzer.oracle.evaluation import ExactEvaluation
+from fuzzer.oracle.numbers import mp
+from fuzzer.oracle.summations import RangeWatch
+from fuzzer.verdict.problem import Problem, Ruling
+from strategies.formats import Array, format_of, is_float, real_parts, widen
+
+_FLUSHING = 'JAX may flush subnormals to zero ("The Sharp Bits", miscellaneous divergences from NumPy)'
+SUBNORMAL_INPUT = Ruling(Verdict.DOCUMENTED, f"an input is subnormal, and {_FLUSHING}")
+SUBNORMAL_RESULT = Ruling(Verdict.DOCUMENTED, f"the exact result is subnormal, and {_FLUSHING}")
+_SUBNORMAL_DIGITS = Ruling(
+    Verdict.DOCUMENTED, f"the last digits of an operand or result are subnormal, and {_FLUSHING}"
+)
+PARTIAL_RESULT = Ruling(
+    Verdict.DOCUMENTED,
+    "a partial sum or product leaves the dtype's range in some order, and XLA may use any order "
+    '(XLA, "Operation semantics", Reduce)',
+)
+_SINGULAR = Ruling(Verdict.ILL_POSED, "the matrix is singular to working precision, even after scaling")
+# LAPACK's allowance for a backward error, in roundoffs: a matrix this near to singular may break down.
+_BREAKDOWN = 30
+
+
+def subnormals(problem: Problem, x: Array) -> Array:
+    """Which elements of an input this backend may flush."""
+    if not is_float(x.dtype) or not problem.flushes(format_of(x.dtype)):
+        return np.zeros(x.shape, bool)
+    wide, least = widen(x), format_of(x.dtype).smallest_normal
+    return np.asarray(
+        ((wide.real != 0) & (abs(wide.real) < least)) | ((wide.imag != 0) & (abs(wide.imag) < least))
+    )
+
+
+def all_finite(inputs: Sequence[Array]) -> bool:
+    return all(np.isfinite(widen(x)).all() for x in inputs)
+
+
+def before_judging(problem: Problem, example: int) -> Ruling | None:
+    """Examples that have no right answer, whatever JAX gave."""
+    if (problem.order or problem.is_normwise) and not all_finite(problem.inputs_of(example)):
+        what = "a derivative" if problem.order else "a normwise bound"
+        return Ruling(Verdict.ILL_POSED, f"{what} has no meaning at inf or NaN")
+    if problem.op.condition is None:
+        return None
+    reach = problem.roundoff * (1 if np.isfinite(problem.got[example]).all() else _BREAKDOWN)
+    for operands in problem.calls_of(example):
+        condition = partial(_condition, problem, operands)
+        # float64 settles it where its own rounding is far from mattering.
+        if not condition(Float64()) * reach < 1e-3 and not condition(Precise()) * reach < 1:
+            return _SINGULAR
+    return None
+
+
+def _condition(problem: Problem, operands: dict[str, Array], m: Arithmetic) -> float:
+    assert problem.op.condition
+    m.format = problem.case.program.format
+    args, keywords = problem.op.arguments(
+        list(operands), [m.load(x) for x in operands.values()], problem.kwargs
+    )
+    return float(problem.op.condition(m, *args, **keywords))
+
+
+def for_failure(problem: Problem, example: int, oracle: ExactEvaluation) -> Ruling | None:
+    """Why a result outside the bound is still no fault."""
+    op = problem.op
+    for operands in problem.calls_of(example):
+        args, keywords = op.arguments(list(operands), [widen(x) for x in operands.values()], problem.kwargs)
+        for limit in op.limits:
+            if np.any(limit.applies(problem.case.program.format, *args, **keywords)):
+                return Ruling(Verdict.DOCUMENTED, limit.source)
+        if (problem.order or not op.promises_nan) and not inside_domains(op, operands, problem.kwargs):
+            return Ruling(Verdict.ILL_POSED, "an operand is outside the op's domain")
+    if problem.is_normwise and problem.flushes(problem.format) and _near_underflow(problem, oracle):
+        return _SUBNORMAL_DIGITS
+    if op.accumulates or problem.order:
+        watch = RangeWatch(problem.format)
+        oracle.at(oracle.inputs, None if op.accumulates else [0], watch)
+        if watch.primal_overflows:
+            return Ruling(Verdict.ILL_POSED, "the function itself is out of the dtype's range at this point")
+        overflowed = watch.overflows and not np.isfinite(problem.got[example]).all()
+        if op.accumulates and (
+            overflowed or (watch.underflows and _underflow_explains(problem, example, oracle, watch))
+        ):
+            return PARTIAL_RESULT
+    return None
+
+
+def _underflow_explains(problem: Problem, example: int, oracle: ExactEvaluation, watch: RangeWatch) -> bool:
+    """A product that underflows may be wrong by any amount, a sum only by the terms that were lost."""
+    if watch.product_underflows:
+        return True
+    lost = 4 * problem.format.smallest_normal * sum(x.size for x in oracle.stored)
+    errors = abs(oracle.values - oracle.m.numbers(problem.got[example]))
+    sizes = abs(oracle.values) * problem.threshold * problem.roundoff
+    return bool(np.all(errors <= lost + np.max(sizes)))
+
+
+def _near_underflow(problem: Problem, oracle: ExactEvaluation) -> bool:
+    """A normwise bound speaks of everything down to one roundoff of the largest entry."""
+    largest = [np.max(abs(real_parts(x)), initial=0) for x in oracle.stored if is_float(x.dtype)]
+    largest += [size for size in set(problem.magnitudes(oracle.values)[problem.compared]) if mp.isfinite(size)]
+    return any(0 < size < problem.format.smallest_normal / problem.roundoff for size in largest)

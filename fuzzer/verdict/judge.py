@@ -1,0 +1,135 @@
+"""The one judge. Campaigns, the shrinker, replays and `check` all go through it."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from fuzzer.execution.examples import without_variants
+from fuzzer.execution.runner import DEFAULT_TIMEOUT, Outcome, Runners
+from fuzzer.execution.staging import staged
+from fuzzer.model import Case, Evidence, Kind, Result, Verdict
+from fuzzer.oracle.evaluation import WORKING_BITS
+from fuzzer.oracle.numbers import mp
+from fuzzer.verdict.problem import Problem, Ruling
+from fuzzer.verdict.severity import severity_of
+from fuzzer.verdict.survey import Effort, Survey
+from strategies.formats import Array
+
+SEARCHING = Effort(example_seconds=4, case_seconds=6)
+CHECKING = Effort(example_seconds=120, case_seconds=300, thorough=True)
+
+
+def _types(shapes: Sequence[tuple[int, ...]], dtypes: Sequence[str]) -> tuple[str, ...]:
+    names = ["int" if name.removeprefix("u").startswith("int") else name for name in dtypes]
+    return tuple(f"{name}{list(shape)}" for shape, name in zip(shapes, names, strict=True))
+
+
+def _failure_of_whole(case: Case, kind: Kind, reason: str, evidence: Evidence | None = None) -> list[Result]:
+    severity = severity_of(case.program, case.inputs, kind)
+    return [Result(Verdict.FAIL, reason, kind, severity, "backend", evidence=evidence)]
+
+
+class Judge:
+    def __init__(self, runners: Runners | None = None, timeout: float = DEFAULT_TIMEOUT) -> None:
+        self.runners, self.timeout = runners or Runners(), timeout
+
+    def __enter__(self) -> "Judge":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.runners.close()
+
+    def judge(self, case: Case, effort: Effort = CHECKING, timeout: float | None = None) -> Result:
+        return self.survey(case, effort, timeout)[0]
+
+    def survey(self, case: Case, effort: Effort = SEARCHING, timeout: float | None = None) -> list[Result]:
+        """One failure for each region of the inputs that has any, worst first; or else the case's one result."""
+        outcome = self.runners[case.backend].run(case, timeout or self.timeout)
+        if outcome.problem:
+            return self._without_outputs(case, outcome)
+        return self.survey_outputs(case, outcome.outputs, effort)
+
+    def survey_outputs(self, case: Case, outputs: Sequence[Array], effort: Effort = SEARCHING) -> list[Result]:
+        """The same, for outputs that are already at hand."""
+        meaning = staged(case.program).meaning
+        got = _types([y.shape for y in outputs], [y.dtype.name for y in outputs])
+        expected = _types([placement.shape for placement in meaning.split.outputs], meaning.dtypes)
+        if got != expected:
+            reason = f"got {', '.join(got)}, expected {', '.join(expected)}"
+            return _failure_of_whole(case, Kind.WRONG_TYPE, reason, Evidence("type", got, expected))
+        shown = outputs[0] if len(outputs) == 1 else tuple(outputs)
+        if not any(y.size for y in outputs):
+            return [
+                Result(
+                    Verdict.PASS, "the result is empty, with the right shape and dtype", ratio=0.0, got=shown
+                )
+            ]
+        with mp.workprec(WORKING_BITS), np.errstate(all="ignore"):
+            problem = Problem(case, outputs)
+            survey = Survey(problem, effort, self._plain_row)
+            results = [_result(problem, survey, example, ruling, shown) for example, ruling in _telling(survey)]
+        return sorted(
+            results,
+            key=lambda result: (result.severity.rank if result.severity else 0, result.ratio or 0),
+            reverse=True,
+        )
+
+    def _plain_row(self, case: Case) -> Array | None:
+        outcome = self.runners[case.backend].run(case, self.timeout)
+        return None if outcome.problem else Problem(case, outcome.outputs).got.ravel()
+
+    def _without_outputs(self, case: Case, outcome: Outcome) -> list[Result]:
+        assert outcome.problem is not None
+        if outcome.problem is not Kind.ERROR:
+            return _failure_of_whole(case, outcome.problem, outcome.message)
+        # Saying "not supported" is an honest answer. So is refusing the plain call, whatever the words.
+        if outcome.error_type != "NotImplementedError" and case.program.layers:
+            plain = without_variants(case)
+            if plain is not None and not self.runners[case.backend].run(plain, self.timeout).problem:
+                return _failure_of_whole(
+                    case, Kind.ERROR, f"the plain call works, but this raises {outcome.message}"
+                )
+        lacking = (
+            outcome.error_type in ("AttributeError", "ModuleNotFoundError") and "module" in outcome.message
+        )
+        why = (
+            f"this JAX lacks {case.program.target}"
+            if lacking
+            else f"JAX does not take this call: {outcome.message}"
+        )
+        return [Result(Verdict.UNCHECKED, why)]
+
+
+def _telling(survey: Survey) -> list[tuple[int | None, Ruling]]:
+    """Every failure, or else the ruling with the highest precedence."""
+    rulings = list(survey.rulings.items()) or [
+        (None, Ruling(Verdict.PASS, "inside the bound", ratio=survey.ratio))
+    ]
+    failures = [(example, ruling) for example, ruling in rulings if ruling.verdict is Verdict.FAIL]
+    return failures or [max(rulings, key=lambda item: item[1].verdict.rank)]
+
+
+def _result(problem: Problem, survey: Survey, example: int | None, ruling: Ruling, got: object) -> Result:
+    reason, severity = ruling.reason, None
+    if ruling.kind is not None:
+        inputs = problem.case.inputs if example is None else problem.inputs_of(example)
+        error_in_bounds = (
+            ruling.error / (problem.threshold * problem.roundoff) if not problem.is_exact else math.inf
+        )
+        severity = severity_of(problem.case.program, inputs, ruling.kind, error_in_bounds)
+    elif example is not None and survey.passed:
+        reason += f" ({survey.passed} of the {problem.split.count} examples pass)"
+    return Result(
+        ruling.verdict,
+        reason,
+        ruling.kind,
+        severity,
+        blame="backend" if ruling.kind else None,
+        ratio=ruling.ratio,
+        threshold=ruling.threshold or problem.threshold,
+        got=got,
+        values=survey.values,
+        example=example,
+        evidence=ruling.evidence,
+    )

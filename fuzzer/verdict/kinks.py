@@ -1,0 +1,102 @@
+"""What a result may be where the function jumps or has a corner."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fuzzer.model import Kind, Verdict
+from fuzzer.oracle.bounds import Perturber
+from fuzzer.oracle.numbers import Num, is_complex, mp
+from fuzzer.verdict.problem import Ruling
+from strategies.formats import Array
+
+if TYPE_CHECKING:
+    from fuzzer.verdict.elements import Comparison
+
+_JUST_BESIDE = 2.0**-40
+
+
+def within(got: Num, values: Sequence[Num], tolerance: Num, largest: float) -> bool:
+    """Whether `got` lies among the values at nearby inputs. An overflow stands for any value past `largest`."""
+    if is_complex(got) or any(map(is_complex, values)):
+        if not mp.isfinite(got):
+            return any(abs(y) > largest for y in values)
+        return all(within(part(got), [part(y) for y in values], tolerance, largest) for part in (mp.re, mp.im))
+    reached = mp.sign(got) * largest if mp.isinf(got) else got
+    return bool(got == mp.inf or reached >= min(values) - tolerance) and bool(
+        got == mp.ninf or reached <= max(values) + tolerance
+    )
+
+
+def is_kink(perturber: Perturber, negligible: Num) -> bool:
+    """Across a kink the derivative changes by as much for a tiny move as for a far larger one.
+
+    A kink in any element counts for all, since one NaN spreads through the sums of a derivative.
+    """
+
+    def spread(amount: float) -> Array:
+        rows = np.array(list(perturber.nearby(amount)))
+        return np.asarray(np.max(abs(rows - rows[0]), axis=0))
+
+    near, far = spread(_JUST_BESIDE), spread(_JUST_BESIDE * 2**10)
+    return any(not mp.isfinite(a) or (a > negligible and a > b / 4) for a, b in zip(near, far, strict=True))
+
+
+def outside_subgradients(comparison: "Comparison", tolerance: Array) -> Ruling | None:
+    """Entries that each lie between their one-sided values may still, together, be no subgradient."""
+    problem, perturber = comparison.problem, comparison.perturber
+    got = problem.got[comparison.example]
+    if problem.order != 1 or len(got) < 2 or perturber.size > 64 or np.iscomplexobj(got):
+        return None
+    rows = np.array(list(perturber.nearby(problem.threshold * problem.roundoff, each_input=True)), float)
+    if not (np.isfinite(rows).all() and np.isfinite(got).all()):
+        return None
+    # `tolerance` has the sensitivity of the elements that needed it. The others are known to be within theirs.
+    slack = np.maximum(np.array(tolerance, float), _distance_to_range(got, rows))
+    offsets, away = (rows - rows.mean(0)).T, got - rows.mean(0)
+    off_their_plane = away - offsets @ np.linalg.lstsq(offsets, away, rcond=1e-3)[0]
+    for weights in (np.ones(len(got)), off_their_plane, got):
+        if not weights.any():
+            continue
+        weights = np.round(weights / abs(weights).max(), 3)
+        target, seen = got @ weights, rows @ weights
+        allowed = abs(weights) @ slack
+        side = 1 if target > seen.max() + allowed else -1 if target < seen.min() - allowed else 0
+        if not side:
+            continue
+        reached = max(_climb(perturber, side * weights), (side * seen).max())
+        if side * target > reached + allowed:
+            low, high = (seen.min(), reached) if side > 0 else (-reached, seen.max())
+            elements = [(comparison.example, i) for i in range(len(got))]
+            evidence = problem.evidence(
+                elements,
+                [(low + high) / 2],
+                [(high - low) / 2 + allowed],
+                check="direction",
+                weights=tuple(weights.tolist()),
+            )
+            reason = f"not a subgradient: a weighted sum of its entries is {target:.6g}, outside [{low:.6g}, {high:.6g}]"
+            error = float(side * target - reached)
+            return Ruling(
+                Verdict.FAIL, reason, Kind.INACCURATE, error / allowed * problem.threshold, error, evidence
+            )
+    return None
+
+
+def _distance_to_range(got: Array, rows: Array) -> Array:
+    return np.asarray(np.maximum(got - rows.max(0), rows.min(0) - got).clip(0))
+
+
+def _climb(perturber: Perturber, weights: Array) -> float:
+    """The greatest weighted sum that is found by flipping the side of one input at a time."""
+    signs, best = np.linspace(0.99, 1, perturber.size), -math.inf
+    for flipped in (None, *range(perturber.size), *range(perturber.size)):
+        trial = signs.copy()
+        if flipped is not None:
+            trial[flipped] *= -1
+        reached = float(np.array(perturber.beside(trial * _JUST_BESIDE), float) @ weights)
+        if reached > best:
+            signs, best = trial, reached
+    return best

@@ -1,0 +1,71 @@
+"""How much a failure matters. The first rule that fits decides."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from fuzzer.execution.staging import staged
+from fuzzer.model import Kind, Program, Severity
+from fuzzer.ops.data import benign_operands
+from fuzzer.ops.record import Call
+from fuzzer.oracle.evaluation import QuickEvaluation
+from fuzzer.oracle.numbers import OracleGaveUp
+from fuzzer.oracle.summations import Magnitudes
+from strategies.formats import Array, format_of, is_float, real_parts
+
+
+def _has_special_value(inputs: Sequence[Array]) -> bool:
+    parts = (real_parts(x) for x in inputs if is_float(x.dtype))
+    return any(np.any(~np.isfinite(x) | ((x == 0) & np.signbit(x))) for x in parts)
+
+
+def _is_ordinary(x: Array) -> bool:
+    (low, high), sizes = format_of(x.dtype).ordinary, abs(real_parts(x))
+    # A bound that was typed as a decimal may have been rounded outward.
+    return bool(np.all((sizes == 0) | ((sizes >= low * 0.99) & (sizes <= high * 1.01))))
+
+
+@lru_cache(maxsize=256)
+def typical_output(program: Program) -> float:
+    """The RMS output of one example on inputs of magnitude 0.5 to 2."""
+    stage = staged(program)
+    split, count = stage.meaning.split, len(program.operands)
+    shapes = [(64,) if split.core.lanewise else placement.example_shape for placement in split.inputs]
+    call = Call(dict(zip(program.operands, shapes, strict=False)), dict(program.kwargs))
+    directions = [
+        np.ones(shape, spec.dtype) for shape, spec in zip(shapes[count:], program.inputs[count:], strict=True)
+    ]
+    outputs, terms = [], []
+    for seed in range(1 if split.core.lanewise else 3):
+        evaluation = QuickEvaluation(
+            split.core, benign_operands(stage.op, call, program.format, seed) + directions
+        )
+        outputs.append(evaluation.values)
+        if split.core.order:
+            terms.append(evaluation.at(evaluation.inputs, None, Magnitudes()))
+    # A derivative that nearly vanishes everywhere is still made of terms of the function's size.
+    return max(_rms(outputs), _rms(terms) / 4)
+
+
+def _rms(rows: Sequence[Array]) -> float:
+    sizes = abs(np.concatenate([np.zeros(0), *rows]))
+    sizes = sizes[np.isfinite(sizes)]
+    return float(np.sqrt(np.mean(sizes**2))) if sizes.size else 0.0
+
+
+def severity_of(
+    program: Program, inputs: Sequence[Array], kind: Kind, error_in_bounds: float = np.inf
+) -> Severity:
+    """`error_in_bounds` is the absolute error, divided by the threshold and by the roundoff."""
+    stops_a_program = kind in (Kind.HANG, Kind.CRASH)
+    if _has_special_value(inputs):
+        return Severity.MEDIUM if stops_a_program else Severity.LOW
+    if kind is Kind.DEGRADED:
+        return Severity.MEDIUM
+    try:
+        if np.isfinite(error_in_bounds) and error_in_bounds < typical_output(program):
+            return Severity.LOW
+    except (OracleGaveUp, ValueError):
+        pass  # With no typical size to compare with, the inputs decide.
+    return Severity.HIGH if all(_is_ordinary(x) for x in inputs if is_float(x.dtype)) else Severity.MEDIUM

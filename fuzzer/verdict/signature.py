@@ -1,0 +1,64 @@
+"""What tells one cause of failure from another."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fuzzer.execution.examples import example_inputs
+from fuzzer.execution.staging import needs_x64, staged
+from fuzzer.execution.transforms import TRANSFORMS, order_of
+from fuzzer.model import Case, Kind, Program, Result, Signature
+from strategies.formats import Array, is_float, real_parts
+
+
+def region_of(program: Program, inputs: Sequence[Array]) -> str:
+    """A coarse name for where one example's operands lie. Tangents play no part."""
+    operands = [x for x in inputs[: len(program.operands)] if is_float(x.dtype)]
+    values = np.concatenate([real_parts(x) for x in operands])
+    (low, high), sizes = program.format.ordinary, abs(values)
+    if not values.size:
+        return "empty"
+    if not np.isfinite(values).all():
+        return "non-finite"
+    scale = (
+        "huge" if sizes.max() > high * 1.01 else "tiny" if np.any((sizes > 0) & (sizes < low * 0.99)) else ""
+    )
+    if not staged(program).op.is_elementwise:
+        return scale or "ordinary"
+    sign = "negative " if (values < 0).any() else ""
+    if values.size == 1:
+        return sign + (scale or ("zero" if not sizes[0] else "small" if sizes[0] < 1 else "large"))
+    return sign + (scale or ("ordinary" if sizes.all() or program.format.is_complex else "zero"))
+
+
+def needs_of(case: Case) -> tuple[str, ...]:
+    """What a case has beyond a plain real call on the CPU. The mode of a derivative is left out."""
+    program = case.program
+    needs = {layer.name for layer in program.layers if not TRANSFORMS[layer.name].order}
+    needs |= {feed for layer in program.layers for feed in layer.feeds if feed != "argument"}
+    needs |= {
+        f"{name}=" for name in (*dict(program.kwargs), *program.operands[len(staged(program).op.required) :])
+    }
+    needs |= {
+        f"wrt {program.operands[layer.wrt]}"
+        for layer in program.layers
+        if 0 < layer.wrt < len(program.operands)
+    }
+    if program.view is not None and not order_of(program.layers):
+        needs.add(f"output {program.view}")
+    if program.format.is_complex:
+        needs.add("complex")
+    if program.x64 and not needs_x64(program):
+        needs.add("x64")
+    if case.backend != "cpu" and not case.backend.startswith("python:"):
+        needs.add(case.backend)
+    return tuple(sorted(needs))
+
+
+def signature_of(case: Case, result: Result) -> Signature:
+    assert result.kind is not None
+    inputs = case.inputs if result.example is None else example_inputs(case, result.example)
+    region = region_of(case.program, inputs)
+    if result.kind in (Kind.WRONG_TYPE, Kind.ERROR, Kind.DEGRADED):
+        region = "any"
+    return Signature(case.program.target, order_of(case.program.layers), result.kind, region, needs_of(case))
