@@ -1,11 +1,12 @@
 """Dense linear algebra on one matrix, in either arithmetic. A singular or non-finite matrix gives NaN."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from fuzzer.oracle.arithmetic import Arithmetic, Precise
-from fuzzer.oracle.numbers import Num, mp
+from fuzzer.oracle.numbers import Num
 from strategies.formats import Array
 
 # Below this side, converting to Arb costs more than it saves.
@@ -24,6 +25,34 @@ def require_square(a: Array) -> int:
 
 def undefined(m: Arithmetic, shape: tuple[int, ...]) -> Array:
     return m.numbers(np.full(shape, np.nan))
+
+
+def placeholder(m: Arithmetic, a: Array, *shape: int) -> Array:
+    """Stands for a factor of `a` that is not unique. Not zeros, which are costly to confirm."""
+    return m.numbers(np.ones(shape)) if m.isfinite(a).all() else undefined(m, shape)
+
+
+def largest(m: Arithmetic, a: Array) -> Num:
+    """The greatest modulus, or 0 of nothing."""
+    return m.max(abs(a)) if a.size else m.number(0)
+
+
+def triangle(m: Arithmetic, a: Array, *, lower: bool, unit_diagonal: bool = False) -> Array:
+    n = require_square(a)
+    part = m.numbers(np.tril(a, -unit_diagonal) if lower else np.triu(a, +unit_diagonal))
+    return part + m.eye(n) if unit_diagonal else part
+
+
+def hermitian_part(m: Arithmetic, a: Array) -> Array:
+    require_square(a)
+    return np.asarray(a / 2 + adjoint(m, a) / 2)
+
+
+def hermitian_from(m: Arithmetic, a: Array, *, lower: bool) -> Array:
+    """The Hermitian matrix that one triangle of `a` stands for."""
+    kept = np.tri(require_square(a), k=-1, dtype=bool)
+    kept = kept if lower else kept.T
+    return np.where(kept, a, np.where(kept.T, adjoint(m, a), m.real(a)))
 
 
 def eliminate(m: Arithmetic, a: Array) -> tuple[Array, list[int]]:
@@ -64,6 +93,13 @@ def solve(m: Arithmetic, a: Array, b: Array) -> Array:
     return x.reshape(b.shape)
 
 
+def solve_all(m: Arithmetic, factors: Sequence[Array], b: Array) -> Array:
+    """x with (the product of the factors) x = b."""
+    for factor in factors:
+        b = solve(m, factor, b)
+    return b
+
+
 def inverse(m: Arithmetic, a: Array) -> Array:
     return solve(m, a, m.eye(require_square(a)))
 
@@ -81,14 +117,15 @@ def cholesky(m: Arithmetic, a: Array) -> Array:
     return m.numbers(np.tril(work))
 
 
-def singular_values(m: Arithmetic, a: Array) -> Array:
-    """In descending order."""
-    if not a.size or not m.isfinite(a).all():
-        return undefined(m, (min(a.shape),))
-    if not isinstance(m, Precise):
-        return np.asarray(np.linalg.svd(a, compute_uv=False))
-    tall = a if a.shape[0] >= a.shape[1] else a.T
-    return np.array(sorted(mp.svd(mp.matrix(tall.tolist()), compute_uv=False), reverse=True), object)
+def determinant(m: Arithmetic, a: Array) -> Num:
+    n = require_square(a)
+    if not m.isfinite(a).all():
+        return m.nan
+    if isinstance(m, Precise) and n >= _ARB_FROM:
+        return m.through_arb(lambda x: type(x)([[x.det()]]), a)[0, 0]
+    work, order = eliminate(m, a)
+    swaps = sum(later < earlier for k, earlier in enumerate(order) for later in order[k:])
+    return math.prod(work.diagonal(), start=m.number((-1) ** swaps))
 
 
 def scaled_condition(m: Arithmetic, a: Array) -> float:

@@ -1,0 +1,107 @@
+"""The matrix exponential and square root."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from hypothesis import strategies as st
+
+from fuzzer.ops.matrix_calls import (
+    ANY_MATRIX,
+    FIXED_MATRIX,
+    OFF,
+    ON,
+    SHORT_SIDE,
+    SPECTRAL_SIDE,
+    matrix_shapes,
+    normwise,
+    one_matrix,
+)
+from fuzzer.ops.record import Call, Limit, Operand, Residual
+from fuzzer.oracle import linalg, spectra
+from fuzzer.oracle.arithmetic import Arithmetic
+from fuzzer.oracle.numbers import Num
+from strategies.formats import Array, FloatFormat
+from strategies.matrices import STRUCTURES
+
+
+def _expm(m: Arithmetic, A: Num, upper_triangular: bool = False, max_squarings: int = 16) -> Num:
+    return spectra.exponential(m, A)
+
+
+def _expm_frechet(m: Arithmetic, A: Num, E: Num, compute_expm: bool = True) -> Num:
+    """The exponential of [[A, E], [0, A]] has the derivative along E in its corner."""
+    n, scale = linalg.require_square(A), linalg.largest(m, E) or 1
+    corner = spectra.exponential(m, np.block([[A, E / scale], [m.zeros((n, n)), A]]))[:n, n:] * scale
+    return (spectra.exponential(m, A), corner) if compute_expm else corner
+
+
+def _too_many_squarings(
+    fmt: FloatFormat, a: Array, *_: Array, max_squarings: int = 16, **keywords: Any
+) -> bool:
+    needed = np.ceil(np.log2(max(np.linalg.norm(a, 1), 1))) - (2.42 if fmt.bits == 64 else 1.97)
+    return bool(needed > max_squarings)
+
+
+def _triangular_if_told(operands: dict[str, Array], keywords: Mapping[str, Any]) -> Mapping[str, Array]:
+    return {"A": np.triu(operands["A"])} if keywords.get("upper_triangular") else {}
+
+
+def _square_root_condition(m: Arithmetic, a: Num) -> float:
+    """On the negative real axis and at zero, a root is not unique or does not exist."""
+    distance = spectra.distance_from_cut(m, a)
+    return float(len(a) * linalg.largest(m, a) / distance) if distance > 0 else math.inf
+
+
+def square_root_residual(a: Any, x: Any) -> Any:
+    error = np.linalg.norm(x @ x - a, 1)
+    return error and error / (len(a) * (np.linalg.norm(x, 1) ** 2 + np.linalg.norm(a, 1)))
+
+
+_SQUARINGS = Limit("expm: the notes give the number of squarings that a norm needs", _too_many_squarings)
+
+OPS = [
+    normwise(
+        "jax.scipy.linalg.expm",
+        _expm,
+        {"A": ANY_MATRIX},
+        keywords={"upper_triangular": ON, "max_squarings": st.sampled_from((4, 24))},
+        calls=one_matrix("A", SPECTRAL_SIDE, square=True),
+        limits=(_SQUARINGS,),
+        # The keyword tells JAX what it may assume.
+        requires=lambda a, upper_triangular=False, **_: not (upper_triangular and np.tril(a, -1).any()),
+        prepare=_triangular_if_told,
+    ),
+    normwise(
+        "jax.scipy.linalg.expm_frechet",
+        _expm_frechet,
+        {"A": ANY_MATRIX},
+        keywords={"compute_expm": OFF},
+        calls=lambda budget: matrix_shapes(budget, SHORT_SIDE, square=True).map(
+            lambda shape: Call({"A": shape, "E": shape})
+        ),
+        limits=(_SQUARINGS,),
+    ),
+    normwise(
+        "jax.scipy.linalg.sqrtm",
+        lambda m, A: spectra.square_root(m, A),
+        # A positive definite matrix always has a principal root, so it comes first.
+        {"A": Operand(structures=("spd", *STRUCTURES), differentiable=False)},
+        calls=one_matrix("A", SHORT_SIDE, square=True, batched=False),
+        cores=None,
+        result="complex",
+        residuals=(Residual(square_root_residual),),
+        condition=_square_root_condition,
+    ),
+    normwise(
+        "jax.scipy.linalg.funm",
+        lambda m, A: spectra.exponential(m, A),
+        {"A": FIXED_MATRIX},
+        calls=one_matrix("A", SHORT_SIDE, square=True, batched=False),
+        cores=None,
+        result="complex",
+        # The function is not a literal, so one that is entire stands for all.
+        template="jax.scipy.linalg.funm({A}, jax.numpy.exp)",
+    ),
+]
