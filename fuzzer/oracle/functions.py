@@ -45,7 +45,8 @@ class Function:
         numbers = [to_mp(x) if self.any_exponent else _clamp(to_mp(x)) for x in args]
         if not self.any_exponent and not all(map(mp.isfinite, numbers)):
             # Limits at infinity are table entries, which mpmath often lacks.
-            return to_mp(self.float64(*map(to_python, numbers))) if self.float64 else mp.nan
+            with np.errstate(all="ignore"):
+                return to_mp(self.float64(*map(to_python, numbers))) if self.float64 else mp.nan
         try:
             value = to_mp(self.precise(*numbers))
         except ZeroDivisionError:
