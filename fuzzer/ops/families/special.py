@@ -1,9 +1,223 @@
-"""jax.scipy.special."""
+"""jax.scipy.special, apart from the gamma function's relatives and the ops that work along an axis."""
 
-from fuzzer.ops.record import Op
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from hypothesis import strategies as st
+
+from fuzzer.ops.distribution import log_tail
+from fuzzer.ops.record import REAL_AND_COMPLEX, WIDE_REAL, Call, Limit, Op, Operand
+from fuzzer.oracle import higher_functions as higher
+from fuzzer.oracle.arithmetic import Arithmetic
+from fuzzer.oracle.numbers import Num
+from strategies.domains import COUNT, NON_NEGATIVE, POSITIVE, PROBABILITY, Domain
+from strategies.formats import Array, FloatFormat
+from strategies.shapes import shapes, sides
+
+_MAX_DEGREE = 24
+
+
+def xlogy(m: Arithmetic, x: Num, y: Num) -> Num:
+    return m.where(x == 0, 0, lambda: x * m.log(y))
+
+
+def xlog1py(m: Arithmetic, x: Num, y: Num) -> Num:
+    return m.where(x == 0, 0, lambda: x * m.log1p(y))
+
+
+def expit(m: Arithmetic, x: Num) -> Num:
+    return 1 / (1 + m.exp(-x))
+
+
+def logit(m: Arithmetic, x: Num) -> Num:
+    return m.log(x / (1 - x))
+
+
+def ndtr(m: Arithmetic, x: Num) -> Num:
+    return m.erfc(-x / m.sqrt(2)) / 2
+
+
+def ndtri(m: Arithmetic, p: Num) -> Num:
+    return -m.sqrt(2) * m.erfcinv(2 * p)
+
+
+def _log_ndtr(m: Arithmetic, x: Num, series_order: int = 3) -> Num:
+    return log_tail(m, ndtr(m, x), lambda: ndtr(m, -x))
+
+
+def _remainder_matters(fmt: FloatFormat, x: Any, series_order: int = 3) -> Any:
+    remainder = math.prod(range(1, 2 * series_order + 2, 2)) / abs(x) ** (2 * series_order + 2)
+    return (x <= (-20 if fmt.bits == 64 else -10)) & (remainder > fmt.unit_roundoff * x * x)
+
+
+def _box_cox(m: Arithmetic, logarithm: Num, power: Num) -> Num:
+    return logarithm * m.apply(higher.EXPREL, power * logarithm)
+
+
+def _rel_entr(m: Arithmetic, p: Num, q: Num) -> Num:
+    return m.where((p < 0) | (q < 0), m.inf, lambda: xlogy(m, p, p / abs(q)))
+
+
+def _kl_div(m: Arithmetic, p: Num, q: Num) -> Num:
+    return m.where((p < 0) | (q < 0), m.inf, lambda: _rel_entr(m, p, q) + (q - p))
+
+
+def _series_is_high(_: FloatFormat, *operands: Any) -> Any:
+    """Whether a hypergeometric series of positive terms passes 1e6, where ordinary magnitudes end."""
+    *upper, lower, x = (np.asarray(operand)[..., None] for operand in operands)
+    k = np.arange(2000)
+    with np.errstate(all="ignore"):
+        log_ratios = sum(np.log(a + k) for a in upper) + np.log(x) - np.log(lower + k) - np.log1p(k)
+        return np.exp(np.cumsum(log_ratios, -1)).sum(-1) > 1e6
+
+
+def _bessel_jn(m: Arithmetic, z: Num, *, v: int, n_iter: int = 50) -> Num:
+    return m.apply(higher.BESSEL_J, m.numbers(np.arange(v + 1)), z)
+
+
+def _with_order(budget: int) -> st.SearchStrategy[Call]:
+    points = shapes(max_size=max(1, budget // 8))
+    return st.builds(lambda shape, v: Call({"z": shape}, {"v": v}), points, st.integers(1, 12))
+
+
+def _too_few_iterations(_: FloatFormat, z: Any, v: int, n_iter: int = 50) -> Any:
+    """Zhang and Jin's rule, which the docstring cites: J of order n_iter must be below 1e-20."""
+    with np.errstate(all="ignore"):
+        return np.log10(6.28 * n_iter) / 2 - n_iter * np.log10(1.36 * abs(z) / n_iter) <= 20
+
+
+def _spherical_harmonic(m: Arithmetic, n: Num, order: Num, theta: Num, phi: Num, *, n_max: int) -> Num:
+    degree, size = int(n), abs(int(order))
+    if size > degree:
+        return m.nan
+    # The associated Legendre function, upward in degree from its closed form at degree = order.
+    before, legendre = 0, m.number(math.prod(range(1, 2 * size, 2))) * m.sin(theta) ** size
+    for k in range(size, degree):
+        before, legendre = (
+            legendre,
+            ((2 * k + 1) * m.cos(theta) * legendre - (k + size) * before) / (k - size + 1),
+        )
+    norm = m.sqrt((2 * degree + 1) / (4 * m.pi * m.number(math.perm(degree + size, 2 * size))))
+    return (-1) ** max(int(order), 0) * norm * legendre * m.exp(phi * m.number(1j) * int(order))
+
+
+def _harmonics(budget: int) -> st.SearchStrategy[Call]:
+    return st.builds(
+        lambda side, n_max: Call(dict.fromkeys(("n", "order", "theta", "phi"), (side,)), {"n_max": n_max}),
+        sides(max_side=min(budget, 70)),
+        st.sampled_from((2, 5, _MAX_DEGREE)),
+    )
+
+
+def _valid_indices(operands: dict[str, Array], keywords: Mapping[str, Any]) -> dict[str, Array]:
+    n = operands["n"] % (keywords["n_max"] + 1)
+    return {"n": n, "order": np.fmod(operands["order"], n + 1)}
+
+
+_FROM_MINUS_ONE = Domain(-1.0)
+_HIGH_VALUES = "its docstring: arguments that lead to high values may lead to erroneous results"
 
 OPS = [
-    Op("jax.scipy.special.i0", lambda m, x: m.besseli(0, abs(x))),
     Op("jax.scipy.special.erf", lambda m, x: m.erf(x)),
-    Op("jax.scipy.special.gammaln", lambda m, x: m.gammaln(x)),
+    Op("jax.scipy.special.erfc", lambda m, x: m.erfc(x)),
+    Op("jax.scipy.special.erfinv", lambda m, x: m.erfinv(x), {"x": Domain(-1.0, 1.0)}),
+    Op("jax.scipy.special.erfcx", lambda m, x: m.apply(higher.ERFCX, x), dtypes=REAL_AND_COMPLEX),
+    Op(
+        "jax.scipy.special.wofz",
+        lambda m, z: m.apply(higher.ERFCX, z * m.number(-1j)),
+        dtypes=REAL_AND_COMPLEX,
+        result="complex",
+    ),
+    Op("jax.scipy.special.dawsn", lambda m, x: m.apply(higher.DAWSON, x)),
+    Op(
+        "jax.scipy.special.fresnel",
+        lambda m, x: (m.apply(higher.FRESNEL_S, x), m.apply(higher.FRESNEL_C, x)),
+        limits=(Limit("its docstring: accuracy is guaranteed only in [-10, 10]", lambda _, x: abs(x) > 10),),
+    ),
+    Op("jax.scipy.special.owens_t", lambda m, h, a: m.apply(higher.OWENS_T, h, a)),
+    Op("jax.scipy.special.ndtr", ndtr, dtypes=WIDE_REAL),
+    Op("jax.scipy.special.ndtri", ndtri, {"p": PROBABILITY}, WIDE_REAL),
+    Op(
+        "jax.scipy.special.log_ndtr",
+        _log_ndtr,
+        dtypes=WIDE_REAL,
+        keywords={"series_order": st.sampled_from((0, 1, 5, 10, 30))},
+        limits=(Limit("its docstring: the asymptotic series stops at series_order", _remainder_matters),),
+    ),
+    Op("jax.scipy.special.expit", expit),
+    Op("jax.scipy.special.logit", logit, {"x": PROBABILITY}),
+    Op("jax.scipy.special.xlogy", xlogy, {"y": NON_NEGATIVE}),
+    Op("jax.scipy.special.xlog1py", xlog1py, {"y": _FROM_MINUS_ONE}),
+    Op("jax.scipy.special.entr", lambda m, x: m.where(x < 0, -m.inf, lambda: -xlogy(m, x, x))),
+    Op("jax.scipy.special.rel_entr", _rel_entr),
+    Op("jax.scipy.special.kl_div", _kl_div),
+    Op("jax.scipy.special.boxcox", lambda m, x, lmbda: _box_cox(m, m.log(x), lmbda), {"x": POSITIVE}),
+    Op(
+        "jax.scipy.special.boxcox1p",
+        lambda m, x, lmbda: _box_cox(m, m.log1p(x), lmbda),
+        {"x": Domain(-1.0, open=True)},
+    ),
+    Op("jax.scipy.special.expi", lambda m, x: m.apply(higher.EI, x)),
+    Op("jax.scipy.special.exp1", lambda m, x: m.apply(higher.EN, 1, x), {"x": NON_NEGATIVE}),
+    # SciPy's expn, which this implements, takes whole orders.
+    Op("jax.scipy.special.expn", lambda m, n, x: m.apply(higher.EN, n, x), {"n": COUNT, "x": NON_NEGATIVE}),
+    Op("jax.scipy.special.sici", lambda m, x: (m.apply(higher.SI, x), m.apply(higher.CI, x))),
+    Op("jax.scipy.special.spence", lambda m, x: m.apply(higher.SPENCE, x), dtypes=WIDE_REAL, promises_nan=True),
+    Op("jax.scipy.special.i0", lambda m, x: m.besseli(0, abs(x))),
+    Op("jax.scipy.special.i1", lambda m, x: m.sign(x) * m.besseli(1, abs(x))),
+    Op("jax.scipy.special.i0e", lambda m, x: m.apply(higher.I0_SCALED, x)),
+    Op("jax.scipy.special.i1e", lambda m, x: m.apply(higher.I1_SCALED, x)),
+    Op(
+        "jax.scipy.special.bessel_jn",
+        _bessel_jn,
+        keywords={"n_iter": st.sampled_from((30, 100))},
+        calls=_with_order,
+        cores=(0,),
+        # With the orders last, each point is an example of its own.
+        template="jax.numpy.moveaxis(jax.scipy.special.bessel_jn({z}, {keywords}), 0, -1)",
+        limits=(Limit("its docstring: n_iter must grow with |z|", _too_few_iterations),),
+    ),
+    # The docstrings of these two accept only positive inputs, and the second series diverges past 1.
+    Op(
+        "jax.scipy.special.hyp1f1",
+        lambda m, a, b, x: m.apply(higher.HYP1F1, a, b, x),
+        dict.fromkeys("abx", NON_NEGATIVE),
+        limits=(Limit(_HIGH_VALUES, _series_is_high),),
+    ),
+    Op(
+        "jax.scipy.special.hyp2f1",
+        lambda m, a, b, c, x: m.apply(higher.HYP2F1, a, b, c, x),
+        {"a": NON_NEGATIVE, "b": NON_NEGATIVE, "c": POSITIVE, "x": PROBABILITY},
+        limits=(Limit(_HIGH_VALUES, _series_is_high),),
+    ),
+    # The ranges of the indices and angles are the docstring's.
+    Op(
+        "jax.scipy.special.sph_harm_y",
+        _spherical_harmonic,
+        {
+            "n": Operand(Domain(0, _MAX_DEGREE, whole=True), "int"),
+            "order": Operand(Domain(-_MAX_DEGREE, _MAX_DEGREE, whole=True), "int"),
+            "theta": Domain(0.0, math.pi),
+            "phi": Domain(0.0, 2 * math.pi),
+        },
+        WIDE_REAL,
+        calls=_harmonics,
+        cores=(0, 0, 0, 0),
+        result="complex",
+        requires=lambda n, order, theta, phi, n_max: (abs(order) <= n) & (n <= n_max),
+        prepare=_valid_indices,
+    ),
 ]
+
+UNCOVERED = {
+    f"jax.lax.{primitive}": f"checked through jax.scipy.special.{wrapper}, which calls it"
+    for primitive, wrapper in {
+        "bessel_i0e": "i0e",
+        "bessel_i1e": "i1e",
+        "erf": "erf",
+        "erfc": "erfc",
+        "erf_inv": "erfinv",
+    }.items()
+}
