@@ -155,9 +155,7 @@ def _matrix_power(m: Arithmetic, a: Num, *, n: int) -> Num:
 
 @st.composite
 def _matrix_power_calls(draw: st.DrawFn, budget: int) -> Call:
-    return Call(
-        draw(square_matrices("a")(budget)).shapes, {"n": draw(st.sampled_from((2, 3, 4, 7, 0, 1, -1, -2)))}
-    )
+    return Call(draw(square_matrices("a")(budget)).shapes, {"n": draw(st.sampled_from((2, 3, 4, 7, 0, 1, -1, -2)))})
 
 
 _OFFSET = {"offset": st.sampled_from((1, -1, 2, -5))}
@@ -193,9 +191,7 @@ OPS = [
         _with_precision(_inner),
         _calls(lambda batch, i, k, j: [((k,), (k,)), ((*batch, i, k), (j, k)), ((k,), (j, k)), ((i, k), ())]),
     ),
-    contraction(
-        "jax.numpy.outer", _outer, _calls(lambda batch, i, k, j: [((i,), (j,)), ((i, k), (j,))]), keywords={}
-    ),
+    contraction("jax.numpy.outer", _outer, _calls(lambda batch, i, k, j: [((i,), (j,)), ((i, k), (j,))]), keywords={}),
     contraction("jax.numpy.linalg.outer", _outer, _calls(lambda batch, i, k, j: [((i,), (j,))]), keywords={}),
     contraction(
         "jax.numpy.kron",
@@ -206,17 +202,13 @@ OPS = [
     contraction(
         "jax.numpy.matvec",
         lambda m, a, b: m.matmul(a, b[..., None])[..., 0],
-        _calls(
-            lambda batch, i, k, j: [((*batch, i, k), (k,)), ((*batch, i, k), (*batch, k)), ((i, k), (j, k))]
-        ),
+        _calls(lambda batch, i, k, j: [((*batch, i, k), (k,)), ((*batch, i, k), (*batch, k)), ((i, k), (j, k))]),
         keywords={},
     ),
     contraction(
         "jax.numpy.vecmat",
         lambda m, a, b: m.matmul(m.conj(a)[..., None, :], b)[..., 0, :],
-        _calls(
-            lambda batch, i, k, j: [((k,), (*batch, k, j)), ((*batch, k), (*batch, k, j)), ((i, k), (k, j))]
-        ),
+        _calls(lambda batch, i, k, j: [((k,), (*batch, k, j)), ((*batch, k), (*batch, k, j)), ((i, k), (k, j))]),
         keywords={},
     ),
     contraction(

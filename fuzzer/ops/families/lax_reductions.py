@@ -82,8 +82,7 @@ OPS = [
         "jax.lax.reduce",
         _reduce,
         calls=_calls(_reduce_keywords, min_side=1),
-        template="(lambda x, computation, **options: "
-        "jax.lax.reduce(x, computation=getattr(jax.lax, computation), **options))({operand}, {keywords})",
+        template="jax.lax.reduce({operand}, {init_values}, getattr(jax.lax, {computation}), {dimensions})",
         promises_nan=True,
         accumulates=True,
     ),

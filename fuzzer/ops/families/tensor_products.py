@@ -146,9 +146,7 @@ def _tensordot(
     m: Arithmetic, a: Num, b: Num, axes: Any = 2, precision: Any = None, preferred_element_type: Any = None
 ) -> Num:
     pair = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
-    summed = [
-        np.lib.array_utils.normalize_axis_tuple(own, np.ndim(x)) for own, x in zip(pair, (a, b), strict=True)
-    ]
+    summed = [np.lib.array_utils.normalize_axis_tuple(own, np.ndim(x)) for own, x in zip(pair, (a, b), strict=True)]
     return _dot_general(m, a, b, dimension_numbers=(summed, ((), ())))
 
 
@@ -157,9 +155,7 @@ def _dot_general_calls(draw: st.DrawFn, budget: int, roles: str = "klrklrb") -> 
     """Each axis is contracted (k), batched (b), or belongs to the left (l) or the right (r) alone."""
     lengths = draw(shapes(min_rank=1, max_rank=5, max_size=4 * budget))
     role = ["k", *(draw(st.sampled_from(roles)) for _ in lengths[1:])]
-    left, right = (
-        draw(st.permutations([axis for axis, own in enumerate(role) if own != other])) for other in "rl"
-    )
+    left, right = (draw(st.permutations([axis for axis, own in enumerate(role) if own != other])) for other in "rl")
     numbers = tuple(
         tuple(tuple(side.index(axis) for axis, own in enumerate(role) if own == kind) for side in (left, right))
         for kind in "kb"
@@ -193,9 +189,7 @@ def _multi_dot(m: Arithmetic, a: Num, b: Num, c: Num, precision: Any = None) -> 
 @st.composite
 def _multi_dot_calls(draw: st.DrawFn, budget: int) -> Call:
     i, j, k, n = draw(shapes(min_rank=4, max_rank=4, min_side=1, max_size=8 * budget))
-    return Call(
-        {"a": (j,) if draw(SOMETIMES) else (i, j), "b": (j, k), "c": (k,) if draw(SOMETIMES) else (k, n)}
-    )
+    return Call({"a": (j,) if draw(SOMETIMES) else (i, j), "b": (j, k), "c": (k,) if draw(SOMETIMES) else (k, n)})
 
 
 def _groups(sizes: Array) -> list[slice]:
@@ -243,6 +237,26 @@ def _ragged(name: str, axis: int, template: str | None = None) -> Op:
     )
 
 
+def _scaled_dot(
+    m: Arithmetic, a: Num, b: Num, *, lhs_scale: Num = 1, rhs_scale: Num = 1, preferred_element_type: str
+) -> Num:
+    """Each scale covers a block of the contracted axis."""
+
+    def scaled(x: Array, scale: Num, axis: int) -> Num:
+        return x * np.repeat(scale, x.shape[axis] // scale.shape[axis], axis) if np.ndim(scale) else x
+
+    return m.matmul(scaled(a, lhs_scale, -1), scaled(b, rhs_scale, -2))
+
+
+@st.composite
+def _scaled_dot_calls(draw: st.DrawFn, budget: int) -> Call:
+    i, blocks, j = draw(shapes(min_rank=3, max_rank=3, min_side=1, max_size=budget))
+    k = blocks * draw(st.sampled_from((2, 4, 32)))
+    operands = {"a": (i, k), "b": (k, j), "lhs_scale": (i, blocks), "rhs_scale": (blocks, j)}
+    # By default the docstring lets sums be kept in bfloat16, for which no bound says anything.
+    return Call(operands, {"preferred_element_type": "float32"})
+
+
 _TENSORDOT = contraction("jax.numpy.tensordot", _tensordot, _tensordot_calls)
 
 OPS = [
@@ -266,6 +280,17 @@ OPS = [
         _multi_dot,
         _multi_dot_calls,
         template="jax.numpy.linalg.multi_dot([{a}, {b}, {c}], {keywords})",
+        integer_exact=False,
+    ),
+    contraction(
+        "jax.lax.scaled_dot",
+        _scaled_dot,
+        _scaled_dot_calls,
+        # The docstring says that it has no derivative.
+        operands=dict.fromkeys(("a", "b", "lhs_scale", "rhs_scale"), Operand(differentiable=False)),
+        # It is meant for narrow formats, and rounds its operands to this one.
+        dtypes=("bfloat16",),
+        keywords={},
         integer_exact=False,
     ),
     _ragged("jax.lax.ragged_dot", 0),
