@@ -16,7 +16,7 @@ from fuzzer.oracle.numbers import Num, OracleGaveUp, mp, to_python
 
 Tails = tuple[Num, Num]
 
-_MODEST = 200
+_MODEST = 50
 # With both shapes past this many times the precision, the expansion about the normal distribution converges.
 _NARROW = 64
 # exp(-x) is taken as zero where x has a larger binary exponent.
