@@ -14,7 +14,7 @@ _ARB_FROM = 5
 
 
 def adjoint(m: Arithmetic, a: Array) -> Array:
-    return np.swapaxes(m.conj(a), -1, -2)
+    return np.swapaxes(np.asarray(m.conj(a)), -1, -2)
 
 
 def require_square(a: Array) -> int:

@@ -17,9 +17,7 @@ def cholesky(a, upper=False, symmetrize_input=True):
     return np.linalg.cholesky(hermitian(a, True, symmetrize_input), upper=upper)
 
 
-def triangular_solve(
-    a, b, left_side=False, lower=False, transpose_a=False, conjugate_a=False, unit_diagonal=False
-):
+def triangular_solve(a, b, left_side=False, lower=False, transpose_a=False, conjugate_a=False, unit_diagonal=False):
     options = {"lower": lower, "unit_diagonal": unit_diagonal, "trans": int(transpose_a == left_side)}
     x = sl.solve_triangular(a.conj() if conjugate_a else a, b if left_side else b.T, **options)
     return x if left_side else x.T

@@ -1,5 +1,6 @@
 """Polynomials from and to their roots, and the special matrices that take arithmetic to build."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -25,14 +26,10 @@ def _vectors(name: str, shortest: int, *, batched: bool = False, **kwargs: Any) 
 
 def _poly(m: Arithmetic, seq_of_zeros: Num) -> Num:
     if np.ndim(seq_of_zeros) != 1:
-        raise ValueError(
-            "only a vector of roots has a definition: a matrix changes the result's dtype and bound"
-        )
+        raise ValueError("only a vector of roots has a definition: a matrix changes the result's dtype and bound")
     coefficients, zero = m.numbers(np.ones(1)), m.zeros(1)
     for root in seq_of_zeros:
-        coefficients = m.sum(
-            np.stack([np.append(coefficients, zero), np.append(zero, -coefficients * root)]), 0
-        )
+        coefficients = m.sum(np.stack([np.append(coefficients, zero), np.append(zero, -coefficients * root)]), 0)
     return coefficients
 
 
@@ -43,6 +40,14 @@ def _roots(m: Arithmetic, p: Num, *, strip_zeros: bool) -> Num:
     count = max(len(p) - 1, 0)
     degree = count - next((k for k, coefficient in enumerate(p) if coefficient != 0), count)
     return np.append(linalg.placeholder(m, p, degree), linalg.undefined(m, (count - degree,)))
+
+
+def _roots_condition(m: Arithmetic, p: Num, **_: Any) -> float:
+    """Infinite if the largest root is beyond the normal numbers. It is within 2n times `size`, either way."""
+    monic = np.trim_zeros(p, "f") / next((c for c in p if c != 0), 1)
+    size = max((m.power(abs(monic[k]), 1 / m.number(k)) for k in range(1, len(monic))), default=0)
+    slack = 2 * len(p)
+    return 1.0 if size == 0 or slack * m.format.smallest_normal < size < m.format.max / slack else math.inf
 
 
 def roots_residual(p: Any, roots: Any, **_: Any) -> Any:
@@ -87,6 +92,7 @@ OPS = [
         result="complex",
         residuals=(Residual(roots_residual),),
         unique=(),
+        condition=_roots_condition,
     ),
     *(
         Op(
@@ -114,9 +120,7 @@ _MOVE_DATA = ("block_diag", "circulant", "convolution_matrix", "hankel", "leslie
 _FROM_A_SIZE = ("dft", "hadamard", "helmert", "hilbert", "invhilbert", "invpascal", "pascal")
 UNCOVERED = {
     **dict.fromkeys((f"jax.scipy.linalg.{name}" for name in _MOVE_DATA), "only moves data"),
-    **dict.fromkeys(
-        (f"jax.scipy.linalg.{name}" for name in _FROM_A_SIZE), "creates an array from its size alone"
-    ),
+    **dict.fromkeys((f"jax.scipy.linalg.{name}" for name in _FROM_A_SIZE), "creates an array from its size alone"),
     **dict.fromkeys(("jax.numpy.linalg.diagonal", "jax.numpy.linalg.matrix_transpose"), "only moves data"),
     "jax.lax.linalg.lu_pivots_to_permutation": "integers only",
 }

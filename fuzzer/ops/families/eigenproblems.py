@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from fuzzer.ops.matrix_calls import (
     ANY_MATRIX,
+    FIXED_MATRIX,
     OFF,
     ON,
     SHORT_SIDE,
@@ -49,9 +50,7 @@ def _pairs(m: Arithmetic, hermitian: Num) -> tuple[Num, Num]:
     return spectra.hermitian_eigenvalues(m, hermitian), linalg.placeholder(m, hermitian, *hermitian.shape)
 
 
-def _numpy_eigh(
-    m: Arithmetic, a: Num, UPLO: str | None = None, symmetrize_input: bool = True
-) -> tuple[Num, Num]:
+def _numpy_eigh(m: Arithmetic, a: Num, UPLO: str | None = None, symmetrize_input: bool = True) -> tuple[Num, Num]:
     return _pairs(m, _read(m, a, UPLO, symmetrize_input=symmetrize_input))
 
 
@@ -64,9 +63,7 @@ def _lax_eigh(m: Arithmetic, x: Num, lower: bool = True, symmetrize_input: bool 
     return _pairs(m, _read(m, x, lower=lower, symmetrize_input=symmetrize_input))[::-1]
 
 
-def eigh_residual(
-    a: Any, *outputs: Any, UPLO: str = "L", lower: bool = True, symmetrize_input: bool = True
-) -> Any:
+def eigh_residual(a: Any, *outputs: Any, UPLO: str = "L", lower: bool = True, symmetrize_input: bool = True) -> Any:
     w, v = sorted(outputs, key=np.ndim)
     if not symmetrize_input:
         half = np.tril(a) if lower and UPLO != "U" else np.triu(a)
@@ -139,12 +136,10 @@ def _eig(m: Arithmetic, a: Num, sides: int) -> tuple[Num, ...]:
     return linalg.placeholder(m, a, n), *(linalg.placeholder(m, a, n, n) for _ in range(sides))
 
 
-def eigenvector_residual(
-    a: Any, w: Any, *vectors: Any, compute_left_eigenvectors: bool = True, **keywords: Any
-) -> Any:
+def eigenvector_residual(a: Any, w: Any, *vectors: Any, compute_left_eigenvectors: bool = True, **keywords: Any) -> Any:
     """Each vector has length 1, and fits its eigenvalue. Of two sets, the first is the left one."""
     has_left = len(vectors) == 2 or not keywords.get("compute_right_eigenvectors", True)
-    worst = 0
+    worst: Any = 0
     for index, v in enumerate(vectors):
         error = np.linalg.norm(a.conj().T @ v - v * w.conj() if has_left and not index else a @ v - v * w, 1)
         worst = max(worst, error and error / np.linalg.norm(a, 1), *abs((abs(v) ** 2).sum(axis=0) - 1))
@@ -187,22 +182,21 @@ def _ordered_eigenvalues(m: Arithmetic, a: Num, **_: Any) -> Num:
     return w[order] if spectra.are_apart(keys[order], gap) else linalg.undefined(m, w.shape)
 
 
-def _general(name: str, definition: Callable[..., Any], operand: str, longest: int, **fields: Any) -> Op:
-    """The order of the eigenvalues is arbitrary, and JAX documents that the vectors have no derivative."""
-    ordered = "jax.numpy.take_along_axis(w, (w.real + 0.375 * w.imag).argsort(-1), -1)"
+def _general(name: str, definition: Callable[..., Any], operands: dict[str, Operand], **fields: Any) -> Op:
+    """The order of the eigenvalues is arbitrary, so even they are judged by residual."""
     return normwise(
         name,
         definition,
-        {operand: ANY_MATRIX},
-        calls=one_matrix(operand, longest, square=True),
+        operands,
+        calls=one_matrix(next(iter(operands)), SHORT_SIDE, square=True),
         result="complex",
         residuals=tuple(map(Residual, (eigenvector_residual, power_sum_residual, eigenvalue_residual))),
         unique=(),
-        views={"eigenvalues": View(f"(lambda w: {ordered})({_FIRST_OUTPUT})", _ordered_eigenvalues, "complex")},
         **fields,
     )
 
 
+_IN_ORDER = "(lambda w: jax.numpy.take_along_axis(w, (w.real + 0.375 * w.imag).argsort(-1), -1))({})"
 _NUMPY_KEYWORDS = {"UPLO": st.sampled_from(("U", "L")), "symmetrize_input": OFF}
 
 OPS = [
@@ -256,15 +250,19 @@ OPS = [
         calls=_tridiagonal_calls,
         cores=None,
     ),
-    _general("jax.numpy.linalg.eig", lambda m, a: _eig(m, a, 1), "a", 17),
-    _general("jax.numpy.linalg.eigvals", lambda m, a: _eig(m, a, 0)[0], "a", SHORT_SIDE),
+    _general("jax.numpy.linalg.eig", lambda m, a: _eig(m, a, 1), {"a": FIXED_MATRIX}),
+    _general(
+        "jax.numpy.linalg.eigvals",
+        lambda m, a: _eig(m, a, 0)[0],
+        {"a": ANY_MATRIX},
+        views={"eigenvalues": View(_IN_ORDER, _ordered_eigenvalues, "complex")},
+    ),
     _general(
         "jax.lax.linalg.eig",
         lambda m, x, compute_left_eigenvectors=True, compute_right_eigenvectors=True: _eig(
             m, x, compute_left_eigenvectors + compute_right_eigenvectors
         ),
-        "x",
-        SHORT_SIDE,
+        {"x": FIXED_MATRIX},
         keywords={"compute_left_eigenvectors": OFF, "compute_right_eigenvectors": OFF},
     ),
 ]

@@ -59,9 +59,7 @@ def scipy_cholesky_residual(a: Any, factor: Any, lower: bool = False) -> Any:
 
 
 def _spoil_upper_if_ignored(operands: dict[str, Array], keywords: Mapping[str, Any]) -> Mapping[str, Array]:
-    return (
-        {} if keywords.get("symmetrize_input", True) else {"x": spoil_other_triangle(operands["x"], lower=True)}
-    )
+    return {} if keywords.get("symmetrize_input", True) else {"x": spoil_other_triangle(operands["x"], lower=True)}
 
 
 def _cholesky_update(m: Arithmetic, r_matrix: Num, w_vector: Num) -> Num:

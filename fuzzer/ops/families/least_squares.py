@@ -50,22 +50,16 @@ def _matrix_rank(
     return m.nan if m.isnan(s).any() else m.number(spectra.rank_above(s, _cutoff(m, M, rtol, tol)))
 
 
-def _rank_condition(
-    m: Arithmetic, a: Num, rtol: float | None = None, tol: float | None = None, **_: Any
-) -> float:
+def _rank_condition(m: Arithmetic, a: Num, rtol: float | None = None, tol: float | None = None, **_: Any) -> float:
     return _cutoff_condition(m, a, _cutoff(m, a, rtol, tol))
 
 
-def _pinv(
-    m: Arithmetic, a: Num, rtol: float | None = None, hermitian: bool = False, rcond: float | None = None
-) -> Num:
+def _pinv(m: Arithmetic, a: Num, rtol: float | None = None, hermitian: bool = False, rcond: float | None = None) -> Num:
     matrix = linalg.hermitian_part(m, a) if hermitian else a
     return spectra.pseudo_inverse(m, matrix, _cutoff(m, a, rtol, rcond, factor=10))
 
 
-def _pinv_condition(
-    m: Arithmetic, a: Num, rtol: float | None = None, rcond: float | None = None, **_: Any
-) -> float:
+def _pinv_condition(m: Arithmetic, a: Num, rtol: float | None = None, rcond: float | None = None, **_: Any) -> float:
     return _cutoff_condition(m, a, _cutoff(m, a, rtol, rcond, factor=10))
 
 

@@ -37,10 +37,8 @@ def _expm_frechet(m: Arithmetic, A: Num, E: Num, compute_expm: bool = True) -> N
     return (spectra.exponential(m, A), corner) if compute_expm else corner
 
 
-def _too_many_squarings(
-    fmt: FloatFormat, a: Array, *_: Array, max_squarings: int = 16, **keywords: Any
-) -> bool:
-    needed = np.ceil(np.log2(max(np.linalg.norm(a, 1), 1))) - (2.42 if fmt.bits == 64 else 1.97)
+def _too_many_squarings(fmt: FloatFormat, a: Array, *_: Array, max_squarings: int = 16, **keywords: Any) -> bool:
+    needed = np.ceil(np.log2(np.maximum(np.linalg.norm(a, 1), 1))) - (2.42 if fmt.bits == 64 else 1.97)
     return bool(needed > max_squarings)
 
 

@@ -155,8 +155,8 @@ OPS = [
         calls=square_matrices("a"),
         result=("same", "real"),
         # At a singular matrix, rounding alone decides the sign and the logarithm.
-        condition=lambda m, a, method=None: (
-            spectra.two_norm_condition if method == "qr" else linalg.scaled_condition
-        )(m, a),
+        condition=lambda m, a, method=None: (spectra.two_norm_condition if method == "qr" else linalg.scaled_condition)(
+            m, a
+        ),
     ),
 ]

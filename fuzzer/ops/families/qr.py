@@ -60,11 +60,10 @@ def qr_residual(a: Any, *outputs: Any, mode: str = "", pivoting: bool = False, *
         for v, tau in zip((np.tril(packed, -1) + np.eye(*a.shape)).T, taus, strict=False):
             q = q - np.outer(q @ v, v.conj()) * tau
     a, r = a / scale, r / scale
-    if q is None:
-        errors = [r.conj().T @ r - a.conj().T @ a]
-    else:
-        errors = [q @ r - a, q.conj().T @ q - np.eye(q.shape[1])]
-    return max(np.linalg.norm(error, 1) for error in (*errors, np.tril(r, -1))) / max(a.shape)
+    errors = [np.tril(r, -1), r.conj().T @ r - a.conj().T @ a if q is None else q @ r - a]
+    if q is not None:
+        errors.append(q.conj().T @ q - np.eye(q.shape[1]))
+    return max(np.linalg.norm(error, 1) for error in errors) / max(a.shape)
 
 
 def pivot_order(a: Any, *outputs: Any, pivoting: bool = False, **_: Any) -> Any:
@@ -137,7 +136,8 @@ def qr_multiply_residual(
 @st.composite
 def _qr_multiply_calls(draw: st.DrawFn, budget: int) -> Call:
     *batch, rows, columns = a = draw(matrix_shapes(budget))
-    count = (draw(sides(max_side=4)),) if batch or draw(st.booleans()) else ()
+    is_vector = draw(st.booleans()) and not batch
+    count = () if is_vector else (draw(sides(max_side=4)),)
     if draw(st.booleans()):
         return Call({"a": a, "c": (*batch, min(rows, columns), *count)}, {"mode": "left"})
     return Call({"a": a, "c": (*batch, *count, rows)})

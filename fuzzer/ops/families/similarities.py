@@ -1,4 +1,4 @@
-"""Unitary reductions to Schur, Hessenberg and tridiagonal form. None is unique, and none has a derivative."""
+"""Unitary reductions to Schur, Hessenberg and tridiagonal form. None is unique, so only residuals judge them."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -42,15 +42,17 @@ def singular_vector_orthogonality(a: Any, u: Any, s: Any, vh: Any, **_: Any) -> 
     return max(np.linalg.norm(q.conj().T @ q - np.eye(q.shape[1]), 1) for q in (u, vh.T)) / max(a.shape)
 
 
-def _distinct_values(m: Arithmetic, a: Num, **keywords: Any) -> Num:
+def _distinct_values(m: Arithmetic, a: Num, full_matrices: bool = True, hermitian: bool = False) -> Num:
     """NaN where two coincide or one is zero, to working precision: those are kinks."""
-    s = _svd(m, a, **keywords)[1]
+    if full_matrices and a.shape[0] != a.shape[1]:
+        raise ValueError("JAX has no derivative for the full SVD of a matrix that is not square")
+    s = _svd(m, a, hermitian=hermitian)[1]
     return s if spectra.are_apart(np.append(s, 0), spectra.noise_level(m, a)) else linalg.undefined(m, s.shape)
 
 
-def _weighted_pairs(m: Arithmetic, a: Num, hermitian: bool = False, **_: Any) -> Num:
+def _weighted_pairs(m: Arithmetic, a: Num, full_matrices: bool = True, hermitian: bool = False) -> Num:
     """The sum of k u_k v_k^H, in which the arbitrary phases cancel."""
-    if m.isnan(_distinct_values(m, a, hermitian=hermitian)).any():
+    if m.isnan(_distinct_values(m, a, full_matrices, hermitian)).any():
         return linalg.undefined(m, a.shape)
     u, s, vh = spectra.thin_svd(m, linalg.hermitian_part(m, a) if hermitian else a)
     return m.matmul(u * m.numbers(np.arange(1, len(s) + 1)), vh)
@@ -148,7 +150,7 @@ OPS = [
         {"x": ANY_MATRIX},
         calls=one_matrix("x", SPECTRAL_SIDE),
         result="real",
-        views={"values": View("{}", _distinct_values, "real")},
+        views={"values": View("{}", lambda m, x: _distinct_values(m, x, full_matrices=False), "real")},
     ),
     normwise("jax.scipy.linalg.polar", _polar, {"a": ANY_MATRIX}, calls=_polar_calls, **_POLAR),
     normwise(

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from fuzzer.ops.calls import leading_axes, square_matrices
 from fuzzer.ops.matrix_calls import (
     ANY_MATRIX,
-    FIXED,
     FIXED_MATRIX,
     ON,
     matrix_shapes,
@@ -153,9 +152,7 @@ def _spectra_nearly_cancel(fmt: FloatFormat, a: Array, b: Array, c: Array, tol: 
     return bool(np.any(abs(np.add.outer(np.linalg.eigvals(a), np.linalg.eigvals(b))) < tol + rounding))
 
 
-def _skewed_eigenvectors(
-    fmt: FloatFormat, a: Array, b: Array, c: Array, method: str = "schur", **_: Any
-) -> bool:
+def _skewed_eigenvectors(fmt: FloatFormat, a: Array, b: Array, c: Array, method: str = "schur", **_: Any) -> bool:
     if method != "eigen" or not (np.isfinite(a).all() and np.isfinite(b).all()):
         return False
     # LAPACK may split a repeated eigenvalue of the rounded matrix, so ask in the op's own precision.
@@ -218,22 +215,21 @@ OPS = [
         {},
         calls=_tensorsolve_calls,
         cores=None,
-        condition=lambda m, a, b, axes=None: linalg.scaled_condition(
-            m, _unfolded(_moved_last(a, axes), b.ndim)
-        ),
+        condition=lambda m, a, b, axes=None: linalg.scaled_condition(m, _unfolded(_moved_last(a, axes), b.ndim)),
     ),
     normwise(
         "jax.scipy.linalg.solve_sylvester",
         _sylvester,
-        {"A": FIXED_MATRIX, "B": FIXED_MATRIX, "C": FIXED},
+        {
+            "A": FIXED_MATRIX,
+            "B": FIXED_MATRIX,
+        },
         keywords={"method": st.just("eigen"), "tol": st.sampled_from((0.0, 1e-4))},
         calls=_sylvester_calls,
         residuals=(Residual(sylvester_residual),),
         condition=_sylvester_condition,
         limits=(
-            Limit(
-                "solve_sylvester: NaN if eigenvalues of A and B sum to within tol of 0", _spectra_nearly_cancel
-            ),
+            Limit("solve_sylvester: NaN if eigenvalues of A and B sum to within tol of 0", _spectra_nearly_cancel),
             Limit(
                 "solve_sylvester: 'eigen' loses accuracy unless eigenvectors are orthogonal",
                 _skewed_eigenvectors,
