@@ -216,11 +216,13 @@ OPS = [
         lambda m, a, b, precision=None: m.matmul(a, b),
         _calls(lambda batch, i, k, j: [((*batch, i, k), (*batch, k, j))]),
     ),
-    contraction("jax.numpy.cross", _cross, _cross_calls(separate_axes=True), keywords={}),
+    # These subtract, so their values at the magnitudes do not bound their partial results.
+    contraction("jax.numpy.cross", _cross, _cross_calls(separate_axes=True), keywords={}, integer_exact=False),
     contraction(
         "jax.numpy.linalg.cross",
         lambda m, a, b, axis=-1: _cross(m, a, b, axis=axis),
         _cross_calls(separate_axes=False),
+        integer_exact=False,
         keywords={},
     ),
     contraction("jax.numpy.trace", _trace, _trace_calls, keywords=_OFFSET),

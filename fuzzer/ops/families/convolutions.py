@@ -133,7 +133,7 @@ def _conv_transpose(
 ) -> Num:
     spatial, ones = _SPATIAL[: len(strides)], (1,) * len(strides)
     layouts = dimension_numbers or (f"N{spatial}C", f"{spatial}IO", f"N{spatial}C")
-    axes = [layouts[1].index(letter) for letter in _spatial(layouts)]
+    axes = tuple(map(layouts[1].index, _spatial(layouts)))
     if transpose_kernel:
         rhs = np.swapaxes(np.flip(rhs, axes), layouts[1].index("I"), layouts[1].index("O"))
     if isinstance(padding, str) or use_consistent_padding:

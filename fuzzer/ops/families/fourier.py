@@ -156,6 +156,7 @@ def _several_axes_calls(kind: str, count: int | None) -> Calls:
 
 
 def _op(name: str, kind: str, definition: Callable[..., Num], calls: Calls) -> Op:
+    dtypes: tuple[str, ...]
     if "dct" in kind:
         norms, dtypes, result = ["ortho", "backward"], WIDE, "same"
     else:

@@ -75,7 +75,7 @@ def _polyval_calls(draw: st.DrawFn, budget: int) -> Call:
 @st.composite
 def _polyint_calls(draw: st.DrawFn, budget: int) -> Call:
     order = draw(st.integers(1, 4))
-    constants = draw(st.sampled_from(({}, {"k": ()}, {"k": (order,)})))
+    constants = {"k": (order,) if draw(st.booleans()) else ()} if draw(st.booleans()) else {}
     return Call({"p": (draw(_lengths(budget)),), **constants}, {"m": order} if order > 1 else {})
 
 

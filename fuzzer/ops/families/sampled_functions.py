@@ -59,7 +59,7 @@ def _gradient(m: Arithmetic, f: Num, spacing: Num = 1, axis: int | None = None) 
 def _gradient_calls(draw: st.DrawFn, budget: int) -> Call:
     shape = draw(shapes(min_rank=1, min_side=2, max_size=max(budget, 2)))
     axis = draw(one_axis(len(shape)))
-    spacing = draw(st.sampled_from(({}, {"spacing": ()}, {"spacing": (shape[axis],)})))
+    spacing = {"spacing": (shape[axis],) if draw(st.booleans()) else ()} if draw(st.booleans()) else {}
     return Call({"f": shape, **spacing}, {"axis": axis} if len(shape) > 1 else {})
 
 
@@ -111,6 +111,7 @@ def _jumps(m: Arithmetic, p: Num, discont: float | None, axis: int, period: floa
 def _unwrap(m: Arithmetic, p: Num, discont: float | None = None, axis: int = -1, period: float | None = None) -> Num:
     jumps, turn, least = _jumps(m, p, discont, axis, period)
     turns = m.where(abs(jumps) < least, 0, m.sign(jumps) * m.ceil(abs(jumps) / turn - 0.5))
+    turns = m.where(m.isfinite(jumps), turns, m.nan)
     return p - np.moveaxis(np.insert(m.cumsum(turns * turn, -1), 0, m.number(0), -1), -1, axis)
 
 

@@ -76,7 +76,7 @@ def is_ascending(x: Array) -> bool:
 
 def sorting(*names: str) -> Callable[[dict[str, Array], Any], dict[str, Array]]:
     """A `prepare` that sorts these operands along their last axis."""
-    return lambda operands, _: {name: np.sort(operands[name]) for name in names if np.ndim(operands.get(name))}
+    return lambda operands, _: {name: np.sort(operands[name]) for name in names if np.ndim(operands.get(name, 0))}
 
 
 def _sort_bins(operands: dict[str, Array], _: Any) -> dict[str, Array]:
@@ -134,7 +134,7 @@ def _any_sort(name: str, definition: Callable[..., Num], calls: Calls, **fields:
 _SORT_CALLS = along_axes("a", axes=lambda rank: one_axis(rank) | st.none(), empty=True)
 
 OPS = [
-    _any_sort("jax.numpy.sort", _sort, _SORT_CALLS, keywords={"stable": _FLAG, "descending": _FLAG}, promises_nan=True),
+    _any_sort("jax.numpy.sort", _sort, _SORT_CALLS, keywords={"stable": _FLAG, "descending": _FLAG}),
     _any_sort("jax.numpy.argsort", argsort, _SORT_CALLS, keywords={"descending": _FLAG}, result="int"),
     _any_sort(
         "jax.numpy.sort_complex",
@@ -147,9 +147,8 @@ OPS = [
         lambda m, operand, dimension=-1, is_stable=True: _sort(m, operand, dimension),
         _dimension_calls("operand"),
         keywords={"is_stable": _FLAG},
-        promises_nan=True,
     ),
-    _any_sort("jax.lax.sort_key_val", _sort_key_val, _dimension_calls("keys", "values"), promises_nan=True),
+    _any_sort("jax.lax.sort_key_val", _sort_key_val, _dimension_calls("keys", "values")),
     _exact(
         "jax.numpy.lexsort",
         lambda m, minor, major, axis=-1: _lexical_order(m, [minor, major], axis),

@@ -95,6 +95,8 @@ def _reduce_window_calls(draw: st.DrawFn, budget: int) -> Call:
         # The docstring does not say whether SAME counts the holes of a dilated operand.
         named = st.nothing() if "base_dilation" in kwargs else st.sampled_from(("SAME", "SAME_LOWER"))
         kwargs["padding"] = draw(named | explicit)
+        # JAX refuses a named padding unless the strides are given.
+        kwargs.setdefault("window_strides", (1,) * len(shape))
     return Call({"operand": shape}, kwargs)
 
 
