@@ -55,9 +55,7 @@ def _limit_processor_time(seconds: float) -> None:
         signal.setitimer(signal.ITIMER_PROF, seconds)
 
 
-def _answer(
-    request: dict[str, Any], inputs: list[Any], functions: dict[Any, Any]
-) -> tuple[dict[str, Any], Any]:
+def _answer(request: dict[str, Any], inputs: list[Any], functions: dict[Any, Any]) -> tuple[dict[str, Any], Any]:
     import jax
 
     jax.config.update("jax_enable_x64", request["x64"])

@@ -34,9 +34,7 @@ def without_variants(case: Case) -> Case | None:
         if transform.takes:
             inputs.pop()
         elif transform.batches:
-            if any(
-                axis is not None and not x.shape[axis] for x, axis in zip(inputs, layer.in_axes, strict=True)
-            ):
+            if any(axis is not None and not x.shape[axis] for x, axis in zip(inputs, layer.in_axes, strict=True)):
                 return None
             inputs = [
                 x if axis is None else np.asarray(x.take(0, axis))

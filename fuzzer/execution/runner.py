@@ -66,7 +66,7 @@ class Runner:
     @cached_property
     def environment(self) -> Environment:
         """Raises UsageError if this backend does not work here."""
-        self._ensure_started()
+        self.start()
         jax, jaxlib, kind, device = self._description
         # An interpreter's path belongs to one machine, and the versions say all that it means.
         name = "cpu" if self.backend.name.startswith("python:") else self.backend.name
@@ -76,7 +76,7 @@ class Runner:
         stage = staged(case.program)
         if len(self._programs) >= _PROGRAMS_IN_A_LIFE:
             self.close()
-        self._ensure_started()
+        self.start()
         self._programs.add(case.program)
         text = "\n".join([*imports(stage), *definition_lines(stage), *self.backend.epilogue])
         return self._exchange(
@@ -85,7 +85,7 @@ class Runner:
 
     def ask(self, text: str) -> Outcome:
         """Run lines that set `answer` to something that JSON can hold. It comes back as `value`."""
-        self._ensure_started()
+        self.start()
         return self._ask(text)
 
     def close(self) -> None:
@@ -100,11 +100,10 @@ class Runner:
         self._programs.clear()
 
     def _ask(self, text: str) -> Outcome:
-        return self._exchange(
-            {"text": text, "name": "answer", "call": False, "x64": False}, (), _STARTUP_SECONDS
-        )
+        return self._exchange({"text": text, "name": "answer", "call": False, "x64": False}, (), _STARTUP_SECONDS)
 
-    def _ensure_started(self) -> None:
+    def start(self) -> None:
+        """Raises UsageError if this backend does not work here."""
         if self._process is not None and self._process.poll() is None:
             return
         self.close()
@@ -147,9 +146,7 @@ class Runner:
                 process.wait(5)
             ending = self._ending(process.returncode)
             self.close()
-            return (
-                hang if process.returncode == -signal.SIGPROF else Outcome(problem=Kind.CRASH, message=ending)
-            )
+            return hang if process.returncode == -signal.SIGPROF else Outcome(problem=Kind.CRASH, message=ending)
         except BaseException:
             # After Ctrl-C the reply to this request would be read as the reply to the next.
             self.close()

@@ -13,10 +13,11 @@ from fuzzer.ops.record import Op
 
 @dataclass(frozen=True, eq=False)
 class Staged:
-    """`names` has a variable name for each of the program's inputs. `sites` are innermost first."""
+    """`operand_specs` are as the op sees them. `names` has a variable for each input. `sites` are innermost first."""
 
     program: Program
     op: Op
+    operand_specs: Sequence[Spec]
     names: tuple[str, ...]
     sites: tuple[Site, ...]
     meaning: Meaning
@@ -30,9 +31,7 @@ def inner_specs(layer: Layer, specs: Sequence[Spec]) -> Sequence[Spec]:
     inner = []
     for spec, axis in zip(specs, layer.in_axes, strict=True):
         if axis is not None and not 0 <= axis < len(spec.shape):
-            raise ValueError(
-                f"{layer.name} needs an axis {axis} to map over, and an operand has shape {spec.shape}"
-            )
+            raise ValueError(f"{layer.name} needs an axis {axis} to map over, and an operand has shape {spec.shape}")
         inner.append(spec if axis is None else Spec(spec.shape[:axis] + spec.shape[axis + 1 :], spec.dtype))
     return inner
 
@@ -68,4 +67,4 @@ def staged(program: Program) -> Staged:
             names += (transform.takes + (str(len(names)) if transform.takes in names else ""),)
         sites.append(Site(layer, meaning, names, specs))
         meaning = transform.meaning(sites[-1])
-    return Staged(program, op, names, tuple(sites), meaning)
+    return Staged(program, op, levels[0], names, tuple(sites), meaning)

@@ -24,9 +24,7 @@ def literal(value: Any) -> str:
         return repr(value).replace("inf", "np.inf").replace("nan", "np.nan")
     if value is None or type(value) in (bool, int, float, str):
         return ascii(value)
-    raise ValueError(
-        f"a keyword must be None, a number, a string or a tuple of those, not {type(value).__name__}"
-    )
+    raise ValueError(f"a keyword must be None, a number, a string or a tuple of those, not {type(value).__name__}")
 
 
 def _op_text(staged: Staged) -> str:
@@ -36,11 +34,7 @@ def _op_text(staged: Staged) -> str:
     values = {key: literal(value) for key, value in program.kwargs}
     if op.template:
         placed = set(re.findall(r"\{(\w+)\}", op.template))
-        rest = [
-            text
-            for text in by_name + [f"{k}={v}" for k, v in values.items()]
-            if text.split("=")[0] not in placed
-        ]
+        rest = [text for text in by_name + [f"{k}={v}" for k, v in values.items()] if text.split("=")[0] not in placed]
         operands = {operand: operand for operand in program.operands}
         call = op.template.format(**operands, **values, keywords=", ".join(rest)).replace(", )", ")")
     elif by_name or values or program.view is not None:

@@ -24,9 +24,7 @@ class Site:
     @property
     def batch_size(self) -> int:
         sizes = {
-            spec.shape[axis]
-            for spec, axis in zip(self.specs, self.layer.in_axes, strict=True)
-            if axis is not None
+            spec.shape[axis] for spec, axis in zip(self.specs, self.layer.in_axes, strict=True) if axis is not None
         }
         if len(sizes) != 1:
             raise ValueError(f"{self.layer.name} needs batch axes of one length, not {sorted(sizes)}")
@@ -101,9 +99,7 @@ def _jit_text(site: Site, f: str) -> str:
             outside[name] = f"jax.device_put({name}, {sharding})"
         elif feed != "constant":
             outside[name] = {"transposed": f"{name}.T", "strided": f"jnp.repeat({name}, 2, -1)"}.get(feed, name)
-    return _lambda(
-        site.names, _call(f"jax.jit({_lambda(list(outside), _call(f, inside))})", list(outside.values()))
-    )
+    return _lambda(site.names, _call(f"jax.jit({_lambda(list(outside), _call(f, inside))})", list(outside.values())))
 
 
 def _jit(site: Site) -> Meaning:
@@ -233,9 +229,7 @@ def parse_stack(text: str) -> tuple[str, ...]:
     compact = "".join(text.split())
     names = compact.rstrip(")").split("(")
     if compact != "(".join(names) + ")" * (len(names) - 1) or not all(names) or len(names) > _MAX_DEPTH:
-        raise UsageError(
-            f"cannot read the transform {text!r}: nest up to {_MAX_DEPTH} names, as in jit(vmap(grad))"
-        )
+        raise UsageError(f"cannot read the transform {text!r}: nest up to {_MAX_DEPTH} names, as in jit(vmap(grad))")
     for name in names:
         if name != "eager" and name not in TRANSFORMS:
             raise unknown_name("transform", name, ["eager", *TRANSFORMS])

@@ -1,6 +1,6 @@
 """The plain, frozen data that every other layer passes around."""
 
-from fuzzer.model.errors import UsageError, unknown_name
+from fuzzer.errors import UsageError, unknown_name
 from fuzzer.model.finding import Environment, Finding, Reproducer, Sighting, Signature, Status
 from fuzzer.model.program import Case, Layer, Program, Spec
 from fuzzer.model.result import Evidence, Kind, Result, Severity, Verdict

@@ -22,7 +22,7 @@ def calls_of(draw: st.DrawFn, op: Op, budget: int) -> Call:
     else:
         names = [*op.required, *(name for name in op.optional if draw(st.booleans()))]
         call = Call(dict(zip(names, draw(broadcast_shapes(len(names), max_size=budget)), strict=True)))
-    drawn = {name: draw(strategy) for name, strategy in op.keywords.items() if draw(st.booleans())}
+    drawn = {name: draw(strategy) for name, strategy in op.keywords.items() if name in op.mandatory or draw(st.booleans())}
     ordered = {name: call.shapes[name] for name in (*op.required, *op.optional) if name in call.shapes}
     return Call(ordered, {**drawn, **call.kwargs})
 

@@ -117,7 +117,8 @@ class Op:
     # The call, where it is not name(operands, keywords). "{x}" is operand x, "{keywords}" all passed by name.
     template: str | None = None
 
-    # IEEE 754 or the op's documentation says that the result is NaN where the definition's is.
+    # IEEE 754 or the op's documentation says that the result is NaN where the definition's is. Values are
+    # then judged outside the domain too.
     promises_nan: bool = False
     # The op itself is a sum, product, cumulative form or contraction, so a partial result may leave the range.
     accumulates: bool = False
@@ -159,8 +160,13 @@ class Op:
 
     @cached_property
     def keyword_names(self) -> tuple[str, ...]:
-        """The literal keywords. One that is keyword-only with no default is in every call."""
+        """The literal keywords."""
         return tuple(p.name for p in self._parameters if p.name not in (*self.required, *self.optional))
+
+    @cached_property
+    def mandatory(self) -> tuple[str, ...]:
+        """The literal keywords that have no default."""
+        return tuple(p.name for p in self._parameters if p.default is p.empty and p.kind is p.KEYWORD_ONLY)
 
     def operand(self, name: str) -> Operand:
         given = self.operands.get(name, REALS)

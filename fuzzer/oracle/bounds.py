@@ -73,7 +73,7 @@ class Perturber:
         ahead, behind = (abs(self._at(signs * step, wanted) - values) for step in (amount, -amount))
         return self._finite(np.where(ahead < behind, ahead, behind))
 
-    def _slope(self, direction: Array, step: float, wanted: Wanted) -> Array:
+    def _slope(self, direction: Array, step: Num, wanted: Wanted) -> Array:
         """Taken beside the stored point, where a jump at the point itself is not mistaken for a slope."""
         m = self.evaluation.m
         for side in (step, -step):
@@ -82,7 +82,7 @@ class Perturber:
                 break
         return self._finite(slope)
 
-    def sensitivity(self, step: float, wanted: Wanted = None) -> Array:
+    def sensitivity(self, step: Num, wanted: Wanted = None) -> Array:
         """sum_i |x_i df/dx_i| for each result."""
         if self.size <= _ONE_BY_ONE:
             slopes = (self._slope(unit, step, wanted) for unit in np.eye(self.size))

@@ -8,14 +8,13 @@ import numpy as np
 
 from fuzzer.model import Kind, Verdict
 from fuzzer.oracle.bounds import Perturber
-from fuzzer.oracle.evaluation import Evaluation, ExactEvaluation, QuickEvaluation
+from fuzzer.oracle.evaluation import WORKING_BITS, Evaluation, ExactEvaluation, QuickEvaluation, exponent_range
 from fuzzer.oracle.numbers import Num, as_text, is_complex, mp, nearest, to_mp
 from fuzzer.oracle.summations import Magnitudes
 from fuzzer.verdict import excuses, kinks
 from fuzzer.verdict.problem import Problem, Ruling
 from strategies.formats import Array, is_float, real_parts
 
-_STEP = 2.0**-40
 # Each element of a reverse-mode derivative costs evaluations of its own, so few are taken at a time.
 _ELEMENTS_AT_ONCE = 4
 
@@ -34,9 +33,7 @@ class Comparison:
 
     def got(self, element: int) -> Num:
         value = self.problem.got[self.example, element]
-        return to_mp(
-            value if self.problem.outputs[self.problem.output_of[element]].dtype.kind == "c" else value.real
-        )
+        return to_mp(value if self.problem.outputs[self.problem.output_of[element]].dtype.kind == "c" else value.real)
 
     def rough_error(self) -> float:
         """The largest absolute error, from one evaluation."""
@@ -47,9 +44,7 @@ class Comparison:
         """JAX and a low-precision evaluation will not agree by chance, except on zeros and non-finite values."""
         problem, rough = self.problem, self.oracle.rough
         if self._equality:
-            return (
-                Ruling(Verdict.PASS, ratio=0.0) if all(self.got(i) == rough[i] for i in self.suspects) else None
-            )
+            return Ruling(Verdict.PASS, ratio=0.0) if all(self.got(i) == rough[i] for i in self.suspects) else None
         sizes, worst = problem.magnitudes(rough), 0.0
         for i in self.suspects:
             if not problem.floor < sizes[i] < problem.format.max:
@@ -65,11 +60,8 @@ class Comparison:
         problem, exact = self.problem, self.oracle.values
         if problem.order and any(map(mp.isnan, exact)):
             return Ruling(Verdict.ILL_POSED, "the derivative does not exist at this point")
-        if problem.is_normwise and any(
-            mp.isnan(y) or abs(y) > problem.format.max for y in exact[problem.compared] if not mp.isinf(y)
-        ):
-            if not problem.op.promises_nan and not all(self._same_class(i) for i in self.suspects):
-                return Ruling(Verdict.ILL_POSED, "the exact result is undefined or out of the dtype's range")
+        if problem.is_normwise and self._is_beyond_a_norm():
+            return Ruling(Verdict.ILL_POSED, "the exact result is undefined or out of the dtype's range")
         errors = {}
         for i in self.suspects:
             outcome = self._error(i)
@@ -83,9 +75,14 @@ class Comparison:
         worst = failure or max(self._notes, key=lambda note: note.verdict.rank, default=None)
         return worst if worst and worst.verdict is not Verdict.PASS else Ruling(Verdict.PASS, ratio=self._ratio)
 
-    def _same_class(self, i: int) -> bool:
-        got, exact = self.got(i), self.oracle.values[i]
-        return not mp.isnan(exact) and bool(mp.isfinite(got) or got == nearest(exact, self.problem.format))
+    def _is_beyond_a_norm(self) -> bool:
+        """One entry that is undefined or overflows spoils the norm, and may spread to the others."""
+        exact, fmt = self.oracle.values, self.problem.format
+        beyond = [
+            i for i in np.flatnonzero(self.problem.compared) if not (mp.isinf(exact[i]) or abs(exact[i]) <= fmt.max)
+        ]
+        overflows_alone = len(exact) == 1 and self.got(0) == nearest(exact[0], fmt)
+        return bool(beyond) and not overflows_alone
 
     def _error(self, i: int) -> Num:
         """The distance that the bound must cover, or a ruling where distance means nothing."""
@@ -151,19 +148,14 @@ class Comparison:
     def _bounded_failure(self, errors: dict[int, Num], true_ratio: bool) -> Ruling | None:
         problem, threshold = self.problem, self.problem.threshold
         finite = np.array([y if mp.isfinite(y) else mp.zero for y in self.oracle.values], object)
-        base = (
-            np.where(problem.discrete, mp.zero, problem.magnitudes(finite) * problem.roundoff) + problem.floor
-        )
+        base = np.where(problem.discrete, mp.zero, problem.magnitudes(finite) * problem.roundoff) + problem.floor
         perturber = Perturber(self._bounder, problem.movable, problem.is_normwise)
         pending = sorted((i for i in errors if errors[i]), key=errors.__getitem__, reverse=True)
         for probe in () if true_ratio else (None, 0, 1):
             unit = base
             if probe is not None and any(mp.isfinite(errors[i]) for i in pending):
                 wanted = None if problem.is_normwise else pending
-                unit = (
-                    base
-                    + self._spread(perturber.reach(threshold * problem.roundoff / 2, probe, wanted)) / threshold
-                )
+                unit = base + self._spread(perturber.reach(threshold * problem.roundoff / 2, probe, wanted)) / threshold
             pending = self._over(pending, errors, unit)
         at_once = _ELEMENTS_AT_ONCE if problem.order and not problem.is_normwise else max(len(pending), 1)
         for start in range(0, len(pending), at_once):
@@ -180,23 +172,21 @@ class Comparison:
 
     def _over(self, elements: Sequence[int], errors: dict[int, Num], unit: Array) -> list[int]:
         ratios = {i: float(errors[i] / unit[i]) for i in elements}
-        self._ratio = max(
-            [self._ratio, *(ratio for ratio in ratios.values() if ratio <= self.problem.threshold)]
-        )
+        self._ratio = max([self._ratio, *(ratio for ratio in ratios.values() if ratio <= self.problem.threshold)])
         return [i for i in elements if ratios[i] > self.problem.threshold]
 
     def _full_bound(self, perturber: Perturber, chunk: Sequence[int], base: Array) -> tuple[Array, Array]:
         """The sensitivity, and the error that makes a ratio of 1."""
         problem, exact = self.problem, self.oracle.values
         wanted = None if problem.is_normwise else chunk
-        step = _STEP if perturber.evaluation is self.oracle else 2.0**-30
-        sensitivity = self._spread(perturber.sensitivity(step, wanted))
+        # The step must be small beside 1 as well as beside the input, or it could span whole periods of a sine.
+        step_bits = 64 + exponent_range([self.oracle.inputs[index] for index in problem.movable])[1]
+        step = mp.ldexp(1, -step_bits) if perturber.evaluation is self.oracle else 2.0**-30
+        with mp.workprec(WORKING_BITS + step_bits):
+            sensitivity = self._spread(perturber.sensitivity(step, wanted))
         unit = base + sensitivity * problem.roundoff
         if not problem.split.core.lanewise:
-            unit = (
-                unit
-                + self._spread(perturber.summation_allowance(problem.sum_roundoff, wanted)) / problem.threshold
-            )
+            unit = unit + self._spread(perturber.summation_allowance(problem.sum_roundoff, wanted)) / problem.threshold
         vanishing = [i for i in chunk if not exact[i] and sensitivity[i] <= problem.floor]
         if problem.order and vanishing:
             # The derivative is identically zero here, yet the terms that cancel to give that are rounded.
@@ -206,9 +196,7 @@ class Comparison:
             unit[vanishing] += [problem.roundoff * (y if mp.isfinite(y) else 0) for y in terms[vanishing]]
         return sensitivity, unit
 
-    def _confirmed(
-        self, over: Sequence[int], errors: dict[int, Num], unit: Array, sensitivity: Array
-    ) -> Ruling | None:
+    def _confirmed(self, over: Sequence[int], errors: dict[int, Num], unit: Array, sensitivity: Array) -> Ruling | None:
         """A linear bound misses double roots, nearby poles, jumps and kinks, so try finite perturbations."""
         problem, exact = self.problem, self.oracle.values
         amount = problem.threshold * problem.roundoff
@@ -236,11 +224,9 @@ class Comparison:
         problem, got = self.problem, self.got(i)
         exact = self.oracle.values[i] if exact is None else to_mp(exact)
         second = ExactEvaluation(problem.split.core, self.stored, problem.negligible, arb=True)
-        if self.perturber.size <= 4096 and not _agree(
-            self.oracle.values[i], second.at(second.inputs, [i])[i], got
-        ):
-            if not _agree(self.oracle.values[i], second.values[i], got):
-                return Ruling(Verdict.UNCHECKED, "mpmath and Arb disagree on the exact value")
+        first = self.oracle.values[i]
+        if not (_agree(first, second.at(second.inputs, [i])[i], got) or _agree(first, second.values[i], got)):
+            return Ruling(Verdict.UNCHECKED, "mpmath and Arb disagree on the exact value")
         evidence = problem.evidence([(self.example, i)], [exact], [tolerance], condition=condition)
         finite = mp.isfinite(got) and mp.isfinite(exact)
         reason = f"got {evidence.got[0]}, exact {as_text(exact, max(9, problem.bits // 4 + 1))}"

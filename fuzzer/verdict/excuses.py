@@ -35,9 +35,7 @@ def subnormals(problem: Problem, x: Array) -> Array:
     if not is_float(x.dtype) or not problem.flushes(format_of(x.dtype)):
         return np.zeros(x.shape, bool)
     wide, least = widen(x), format_of(x.dtype).smallest_normal
-    return np.asarray(
-        ((wide.real != 0) & (abs(wide.real) < least)) | ((wide.imag != 0) & (abs(wide.imag) < least))
-    )
+    return np.asarray(((wide.real != 0) & (abs(wide.real) < least)) | ((wide.imag != 0) & (abs(wide.imag) < least)))
 
 
 def all_finite(inputs: Sequence[Array]) -> bool:
@@ -63,9 +61,7 @@ def before_judging(problem: Problem, example: int) -> Ruling | None:
 def _condition(problem: Problem, operands: dict[str, Array], m: Arithmetic) -> float:
     assert problem.op.condition
     m.format = problem.case.program.format
-    args, keywords = problem.op.arguments(
-        list(operands), [m.load(x) for x in operands.values()], problem.kwargs
-    )
+    args, keywords = problem.op.arguments(list(operands), [m.load(x) for x in operands.values()], problem.kwargs)
     return float(problem.op.condition(m, *args, **keywords))
 
 

@@ -17,6 +17,7 @@ from fuzzer.verdict.survey import Effort, Survey
 from strategies.formats import Array
 
 SEARCHING = Effort(example_seconds=4, case_seconds=6)
+REPLAYING = Effort(example_seconds=60, case_seconds=120)
 CHECKING = Effort(example_seconds=120, case_seconds=300, thorough=True)
 
 
@@ -60,11 +61,7 @@ class Judge:
             return _failure_of_whole(case, Kind.WRONG_TYPE, reason, Evidence("type", got, expected))
         shown = outputs[0] if len(outputs) == 1 else tuple(outputs)
         if not any(y.size for y in outputs):
-            return [
-                Result(
-                    Verdict.PASS, "the result is empty, with the right shape and dtype", ratio=0.0, got=shown
-                )
-            ]
+            return [Result(Verdict.PASS, "the result is empty, with the right shape and dtype", ratio=0.0, got=shown)]
         with mp.workprec(WORKING_BITS), np.errstate(all="ignore"):
             problem = Problem(case, outputs)
             survey = Survey(problem, effort, self._plain_row)
@@ -87,25 +84,15 @@ class Judge:
         if outcome.error_type != "NotImplementedError" and case.program.layers:
             plain = without_variants(case)
             if plain is not None and not self.runners[case.backend].run(plain, self.timeout).problem:
-                return _failure_of_whole(
-                    case, Kind.ERROR, f"the plain call works, but this raises {outcome.message}"
-                )
-        lacking = (
-            outcome.error_type in ("AttributeError", "ModuleNotFoundError") and "module" in outcome.message
-        )
-        why = (
-            f"this JAX lacks {case.program.target}"
-            if lacking
-            else f"JAX does not take this call: {outcome.message}"
-        )
+                return _failure_of_whole(case, Kind.ERROR, f"the plain call works, but this raises {outcome.message}")
+        lacking = outcome.error_type in ("AttributeError", "ModuleNotFoundError") and "module" in outcome.message
+        why = f"this JAX lacks {case.program.target}" if lacking else f"JAX does not take this call: {outcome.message}"
         return [Result(Verdict.UNCHECKED, why)]
 
 
 def _telling(survey: Survey) -> list[tuple[int | None, Ruling]]:
     """Every failure, or else the ruling with the highest precedence."""
-    rulings = list(survey.rulings.items()) or [
-        (None, Ruling(Verdict.PASS, "inside the bound", ratio=survey.ratio))
-    ]
+    rulings = list(survey.rulings.items()) or [(None, Ruling(Verdict.PASS, "inside the bound", ratio=survey.ratio))]
     failures = [(example, ruling) for example, ruling in rulings if ruling.verdict is Verdict.FAIL]
     return failures or [max(rulings, key=lambda item: item[1].verdict.rank)]
 
@@ -114,9 +101,7 @@ def _result(problem: Problem, survey: Survey, example: int | None, ruling: Rulin
     reason, severity = ruling.reason, None
     if ruling.kind is not None:
         inputs = problem.case.inputs if example is None else problem.inputs_of(example)
-        error_in_bounds = (
-            ruling.error / (problem.threshold * problem.roundoff) if not problem.is_exact else math.inf
-        )
+        error_in_bounds = ruling.error / (problem.threshold * problem.roundoff) if not problem.is_exact else math.inf
         severity = severity_of(problem.case.program, inputs, ruling.kind, error_in_bounds)
     elif example is not None and survey.passed:
         reason += f" ({survey.passed} of the {problem.split.count} examples pass)"

@@ -77,11 +77,11 @@ def outside_subgradients(comparison: "Comparison", tolerance: Array) -> Ruling |
                 check="direction",
                 weights=tuple(weights.tolist()),
             )
-            reason = f"not a subgradient: a weighted sum of its entries is {target:.6g}, outside [{low:.6g}, {high:.6g}]"
-            error = float(side * target - reached)
-            return Ruling(
-                Verdict.FAIL, reason, Kind.INACCURATE, error / allowed * problem.threshold, error, evidence
+            reason = (
+                f"not a subgradient: a weighted sum of its entries is {target:.6g}, outside [{low:.6g}, {high:.6g}]"
             )
+            error = float(side * target - reached)
+            return Ruling(Verdict.FAIL, reason, Kind.INACCURATE, error / allowed * problem.threshold, error, evidence)
     return None
 
 

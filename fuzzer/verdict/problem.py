@@ -12,6 +12,7 @@ from fuzzer.execution.examples import example_inputs, primal_of
 from fuzzer.execution.staging import staged
 from fuzzer.execution.transforms import order_of
 from fuzzer.model import Case, Evidence, Kind, Verdict
+from fuzzer.model.digits import element_text
 from fuzzer.ops.record import Bound
 from fuzzer.oracle.arithmetic import Float64
 from fuzzer.oracle.numbers import Num, as_text, mp
@@ -52,9 +53,7 @@ class Problem:
         self.is_narrow = coarsest.bits <= 16
         # XLA accumulates the narrow formats in float32.
         self.sum_roundoff = min(self.roundoff, 2.0**-24)
-        self.floor = (
-            self.format.smallest_normal if self.flushes(self.format) else self.format.smallest_subnormal
-        )
+        self.floor = self.format.smallest_normal if self.flushes(self.format) else self.format.smallest_subnormal
         self.is_exact = self.op.bound is Bound.EXACT and not self.order
         self.is_normwise = self.op.bound is Bound.NORMWISE
         self.sizes = [math.prod(placement.example_shape) for placement in self.split.outputs]
@@ -135,13 +134,10 @@ class Problem:
         """One example of each set with equal bits in and out, and the size of each set."""
         count = self.split.count
         parts = [
-            np.ascontiguousarray(x.reshape(count, x.size // count)).view(np.uint8)
-            for x in (*self.stacked, self.got)
+            np.ascontiguousarray(x.reshape(count, x.size // count)).view(np.uint8) for x in (*self.stacked, self.got)
         ]
         rows = np.concatenate(parts, axis=1)
-        _, first, counts = np.unique(
-            rows.view(f"V{rows.shape[1]}").ravel(), return_index=True, return_counts=True
-        )
+        _, first, counts = np.unique(rows.view(f"V{rows.shape[1]}").ravel(), return_index=True, return_counts=True)
         order = np.argsort(first)
         return first[order], counts[order]
 
@@ -175,15 +171,8 @@ class Problem:
         output = int(self.output_of[elements[0][1]])
         start, index = sum(self.sizes[:output]), self.split.outputs[output].index
         indices = tuple(int(index[example].flat[element - start]) for example, element in elements)
-        got = tuple(_got_text(self.outputs[output].flat[i]) for i in indices)
+        got = tuple(element_text(self.outputs[output].flat[i]) for i in indices)
         texts = tuple(map(as_text, exact))
         return Evidence(
             more.pop("check", "elements"), got, texts, tuple(map(float, tolerance)), output, indices, **more
         )
-
-
-def _got_text(value: Any) -> str:
-    """The shortest digits that name this value in its own dtype."""
-    if not is_float(value.dtype):
-        return str(int(value))
-    return str(value).strip("()") if value.dtype.itemsize >= 4 else f"{float(value):.5g}"

@@ -13,9 +13,7 @@ from fuzzer.verdict.problem import Problem, Ruling
 from strategies.formats import Array, widen
 
 
-def _measure(
-    problem: Problem, residual: Residual, arrays: Sequence[Array], load: Callable[[Array], Num]
-) -> Num:
+def _measure(problem: Problem, residual: Residual, arrays: Sequence[Array], load: Callable[[Array], Num]) -> Num:
     names = problem.case.program.operands
     loaded = [load(x) for x in arrays]
     args, keywords = problem.op.arguments(names, loaded[: len(names)], problem.kwargs)

@@ -42,9 +42,7 @@ class Screen:
             except OracleGaveUp:
                 return
             better = (ratios < self.ratios[rows]) | np.isnan(self.values[rows])
-            self.values[rows] = np.where(
-                better, values if np.iscomplexobj(got) else values.real, self.values[rows]
-            )
+            self.values[rows] = np.where(better, values if np.iscomplexobj(got) else values.real, self.values[rows])
             self.ratios[rows] = np.minimum(ratios, self.ratios[rows])
             if np.isfinite(self.ratios[rows]).all():
                 return
@@ -76,9 +74,7 @@ class Screen:
                     as_rows(perturber.reach(_SHARE * problem.threshold * problem.roundoff, probe))
                 )
                 # Differences in float64 can be mere noise, and then so is their reach.
-                tolerance = np.maximum(
-                    tolerance, base + (np.minimum(reach, sizes / 8) if problem.order else reach)
-                )
+                tolerance = np.maximum(tolerance, base + (np.minimum(reach, sizes / 8) if problem.order else reach))
         if unsettled() and not problem.order and not problem.split.core.lanewise:
             tolerance = tolerance + as_rows(perturber.summation_allowance(problem.sum_roundoff)) / 2
         passed = np.where(problem.discrete, error == 0, proven & (error <= tolerance))

@@ -38,9 +38,7 @@ def typical_output(program: Program) -> float:
     ]
     outputs, terms = [], []
     for seed in range(1 if split.core.lanewise else 3):
-        evaluation = QuickEvaluation(
-            split.core, benign_operands(stage.op, call, program.format, seed) + directions
-        )
+        evaluation = QuickEvaluation(split.core, benign_operands(stage.op, call, program.format, seed) + directions)
         outputs.append(evaluation.values)
         if split.core.order:
             terms.append(evaluation.at(evaluation.inputs, None, Magnitudes()))
@@ -54,9 +52,7 @@ def _rms(rows: Sequence[Array]) -> float:
     return float(np.sqrt(np.mean(sizes**2))) if sizes.size else 0.0
 
 
-def severity_of(
-    program: Program, inputs: Sequence[Array], kind: Kind, error_in_bounds: float = np.inf
-) -> Severity:
+def severity_of(program: Program, inputs: Sequence[Array], kind: Kind, error_in_bounds: float = np.inf) -> Severity:
     """`error_in_bounds` is the absolute error, divided by the threshold and by the roundoff."""
     stops_a_program = kind in (Kind.HANG, Kind.CRASH)
     if _has_special_value(inputs):

@@ -20,9 +20,7 @@ def region_of(program: Program, inputs: Sequence[Array]) -> str:
         return "empty"
     if not np.isfinite(values).all():
         return "non-finite"
-    scale = (
-        "huge" if sizes.max() > high * 1.01 else "tiny" if np.any((sizes > 0) & (sizes < low * 0.99)) else ""
-    )
+    scale = "huge" if sizes.max() > high * 1.01 else "tiny" if np.any((sizes > 0) & (sizes < low * 0.99)) else ""
     if not staged(program).op.is_elementwise:
         return scale or "ordinary"
     sign = "negative " if (values < 0).any() else ""
@@ -36,14 +34,8 @@ def needs_of(case: Case) -> tuple[str, ...]:
     program = case.program
     needs = {layer.name for layer in program.layers if not TRANSFORMS[layer.name].order}
     needs |= {feed for layer in program.layers for feed in layer.feeds if feed != "argument"}
-    needs |= {
-        f"{name}=" for name in (*dict(program.kwargs), *program.operands[len(staged(program).op.required) :])
-    }
-    needs |= {
-        f"wrt {program.operands[layer.wrt]}"
-        for layer in program.layers
-        if 0 < layer.wrt < len(program.operands)
-    }
+    needs |= {f"{name}=" for name in (*dict(program.kwargs), *program.operands[len(staged(program).op.required) :])}
+    needs |= {f"wrt {program.operands[layer.wrt]}" for layer in program.layers if 0 < layer.wrt < len(program.operands)}
     if program.view is not None and not order_of(program.layers):
         needs.add(f"output {program.view}")
     if program.format.is_complex:

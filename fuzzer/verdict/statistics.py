@@ -38,9 +38,7 @@ class Statistics:
         self._counted = np.isfinite(self._exact) & np.isfinite(got) & problem.compared & ~problem.discrete
         # An exact zero has no scale of its own.
         self._counted &= self._exact != 0
-        self._scale = (
-            problem.roundoff * problem.magnitudes(np.where(self._counted, self._exact, 0)) + problem.floor
-        )
+        self._scale = problem.roundoff * problem.magnitudes(np.where(self._counted, self._exact, 0)) + problem.floor
 
     def _scores(self, got: Array) -> Array:
         return np.asarray((abs(got - self._exact) / self._scale)[self._counted])
@@ -90,9 +88,7 @@ class Statistics:
         if self._problem.order:
             return 0.0
         summation, quick = Sequential(single=self._problem.bits <= 32), map(self._quick, self._examples)
-        return _rms(
-            np.nan_to_num(self._scores(np.array([each.at(each.inputs, None, summation) for each in quick])))
-        )
+        return _rms(np.nan_to_num(self._scores(np.array([each.at(each.inputs, None, summation) for each in quick]))))
 
     def _failure(self, kind: Kind, reason: str, score: float, limit: float) -> Ruling | None:
         """The worst elements are the evidence. Only mpmath fails a case, so it confirms them."""
@@ -109,9 +105,7 @@ class Statistics:
         }
         exact = [oracles[row].values[i] for row, i in worst]
         elements = [(int(self._examples[row]), i) for row, i in worst]
-        errors = np.array(
-            [float(abs(to_mp(problem.got[place]) - y)) for place, y in zip(elements, exact, strict=True)]
-        )
+        errors = np.array([float(abs(to_mp(problem.got[place]) - y)) for place, y in zip(elements, exact, strict=True)])
         tolerance = np.array([limit * self._scale[place] for place in worst])
         if not _rms(errors / tolerance) > 1:
             return None

@@ -105,9 +105,7 @@ class Survey:
             if problem.flushes(problem.format):
                 # The verdict on a subnormal result is not the screen's to give.
                 sizes = abs(screen.values)
-                passed &= ~(
-                    (sizes < problem.format.smallest_normal) & (sizes >= problem.format.smallest_subnormal / 2)
-                )
+                passed &= ~((sizes < problem.format.smallest_normal) & (sizes >= problem.format.smallest_subnormal / 2))
             if problem.split.core.lanewise:
                 passed[np.random.default_rng(len(rows)).integers(len(rows), size=_AUDITED_LANES)] = False
             self._exact[rows] = screen.values

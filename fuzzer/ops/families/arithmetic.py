@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from fuzzer.ops.calls import Calls
-from fuzzer.ops.record import FLOAT8, REAL, REAL_AND_COMPLEX, Bound, Call, Op
+from fuzzer.ops.record import FLOAT8, REAL, REAL_AND_COMPLEX, Bound, Op
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.functions import Function
 from fuzzer.oracle.numbers import Num, mp
-from strategies.shapes import shapes
 
 EVERY_REAL = REAL + FLOAT8
 EVERY_FLOAT = REAL_AND_COMPLEX + FLOAT8
@@ -23,13 +21,6 @@ def also_named(op: Op, *names: str) -> list[Op]:
     """The op, and a record for each other function object of its module that means the same."""
     module = op.name.rpartition(".")[0]
     return [op, *(replace(op, name=f"{module}.{name}", aliases=()) for name in names)]
-
-
-def always_with(**keywords: st.SearchStrategy[Any]) -> Calls:
-    """Calls on `x` of any shape, for an op whose literal arguments have no default."""
-    return lambda budget: st.builds(
-        Call, st.fixed_dictionaries({"x": shapes(max_size=budget)}), st.fixed_dictionaries(keywords)
-    )
 
 
 def quotient(m: Arithmetic, x: Num, y: Num) -> Num:
@@ -77,8 +68,7 @@ OPS = [
         "jax.lax.integer_pow",
         _integer_pow,
         dtypes=EVERY_FLOAT,
-        calls=always_with(y=st.sampled_from((2, 3, -1, -2, 0, 1, 4, -3, 5, 7, -8, 16, 31, -50, 100))),
-        cores=(0,),
+        keywords={"y": st.sampled_from((2, 3, -1, -2, 0, 1, 4, -3, 5, 7, -8, 16, 31, -50, 100))},
         promises_nan=True,
     ),
     _ieee("hypot", lambda m, x, y: m.apply(HYPOT, x, y), dtypes=EVERY_REAL),

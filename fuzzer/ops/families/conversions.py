@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from hypothesis import strategies as st
 
-from fuzzer.ops.families.arithmetic import EVERY_REAL, always_with
+from fuzzer.ops.families.arithmetic import EVERY_REAL
 from fuzzer.ops.record import FLOAT8, REAL, Bound, Op, Operand
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num, mp
@@ -66,8 +66,7 @@ def _conversion(name: str, keyword: str, definition: Callable[..., Num], templat
         definition,
         {"x": _STEPWISE},
         EVERY_REAL,
-        calls=always_with(**{keyword: _TARGETS}),
-        cores=(0,),
+        keywords={keyword: _TARGETS},
         bound=Bound.EXACT,
         result=lambda **keywords: keywords[keyword],
         template=template,
@@ -104,19 +103,16 @@ OPS = [
         # Its dtype is positional only.
         "jax.numpy.astype({x}, jax.numpy.dtype({keywords}))",
     ),
-    _conversion(
-        "jax.lax.convert_element_type", "new_dtype", lambda m, x, *, new_dtype: _converted(m, x, new_dtype)
-    ),
+    _conversion("jax.lax.convert_element_type", "new_dtype", lambda m, x, *, new_dtype: _converted(m, x, new_dtype)),
     Op(
         "jax.lax.reduce_precision",
         _reduce_precision,
         {"x": _STEPWISE},
         EVERY_REAL,
-        calls=always_with(
-            exponent_bits=st.sampled_from((8, 5, 4, 2, 11)),
-            mantissa_bits=st.sampled_from((7, 10, 3, 2, 1, 23, 52)),
-        ),
-        cores=(0,),
+        keywords={
+            "exponent_bits": st.sampled_from((8, 5, 4, 2, 11)),
+            "mantissa_bits": st.sampled_from((7, 10, 3, 2, 1, 23, 52)),
+        },
         bound=Bound.EXACT,
     ),
     Op(

@@ -1,17 +1,14 @@
 """Ops that rescale along an axis: softmax and its relatives, and standardisation."""
 
-from typing import Any
-
 import numpy as np
 from hypothesis import strategies as st
 
 from fuzzer.ops.calls import along_axes
 from fuzzer.ops.families.reductions import masked
-from fuzzer.ops.record import MASK, REAL_AND_COMPLEX, Limit, Op
-from fuzzer.oracle.arithmetic import Arithmetic, Axis, Float64
+from fuzzer.ops.record import MASK, REAL_AND_COMPLEX, Op
+from fuzzer.oracle.arithmetic import Arithmetic, Axis
 from fuzzer.oracle.numbers import Num
 from strategies.domains import NON_NEGATIVE, REALS
-from strategies.formats import Array, FloatFormat
 
 
 def _mean(m: Arithmetic, x: Num, axis: Axis, where: Num) -> Num:
@@ -96,17 +93,6 @@ def _standardize(
     return (x - centre) / m.sqrt((_variance(m, x, axis, where) if variance is None else variance) + epsilon)
 
 
-def _fast_variance_cancels(
-    fmt: FloatFormat, x: Array, axis: Axis = -1, epsilon: float = 1e-5, where: Num = None, **others: Any
-) -> bool:
-    """Whether mean(x^2) - mean(x)^2 is used, and loses four bits or more."""
-    if others.get("algorithm", "fast") != "fast" or others.get("variance") is not None:
-        return False
-    m = Float64()
-    with np.errstate(all="ignore"):
-        return bool(np.any(_mean(m, x, axis, where) ** 2 > 16 * (_variance(m, x, axis, where) + epsilon)))
-
-
 _MASKED = along_axes("x", optional=["where"])
 
 # The docstrings of the softmax functions promise NaN for an input of +inf, and logsumexp's for a negative sum.
@@ -143,11 +129,7 @@ OPS = [
         {"mean": REALS, "variance": NON_NEGATIVE, "where": MASK},
         keywords={"epsilon": st.sampled_from((1e-3, 0.5)), "algorithm": st.just("stable")},
         calls=along_axes("x", optional=["mean", "variance", "where"]),
-        limits=(
-            Limit(
-                'the docstring of jax.nn.standardize warns that algorithm="fast" cancels',
-                _fast_variance_cancels,
-            ),
-        ),
+        # The docstring says that the default algorithm can cancel, but not where. It states no limit to stay
+        # within, and still defines the result by the stable formula.
     ),
 ]

@@ -1,0 +1,1 @@
+"""A campaign decides what to visit next, and keeps what is found."""

@@ -1,0 +1,57 @@
+"""The order of visits: every op gets its cheap, likely cases before any op gets more."""
+
+import itertools
+import random
+import zlib
+from collections.abc import Iterator, Sequence
+
+from fuzzer.execution.transforms import TRANSFORMS
+from fuzzer.ops.record import Op
+from fuzzer.search.programs import Cell
+
+# (dtype, derivative order), by how many faults each has shown for its cost.
+_FIRST_CELLS = (
+    ("float32", 0),
+    ("float32", 1),
+    ("float64", 0),
+    ("float16", 0),
+    ("complex64", 0),
+    ("float64", 1),
+    ("float32", 2),
+    ("bfloat16", 0),
+)
+_ORDERS = (0, 0, 0, 0, 1, 1, 1, 2)
+
+
+def seed_for(seed: int, *parts: object) -> int:
+    """A seed that depends on nothing else, such as which other ops are in the run."""
+    return zlib.crc32(repr((seed, *parts)).encode())
+
+
+def cells_of(op: Op, dtypes: Sequence[str], stacks: Sequence[tuple[str, ...]], seed: int) -> Iterator[Cell]:
+    """An endless sequence of cells for one op, or none if it takes none of these dtypes."""
+    usable = [dtype for dtype in op.dtypes if not dtypes or dtype in dtypes]
+    if not usable:
+        return
+    if stacks:
+        for dtype, stack in itertools.cycle(itertools.product(usable, stacks)):
+            yield Cell(dtype, sum(TRANSFORMS[name].order for name in stack), stack)
+    first = [(dtype, order) for dtype, order in _FIRST_CELLS if dtype in usable]
+    first += [(dtype, 0) for dtype in usable if (dtype, 0) not in first]
+    rng = random.Random(seed_for(seed, op.name))
+    # Derivatives in 8 bits have no digit left to judge.
+    weighted = [dtype for dtype in usable for _ in range({"float32": 4, "float64": 2}.get(dtype, 1))]
+    for number in itertools.count():
+        if number < len(first):
+            yield Cell(*first[number], plain=True)
+        if number >= 2:
+            dtype = rng.choice(weighted)
+            yield Cell(dtype, 0 if dtype.startswith("float8") else rng.choice(_ORDERS))
+
+
+def visiting_order(ops: Sequence[Op], seed: int) -> list[Op]:
+    """Shuffled, with the families taking turns, so that a short run sees some of each."""
+    rng, families = random.Random(seed), dict[str, list[Op]]()
+    for op in rng.sample(ops, len(ops)):
+        families.setdefault(op.family, []).append(op)
+    return [op for turn in itertools.zip_longest(*families.values()) for op in turn if op]

@@ -1,0 +1,105 @@
+"""The `check` verb."""
+
+import itertools
+from typing import Any
+
+import click
+
+from fuzzer.cli import options
+from fuzzer.errors import UsageError
+
+
+def _in_dtype(value: Any, dtype: str | None) -> Any:
+    """An array from a file keeps its dtype, unless one was asked for."""
+    import numpy as np
+
+    from strategies.formats import format_of, is_float
+
+    if not isinstance(value, np.ndarray):
+        return value
+    if value.dtype.kind == "V" and dtype and value.itemsize == format_of(dtype).dtype.itemsize:
+        return value.view(format_of(dtype).dtype)  # np.save keeps the bits of bfloat16, but not its name.
+    value = value.astype(value.dtype.newbyteorder("="))
+    if dtype is None or not is_float(value.dtype):
+        return value
+    if value.dtype.kind == "c" and not format_of(dtype).is_complex:
+        raise UsageError(f"complex values do not fit in {dtype}")
+    return format_of(dtype).round(value)
+
+
+# Unknown options are let through, so that a negative number is read as a value.
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("target")
+@click.argument("values", nargs=-1, metavar="VALUE...")
+@options.dtypes
+@options.transforms
+@options.backends
+@click.option("--kw", "keywords", multiple=True, metavar="NAME=VALUE", help="A keyword argument. Repeatable.")
+@click.option("--wrt", type=int, default=0, show_default=True, metavar="I", help="The operand to differentiate in.")
+@click.option("--output", metavar="K", help="Judge only this one of several outputs.")
+@options.timeout
+@options.fail_on
+@options.as_json
+def check(
+    target: str,
+    values: tuple[str, ...],
+    dtypes: tuple[str, ...],
+    transforms: tuple[str, ...],
+    backends: tuple[str, ...],
+    keywords: tuple[str, ...],
+    wrt: int,
+    output: str | None,
+    timeout: float | None,
+    fail_on: str,
+    as_json: bool,
+) -> int:
+    """Judge one input.
+
+    A VALUE is a number, a nested list, or a .npy, .npz or delimited text file. Numbers are float32 unless --dtype
+    says otherwise. Batches map axis 0 of every operand, and tangents and cotangents are all ones.
+
+    \b
+    Example:
+      python -m fuzzer check jnp.linalg.norm '[180, 240]' --dtype float16
+      python -m fuzzer check jnp.sum data.csv --kw axis=0 --transform jit
+    """
+    from fuzzer.api import judged
+    from fuzzer.cli.values import parse_keyword, parse_operands
+    from fuzzer.execution.cases import case_for
+    from fuzzer.ops.catalogue import find_op
+    from fuzzer.reports.documents import result_document
+    from fuzzer.reports.terminal import result_lines
+    from fuzzer.verdict.judge import Judge
+
+    op, args, kwargs = find_op(target), [operand for text in values for operand in parse_operands(text)], {}
+    for name, equals, text in (keyword.partition("=") for keyword in keywords):
+        if not equals:
+            raise UsageError(f"--kw takes NAME=VALUE, not {name!r}")
+        kwargs[name] = parse_operands(text)[0] if name in (*op.required, *op.optional) else parse_keyword(text)
+    cases = [
+        case_for(
+            op,
+            [_in_dtype(value, dtype) for value in args],
+            {name: _in_dtype(value, dtype) for name, value in kwargs.items()},
+            transform=transform,
+            wrt=wrt,
+            output=output,
+            backend=backend,
+            dtype=dtype or "float32",
+        )
+        for dtype, transform, backend in itertools.product(
+            dtypes or [None], transforms or ["eager"], backends or ["cpu"]
+        )
+    ]
+    with Judge(timeout=timeout or 20) as judge:
+        results = [judged(judge, case) for case in cases]
+    if as_json:
+        documents = list(map(result_document, cases, results))
+        options.print_json(max(documents, key=lambda each: each["verdict"].rank) | {"results": documents})
+    else:
+        options.console().print(*itertools.chain(*map(result_lines, cases, results)), sep="\n")
+    if any(result.severity and options.reaches(result.severity, fail_on) for result in results):
+        return options.FAILURE
+    return (
+        options.NOTHING_CHECKED if all(result.verdict == "unchecked" for result in results) else options.NOTHING_TO_DO
+    )

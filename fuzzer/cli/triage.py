@@ -1,0 +1,142 @@
+"""The verbs that read and annotate the corpus."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from fuzzer.cli import options
+from fuzzer.errors import UsageError
+
+if TYPE_CHECKING:
+    from fuzzer.findings.corpus import Corpus, Saved
+
+
+def existing_corpus(path: Path | None) -> "Corpus":
+    """A mistyped path must not read as a corpus with nothing wrong in it."""
+    from fuzzer.findings.corpus import Corpus
+
+    corpus = Corpus(path or Path("corpus"))
+    if not corpus.root.exists():
+        raise UsageError(f"there is no corpus at {corpus.root}; `run` makes one, and --corpus names another")
+    return corpus
+
+
+def _find(reference: str, corpus: Path | None) -> "Saved":
+    from fuzzer.findings.corpus import Corpus
+
+    return Corpus(corpus or Path("corpus")).find(reference)
+
+
+@click.command("list")
+@click.argument("targets", nargs=-1, metavar="[TARGET]...")
+@options.dtypes
+@options.corpus
+@options.as_json
+def list_findings(targets: tuple[str, ...], dtypes: tuple[str, ...], corpus: Path | None, as_json: bool) -> int:
+    """List the findings in the corpus, most severe first.
+
+    \b
+    Example:
+      python -m fuzzer list 'jnp.linalg.*' --dtype float32
+    """
+    from fuzzer.ops.catalogue import select_ops
+    from fuzzer.reports.documents import finding_document
+    from fuzzer.reports.terminal import by_urgency, headline
+    from fuzzer.reports.wording import one_line
+
+    store, ops = existing_corpus(corpus), {op.name for op in select_ops(targets)} if targets else None
+    findings = [
+        saved
+        for saved in by_urgency(store.load())
+        if (ops is None or saved.finding.signature.op in ops) and (not dtypes or {*dtypes} & {*saved.finding.dtypes})
+    ]
+    if as_json:
+        options.print_json({"findings": [finding_document(saved) for saved in findings], "unreadable": store.problems})
+    else:
+        options.console().print(*map(headline, findings), f"{len(findings)} in {store.root}", sep="\n")
+    for problem in store.problems:
+        options.console(errors=True).print(f"error: {one_line(problem)}")
+    return options.BAD_USAGE if store.problems else options.NOTHING_TO_DO
+
+
+@click.command()
+@click.argument("reference", metavar="ID")
+@options.corpus
+@options.as_json
+def show(reference: str, corpus: Path | None, as_json: bool) -> None:
+    """Show one finding. ID may be any unique prefix, or a file.
+
+    \b
+    Example:
+      python -m fuzzer show 3fa9
+    """
+    from fuzzer.reports.documents import detail_document
+    from fuzzer.reports.terminal import details
+
+    saved = _find(reference, corpus)
+    if as_json:
+        options.print_json(detail_document(saved))
+    else:
+        options.console().print(*details(saved), sep="\n")
+
+
+@click.command()
+@click.argument("reference", metavar="ID")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["md", "py"]),
+    default="md",
+    show_default=True,
+    help="A draft, or the bare snippet.",
+)
+@options.corpus
+@options.as_json
+def report(reference: str, form: str, corpus: Path | None, as_json: bool) -> None:
+    """Print a bug-report draft. Nothing is sent anywhere.
+
+    \b
+    Example:
+      python -m fuzzer report 3fa9 --format py > repro.py
+    """
+    from fuzzer.reports.markdown import draft
+    from fuzzer.reports.snippet import snippet
+
+    finding = _find(reference, corpus).finding
+    text = (draft if form == "md" else snippet)(finding)
+    if as_json:
+        options.print_json({"id": finding.id, "format": form, "text": text})
+    else:
+        click.echo(text, nl=False)
+
+
+@click.command()
+@click.argument("reference", metavar="ID")
+@click.option("--reason", required=True, help="Why this finding needs no action.")
+@options.corpus
+@options.as_json
+def accept(reference: str, reason: str, corpus: Path | None, as_json: bool) -> None:
+    """Mark a finding as accepted, so that it no longer fails a run or a strict replay.
+
+    \b
+    Example:
+      python -m fuzzer accept 3fa9 --reason "our inputs never get this large"
+    """
+    from fuzzer.findings.corpus import change_finding
+    from fuzzer.model import Status
+    from fuzzer.reports.documents import detail_document
+    from fuzzer.reports.terminal import headline
+
+    if not reason.strip():
+        raise UsageError("--reason must say why the finding is accepted")
+    path = _find(reference, corpus).path
+    saved = change_finding(path, lambda finding: replace(finding, status=Status.ACCEPTED, status_reason=reason))
+    if as_json:
+        options.print_json(detail_document(saved))
+    else:
+        options.console().print(headline(saved))
+
+
+VERBS = (list_findings, show, report, accept)

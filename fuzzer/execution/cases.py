@@ -1,0 +1,117 @@
+"""Make a case from arguments as a user gives them."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fuzzer.execution.staging import needs_x64, staged
+from fuzzer.execution.text import literal
+from fuzzer.execution.transforms import TRANSFORMS, parse_stack
+from fuzzer.model import Case, Layer, Program, Spec, UsageError, unknown_name
+from fuzzer.ops.meaning import common_format
+from fuzzer.ops.record import Op
+from strategies.formats import Array, FloatFormat, format_of, is_float
+
+
+def _by_name(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The array operands and the literal keywords."""
+    parameters, arrays = list(inspect.signature(op.definition).parameters)[1:], (*op.required, *op.optional)
+    positional = parameters[: next((i for i, name in enumerate(parameters) if name not in arrays), None)]
+    for name in kwargs:
+        if name not in parameters:
+            raise unknown_name(f"keyword of {op.name}:", name, parameters[len(op.required) :])
+    given = dict(zip(positional, args, strict=False))
+    if len(args) > len(positional) or given.keys() & kwargs.keys() or not set(op.required) <= {*given, *kwargs}:
+        rest = f", and by name {', '.join(parameters[len(op.required) :])}" if parameters[len(op.required) :] else ""
+        raise UsageError(f"{op.name} takes the operands {', '.join(op.required)}{rest}; {len(args)} were given")
+    given |= kwargs
+    operands = {name: given[name] for name in arrays if given.get(name) is not None}
+    return operands, {name: _keyword(name, value) for name, value in given.items() if name not in arrays}
+
+
+def _keyword(name: str, value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(_keyword(name, item) for item in value)
+    if isinstance(value, np.dtype | type):
+        return np.dtype(value).name
+    value = value.item() if isinstance(value, np.generic) else value
+    try:
+        literal(value)
+    except ValueError as error:
+        raise UsageError(f"{name}: {error}") from None
+    return value
+
+
+def _operand(op: Op, name: str, value: Any, fmt: FloatFormat) -> Array:
+    """An array keeps its dtype. Plain Python numbers take that of the others, as they do in JAX."""
+    kind = op.operand(name).kind
+    try:
+        array = np.array(value)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"operand {name} is not an array of numbers: {error}") from None
+    if not is_float(array.dtype) and array.dtype.kind not in "biu":
+        raise UsageError(f"operand {name} has dtype {array.dtype}, which cannot be judged")
+    if kind in ("int", "bool"):
+        converted = array.real.astype("int32" if kind == "int" else bool)
+        if not np.array_equal(converted, array):
+            raise UsageError(f"operand {name} must hold {'32-bit integers' if kind == 'int' else 'booleans'}")
+        return converted
+    if hasattr(value, "dtype") and is_float(array.dtype):
+        return array
+    own = (
+        common_format([fmt.name, "complex64"])
+        if array.dtype.kind == "c"
+        else format_of(fmt.real_name)
+        if kind == "real"
+        else fmt
+    )
+    return own.round(array)
+
+
+def case_for(
+    op: Op,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    *,
+    transform: str = "eager",
+    wrt: int = 0,
+    output: int | str | None = None,
+    backend: str = "cpu",
+    dtype: str = "float32",
+) -> Case:
+    """Batches map axis 0 of every operand. Tangents and cotangents are all ones. `dtype` is for plain numbers."""
+    stack, (given, keywords) = parse_stack(transform), _by_name(op, args, kwargs)
+    typed = [np.dtype(x.dtype).name for x in given.values() if hasattr(x, "dtype") and is_float(x.dtype)]
+    operands = [_operand(op, name, x, common_format(typed or [dtype])) for name, x in given.items()]
+    depth = sum(bool(TRANSFORMS[name].batches) for name in stack)
+    if len({x.shape[:depth] for x in operands}) > 1 or operands[0].ndim < depth:
+        shapes = ", ".join(str(x.shape) for x in operands)
+        raise UsageError(f"{transform} maps over the leading axis of every operand, which {shapes} do not share")
+    if any(TRANSFORMS[name].order for name in stack) and not 0 <= wrt < len(operands):
+        raise UsageError(f"wrt is {wrt}, but the operands are numbered 0 to {len(operands) - 1}")
+    specs = tuple(Spec(x.shape[depth:], x.dtype.name) for x in operands)
+    program = Program(
+        op.name, tuple(given), specs, tuple(sorted(keywords.items())), view=None if output is None else str(output)
+    )
+    try:
+        with np.errstate(all="ignore"):
+            for name in stack:
+                inputs, layer = program.inputs, Layer(name, wrt if TRANSFORMS[name].order else 0)
+                if TRANSFORMS[name].batches:
+                    depth -= 1
+                    inputs = tuple(Spec((operands[0].shape[depth], *spec.shape), spec.dtype) for spec in inputs)
+                    layer = Layer(name, in_axes=(0,) * len(inputs))
+                elif TRANSFORMS[name].takes:
+                    meaning = staged(program).meaning
+                    inputs += (
+                        inputs[wrt] if name == "jvp" else Spec(meaning.split.outputs[0].shape, meaning.dtypes[0]),
+                    )
+                program = replace(program, inputs=inputs, layers=(*program.layers, layer))
+            program = replace(program, x64=needs_x64(program))
+    except ValueError as error:
+        raise UsageError(f"cannot run {transform} of {op.name} on these operands: {error}") from None
+    directions = [np.ones(spec.shape, spec.dtype) for spec in program.inputs[len(operands) :]]
+    return Case(program, (*operands, *directions), backend)

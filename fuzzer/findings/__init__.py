@@ -1,0 +1,1 @@
+"""The corpus of findings: its files, and running them again."""

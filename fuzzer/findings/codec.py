@@ -1,0 +1,214 @@
+"""Format 1 of a finding's file, which docs/corpus.md describes. Reading one runs nothing that it contains."""
+
+import hashlib
+import io
+import json
+import math
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+
+from fuzzer.execution.transforms import TRANSFORMS
+from fuzzer.model import (
+    Case,
+    Evidence,
+    Finding,
+    Layer,
+    Program,
+    Reproducer,
+    Severity,
+    Sighting,
+    Signature,
+    Spec,
+    Status,
+)
+from fuzzer.model.digits import from_texts, to_texts
+from fuzzer.model.program import FEEDS
+from strategies.formats import FORMATS, Array
+
+FORMAT = 1
+MOST_ELEMENTS = 10_000_000
+_MOST_INLINE = 256
+_INTEGER_DTYPES = ("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+_ABSOLUTE_PATH = re.compile(r"(?<![\w.)\]])(?:/[\w.@+~-]+)+/(?=[\w.-])")
+
+
+class _Input(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    dtype: str
+    shape: Annotated[tuple[Annotated[int, msgspec.Meta(ge=0, le=MOST_ELEMENTS)], ...], msgspec.Meta(max_length=32)]
+    values: list[str] | None = None
+    file: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{12}-[0-9a-f]{12}\.npy\Z")] | None = None
+
+
+class _Reproducer(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    target: str
+    operands: tuple[str, ...]
+    inputs: list[_Input]
+    severity: Severity
+    reason: str
+    # A path here would be a program for us to run, so only plain names are let in.
+    backend: Annotated[str, msgspec.Meta(pattern=r"\A[a-z0-9.-]+\Z")]
+    kwargs: dict[str, Any] = {}
+    layers: Annotated[tuple[Layer, ...], msgspec.Meta(max_length=8)] = ()
+    view: str | None = None
+    x64: bool = False
+    ratio: float | Literal["inf"] | None = None
+    threshold: float | None = None
+    evidence: Evidence | None = None
+
+
+class _File(msgspec.Struct, forbid_unknown_fields=True):
+    format: int
+    id: str
+    signature: Signature
+    status: Status
+    status_reason: str
+    upstream: str | None
+    seen: tuple[Sighting, ...]
+    smallest: _Reproducer
+    worst: _Reproducer | None
+    others: list[_Reproducer]
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no tuples and no infinities."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": repr(value)}
+    return [_plain(item) for item in value] if isinstance(value, tuple) else value
+
+
+def _keyword(value: Any) -> Any:
+    if isinstance(value, dict):
+        if value not in ({"float": "inf"}, {"float": "-inf"}, {"float": "nan"}):
+            raise ValueError("a keyword's value must be null, a number, a string or a list of those")
+        return float(value["float"])
+    return tuple(map(_keyword, value)) if isinstance(value, list) else value
+
+
+def encode(finding: Finding) -> tuple[str, dict[str, bytes]]:
+    """The JSON text, and the .npy files that go beside it, by name."""
+    beside: dict[str, bytes] = {}
+
+    def of_input(array: Array) -> _Input:
+        if array.size <= _MOST_INLINE:
+            return _Input(array.dtype.name, array.shape, to_texts(array))
+        stream = io.BytesIO()
+        # The .npy format cannot name bfloat16 or float8, so those are stored as their bits.
+        np.save(stream, array if array.dtype.isbuiltin == 1 else array.view(f"u{array.itemsize}"), allow_pickle=False)
+        name = f"{finding.id}-{hashlib.sha256(stream.getvalue()).hexdigest()[:12]}.npy"
+        beside[name] = stream.getvalue()
+        return _Input(array.dtype.name, array.shape, file=name)
+
+    def of_reproducer(reproducer: Reproducer) -> _Reproducer:
+        case, program, ratio, evidence = reproducer.case, reproducer.case.program, reproducer.ratio, reproducer.evidence
+        if evidence and not math.isfinite(evidence.condition or 0):
+            evidence = replace(evidence, condition=None)
+        if evidence:
+            evidence = replace(
+                evidence, tolerance=tuple(min(each, FORMATS["float64"].max) for each in evidence.tolerance)
+            )
+        return _Reproducer(
+            program.target,
+            program.operands,
+            [of_input(x) for x in case.inputs],
+            reproducer.severity,
+            _ABSOLUTE_PATH.sub("", reproducer.reason),
+            "cpu" if case.backend.startswith("python:") else case.backend,
+            {name: _plain(value) for name, value in program.kwargs},
+            program.layers,
+            program.view,
+            program.x64,
+            None if ratio is None else float(f"{ratio:.4g}") if ratio < 1e308 else "inf",
+            reproducer.threshold,
+            evidence,
+        )
+
+    stored = _File(
+        FORMAT,
+        finding.id,
+        finding.signature,
+        finding.status,
+        finding.status_reason,
+        finding.upstream,
+        finding.seen,
+        of_reproducer(finding.smallest),
+        None if finding.worst is finding.smallest else of_reproducer(finding.worst),
+        [of_reproducer(other) for other in finding.others],
+    )
+    return _laid_out(msgspec.to_builtins(stored)) + "\n", beside
+
+
+def _laid_out(value: Any, indent: str = "") -> str:
+    """JSON with whatever is short on one line, which keeps a file readable and its diffs small."""
+    compact, inner = json.dumps(value, allow_nan=False), indent + "  "
+    if isinstance(value, dict) and (len(compact) > 110 or not indent):
+        return (
+            "{\n"
+            + ",\n".join(f"{inner}{json.dumps(k)}: {_laid_out(v, inner)}" for k, v in value.items())
+            + f"\n{indent}}}"
+        )
+    if isinstance(value, list | tuple) and len(compact) > 110 and isinstance(value[0], dict):
+        return "[\n" + ",\n".join(inner + _laid_out(item, inner) for item in value) + f"\n{indent}]"
+    return compact
+
+
+def _array(stored: _Input, read_beside: Callable[[str], bytes]) -> Array:
+    if stored.dtype not in (*FORMATS, *_INTEGER_DTYPES):
+        raise ValueError(f"unknown dtype {stored.dtype!r}")
+    if math.prod(stored.shape) > MOST_ELEMENTS:
+        raise ValueError(f"an input has more than {MOST_ELEMENTS:,} elements")
+    if stored.file is None:
+        array = from_texts(stored.values or [], stored.dtype)
+    else:
+        stream = io.BytesIO(read_beside(stored.file))
+        if not stored.file.endswith(f"{hashlib.sha256(stream.getvalue()).hexdigest()[:12]}.npy"):
+            raise ValueError(f"{stored.file} is damaged: its checksum is not the one in its name")
+        array = np.load(stream, allow_pickle=False).view(stored.dtype)
+    if array.size != math.prod(stored.shape):
+        raise ValueError(f"an input of shape {list(stored.shape)} has {array.size} values")
+    return array.reshape(stored.shape)
+
+
+def _reproducer(stored: _Reproducer, read_beside: Callable[[str], bytes]) -> Reproducer:
+    for layer in stored.layers:
+        if layer.name not in TRANSFORMS or not set(layer.feeds) <= set(FEEDS):
+            raise ValueError(f"unknown transform {layer.name!r} or feeds {list(layer.feeds)}")
+    inputs = tuple(_array(each, read_beside) for each in stored.inputs)
+    if not any(x.dtype.name in FORMATS for x in inputs[: len(stored.operands)]):
+        raise ValueError("no operand has a floating-point dtype")
+    kwargs = tuple((name, _keyword(value)) for name, value in stored.kwargs.items())
+    specs = tuple(map(Spec.of, inputs))
+    program = Program(stored.target, stored.operands, specs, kwargs, stored.layers, stored.view, stored.x64)
+    ratio = None if stored.ratio is None else float(stored.ratio)
+    case = Case(program, inputs, stored.backend)
+    return Reproducer(case, stored.severity, stored.reason, ratio, stored.threshold, stored.evidence)
+
+
+def decode(data: bytes, read_beside: Callable[[str], bytes]) -> Finding:
+    """Raises ValueError, naming the fault, for anything but a whole finding."""
+    try:
+        document = json.loads(data)
+        version = document.get("format") if isinstance(document, dict) else None
+        if type(version) is not int:
+            raise ValueError('it has no "format" number, so it is not a finding')
+        if version != FORMAT:
+            raise ValueError(f"it has format {version}, and this release reads format {FORMAT}; upgrade the fuzzer")
+        stored = msgspec.convert(document, _File)
+        smallest = _reproducer(stored.smallest, read_beside)
+        worst = _reproducer(stored.worst, read_beside) if stored.worst else smallest
+        others = tuple(_reproducer(other, read_beside) for other in stored.others)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"it is not valid JSON: {error}") from None
+    except (msgspec.ValidationError, OverflowError, EOFError, MemoryError) as error:
+        raise ValueError(str(error)) from None
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    if stored.id != stored.signature.id:
+        raise ValueError(f"its id should be {stored.signature.id}, which its signature gives, and is {stored.id!r}")
+    return Finding(
+        stored.signature, smallest, worst, others, stored.seen, stored.status, stored.status_reason, stored.upstream
+    )

@@ -1,0 +1,93 @@
+"""Results as strict JSON. Scripts rely on these keys."""
+
+import json
+import math
+from dataclasses import asdict
+from typing import Any
+
+import mpmath
+import numpy as np
+
+from fuzzer.findings.corpus import Saved
+from fuzzer.model import Case, Reproducer, Result
+from fuzzer.reports.wording import call_text, title
+from strategies.formats import widen
+
+
+def _strict(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _strict(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return _strict(widen(value).tolist())
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    if isinstance(value, mpmath.mpf | mpmath.mpc):
+        # As text, because a JSON reader would round it to a float.
+        return str(mpmath.nstr(value, 25)).strip("()+").replace(" ", "")
+    if isinstance(value, complex):
+        return repr(value).strip("()")
+    return repr(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def to_json(document: Any) -> str:
+    return json.dumps(_strict(document), indent=2, allow_nan=False)
+
+
+def finding_document(saved: Saved) -> dict[str, Any]:
+    finding, case = saved.finding, saved.finding.smallest.case
+    return {
+        "id": finding.id,
+        "op": finding.signature.op,
+        "kind": finding.signature.kind,
+        "severity": finding.severity,
+        "order": finding.signature.order,
+        "dtypes": finding.dtypes,
+        "transform": case.program.transform,
+        "backend": case.backend,
+        "size": case.size,
+        "ratio": finding.smallest.ratio,
+        "new": saved.new,
+        "regressed": saved.regressed,
+        "status": finding.status,
+        "title": title(finding),
+        "reason": finding.smallest.reason,
+        "path": str(saved.path),
+    }
+
+
+def _reproducer_document(reproducer: Reproducer) -> dict[str, Any]:
+    evidence = reproducer.evidence
+    return {
+        "call": call_text(reproducer.case),
+        "severity": reproducer.severity,
+        "ratio": reproducer.ratio,
+        "reason": reproducer.reason,
+        "got": evidence and evidence.got,
+        "exact": evidence and evidence.exact,
+    }
+
+
+def detail_document(saved: Saved) -> dict[str, Any]:
+    finding = saved.finding
+    return finding_document(saved) | {
+        "region": finding.signature.region,
+        "needs": finding.signature.needs,
+        "status_reason": finding.status_reason,
+        "upstream": finding.upstream,
+        "seen": [asdict(sighting.environment) | {"failed": sighting.failed} for sighting in finding.seen],
+        "smallest": _reproducer_document(finding.smallest),
+        "worst": _reproducer_document(finding.worst),
+        "others": [_reproducer_document(other) for other in finding.others],
+    }
+
+
+def result_document(case: Case, result: Result) -> dict[str, Any]:
+    program = case.program
+    about = {
+        "op": program.target,
+        "dtype": program.format.name,
+        "transform": program.transform,
+        "backend": case.backend,
+    }
+    fields = ("verdict", "kind", "severity", "blame", "ratio", "threshold", "reason", "values", "got", "exact")
+    return about | {name: getattr(result, name) for name in fields}

@@ -1,0 +1,49 @@
+"""A bug-report draft in the form of JAX's template. A person reads it, edits it and sends it."""
+
+import re
+
+from fuzzer.model import Finding
+from fuzzer.reports.snippet import snippet
+from fuzzer.reports.wording import call_text, one_line, title, why_not_rounding
+
+
+def escaped(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|#&~$@])", r"\\\1", one_line(text))
+
+
+def code_span(text: str) -> str:
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    padding = " " * ("`" in text)
+    return f"{fence}{padding}{one_line(text)}{padding}{fence}"
+
+
+def code_block(text: str, language: str = "") -> str:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+
+
+def draft(finding: Finding) -> str:
+    smallest, heading = finding.smallest, title(finding)
+    further = [each for each in dict.fromkeys(finding.reproducers) if each is not smallest]
+    environments = [
+        f"- {'Fails' if sighting.failed else 'Passes'}: "
+        + escaped(f"jax {seen.jax}, jaxlib {seen.jaxlib}, {seen.backend}, {seen.processor}")
+        for sighting in finding.seen
+        for seen in [sighting.environment]
+    ]
+    emulated = smallest.case.backend.startswith("emulated")
+    parts = [
+        f"# {escaped(heading[0].upper() + heading[1:] if heading.startswith('the ') else heading)}",
+        "### Description",
+        f"{code_span(call_text(smallest.case))}: {escaped(smallest.reason)}.",
+        why_not_rounding(smallest, finding.signature.kind),
+        *["This backend is emulated on a CPU. It has not been seen on real hardware."] * emulated,
+        code_block(snippet(finding), "python"),
+        *["It also fails here:"] * bool(further),
+        "\n".join(f"- {code_span(call_text(each.case))}: {escaped(each.reason)}" for each in further),
+        f"Related: {escaped(finding.upstream)}" if finding.upstream else "",
+        "### System info (python version, jaxlib version, accelerator, etc.)",
+        "\n".join(environments),
+        "<!-- Add the output of jax.print_environment_info(), and search for an existing report before sending. -->",
+    ]
+    return "\n\n".join(filter(None, parts)) + "\n"

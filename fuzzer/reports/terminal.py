@@ -1,0 +1,77 @@
+"""Findings and results for a terminal. Everything is rich `Text`, so nothing is read as markup."""
+
+from collections.abc import Iterable, Iterator
+
+from rich.text import Text
+
+from fuzzer.findings.corpus import Saved
+from fuzzer.model import Case, Reproducer, Result, Severity, Status, Verdict
+from fuzzer.reports.wording import array_text, call_text, one_line, ratio_text, title, why_not_rounding
+
+_SEVERITY_STYLES = {Severity.HIGH: "bold red", Severity.MEDIUM: "yellow", Severity.LOW: "dim"}
+_VERDICT_STYLES = {Verdict.PASS: "bold green", Verdict.FAIL: "bold red"}
+
+
+def by_urgency(findings: Iterable[Saved]) -> list[Saved]:
+    return sorted(
+        findings, key=lambda saved: (-saved.finding.severity.rank, saved.finding.signature.op, saved.finding.id)
+    )
+
+
+def headline(saved: Saved) -> Text:
+    finding = saved.finding
+    state = "regressed" if saved.regressed else finding.status if finding.status is not Status.OPEN else ""
+    return Text.assemble(
+        (f"{finding.severity:<7}", _SEVERITY_STYLES[finding.severity]),
+        (finding.id, "cyan"),
+        f"  {title(finding)}",
+        (f" [{state}]" if state else "", "bold"),
+    )
+
+
+def _seen(reproducer: Reproducer) -> str:
+    return f"{call_text(reproducer.case)}: {one_line(reproducer.reason)}"
+
+
+def brief(saved: Saved) -> Text:
+    return Text.assemble(headline(saved), f"\n       {_seen(saved.finding.smallest)}")
+
+
+def details(saved: Saved) -> Iterator[Text]:
+    finding = saved.finding
+    rows = [("smallest", _seen(finding.smallest)), ("why", why_not_rounding(finding.smallest, finding.signature.kind))]
+    if finding.worst is not finding.smallest:
+        rows.append(("worst", f"{_seen(finding.worst)} (ratio {ratio_text(finding.worst.ratio)})"))
+    rows += [("also", _seen(other)) for other in finding.others]
+    for sighting in finding.seen:
+        seen = sighting.environment
+        rows.append(
+            (
+                "fails on" if sighting.failed else "passes on",
+                f"jax {seen.jax}, jaxlib {seen.jaxlib}, {seen.backend}, {seen.processor}",
+            )
+        )
+    rows.append(("status", ": ".join(filter(None, (finding.status, finding.status_reason)))))
+    rows += [("upstream", finding.upstream)] if finding.upstream else []
+    yield headline(saved)
+    yield from (
+        Text.assemble((f"  {label:<10}", "dim"), one_line(text)) for label, text in [*rows, ("file", str(saved.path))]
+    )
+
+
+def result_lines(case: Case, result: Result) -> Iterator[Text]:
+    label = f"{result.verdict}" + (f" ({result.kind}, {result.severity} severity)" if result.failed else "")
+    yield Text.assemble((label, _VERDICT_STYLES.get(result.verdict, "bold yellow")), f": {call_text(case)}")
+    if result.failed and result.kind:
+        place = (
+            result.evidence.indices
+            if result.evidence and result.evidence.check == "elements" and result.values > 1
+            else ()
+        )
+        yield Text(f"  {f'at flat index {place[0]}: ' if len(place) == 1 else ''}{one_line(result.reason)}")
+        yield Text(f"  {why_not_rounding(Reproducer.of(case, result), result.kind)}")
+        return
+    if result.got is not None:
+        yield Text(f"  got {', '.join(map(array_text, result.got if isinstance(result.got, tuple) else [result.got]))}")
+    bound = f": ratio {ratio_text(result.ratio)}, where up to {ratio_text(result.threshold)} passes"
+    yield Text(f"  {one_line(result.reason)}{bound if result.verdict is Verdict.PASS and result.threshold else ''}")

@@ -1,0 +1,94 @@
+"""Phrases that every kind of report shares."""
+
+import math
+
+import numpy as np
+
+from fuzzer.execution.staging import staged
+from fuzzer.model import Case, Finding, Kind, Reproducer
+from fuzzer.model.digits import element_text
+from strategies.formats import Array
+
+_DERIVATIVES = ("", "the derivative of ", "the second derivative of ", "the third derivative of ")
+_SYMPTOMS = {
+    Kind.INACCURATE: "is inaccurate",
+    Kind.NONFINITE: "is wrong about inf or NaN",
+    Kind.DEGRADED: "is far less accurate than its plain call",
+    Kind.WRONG_TYPE: "has the wrong shape or dtype",
+    Kind.ERROR: "raises an exception",
+    Kind.HANG: "hangs",
+    Kind.CRASH: "crashes the process",
+}
+_MOST_SHOWN = 9
+
+
+def one_line(text: str) -> str:
+    """Without line breaks or control characters, which could end a comment or steer a terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def title(finding: Finding) -> str:
+    signature = finding.signature
+    where = f" at {signature.region} inputs" if signature.region != "any" else ""
+    needs = f" ({', '.join(signature.needs)})" if signature.needs else ""
+    derivative = _DERIVATIVES[signature.order] if 0 <= signature.order < len(_DERIVATIVES) else "a derivative of "
+    return one_line(f"{derivative}{signature.op} {_SYMPTOMS[signature.kind]}{where}{needs}")
+
+
+def nested(array: Array, texts: list[str]) -> str:
+    """The elements' texts, bracketed in the array's shape."""
+    return str(np.array(texts, object).reshape(array.shape).tolist()).replace("'", "")
+
+
+def array_text(array: Array) -> str:
+    if array.size > _MOST_SHOWN or not array.size:
+        return f"<{array.dtype.name}{list(array.shape)}>"
+    return nested(array, [element_text(value) for value in array.flat])
+
+
+def call_text(case: Case) -> str:
+    """The case in one line, such as `grad(jnp.sinc)(0.001) in float32`."""
+    program = case.program
+    function = program.target.replace("jax.numpy.", "jnp.")
+    for layer in program.layers:
+        function = f"{layer.name}({function})"
+    try:
+        stage = staged(program)
+        names = [f"{name}=" * (index >= len(stage.op.required)) for index, name in enumerate(stage.names)]
+    except ValueError:
+        names = [""] * len(case.inputs)
+    arguments = [name + array_text(x) for name, x in zip(names, case.inputs, strict=True)]
+    arguments += [f"{name}={value!r}" for name, value in program.kwargs]
+    backend = f" on {case.backend}" if case.backend != "cpu" else ""
+    return one_line(f"{function}({', '.join(arguments)}) in {program.format.name}{backend}")
+
+
+def ratio_text(ratio: float | None) -> str:
+    return "-" if ratio is None else f"{ratio:.3g}"
+
+
+def why_not_rounding(reproducer: Reproducer, kind: Kind) -> str:
+    """Why floating point does not explain the failure."""
+    evidence, ratio = reproducer.evidence, reproducer.ratio
+    if evidence is None or evidence.check == "type":
+        return "This is not a matter of rounding."
+    if evidence.check == "residual":
+        return (
+            "The residual is a backward error, so it does not grow with the condition number. "
+            f"It is {ratio_text(ratio)} unit roundoffs, and LAPACK's own tests allow {ratio_text(reproducer.threshold)}."
+        )
+    if evidence.check == "direction":
+        return "The function has a kink here. Any subgradient would do, but this result is none of them."
+    if kind is Kind.NONFINITE:
+        return "The exact result comes from the stored inputs, and rounding it cannot give this value."
+    if len(evidence.indices) > 1:
+        return "Each error was divided by that output's own sensitivity to the inputs, so conditioning is allowed for."
+    if ratio is None or (math.isinf(ratio) and not any(evidence.tolerance)):
+        return "Nothing needs rounding here, so the result should be exact."
+    known = evidence.condition is not None
+    return (
+        (f"The condition number at this input is {evidence.condition:.3g}. " if known else "")
+        + f"The error is {ratio_text(ratio)} times what one rounding of each input and of the result could cause, "
+        f"where up to {ratio_text(reproducer.threshold)} passes. No input that was tried within "
+        f"{ratio_text(reproducer.threshold)} roundoffs of the stored one gives this result."
+    )

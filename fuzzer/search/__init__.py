@@ -1,0 +1,1 @@
+"""Draw programs and data, and shrink the cases that fail."""

@@ -1,0 +1,132 @@
+"""Reduce a failing case to a small one, and find its signature.
+
+Hypothesis cannot do this: it shrinks its own choices, and a stored case has none. So the reducer works on plain
+data. It takes away transforms and keywords, cuts axes, and then walks the values toward 1. The walk ends at the
+edge of the failing region, wherever in it the case was found, and the signature is taken there.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from fuzzer.execution.staging import staged
+from fuzzer.model import Case, Finding, Kind, Reproducer, Result
+from fuzzer.search import structure_moves as structure
+from fuzzer.search import value_moves as values
+from fuzzer.verdict.judge import SEARCHING, Judge
+from fuzzer.verdict.signature import signature_of
+
+Move = Callable[[Case, Result], Iterator[Case]]
+
+_MOST_ATTEMPTS = 400
+_MOST_PROGRAMS = 60
+# Each of these costs a wait or a new process.
+_MOST_DEATHS = 16
+SHORT_TIMEOUT = 2.0
+# A reproducer this far past the threshold also fails on other processors.
+_CLEAR_MARGIN = 8
+
+
+def _strength(result: Result) -> tuple[int, float]:
+    assert result.severity is not None
+    margin = result.ratio / result.threshold if result.ratio and result.threshold else _CLEAR_MARGIN
+    return result.severity.rank, min(margin, _CLEAR_MARGIN)
+
+
+class Shrinker:
+    """`finding()` may be called at any moment, also after an interruption."""
+
+    def __init__(self, judge: Judge, case: Case, result: Result, deadline: float = float("inf")) -> None:
+        self._judge, self._deadline = judge, deadline
+        self.case, self.result = case, result
+        self._original = self._worst = (case, result)
+        self._root: tuple[Case, Result] | None = None
+        self._tried: set[Any] = {case.key}
+        self._programs = {case.program}
+        self._deaths = 0
+
+    def isolate(self) -> None:
+        """The few moves that usually leave one plain call, and cost little."""
+        self._take(structure.isolated)
+        self._repeat(structure.lower_orders, any_kind=True)
+        self._repeat(structure.isolated, structure.fewer_settings)
+        self._worst = (self.case, self.result)
+
+    def finish(self) -> None:
+        self._take(structure.as_vjp)
+        self._simplify_structure()
+        self._repeat(values.plain_signs, values.plain_elements)
+        self._walk()
+        self._repeat(values.fewer_digits)
+        if self.result.kind is Kind.HANG and self.case is not self._original[0]:
+            # A short wait can mistake a slow compilation for a hang.
+            confirmed = self._judge.judge(self.case, SEARCHING)
+            self.case, self.result = (self.case, confirmed) if confirmed.kind is Kind.HANG else self._original
+
+    def finding(self) -> Finding:
+        worst = max(self._worst, (self.case, self.result), key=lambda pair: pair[1].ratio or 0)
+        signature = signature_of(*(self._root or (self.case, self.result)))
+        same = signature_of(*worst).order == signature.order and worst[1].kind is signature.kind
+        smallest = Reproducer.of(self.case, self.result)
+        return Finding(signature, smallest, Reproducer.of(*worst) if same and worst[0] is not self.case else smallest)
+
+    def _simplify_structure(self) -> None:
+        self._repeat(structure.real_inputs, structure.without_batches, structure.lower_ranks, structure.shorter_axes)
+        self._repeat(structure.lower_orders, any_kind=True)
+        self._repeat(
+            structure.isolated,
+            structure.fewer_settings,
+            structure.without_batches,
+            structure.lower_ranks,
+            structure.shorter_axes,
+            structure.as_grad,
+        )
+
+    def _walk(self) -> None:
+        """Go on through milder failures to the region's edge, but show the last of the strongest."""
+        shown = (self.case, self.result)
+        try:
+            while self._take(values.toward_one, any_strength=True):
+                if _strength(self.result) >= _strength(shown[1]):
+                    shown = (self.case, self.result)
+            self._root = (self.case, self.result)
+        finally:
+            self.case, self.result = shown
+
+    def _repeat(self, *moves: Move, any_kind: bool = False) -> None:
+        while any(self._take(move, any_kind=any_kind) for move in moves):
+            pass
+
+    def _take(self, move: Move, *, any_kind: bool = False, any_strength: bool = False) -> bool:
+        """Adopt the move's first candidate that fails as the case does."""
+        for candidate in move(self.case, self.result):
+            for result in self._failures(candidate):
+                rank, margin = _strength(result)
+                old_rank, old_margin = _strength(self.result)
+                # Fewer terms make a smaller error, so a smaller case may be nearer to the threshold.
+                strong = rank >= old_rank and (margin >= min(old_margin, 2) or candidate.program != self.case.program)
+                if (any_kind or result.kind is self.result.kind) and (any_strength or strong):
+                    self.case, self.result = candidate, result
+                    return True
+        return False
+
+    def _failures(self, candidate: Case) -> list[Result]:
+        is_new_program = candidate.program not in self._programs
+        if (
+            candidate.key in self._tried
+            or len(self._tried) > _MOST_ATTEMPTS
+            or (is_new_program and len(self._programs) > _MOST_PROGRAMS)
+            or self._deaths > _MOST_DEATHS
+            or time.monotonic() > self._deadline
+        ):
+            return []
+        try:
+            staged(candidate.program)
+        except ValueError:
+            return []
+        self._tried.add(candidate.key)
+        self._programs.add(candidate.program)
+        timeout = min(SHORT_TIMEOUT, self._judge.timeout) if self.result.kind is Kind.HANG else None
+        results = self._judge.survey(candidate, SEARCHING, timeout)
+        self._deaths += results[0].kind in (Kind.HANG, Kind.CRASH)
+        return [result for result in results if result.failed]
