@@ -23,9 +23,9 @@ def _at(rows: Array, index: Num, last: Num) -> Array:
 
 
 def _by_rank(m: Arithmetic, ordered: Array, last: Num, q: Num, method: str) -> Num:
-    position = q * m.numbers(last)
+    # Constant past 0 and 1, which makes those kinks: either one-sided derivative in q is right.
+    position = min(max(q, 0), 1) * m.numbers(last)
     if method == "linear":
-        # The end segments go on past 0 and 1, so that there is a derivative in q at both.
         start = np.clip(np.asarray(m.floor(position)).astype(int), 0, np.maximum(last - 1, 0))
         low, high, weight = _at(ordered, start, last), _at(ordered, start + 1, last), position - start
         return m.where(weight == 0, low, m.where(weight == 1, high, low * (1 - weight) + high * weight))
@@ -37,16 +37,16 @@ def _by_weight(m: Arithmetic, ordered: Array, last: Num, q: Num, weights: Array)
     """The least value at which the share of the weight reaches q."""
     running = m.cumsum(weights, -1)
     total = running[..., -1:]
-    short = (running < q * total) | (running == 0)
-    defined = np.logical_and(total > 0, m.isfinite(total))[..., 0]
+    short = running < q * total
+    # At q = 0, NumPy skips leading values without weight, and JAX's docstring does not say.
+    defined = ((total > 0) & m.isfinite(total) & ((running[..., :1] > 0) | (q > 0)))[..., 0]
     return m.where(defined, _at(ordered, np.count_nonzero(short, axis=-1), last), m.nan)
 
 
 def _one_quantile(m: Arithmetic, rows: Array, q: Num, method: str, weights: Num, skip_nan: bool) -> Num:
     """Of each row, where the rows are sorted with NaN last."""
     count = np.count_nonzero(~m.isnan(rows), axis=-1)
-    # q may lie a differencing step outside its range.
-    if not abs(q) < 2:
+    if m.isnan(q):
         return m.numbers(np.full(np.shape(count), np.nan))
     last = np.maximum(count - 1, 0)
     if method == "inverted_cdf":
