@@ -9,7 +9,7 @@ domain: the result is inf or NaN.
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -17,7 +17,7 @@ import flint
 import numpy as np
 
 from fuzzer.oracle.functions import FUNCTIONS, Function, from_ball, to_ball
-from fuzzer.oracle.numbers import Num, is_complex, is_negative, mp, to_mp
+from fuzzer.oracle.numbers import Num, OracleGaveUp, is_complex, is_negative, mp, to_mp
 from strategies.formats import FORMATS, Array, is_float, widen
 
 Axis = int | tuple[int, ...] | None
@@ -47,8 +47,33 @@ class Summation:
         return (ahead - behind) / (2 * step)
 
 
+class Held:
+    """The values of every `stop_gradient`, noted in order at the stored point and handed back beside it."""
+
+    def __init__(self) -> None:
+        self._values: list[Num] = []
+        self._next: Iterator[Num] | None = None
+
+    @property
+    def is_noting(self) -> bool:
+        return self._next is None
+
+    def rewind(self) -> None:
+        self._next = iter(self._values)
+
+    def __call__(self, value: Num) -> Num:
+        if self._next is None:
+            self._values.append(value)
+            return value
+        held = next(self._next, None)
+        if held is None or np.shape(held) != np.shape(value):
+            raise OracleGaveUp("control flow changes at this point, so a stop_gradient cannot be held fixed")
+        return held
+
+
 class Arithmetic(ABC):
     summation = Summation()
+    held: Held | None = None
     # The operands' format, for a definition whose documented cutoff depends on it.
     format = FORMATS["float64"]
     pi: Num
@@ -90,6 +115,10 @@ class Arithmetic(ABC):
         other = copy.copy(self)
         other.summation = summation
         return other
+
+    def hold(self, value: Num) -> Num:
+        """`stop_gradient`: the value, except that differences see it as a constant."""
+        return value if self.held is None else self.held(value)
 
     def load(self, stored: Array) -> Num:
         """A stored input, exactly. Masks and integers stay as they are."""
@@ -250,7 +279,8 @@ class Precise(Arithmetic):
         return mp.convert(value)
 
     def numbers(self, values: Num) -> Array:
-        return np.asarray(_TO_MP(values) if isinstance(values, np.ndarray | list) else to_mp(values), object)
+        with np.errstate(invalid="ignore"):
+            return np.asarray(_TO_MP(values) if isinstance(values, np.ndarray | list) else to_mp(values), object)
 
     def apply(self, function: Function, *args: Num) -> Num:
         return self._map(function.in_arb if self._arb else function.in_mpmath, args)
