@@ -1,5 +1,6 @@
 """The order of visits: every op gets its cheap, likely cases before any op gets more."""
 
+import heapq
 import itertools
 import random
 import zlib
@@ -20,6 +21,7 @@ _FIRST_CELLS = (
     ("float32", 2),
     ("bfloat16", 0),
 )
+_SECONDS_A_TURN = 2
 _ORDERS = (0, 0, 0, 0, 1, 1, 1, 2)
 
 
@@ -28,11 +30,8 @@ def seed_for(seed: int, *parts: object) -> int:
     return zlib.crc32(repr((seed, *parts)).encode())
 
 
-def cells_of(op: Op, dtypes: Sequence[str], stacks: Sequence[tuple[str, ...]], seed: int) -> Iterator[Cell]:
-    """An endless sequence of cells for one op, or none if it takes none of these dtypes."""
-    usable = [dtype for dtype in op.dtypes if not dtypes or dtype in dtypes]
-    if not usable:
-        return
+def _cells_of(op: Op, usable: Sequence[str], stacks: Sequence[tuple[str, ...]], seed: int) -> Iterator[Cell]:
+    """An endless sequence of cells for one op, in dtypes that it takes."""
     if stacks:
         for dtype, stack in itertools.cycle(itertools.product(usable, stacks)):
             yield Cell(dtype, sum(TRANSFORMS[name].order for name in stack), stack)
@@ -49,9 +48,39 @@ def cells_of(op: Op, dtypes: Sequence[str], stacks: Sequence[tuple[str, ...]], s
             yield Cell(dtype, 0 if dtype.startswith("float8") else rng.choice(_ORDERS))
 
 
-def visiting_order(ops: Sequence[Op], seed: int) -> list[Op]:
+def _visiting_order(ops: Sequence[Op], seed: int) -> list[Op]:
     """Shuffled, with the families taking turns, so that a short run sees some of each."""
     rng, families = random.Random(seed), dict[str, list[Op]]()
     for op in rng.sample(ops, len(ops)):
         families.setdefault(op.family, []).append(op)
     return [op for turn in itertools.zip_longest(*families.values()) for op in turn if op]
+
+
+class Schedule:
+    """Ops take turns. With `charge`, a slow op sits some out, so that each gets a like share of the time."""
+
+    def __init__(self, ops: Sequence[Op], dtypes: Sequence[str], stacks: Sequence[tuple[str, ...]], seed: int) -> None:
+        usable = {op.name: [dtype for dtype in op.dtypes if not dtypes or dtype in dtypes] for op in ops}
+        self.unusable = [op for op in ops if not usable[op.name]]
+        ordered = _visiting_order([op for op in ops if usable[op.name]], seed)
+        self._cells = {op.name: enumerate(_cells_of(op, usable[op.name], stacks, seed)) for op in ordered}
+        self._queue = [(0.0, place, op.name) for place, op in enumerate(ordered)]
+        self._debts = dict.fromkeys(self._cells, 0.0)
+
+    def next_turn(self) -> tuple[str, int, Cell] | None:
+        """The op, the number of this visit to it, and the cell."""
+        while self._queue:
+            round_, place, op = heapq.heappop(self._queue)
+            if op not in self._cells:
+                continue
+            debt, self._debts[op] = self._debts[op], 0
+            heapq.heappush(self._queue, (round_ + (debt or 1), place, op))
+            if not debt:
+                return op, *next(self._cells[op])
+        return None
+
+    def charge(self, op: str, seconds: float) -> None:
+        self._debts[op] += max(seconds / _SECONDS_A_TURN - 1, 0)
+
+    def drop(self, op: str) -> None:
+        self._cells.pop(op, None)

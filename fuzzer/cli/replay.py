@@ -58,9 +58,8 @@ def replay(
                     replaying.record(outcome)
                 why = f": {one_line(outcome.reason)}" if outcome.status == "skipped" else ""
                 where = f" on {chosen}" if len(backends) > 1 else ""
-                console.print(
-                    f"{outcome.status:<11}{saved.finding.severity:<7}{saved.finding.id}  {title(saved.finding)}{where}{why}"
-                )
+                about = f"{saved.finding.severity:<7}{saved.finding.id}  {title(saved.finding)}"
+                console.print(f"{outcome.status:<11}{about}{where}{why}")
     for problem in store.problems:
         options.console(errors=True).print(f"error: {one_line(problem)}")
     counts = Counter(outcome.status for outcome, _ in outcomes)

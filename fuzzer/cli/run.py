@@ -1,11 +1,17 @@
 """The `run` verb."""
 
+import os
 import secrets
 from pathlib import Path
 
 import click
 
 from fuzzer.cli import options
+
+
+def _cores() -> int:
+    """Those that this process may use, which in a container can be far fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @click.command()
@@ -17,6 +23,9 @@ from fuzzer.cli import options
 @options.duration("--time", "seconds", "How long to fuzz, such as 90s or 8h.  [default: 60s, unless --cases is given]")
 @click.option("--cases", type=click.IntRange(min=1), metavar="N", help="Stop after this many cases.")
 @click.option("--seed", type=click.IntRange(min=0), metavar="N", help="Repeat an earlier run.  [default: a fresh one]")
+@click.option(
+    "--workers", type=click.IntRange(min=1), metavar="N", help="Processes to fuzz in.  [default: one for each core]"
+)
 @options.timeout
 @options.corpus
 @options.fail_on
@@ -30,6 +39,7 @@ def run(
     seconds: float | None,
     cases: int | None,
     seed: int | None,
+    workers: int | None,
     timeout: float | None,
     corpus: Path | None,
     fail_on: str,
@@ -66,6 +76,7 @@ def run(
         backends=tuple(find_backend(name).name for name in backends or ["cpu"]),
         families=families or None,
         timeout=timeout or DEFAULT_TIMEOUT,
+        workers=workers or _cores(),
     )
     store = Corpus(corpus or Path("corpus"))
     store.require_writable()

@@ -36,7 +36,9 @@ def progress_display(settings: Settings) -> Iterator[Callable[[Summary, str, Sav
     )
     start = logged = time.monotonic()
     columns = (TimeElapsedColumn(), BarColumn(20), TextColumn("{task.description}", markup=False))
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    with Progress(
+        *columns, console=console, transient=True, auto_refresh=False, disable=not console.is_terminal
+    ) as bar:
         task = bar.add_task("starting JAX", total=1)
 
         def on_progress(summary: Summary, op: str, saved: Saved | None) -> None:
@@ -44,7 +46,7 @@ def progress_display(settings: Settings) -> Iterator[Callable[[Summary, str, Sav
             now, cases = time.monotonic(), summary.tally.cases
             state = f"{_count(cases, 'case')}, {_count(len(summary.findings), 'finding')}; at {op}"
             done = max((now - start) / (settings.seconds or float("inf")), cases / (settings.cases or float("inf")))
-            bar.update(task, completed=min(done, 0.999), description=state)
+            bar.update(task, completed=min(done, 0.999), description=state, refresh=True)
             if saved:
                 console.print(Text.assemble("new    " if saved.new else "known  ", headline(saved)))
             elif not console.is_terminal and now - logged > _SECONDS_BETWEEN_LOG_LINES:
@@ -72,6 +74,7 @@ def document(summary: Summary) -> dict[str, Any]:
         "programs": tally.programs,
         "cases": tally.cases,
         "values": tally.values,
+        "values_left_out": tally.values_left_out,
         "verdicts": {verdict: tally.verdicts[verdict] for verdict in Verdict},
         "findings": [finding_document(saved) for saved in by_urgency(summary.findings.values())],
         "not_judged": [
@@ -100,9 +103,12 @@ def _not_checked(summary: Summary) -> Iterator[str]:
     for reason, count in cases.most_common(_MOST_LISTED):
         yield f"{_count(count, 'case')} of {_some(ops[reason])}: {reason}"
     if len(cases) > _MOST_LISTED:
-        yield f"{_count(sum(count for _, count in cases.most_common()[_MOST_LISTED:]), 'case')} for other reasons (see --json)"
+        rest = sum(count for _, count in cases.most_common()[_MOST_LISTED:])
+        yield f"{_count(rest, 'case')} for other reasons (see --json)"
     for reason in dict.fromkeys(summary.skipped.values()):
         yield f"skipped {_some([op for op, why in summary.skipped.items() if why == reason])}: {reason}"
+    if left_out := summary.tally.values_left_out:
+        yield f"{_count(left_out, 'value')} that only mpmath could judge, past the sample that it was given"
     if summary.not_reached:
         yield f"{_count(len(summary.not_reached), 'op')} not reached before the end: {_some(summary.not_reached)}"
 

@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from fuzzer.model import Environment, Finding, Reproducer, Sighting, Status
+from fuzzer.search.shrinking import CLEAR_MARGIN, strength
 
 
-def _merit(reproducer: Reproducer) -> tuple[int, int, int]:
-    case = reproducer.case
-    return reproducer.severity.rank, -len(case.program.layers), -case.size
+def _merit(reproducer: Reproducer) -> tuple[int, int, bool, int]:
+    rank, margin = strength(reproducer)
+    return rank, -len(reproducer.case.program.layers), margin >= CLEAR_MARGIN / 8, -reproducer.case.size
 
 
 def with_sightings(finding: Finding, sightings: Iterable[Sighting]) -> Finding:

@@ -68,7 +68,8 @@ class Result:
     """`ratio` is the worst error in units of the bound's roundoff; past `threshold` it fails.
 
     `got` and `exact` have the output's shape, or are tuples for several outputs. `values` counts the
-    output elements that got a verdict. `example` numbers the lane or batch member that failed.
+    output elements that got a verdict, and `left_out` the others. `example` numbers the lane or batch member
+    that failed.
     """
 
     verdict: Verdict
@@ -81,6 +82,7 @@ class Result:
     got: Any = None
     exact: Any = None
     values: int = 0
+    left_out: int = 0
     example: int | None = None
     evidence: Evidence | None = None
 

@@ -108,7 +108,7 @@ def _value_check(stage: Staged, evidence: Evidence, call: str) -> list[str]:
             "raise SystemExit(0 if np.isfinite(got) else 1)",
         ]
     if evidence.check == "direction":
-        got, several = f"{got} @ np.array({list(evidence.weights)})  # a subgradient keeps this sum in bounds", False
+        got, several = f"{got} @ np.array({list(evidence.weights)})  # bounded for a subgradient", False
 
     def numbers(texts: Sequence[str]) -> str:
         return f"np.array({_list(texts)})" if several else texts[0]

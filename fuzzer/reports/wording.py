@@ -75,7 +75,7 @@ def why_not_rounding(reproducer: Reproducer, kind: Kind) -> str:
     if evidence.check == "residual":
         return (
             "The residual is a backward error, so it does not grow with the condition number. "
-            f"It is {ratio_text(ratio)} unit roundoffs, and LAPACK's own tests allow {ratio_text(reproducer.threshold)}."
+            f"It is {ratio_text(ratio)} unit roundoffs, and LAPACK's tests allow {ratio_text(reproducer.threshold)}."
         )
     if evidence.check == "direction":
         return "The function has a kink here. Any subgradient would do, but this result is none of them."

@@ -2,32 +2,42 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from fuzzer.model import Case, Finding, Kind, Result, Sighting, Verdict
+from fuzzer.model import Case, Finding, Kind, Program, Result, Sighting, Verdict
 from fuzzer.ops.catalogue import find_op
 from fuzzer.search.drawing import draw_plan
 from fuzzer.search.inputs import inputs_from
 from fuzzer.search.programs import Cell
-from fuzzer.search.shrinking import SHORT_TIMEOUT, Shrinker
+from fuzzer.search.shrinking import CLEAR_MARGIN, SHORT_TIMEOUT, Shrinker, strength
 from fuzzer.verdict.judge import Judge
 from fuzzer.verdict.signature import signature_of
+from strategies.values import Recipe
+
+_HANGS = "hangs"
 
 
 @dataclass(frozen=True)
 class Visit:
-    """Plain data that fixes every input. Cases stop at `stop_at` and shrinking at `shrink_until` (monotonic)."""
+    """Plain data that fixes every input. `seen` holds what earlier visits to this op have shrunk already.
+
+    No case starts after `seconds`, and shrinking stops `grace` seconds after that.
+    """
 
     op: str
     cell: Cell
     seed: int
     backends: tuple[str, ...] = ("cpu",)
-    most_cases: int | None = None
     families: tuple[str, ...] | None = None
-    stop_at: float = float("inf")
-    shrink_until: float = float("inf")
+    seen: frozenset[Any] = frozenset()
+    most_cases: int | None = None
+    seconds: float = float("inf")
+    grace: float = 0
+
+    def plan(self) -> tuple[Program, list[list[Recipe]]] | str:
+        return draw_plan(find_op(self.op), self.cell, self.seed, self.families)
 
 
 @dataclass
@@ -36,6 +46,7 @@ class Tally:
 
     programs: int = 0
     values: int = 0
+    values_left_out: int = 0
     verdicts: Counter[Verdict] = field(default_factory=Counter)
     set_aside: Counter[tuple[str, Verdict, str]] = field(default_factory=Counter)
     cases_by_op: Counter[str] = field(default_factory=Counter)
@@ -47,80 +58,107 @@ class Tally:
 
     def count(self, op: str, result: Result) -> None:
         self.values += result.values
+        self.values_left_out += result.left_out
         self.verdicts[result.verdict] += 1
         self.cases_by_op[op] += 1
         self.judged_by_op[op] += result.verdict is not Verdict.UNCHECKED
         if result.verdict not in (Verdict.PASS, Verdict.FAIL):
             self.set_aside[op, result.verdict, result.reason.partition(" (")[0]] += 1
 
+    def add(self, other: "Tally") -> None:
+        for name, value in vars(other).items():
+            setattr(
+                self,
+                name,
+                getattr(self, name).__iadd__(value) if isinstance(value, Counter) else getattr(self, name) + value,
+            )
 
-class Explorer:
-    """Hands each finding to `found` at once, so that an interruption loses none."""
 
-    def __init__(self, judge: Judge, tally: Tally, found: Callable[[Finding], None]) -> None:
-        self._judge, self._tally, self._found = judge, tally, found
-        self._shrunk: set[Any] = set()
-        self._hanging: set[str] = set()
+@dataclass
+class Report:
+    """What a visit saw. `misfit` says why the op has no program in that cell."""
 
-    def visit(self, visit: Visit) -> str | None:
-        """Returns the reason, if the op has no program in this cell."""
-        plan = draw_plan(find_op(visit.op), visit.cell, visit.seed, visit.families)
+    seen: set[Any]
+    tally: Tally = field(default_factory=Tally)
+    findings: list[Finding] = field(default_factory=list)
+    misfit: str | None = None
+    interrupted: bool = False
+    seconds: float = 0.0
+
+
+def explore(judge: Judge, visit: Visit, found: Callable[[Finding], None] | None = None) -> Report:
+    """Findings go to `found` at once, or else into the report. Ctrl-C ends the visit and loses none."""
+    explorer, start = _Explorer(judge, visit, found), time.monotonic()
+    try:
+        explorer.run()
+    except KeyboardInterrupt:
+        explorer.report.interrupted = True
+    explorer.report.seconds = time.monotonic() - start
+    return explorer.report
+
+
+class _Explorer:
+    def __init__(self, judge: Judge, visit: Visit, found: Callable[[Finding], None] | None) -> None:
+        self._judge, self._visit = judge, visit
+        self._stop_at = time.monotonic() + visit.seconds
+        self.report = Report(set(visit.seen))
+        self._found = found or self.report.findings.append
+
+    def run(self) -> None:
+        plan, tally = self._visit.plan(), self.report.tally
         if isinstance(plan, str):
-            return plan
+            self.report.misfit = plan
+            return
         program, rows = plan
-        self._tally.programs += 1
-        backends, done = list(visit.backends), 0
+        tally.programs += 1
+        backends = list(self._visit.backends)
         for row in rows:
-            inputs = inputs_from(program, row)
+            inputs = inputs_from(program, row) if backends else ()
             for backend in list(backends):
-                if done == visit.most_cases or time.monotonic() > visit.stop_at:
-                    return None
-                done += 1
-                if not self._try(Case(program, inputs, backend), visit):
+                if tally.cases == self._visit.most_cases or time.monotonic() > self._stop_at:
+                    return
+                if not self._try(Case(program, inputs, backend)):
                     backends.remove(backend)
-        return None
 
-    def _try(self, case: Case, visit: Visit) -> bool:
+    def _try(self, case: Case) -> bool:
         """False if more inputs to this program would only say the same again, or wait again."""
-        hangs = visit.op in self._hanging
+        hangs = _HANGS in self.report.seen
         results = self._judge.survey(case, timeout=min(SHORT_TIMEOUT, self._judge.timeout) if hangs else None)
+        if hangs and results[0].kind is Kind.HANG:
+            results = [Result(Verdict.UNCHECKED, "the op is known to hang, so it was given little time")]
         first = results[0]
-        if hangs and first.kind is Kind.HANG:
-            first = Result(Verdict.UNCHECKED, "the op is known to hang, so it was given little time")
-            self._tally.count(visit.op, first)
-            return False
-        self._tally.count(visit.op, first)
+        self.report.tally.count(self._visit.op, first)
         for result in results:
             if result.failed and self._is_unseen(case, result):
-                self._shrink(case, result, visit)
+                self._shrink(case, result)
         if first.kind is Kind.HANG:
-            self._hanging.add(visit.op)
-        refused = first.verdict is Verdict.UNCHECKED and first.got is None
-        return not refused and first.kind not in (Kind.HANG, Kind.CRASH, Kind.ERROR, Kind.WRONG_TYPE)
+            self.report.seen.add(_HANGS)
+        return not (first.verdict is Verdict.UNCHECKED and not first.values) and first.got is not None
 
     def _is_unseen(self, case: Case, result: Result) -> bool:
-        key = (signature_of(case, result), case.program.format.name, result.severity)
-        unseen = key not in self._shrunk
-        self._shrunk.add(key)
+        """True also for a stronger failure than has been shrunk so far, which makes a better reproducer."""
+        rank, margin = strength(result)
+        level, key = 2 * rank + (margin >= CLEAR_MARGIN), (signature_of(case, result), case.program.format.name)
+        unseen = (key, level) not in self.report.seen
+        self.report.seen.update((key, weaker) for weaker in range(level + 1))
         return unseen
 
-    def _shrink(self, case: Case, result: Result, visit: Visit) -> None:
-        shrinker = Shrinker(self._judge, case, result, visit.shrink_until)
-        before = signature_of(case, result)
+    def _shrink(self, case: Case, result: Result) -> None:
+        shrinker = Shrinker(self._judge, case, result, self._stop_at + self._visit.grace)
         try:
             shrinker.isolate()
-            if signature_of(shrinker.case, shrinker.result) != before and not self._is_unseen(
-                shrinker.case, shrinker.result
-            ):
+            changed = signature_of(shrinker.case, shrinker.result) != signature_of(case, result)
+            if changed and not self._is_unseen(shrinker.case, shrinker.result):
                 return
             shrinker.finish()
+            finding = shrinker.finding()
+            self._found(replace(finding, seen=self._sightings(finding.smallest.case, self._visit.backends)))
         except KeyboardInterrupt:
-            self._found(shrinker.finding())
+            finding = shrinker.finding()
+            self._found(replace(finding, seen=(Sighting(self._judge.runners[case.backend].environment, failed=True),)))
             raise
-        finding = shrinker.finding()
-        self._found(replace(finding, seen=self._sightings(finding.smallest.case, visit.backends)))
 
-    def _sightings(self, case: Case, backends: Sequence[str]) -> tuple[Sighting, ...]:
+    def _sightings(self, case: Case, backends: tuple[str, ...]) -> tuple[Sighting, ...]:
         sightings = [Sighting(self._judge.runners[case.backend].environment, failed=True)]
         for backend in backends:
             if backend != case.backend:

@@ -9,11 +9,9 @@ import numpy as np
 from hypothesis import strategies as st
 
 from fuzzer.execution.staging import staged
-from fuzzer.execution.transforms import order_of
 from fuzzer.model import Program, Spec
 from fuzzer.ops.data import fill, prepared
 from fuzzer.ops.record import Call, Op
-from fuzzer.search.programs import lanes_for
 from strategies.formats import Array, format_of
 from strategies.values import Recipe, recipes
 
@@ -112,7 +110,9 @@ def inputs_from(program: Program, row: Sequence[Recipe]) -> tuple[Array, ...]:
         ]
         return (*operands, *map(_direction, program.inputs[count:], row[count:]))
     members = [_operand(program, op, index, row[index]) for index in range(count)]
-    if op.prepare:
+    if op.prepare and op.is_elementwise and len({x.shape for x in members}) == 1:
+        members = prepared(op, Call(dict.fromkeys(program.operands, members[0].shape), kwargs), members)
+    elif op.prepare:
         call = Call(
             {name: spec.shape for name, spec in zip(program.operands, stage.operand_specs, strict=True)}, kwargs
         )
@@ -122,16 +122,4 @@ def inputs_from(program: Program, row: Sequence[Recipe]) -> tuple[Array, ...]:
                 x[member % len(x)] = y
     inputs = [_laid_out(program, index, x) for index, x in enumerate(members)]
     inputs += map(_direction, program.inputs[count:], row[count:])
-    return tuple(_repeating(program, inputs, row[0].seed) if op.is_elementwise else inputs)
-
-
-def _repeating(program: Program, inputs: Sequence[Array], seed: int) -> Sequence[Array]:
-    """Many lanes are drawn from a few, at random: kernels see the size, and the oracle sees each lane once."""
-    lanes, split = lanes_for(program.format, order_of(program.layers)), staged(program).meaning.split
-    if split.count <= lanes or not split.core.lanewise:
-        return inputs
-    picks = np.random.default_rng(seed).integers(lanes, size=split.count)
-    if all(x.size == split.count for x in inputs):
-        return [place.scatter(place.gather(x)[picks]) for place, x in zip(split.inputs, inputs, strict=True)]
-    few = max(2, int(lanes ** (1 / len(inputs))))
-    return [x.reshape(-1)[picks[: x.size] % min(few, x.size)].reshape(x.shape) for x in inputs]
+    return tuple(inputs)

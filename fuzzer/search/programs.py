@@ -34,9 +34,13 @@ class Cell:
     plain: bool = False
 
 
-def lanes_for(fmt: FloatFormat, order: int) -> int:
-    """Distinct lanes in one case. No screen helps with 64 bits, so mpmath sees each of those."""
-    return (256 if fmt.bits <= 32 else 64) // (1 + (order > 1))
+def lanes_for(op: Op, fmt: FloatFormat, order: int, *, plain: bool = False) -> int:
+    """Lanes in one case: enough that screening them costs about as much as compiling the program."""
+    if fmt.bits == 8 or op.family.startswith(("special", "stats")):
+        lanes = 4096
+    else:
+        lanes = 8192 if plain or fmt.bits == 16 else 131072
+    return max(256, lanes // 4 ** (order + fmt.is_complex + (fmt.bits > 32)))
 
 
 @st.composite
@@ -126,7 +130,7 @@ def _program(draw: st.DrawFn, op: Op, cell: Cell) -> Program:
     transforms = [TRANSFORMS[name] for name in stack]
     order = sum(transform.order for transform in transforms)
     call = draw(calls_of(op, draw(st.sampled_from(_budgets(op, fmt, stack, cell.plain)))))
-    shapes, lanes = dict(call.shapes), lanes_for(fmt, order)
+    shapes, lanes = dict(call.shapes), lanes_for(op, fmt, order, plain=cell.plain)
     # Most programs of an elementwise op get a row of lanes: from the first batch, or else as their operands.
     in_bulk = op.is_elementwise and (cell.plain or not draw(SOMETIMES))
     needs_scalars = [at for at, transform in enumerate(transforms) if transform.order and not transform.takes]
@@ -135,8 +139,6 @@ def _program(draw: st.DrawFn, op: Op, cell: Cell) -> Program:
     ]
     if in_bulk:
         shapes = dict.fromkeys(shapes, () if needs_scalars or batches else (lanes,))
-    elif op.is_elementwise and len(set(shapes.values())) > 1 and math.prod(max(shapes.values(), key=math.prod)) > lanes:
-        shapes = dict.fromkeys(shapes, max(shapes.values(), key=math.prod))
     inputs = tuple(Spec(shape, dtype_for(op.operand(name), fmt)) for name, shape in shapes.items())
     program = Program(op.name, tuple(shapes), inputs, tuple(sorted(call.kwargs.items())))
     if order:

@@ -7,7 +7,10 @@ edge of the failing region, wherever in it the case was found, and the signature
 
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from fuzzer.execution.staging import staged
 from fuzzer.model import Case, Finding, Kind, Reproducer, Result
@@ -15,6 +18,7 @@ from fuzzer.search import structure_moves as structure
 from fuzzer.search import value_moves as values
 from fuzzer.verdict.judge import SEARCHING, Judge
 from fuzzer.verdict.signature import signature_of
+from strategies.formats import widen
 
 Move = Callable[[Case, Result], Iterator[Case]]
 
@@ -23,14 +27,22 @@ _MOST_PROGRAMS = 60
 # Each of these costs a wait or a new process.
 _MOST_DEATHS = 16
 SHORT_TIMEOUT = 2.0
-# A reproducer this far past the threshold also fails on other processors.
-_CLEAR_MARGIN = 8
+# A reproducer this far past the threshold is plain to see, and also fails on other processors.
+CLEAR_MARGIN = 100
 
 
-def _strength(result: Result) -> tuple[int, float]:
+def strength(result: Result | Reproducer) -> tuple[int, float]:
+    """How well a failure shows a fault: its severity, then how far it is past the threshold."""
     assert result.severity is not None
-    margin = result.ratio / result.threshold if result.ratio and result.threshold else _CLEAR_MARGIN
-    return result.severity.rank, min(margin, _CLEAR_MARGIN)
+    margin = result.ratio / result.threshold if result.ratio and result.threshold else CLEAR_MARGIN
+    return result.severity.rank, min(margin, CLEAR_MARGIN)
+
+
+def _alike(first: Result, second: Result) -> bool:
+    if first.got is None or second.got is None:
+        return True
+    pairs = zip(*(got if isinstance(got, tuple) else (got,) for got in (first.got, second.got)), strict=True)
+    return all(np.allclose(widen(a), widen(b), rtol=0.1, atol=1e-3, equal_nan=True) for a, b in pairs)
 
 
 class Shrinker:
@@ -55,9 +67,10 @@ class Shrinker:
     def finish(self) -> None:
         self._take(structure.as_vjp)
         self._simplify_structure()
+        self._concentrate(any_strength=False)
         self._repeat(values.plain_signs, values.plain_elements)
         self._walk()
-        self._repeat(values.fewer_digits)
+        self._repeat(structure.fewer_settings, values.fewer_digits)
         if self.result.kind is Kind.HANG and self.case is not self._original[0]:
             # A short wait can mistake a slow compilation for a hang.
             confirmed = self._judge.judge(self.case, SEARCHING)
@@ -65,7 +78,9 @@ class Shrinker:
 
     def finding(self) -> Finding:
         worst = max(self._worst, (self.case, self.result), key=lambda pair: pair[1].ratio or 0)
-        signature = signature_of(*(self._root or (self.case, self.result)))
+        signature = replace(
+            signature_of(self.case, self.result), region=signature_of(*(self._root or (self.case, self.result))).region
+        )
         same = signature_of(*worst).order == signature.order and worst[1].kind is signature.kind
         smallest = Reproducer.of(self.case, self.result)
         return Finding(signature, smallest, Reproducer.of(*worst) if same and worst[0] is not self.case else smallest)
@@ -82,12 +97,25 @@ class Shrinker:
             structure.as_grad,
         )
 
+    def _concentrate(self, *, any_strength: bool) -> None:
+        for _ in range(3):
+            before = (self.case, self.result)
+            if self._take(values.concentrated, any_strength=any_strength):
+                while self._take(structure.shorter_axes, any_strength=any_strength):
+                    pass
+                if self.case.size == before[0].size:
+                    self.case, self.result = before
+
     def _walk(self) -> None:
         """Go on through milder failures to the region's edge, but show the last of the strongest."""
         shown = (self.case, self.result)
         try:
+            self._concentrate(any_strength=True)
+            # If the neighbours of 0 fail in the same way, there is nothing special about it.
+            while self._take(values.off_zero, any_strength=True, like=self.result):
+                pass
             while self._take(values.toward_one, any_strength=True):
-                if _strength(self.result) >= _strength(shown[1]):
+                if strength(self.result) >= strength(shown[1]):
                     shown = (self.case, self.result)
             self._root = (self.case, self.result)
         finally:
@@ -97,14 +125,20 @@ class Shrinker:
         while any(self._take(move, any_kind=any_kind) for move in moves):
             pass
 
-    def _take(self, move: Move, *, any_kind: bool = False, any_strength: bool = False) -> bool:
+    def _take(
+        self, move: Move, *, any_kind: bool = False, any_strength: bool = False, like: Result | None = None
+    ) -> bool:
         """Adopt the move's first candidate that fails as the case does."""
         for candidate in move(self.case, self.result):
             for result in self._failures(candidate):
-                rank, margin = _strength(result)
-                old_rank, old_margin = _strength(self.result)
+                if like and not _alike(result, like):
+                    continue
+                rank, margin = strength(result)
+                old_rank, old_margin = strength(self.result)
                 # Fewer terms make a smaller error, so a smaller case may be nearer to the threshold.
-                strong = rank >= old_rank and (margin >= min(old_margin, 2) or candidate.program != self.case.program)
+                strong = rank >= old_rank and (
+                    margin >= min(old_margin, CLEAR_MARGIN / 4) * 0.8 or candidate.program != self.case.program
+                )
                 if (any_kind or result.kind is self.result.kind) and (any_strength or strong):
                     self.case, self.result = candidate, result
                     return True

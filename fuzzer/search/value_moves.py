@@ -11,6 +11,7 @@ from strategies.formats import Array, format_of, is_float, real_parts
 
 # With more distinct magnitudes than this, they change only all at once.
 _ONE_BY_ONE = 12
+_FEW = 6
 
 
 def _mapped(case: Case, change: Callable[[Array], Array], indices: Sequence[int] | None = None) -> Case:
@@ -92,12 +93,23 @@ def _steps_toward_one(size: float) -> Iterator[float]:
         yield float(f"{step:.2g}")
 
 
-def toward_one(case: Case, _: Result) -> Iterator[Case]:
-    sizes, count = _magnitudes(case), len(case.program.operands)
+def concentrated(case: Case, _: Result) -> Iterator[Case]:
+    """Many modest terms may fail for the reason that a few large ones do. These let the axes be cut further."""
+    if case.size > _FEW:
+        largest = max(_magnitudes(case), default=0)
+        for size in (largest, case.program.format.ordinary[1], 4 * largest):
+            if size >= largest:
+                yield _mapped(case, lambda x, size=size: np.full_like(x, size), _free_operands(case))  # type: ignore[misc]
+
+
+def off_zero(case: Case, _: Result) -> Iterator[Case]:
     if staged(case.program).op.is_elementwise and not case.program.format.is_complex:
-        # If the neighbours of 0 fail too, there is nothing special about it.
         near_zero = case.program.format.ordinary[0]
-        yield from (_mapped(case, lambda x: np.where(x == 0, near_zero, x), [index]) for index in range(count))
+        yield from (_mapped(case, lambda x: np.where(x == 0, near_zero, x), [i]) for i in _free_operands(case))
+
+
+def toward_one(case: Case, _: Result) -> Iterator[Case]:
+    sizes = _magnitudes(case)
     if len(sizes) > 1:
         middle = math.sqrt(max(sizes)) * math.sqrt(min(sizes))
         for power in dict.fromkeys(round(math.log2(step) - math.log2(middle)) for step in _steps_toward_one(middle)):

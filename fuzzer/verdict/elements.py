@@ -9,7 +9,7 @@ import numpy as np
 from fuzzer.model import Kind, Verdict
 from fuzzer.oracle.bounds import Perturber
 from fuzzer.oracle.evaluation import WORKING_BITS, Evaluation, ExactEvaluation, QuickEvaluation, exponent_range
-from fuzzer.oracle.numbers import Num, as_text, is_complex, mp, nearest, to_mp
+from fuzzer.oracle.numbers import Num, as_text, is_complex, mp, nearest, to_mp, to_python
 from fuzzer.oracle.summations import Magnitudes
 from fuzzer.verdict import excuses, kinks
 from fuzzer.verdict.problem import Problem, Ruling
@@ -25,7 +25,8 @@ class Comparison:
     def __init__(self, problem: Problem, example: int, suspects: Sequence[int]) -> None:
         self.problem, self.example, self.suspects = problem, example, list(suspects)
         self.stored = problem.inputs_of(example)
-        self.oracle = ExactEvaluation(problem.split.core, self.stored, problem.negligible)
+        # Arb's functions are the quicker. A failure is evaluated again with mpmath's, and both must agree.
+        self.oracle = ExactEvaluation(problem.split.core, self.stored, problem.negligible, arb=True)
         self.perturber = Perturber(self.oracle, problem.movable, problem.is_normwise)
         self._equality = problem.needs_equality(self.stored)
         self._notes: list[Ruling] = []
@@ -136,14 +137,17 @@ class Comparison:
 
     @cached_property
     def _bounder(self) -> Evaluation:
-        """A sensitivity needs one digit, which float64 gives far sooner for many inputs of modest size."""
-        if self.problem.order or self.perturber.size <= 64:
+        """A sensitivity needs one digit, which float64 gives far sooner for arrays of modest values."""
+        if self.problem.order or self.perturber.size <= (2 if self.problem.bits <= 32 else 64):
             return self.oracle
         sizes = abs(np.concatenate([real_parts(x) for x in self.stored if is_float(x.dtype)]))
         quick = QuickEvaluation(self.problem.split.core, self.stored)
         modest = np.all((sizes == 0) | ((sizes > 1e-60) & (sizes < 1e60)))
-        finite = np.array([mp.isfinite(y) for y in self.oracle.values])
-        return quick if modest and np.isfinite(quick.values[finite]).all() else self.oracle
+        exact, got = np.array([to_python(y) for y in self.oracle.values]), self.problem.got[self.example]
+        # Its own error must be far below the one that is being judged, unless it has no more bits than JAX.
+        allowed = np.inf if self.problem.bits > 32 else 2.0**-20 * (abs(exact) + np.nan_to_num(abs(got - exact)))
+        sound = np.isfinite(quick.values) & (abs(quick.values - exact) <= allowed)
+        return quick if modest and sound[np.isfinite(exact)].all() else self.oracle
 
     def _bounded_failure(self, errors: dict[int, Num], true_ratio: bool) -> Ruling | None:
         problem, threshold = self.problem, self.problem.threshold
@@ -151,6 +155,11 @@ class Comparison:
         base = np.where(problem.discrete, mp.zero, problem.magnitudes(finite) * problem.roundoff) + problem.floor
         perturber = Perturber(self._bounder, problem.movable, problem.is_normwise)
         pending = sorted((i for i in errors if errors[i]), key=errors.__getitem__, reverse=True)
+        if pending and mp.isinf(errors[pending[0]]) and not problem.op.accumulates:
+            # No bound covers a NaN, so none is worked out.
+            return self._confirmed(pending[:1], errors, base, base * mp.nan) or self._bounded_failure(
+                {i: errors[i] for i in pending[1:]}, true_ratio
+            )
         for probe in () if true_ratio else (None, 0, 1):
             unit = base
             if probe is not None and any(mp.isfinite(errors[i]) for i in pending):
@@ -160,7 +169,7 @@ class Comparison:
         at_once = _ELEMENTS_AT_ONCE if problem.order and not problem.is_normwise else max(len(pending), 1)
         for start in range(0, len(pending), at_once):
             chunk = pending[start : start + at_once]
-            sensitivity, unit = self._full_bound(perturber, chunk, base)
+            sensitivity, unit = self._full_bound(perturber, chunk, base, errors)
             if (over := self._over(chunk, errors, unit)) and (
                 failure := self._confirmed(over, errors, unit, sensitivity)
             ):
@@ -175,7 +184,9 @@ class Comparison:
         self._ratio = max([self._ratio, *(ratio for ratio in ratios.values() if ratio <= self.problem.threshold)])
         return [i for i in elements if ratios[i] > self.problem.threshold]
 
-    def _full_bound(self, perturber: Perturber, chunk: Sequence[int], base: Array) -> tuple[Array, Array]:
+    def _full_bound(
+        self, perturber: Perturber, chunk: Sequence[int], base: Array, errors: dict[int, Num]
+    ) -> tuple[Array, Array]:
         """The sensitivity, and the error that makes a ratio of 1."""
         problem, exact = self.problem, self.oracle.values
         wanted = None if problem.is_normwise else chunk
@@ -186,7 +197,11 @@ class Comparison:
             sensitivity = self._spread(perturber.sensitivity(step, wanted))
         unit = base + sensitivity * problem.roundoff
         if not problem.split.core.lanewise:
-            unit = unit + self._spread(perturber.summation_allowance(problem.sum_roundoff, wanted)) / problem.threshold
+            # Three probes do for an error that dwarfs them: their median is 1000 times too low once in a million.
+            allowance = self._spread(perturber.summation_allowance(problem.sum_roundoff, wanted, probes=3))
+            if any(problem.threshold * unit[i] < errors[i] < 1000 * (allowance[i] + unit[i]) for i in chunk):
+                allowance = self._spread(perturber.summation_allowance(problem.sum_roundoff, wanted))
+            unit = unit + allowance / problem.threshold
         vanishing = [i for i in chunk if not exact[i] and sensitivity[i] <= problem.floor]
         if problem.order and vanishing:
             # The derivative is identically zero here, yet the terms that cancel to give that are rounded.
@@ -200,7 +215,8 @@ class Comparison:
         """A linear bound misses double roots, nearby poles, jumps and kinks, so try finite perturbations."""
         problem, exact = self.problem, self.oracle.values
         amount = problem.threshold * problem.roundoff
-        around = [exact, *self.perturber.nearby(amount, over, each_input=bool(problem.order))]
+        has_numbers = any(not mp.isnan(self.got(i)) or is_complex(self.got(i)) for i in over)
+        around = [exact, *(self.perturber.nearby(amount, over, each_input=problem.order == 1) if has_numbers else ())]
         at_kink = False
         for i in over:
             values = [row[i] for row in around if not mp.isnan(row[i])]
@@ -213,7 +229,7 @@ class Comparison:
             if problem.op.accumulates and not mp.isfinite(got) and sensitivity[i] > problem.format.max:
                 return excuses.PARTIAL_RESULT
             spread = max((abs(y - exact[i]) for y in values if mp.isfinite(y)), default=0)
-            condition = float(sensitivity[i] / abs(exact[i])) if exact[i] else None
+            condition = float(sensitivity[i] / abs(exact[i])) if exact[i] and mp.isfinite(sensitivity[i]) else None
             shown = min(tolerance + spread, (tolerance + errors[i]) / 2)
             return self._failure(i, shown, float(errors[i] / unit[i]), condition=condition)
         return kinks.outside_subgradients(self, unit * problem.threshold) if at_kink else None
@@ -222,11 +238,10 @@ class Comparison:
         self, i: int, tolerance: Num, ratio: float | None, exact: Num = None, condition: float | None = None
     ) -> Ruling:
         problem, got = self.problem, self.got(i)
-        exact = self.oracle.values[i] if exact is None else to_mp(exact)
-        second = ExactEvaluation(problem.split.core, self.stored, problem.negligible, arb=True)
-        first = self.oracle.values[i]
-        if not (_agree(first, second.at(second.inputs, [i])[i], got) or _agree(first, second.values[i], got)):
+        recorded = ExactEvaluation(problem.split.core, self.stored, problem.negligible).element(i)
+        if not _agree(recorded, self.oracle.values[i], got):
             return Ruling(Verdict.UNCHECKED, "mpmath and Arb disagree on the exact value")
+        exact = recorded if exact is None else to_mp(exact)
         evidence = problem.evidence([(self.example, i)], [exact], [tolerance], condition=condition)
         finite = mp.isfinite(got) and mp.isfinite(exact)
         reason = f"got {evidence.got[0]}, exact {as_text(exact, max(9, problem.bits // 4 + 1))}"

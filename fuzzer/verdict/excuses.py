@@ -1,6 +1,5 @@
 """Reasons why a result is neither right nor wrong. Each names its source. None of them is a pass."""
 
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -25,30 +24,25 @@ PARTIAL_RESULT = Ruling(
     "a partial sum or product leaves the dtype's range in some order, and XLA may use any order "
     '(XLA, "Operation semantics", Reduce)',
 )
+NON_FINITE_INPUT = Ruling(Verdict.ILL_POSED, "derivatives and normwise bounds have no meaning at inf or NaN")
 _SINGULAR = Ruling(Verdict.ILL_POSED, "the matrix is singular to working precision, even after scaling")
 # LAPACK's allowance for a backward error, in roundoffs: a matrix this near to singular may break down.
 _BREAKDOWN = 30
 
 
 def subnormals(problem: Problem, x: Array) -> Array:
-    """Which elements of an input this backend may flush."""
-    if not is_float(x.dtype) or not problem.flushes(format_of(x.dtype)):
+    """Which elements of a float input this backend may flush."""
+    fmt = format_of(x.dtype)
+    if not problem.flushes(fmt):
         return np.zeros(x.shape, bool)
-    wide, least = widen(x), format_of(x.dtype).smallest_normal
-    return np.asarray(((wide.real != 0) & (abs(wide.real) < least)) | ((wide.imag != 0) & (abs(wide.imag) < least)))
+    if fmt.is_complex:
+        return np.asarray(subnormals(problem, x.real) | subnormals(problem, x.imag))
+    sizes = abs(x if fmt.bits >= 32 else widen(x))
+    return np.asarray((sizes < fmt.smallest_normal) & (sizes > 0))
 
 
-def all_finite(inputs: Sequence[Array]) -> bool:
-    return all(np.isfinite(widen(x)).all() for x in inputs)
-
-
-def before_judging(problem: Problem, example: int) -> Ruling | None:
-    """Examples that have no right answer, whatever JAX gave."""
-    if (problem.order or problem.is_normwise) and not all_finite(problem.inputs_of(example)):
-        what = "a derivative" if problem.order else "a normwise bound"
-        return Ruling(Verdict.ILL_POSED, f"{what} has no meaning at inf or NaN")
-    if problem.op.condition is None:
-        return None
+def singular(problem: Problem, example: int) -> Ruling | None:
+    """For an op with a `condition`: whether the example has no right answer, whatever JAX gave."""
     reach = problem.roundoff * (1 if np.isfinite(problem.got[example]).all() else _BREAKDOWN)
     for operands in problem.calls_of(example):
         condition = partial(_condition, problem, operands)

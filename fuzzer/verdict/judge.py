@@ -16,7 +16,7 @@ from fuzzer.verdict.severity import severity_of
 from fuzzer.verdict.survey import Effort, Survey
 from strategies.formats import Array
 
-SEARCHING = Effort(example_seconds=4, case_seconds=6)
+SEARCHING = Effort(example_seconds=4, case_seconds=6, most_lanes=48)
 REPLAYING = Effort(example_seconds=60, case_seconds=120)
 CHECKING = Effort(example_seconds=120, case_seconds=300, thorough=True)
 
@@ -115,6 +115,7 @@ def _result(problem: Problem, survey: Survey, example: int | None, ruling: Rulin
         threshold=ruling.threshold or problem.threshold,
         got=got,
         values=survey.values,
+        left_out=problem.got.size - survey.values,
         example=example,
         evidence=ruling.evidence,
     )

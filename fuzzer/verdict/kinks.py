@@ -36,9 +36,12 @@ def is_kink(perturber: Perturber, negligible: Num) -> bool:
     A kink in any element counts for all, since one NaN spreads through the sums of a derivative.
     """
 
+    # A random direction and its opposite lie on different sides of every kink through the point.
+    rng = np.random.default_rng(0)
+    direction = rng.choice((-1, 1), perturber.size) * rng.uniform(0.5, 1, perturber.size)
+
     def spread(amount: float) -> Array:
-        rows = np.array(list(perturber.nearby(amount)))
-        return np.asarray(np.max(abs(rows - rows[0]), axis=0))
+        return np.asarray(abs(perturber.beside(direction * amount) - perturber.beside(-direction * amount)))
 
     near, far = spread(_JUST_BESIDE), spread(_JUST_BESIDE * 2**10)
     return any(not mp.isfinite(a) or (a > negligible and a > b / 4) for a, b in zip(near, far, strict=True))

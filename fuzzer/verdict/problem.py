@@ -73,7 +73,7 @@ class Problem:
             Float64().numbers(widen(placement.gather(y))).reshape(self.split.count, size)
             for placement, y, size in zip(self.split.outputs, self.outputs, self.sizes, strict=True)
         ]
-        return np.concatenate(rows, axis=1)
+        return rows[0] if len(rows) == 1 else np.concatenate(rows, axis=1)
 
     @cached_property
     def output_of(self) -> Array:
@@ -130,16 +130,12 @@ class Problem:
         members = np.flatnonzero(np.all(inside, axis=0)).tolist()
         return [dict(zip(names, example_inputs(primal, member), strict=True)) for member in members]
 
-    def distinct_examples(self) -> tuple[Array, Array]:
-        """One example of each set with equal bits in and out, and the size of each set."""
-        count = self.split.count
-        parts = [
-            np.ascontiguousarray(x.reshape(count, x.size // count)).view(np.uint8) for x in (*self.stacked, self.got)
-        ]
-        rows = np.concatenate(parts, axis=1)
-        _, first, counts = np.unique(rows.view(f"V{rows.shape[1]}").ravel(), return_index=True, return_counts=True)
-        order = np.argsort(first)
-        return first[order], counts[order]
+    def distinct(self, examples: Array) -> tuple[Array, Array]:
+        """The positions of one of each set of these examples with equal bits in and out, and each one's set."""
+        parts = [x[examples].reshape(len(examples), -1) for x in (*self.stacked, self.got) if x.size]
+        rows = np.concatenate([np.ascontiguousarray(part).view(np.uint8) for part in parts], axis=1)
+        _, first, sets = np.unique(rows.view(f"V{rows.shape[1]}").ravel(), return_index=True, return_inverse=True)
+        return first, sets
 
     def magnitudes(self, row: Array) -> Array:
         """What each element's error is relative to: its own size, or with a normwise bound its output's."""

@@ -1,13 +1,15 @@
-"""Pass in float64 what is clearly right, so that mpmath sees only the rest. The screen never fails anything.
+"""Pass in hardware floats what is clearly right, so that mpmath sees only the rest. The screen never fails anything.
 
-It asks for a quarter of the bound. A zero or a non-finite value in float64 proves nothing, since float64 may have
-lost it just as JAX did.
+It needs more bits than the result has: float64 for up to 32 bits, and x86's long double for the values of 64-bit
+ops. It asks for a quarter of the bound. A zero or a non-finite value proves nothing, since the screen may have lost
+it just as JAX did.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
 
+from fuzzer.oracle.arithmetic import HAS_EXTENDED
 from fuzzer.oracle.bounds import Perturber
 from fuzzer.oracle.evaluation import QuickEvaluation
 from fuzzer.oracle.numbers import OracleGaveUp
@@ -15,67 +17,93 @@ from fuzzer.verdict.problem import Problem
 from strategies.formats import Array
 
 _SHARE = 1 / 4
+# Lanes are screened in blocks that stay in the processor's cache.
+_BLOCK = 16384
 
 
 class Screen:
-    """One row for each of `examples`. `ratios` bound the true ones from above, and are inf where not passed."""
+    """One row for each of `examples`. `ratios` bound the true ones from above, and are inf where not passed.
+
+    `values` are estimates of the exact results, which may be there even where nothing can be passed.
+    """
 
     def __init__(self, problem: Problem, examples: Array) -> None:
         self._problem = problem
-        got = problem.got[examples]
-        self.values = np.full(got.shape, np.nan, got.dtype)
-        self.ratios = np.full(got.shape, np.inf)
-        if problem.bits > 32:
+        self._got = problem.got if len(examples) == len(problem.got) else problem.got[examples]
+        self.values = np.full(self._got.shape, np.nan, self._got.dtype)
+        self.ratios = np.full(self._got.shape, np.inf)
+        self._extended = problem.bits > 32
+        self._may_pass = not self._extended or (HAS_EXTENDED and not problem.order)
+        if not problem.split.core.lanewise:
+            for row, example in enumerate(examples if self._may_pass else ()):
+                self._screen(problem.inputs_of(example), row, perturbing=True)
             return
-        if problem.split.core.lanewise:
-            self._screen([x[examples] for x in problem.stacked], got, slice(None))
-            return
-        for row, example in enumerate(examples):
-            self._screen(problem.inputs_of(example), got[row], row)
+        inputs = problem.stacked if self._got is problem.got else [x[examples] for x in problem.stacked]
+        for start in range(0, len(examples), _BLOCK):
+            block = slice(start, start + _BLOCK)
+            self._screen([x[block] for x in inputs], block, perturbing=False)
+        # Perturbing costs several evaluations, so only the lanes that it could help get them.
+        again = np.flatnonzero((np.isinf(self.ratios) & (self.values != self._got)).any(1))
+        if self._may_pass and len(again):
+            self._screen([x[again] for x in inputs], again, perturbing=True)
 
-    def _screen(self, inputs: Sequence[Array], got: Array, rows: int | slice) -> None:
+    def _screen(self, inputs: Sequence[Array], rows: int | slice | Array, *, perturbing: bool) -> None:
+        got, core = self._got[rows], self._problem.split.core
         # A step relative to the input suits log near 0, and an absolute one suits exp there.
-        for relative_step in (True, False)[: 1 + bool(self._problem.order)]:
-            evaluation = QuickEvaluation(self._problem.split.core, inputs, relative_step=relative_step)
+        for relative_step in (True, False)[: 1 + bool(self._problem.order and perturbing)]:
+            evaluation = QuickEvaluation(
+                core, inputs, relative_step=relative_step, extended=self._extended and self._may_pass
+            )
             try:
-                values, ratios = self._compare(evaluation, got)
-            except OracleGaveUp:
-                return
+                values, ratios = self._compare(evaluation, got, perturbing)
+            except (OracleGaveUp, TypeError):
+                # Much of SciPy and all of LAPACK take no long double.
+                if self._extended and self._may_pass:
+                    self._may_pass = False
+                    return self._screen(inputs, rows, perturbing=False) if core.lanewise else None
+                return None
+            values = values if np.iscomplexobj(got) else values.real
+            if not perturbing:
+                self.values[rows], self.ratios[rows] = values, ratios
+                return None
             better = (ratios < self.ratios[rows]) | np.isnan(self.values[rows])
-            self.values[rows] = np.where(better, values if np.iscomplexobj(got) else values.real, self.values[rows])
+            self.values[rows] = np.where(better, values, self.values[rows])
             self.ratios[rows] = np.minimum(ratios, self.ratios[rows])
             if np.isfinite(self.ratios[rows]).all():
-                return
+                break
+        return None
 
-    def _compare(self, evaluation: QuickEvaluation, got: Array) -> tuple[Array, Array]:
+    def _compare(self, evaluation: QuickEvaluation, got: Array, perturbing: bool) -> tuple[Array, Array]:
         problem = self._problem
 
         def as_rows(flat: Array) -> Array:
             return flat.reshape(got.shape[::-1]).T
 
         values = as_rows(evaluation.values)
+        if not self._may_pass:
+            return values, np.full(got.shape, np.inf)
         if problem.needs_equality(evaluation.stored):
             return values, np.where((got == values) & np.isfinite(values), 0.0, np.inf)
-        overflowed = (abs(values) > 2 * problem.format.max) & (got == np.sign(values) * np.inf)
-        error = np.where(overflowed, 0, abs(got - values))
-        proven = np.isfinite(values) & (values != 0)
-        sizes = problem.magnitudes(values)
-        base = _SHARE * problem.threshold * (problem.roundoff * sizes + problem.floor)
-        # A normwise bound does not ask whether a zero is exactly zero.
-        proven |= problem.is_normwise & np.isfinite(values) & (sizes > 0)
-        tolerance, perturber = base, Perturber(evaluation, problem.movable, problem.is_normwise)
+        error, sizes = abs(got - values), problem.magnitudes(values)
+        # A normwise bound does not ask whether a zero is exactly zero, so this looks at `sizes`.
+        proven = np.isfinite(sizes) & (sizes > 0)
+        if np.isinf(got).any():
+            error[(abs(values) > 2 * problem.format.max) & (got == np.sign(values) * np.inf)] = 0
+        limit = _SHARE * problem.threshold
+        tolerance = base = limit * problem.roundoff * sizes + limit * problem.floor
+        perturber = Perturber(evaluation, problem.movable, problem.is_normwise)
 
         def unsettled() -> bool:
-            return bool(np.any(proven & problem.compared & (error > tolerance)))
+            return perturbing and bool(np.any(proven & problem.compared & (error > tolerance)))
 
         for probe in range(3):
             if unsettled():
-                reach = problem.magnitudes(
-                    as_rows(perturber.reach(_SHARE * problem.threshold * problem.roundoff, probe))
-                )
+                reach = problem.magnitudes(as_rows(perturber.reach(limit * problem.roundoff, probe)))
                 # Differences in float64 can be mere noise, and then so is their reach.
                 tolerance = np.maximum(tolerance, base + (np.minimum(reach, sizes / 8) if problem.order else reach))
         if unsettled() and not problem.order and not problem.split.core.lanewise:
             tolerance = tolerance + as_rows(perturber.summation_allowance(problem.sum_roundoff)) / 2
-        passed = np.where(problem.discrete, error == 0, proven & (error <= tolerance))
-        return values, np.where(passed, error / tolerance * _SHARE * problem.threshold, np.inf)
+        passed = proven & (error <= tolerance)
+        if problem.discrete.any():
+            passed = np.where(problem.discrete, error == 0, passed)
+        return values, np.where(passed, error / tolerance * limit, np.inf)

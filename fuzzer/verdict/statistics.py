@@ -20,7 +20,6 @@ from strategies.formats import Array
 ENOUGH_OUTPUTS = 32
 NARROW_LIMIT = 16.0
 DEGRADED_FACTOR = 20.0
-_MOST_EXAMPLES = 64
 _SHOWN = 6
 
 
@@ -33,7 +32,7 @@ class Statistics:
 
     def __init__(self, problem: Problem, examples: Array, exact: Array) -> None:
         self._problem = problem
-        self._examples, self._exact = examples[:_MOST_EXAMPLES], exact[:_MOST_EXAMPLES]
+        self._examples, self._exact = examples, exact
         got = problem.got[self._examples]
         self._counted = np.isfinite(self._exact) & np.isfinite(got) & problem.compared & ~problem.discrete
         # An exact zero has no scale of its own.
@@ -56,7 +55,7 @@ class Statistics:
         self._scale = np.hypot(self._scale, problem.roundoff * np.array(changes))
         score = _rms(self._scores(got))
         if problem.is_narrow and not problem.split.core.lanewise and score > NARROW_LIMIT:
-            reason = f"the RMS error is {score:.3g} roundoffs, where honest {problem.format.name} code stays under {NARROW_LIMIT:g}"
+            reason = f"the RMS error is {score:.3g} roundoffs, where honest code stays under {NARROW_LIMIT:g}"
             return self._failure(Kind.INACCURATE, reason, score, NARROW_LIMIT)
         if score <= DEGRADED_FACTOR or (plain := self._plain_score(run)) is None:
             return None

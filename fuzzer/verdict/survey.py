@@ -15,50 +15,67 @@ from fuzzer.verdict import excuses
 from fuzzer.verdict.elements import Comparison
 from fuzzer.verdict.problem import Problem, Ruling
 from fuzzer.verdict.residuals import residual_ruling
+from fuzzer.verdict.sampling import chosen_lanes
 from fuzzer.verdict.screen import Screen
 from fuzzer.verdict.signature import region_of
 from fuzzer.verdict.statistics import Statistics
-from strategies.formats import Array
+from strategies.formats import Array, is_float
 
 # A ratio with its sensitivity costs an evaluation for each input, so `thorough` stops at this many elements.
 _THOROUGH_ELEMENTS = 256
 _AUDITED_LANES = 2
+_MOST_FOR_STATISTICS = 64
 
 
 @dataclass(frozen=True)
 class Effort:
-    """Seconds of oracle time for one example and for a whole case. `thorough` asks for true ratios."""
+    """Seconds of oracle time for one example and for a whole case. `thorough` asks for true ratios.
+
+    With `most_lanes`, mpmath sees only so many of the lanes that the screen leaves; the others get no verdict.
+    """
 
     example_seconds: float
     case_seconds: float
     thorough: bool = False
+    most_lanes: int | None = None
 
 
 class Survey:
-    """`rulings` has every example that did not pass; a failure of the whole case is under None."""
+    """`rulings` has examples that did not pass; a failure of the whole case is under None."""
 
     def __init__(self, problem: Problem, effort: Effort, run_plain: Callable[[Case], Array | None]) -> None:
         self._problem, self._effort = problem, effort
         self._deadline = time.process_time() + effort.case_seconds
         self.rulings: dict[int | None, Ruling] = {}
         self.ratio = 0.0
-        self._examples, counts = problem.distinct_examples()
-        self._thorough = effort.thorough and len(self._examples) * problem.got.shape[1] <= _THOROUGH_ELEMENTS
-        # Rows that have no verdict, and rows that still need one.
-        self._skipped = np.zeros(len(self._examples), bool)
-        self._open = np.ones(len(self._examples), bool)
-        self._exact = np.full((len(self._examples), problem.got.shape[1]), np.nan, problem.got.dtype)
+        count, size = problem.got.shape
+        self._thorough = effort.thorough and count * size <= _THOROUGH_ELEMENTS
+        # Examples that get no verdict, and those that have not been ruled anything but a pass.
+        self._skipped, self._open = np.zeros(count, bool), np.ones(count, bool)
+        self._exact = np.full((count, size), np.nan, problem.got.dtype)
+        self._twins: list[tuple[Array, Array]] = []
+        if not problem.split.core.lanewise:
+            self._merge_twins(np.arange(count))
         self._set_aside()
         self._compare(self._screened())
         if problem.is_whole_op and problem.op.residuals:
             for row in np.flatnonzero(self._open).tolist():
                 self._settle(row, lambda example: self._excused(example, residual_ruling(problem, example)))
         if not problem.is_exact and not any(ruling.verdict is Verdict.FAIL for ruling in self.rulings.values()):
-            statistics = Statistics(problem, self._examples[self._open], self._exact[self._open])
-            if ruling := self._limited(lambda: statistics.ruling(run_plain)):
+            rows = np.flatnonzero(self._open[:_MOST_FOR_STATISTICS] & ~self._skipped[:_MOST_FOR_STATISTICS])
+            if ruling := self._limited(lambda: Statistics(problem, rows, self._exact[rows]).ruling(run_plain)):
                 self.rulings[None] = ruling
-        self.values = int(counts[~self._skipped].sum()) * problem.got.shape[1]
-        self.passed = int(counts[self._open & ~self._skipped].sum())
+        for rows, originals in self._twins:
+            self._open[rows], self._skipped[rows] = self._open[originals], self._skipped[originals]
+        self.values = int(count - self._skipped.sum()) * size
+        self.passed = int((self._open & ~self._skipped).sum())
+
+    def _merge_twins(self, rows: Array) -> None:
+        """Of examples that are equal bit for bit, one is judged, and the rest take its verdict at the end."""
+        if len(rows) > 1:
+            first, sets = self._problem.distinct(rows)
+            self._twins.append((rows, rows[first][sets]))
+            self._open[np.delete(rows, first)] = False
 
     def _limited(self, work: Callable[[], Ruling | None]) -> Ruling | None:
         try:
@@ -70,7 +87,7 @@ class Survey:
             return Ruling(Verdict.UNCHECKED, str(error))
 
     def _settle(self, row: int, rule: Callable[[int], Ruling | None]) -> Ruling | None:
-        ruling = self._limited(lambda: rule(int(self._examples[row])))
+        ruling = self._limited(lambda: rule(row))
         if ruling is not None:
             self._record(row, ruling)
         return ruling
@@ -79,60 +96,75 @@ class Survey:
         if ruling.verdict is Verdict.PASS:
             self.ratio = max(self.ratio, ruling.ratio or 0)
             return
-        self.rulings[int(self._examples[row])] = ruling
+        self.rulings[row] = ruling
         self._open[row], self._skipped[row] = False, ruling.verdict is Verdict.UNCHECKED
 
+    def _record_all(self, marked: Array, ruling: Ruling) -> None:
+        if (marked := marked & self._open).any():
+            self._record(int(marked.argmax()), ruling)
+            self._open &= ~marked
+
     def _set_aside(self) -> None:
-        problem, rows = self._problem, len(self._examples)
-        inputs = [x[self._examples].reshape(rows, -1) for x in problem.stacked]
-        self._subnormal = np.any([excuses.subnormals(problem, x).any(1) for x in inputs], axis=0)
-        for row in range(rows) if problem.op.condition or not excuses.all_finite(inputs) else ():
-            self._settle(row, lambda example: excuses.before_judging(problem, example))
-        for row in np.flatnonzero(self._subnormal & self._open).tolist():
-            self._record(row, excuses.SUBNORMAL_INPUT)
+        problem = self._problem
+        inputs = [x.reshape(len(x), -1) for x in problem.stacked if x.size and is_float(x.dtype)]
+        if problem.order or problem.is_normwise:
+            for x in inputs:
+                self._record_all(~np.isfinite(x).all(1), excuses.NON_FINITE_INPUT)
+        for row in np.flatnonzero(self._open).tolist() if problem.op.condition else ():
+            self._settle(row, partial(excuses.singular, problem))
+        for x in inputs:
+            self._record_all(excuses.subnormals(problem, x).any(1), excuses.SUBNORMAL_INPUT)
 
     def _screened(self) -> Array:
         """For each element, whether mpmath must see it."""
         problem, rows = self._problem, np.flatnonzero(self._open)
-        suspect = np.zeros(self._exact.shape, bool)
-        suspect[rows] = problem.compared
+        suspect = self._open[:, None] & problem.compared
         if self._thorough or not len(rows):
             return suspect
 
         def screen_all() -> None:
-            screen = Screen(problem, self._examples[rows])
-            passed = np.isfinite(screen.ratios) & problem.compared
-            if problem.flushes(problem.format):
-                # The verdict on a subnormal result is not the screen's to give.
-                sizes = abs(screen.values)
-                passed &= ~((sizes < problem.format.smallest_normal) & (sizes >= problem.format.smallest_subnormal / 2))
-            if problem.split.core.lanewise:
-                passed[np.random.default_rng(len(rows)).integers(len(rows), size=_AUDITED_LANES)] = False
-            self._exact[rows] = screen.values
-            self.ratio = max(self.ratio, float(np.max(screen.ratios, where=passed, initial=0)))
-            suspect[rows] &= ~passed
+            screen, where = Screen(problem, rows), slice(None) if len(rows) == len(suspect) else rows
+            self._exact[where] = screen.values
+            suspect[where] &= np.isinf(screen.ratios)
+            self.ratio = max(self.ratio, float(np.max(screen.ratios, where=screen.ratios < np.inf, initial=0)))
 
         self._limited(screen_all)
+        if problem.flushes(problem.format):
+            sizes = abs(self._exact)
+            subnormal = (sizes < problem.format.smallest_normal) & (sizes > problem.format.smallest_subnormal / 2)
+            self._record_all((subnormal & problem.compared).any(1) & ~suspect.any(1), excuses.SUBNORMAL_RESULT)
+        if problem.split.core.lanewise:
+            self._sample(suspect)
         return suspect
+
+    def _sample(self, suspect: Array) -> None:
+        lanes, most = np.flatnonzero(suspect.any(1)), self._effort.most_lanes
+        if most is not None and len(lanes) > most:
+            left_out = np.delete(lanes, chosen_lanes(self._problem, lanes, self._exact[lanes], most))
+            self._skipped[left_out], suspect[left_out] = True, False
+        self._merge_twins(np.flatnonzero(suspect.any(1)))
+        audited = np.random.default_rng(len(lanes)).integers(len(suspect), size=_AUDITED_LANES)
+        suspect[audited[~self._skipped[audited]]] = self._problem.compared
+        suspect &= self._open[:, None]
 
     def _compare(self, suspect: Array) -> None:
         problem = self._problem
         groups: dict[tuple[str, bool], list[tuple[float, int, Comparison]]] = defaultdict(list)
 
-        def triage(row: int, example: int) -> Ruling | None:
-            comparison = Comparison(problem, example, np.flatnonzero(suspect[row]).tolist())
+        def triage(row: int) -> Ruling | None:
+            comparison = Comparison(problem, row, np.flatnonzero(suspect[row]).tolist())
             ruling = None if self._thorough else comparison.quick_pass()
             self._keep_values(row, comparison.oracle.rough)
             if ruling is None:
                 group = (
                     region_of(problem.case.program, comparison.stored),
-                    bool(np.isfinite(problem.got[example]).all()),
+                    bool(np.isfinite(problem.got[row]).all()),
                 )
                 groups[group].append((comparison.rough_error(), row, comparison))
             return ruling
 
         for row in np.flatnonzero(suspect.any(1)).tolist():
-            self._settle(row, partial(triage, row))
+            self._settle(row, triage)
         # One failure speaks for its region. The largest error comes first, as it has the highest severity.
         for members in groups.values():
             failed = False
@@ -140,17 +172,17 @@ class Survey:
                 if failed:
                     self._skipped[row] = True
                     continue
-                ruling = self._settle(row, partial(self._full_ruling, row, comparison))
+                ruling = self._settle(row, partial(self._full_ruling, comparison))
                 failed = ruling is not None and ruling.verdict is Verdict.FAIL
 
     def _keep_values(self, row: int, values: Array) -> None:
         wide = np.array([to_python(y) for y in values], complex)
         self._exact[row] = wide if np.iscomplexobj(self._exact) else wide.real
 
-    def _full_ruling(self, row: int, comparison: Comparison, example: int) -> Ruling:
+    def _full_ruling(self, comparison: Comparison, row: int) -> Ruling:
         ruling = comparison.ruling(true_ratio=self._thorough)
         self._keep_values(row, comparison.oracle.values)
-        return self._excused(example, ruling, comparison)
+        return self._excused(row, ruling, comparison)
 
     def _excused(self, example: int, ruling: Ruling, comparison: Comparison | None = None) -> Ruling:
         if ruling.verdict is not Verdict.FAIL:

@@ -1,0 +1,47 @@
+"""Choose which lanes mpmath sees, when the screen leaves more than there is time for."""
+
+import numpy as np
+
+from fuzzer.verdict.problem import Problem
+from strategies.formats import Array, widen
+
+# Only so many candidates are sorted. The worst are always among them.
+_POOL = 2048
+
+
+def _strata(problem: Problem, lanes: Array) -> Array:
+    """Lanes with one number have operands of like sign and scale, so a common fault cannot crowd out a rare one."""
+    low, high = problem.case.program.format.ordinary
+    key = np.isfinite(problem.got[lanes]).all(1).astype(np.int64)
+    for x in problem.stacked[: len(problem.case.program.operands)]:
+        wide = widen(x[lanes]) + 0.0
+        key = 12 * key + 2 * np.digitize(abs(wide), (5e-324, low, 1, high, np.inf)) + (wide.real < 0)
+    return key
+
+
+def _taking_turns(strata: Array, priority: Array) -> Array:
+    """Positions, with the first of every stratum before the second of any."""
+    order = np.lexsort((-priority, strata))
+    turn = np.arange(len(order)) - np.searchsorted(strata[order], strata[order])
+    return np.asarray(order[np.lexsort((-priority[order], turn))])
+
+
+def chosen_lanes(problem: Problem, lanes: Array, estimates: Array, count: int) -> Array:
+    """Positions in `lanes`. Most go to those that differ from the screen's `estimates`, and the rest to a sample."""
+    got, rng = problem.got[lanes], np.random.default_rng(len(lanes))
+    same = (got == estimates) | (np.isnan(got) & np.isnan(estimates))
+    error = np.where(same, 0, np.nan_to_num(abs(got - estimates), nan=np.inf, posinf=np.inf))
+    relative = np.nan_to_num(error / (abs(estimates) + problem.floor), nan=np.inf).max(1)
+    differs = relative > problem.threshold * problem.roundoff / 4
+    picks = []
+    for members, priorities, share in (
+        (np.flatnonzero(differs), (error.max(1), relative, rng.random(len(lanes))), count // 4),
+        (np.flatnonzero(~differs), (rng.random(len(lanes)),), count // 4 if differs.any() else count // 2),
+    ):
+        for priority in priorities:
+            pool = members
+            if len(members) > _POOL:
+                worst = np.argpartition(-priority[members], _POOL // 8)[: _POOL // 8]
+                pool = np.union1d(members[worst], members[:: len(members) // _POOL + 1])
+            picks.append(pool[_taking_turns(_strata(problem, lanes[pool]), priority[pool])[:share]])
+    return np.unique(np.concatenate(picks))
