@@ -1,8 +1,13 @@
-"""The verbs that say what is covered."""
+"""The verbs that say what is covered, and where it can run."""
+
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from fuzzer.cli import options
+
+if TYPE_CHECKING:
+    from fuzzer.execution.backends import Backend
 
 
 @click.command()
@@ -63,4 +68,56 @@ def ops(targets: tuple[str, ...], backend: str, as_json: bool) -> None:
     )
 
 
-VERBS = (ops,)
+def _probe(backend: "Backend") -> dict[str, Any]:
+    from fuzzer.execution.runner import Runner, Unavailable
+
+    record = {
+        "name": backend.name,
+        "summary": backend.summary,
+        "emulated": bool(backend.emulation),
+        "xla_flags": backend.xla_flags,
+        "product_roundoff": backend.product_roundoff,
+    }
+    runner = Runner(backend)
+    try:
+        found = runner.environment
+    except Unavailable as error:
+        return {**record, "available": False, "reason": error.reason, "jax": None, "jaxlib": None, "processor": None}
+    finally:
+        runner.close()
+    versions = {"jax": found.jax, "jaxlib": found.jaxlib, "processor": found.processor}
+    return {**record, "available": True, "reason": None, **versions}
+
+
+@click.command()
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+@options.as_json
+def backends(names: tuple[str, ...], as_json: bool) -> None:
+    """Say which backends this machine can run, and why not the rest.
+
+    Each one is started. A variant counts as available only if a small program gives other bits there than on cpu.
+
+    \b
+    Examples:
+      python -m fuzzer backends
+      python -m fuzzer backends gpu emulated-tf32 --json
+    """
+    from fuzzer.execution.backends import BACKENDS, find_backend
+
+    chosen = [find_backend(name) for name in dict.fromkeys(names or BACKENDS)]
+    if as_json:
+        options.print_json({"backends": [_probe(backend) for backend in chosen]})
+        return
+    console, width = options.console(), max(len(backend.name) for backend in chosen)
+    for record in map(_probe, chosen):
+        if record["available"]:
+            plain = not record["xla_flags"] and not record["emulated"]
+            where = f" (jax {record['jax']}, {record['processor']})" if plain else ""
+            console.print(f"{record['name']:{width}}  available      {record['summary']}{where}")
+        else:
+            console.print(f"{record['name']:{width}}  not available  {record['reason']}", style="dim")
+    if not names:
+        console.print("For another interpreter's JAX, name python:PATH, as in python:venv/bin/python.")
+
+
+VERBS = (ops, backends)

@@ -1,12 +1,25 @@
 """Backends: a JAX platform, with the flags, environment and interpreter that it runs under."""
 
+import ast
+import importlib.metadata
+import importlib.util
 import os
+import re
 import shutil
+import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
 
+from fuzzer.execution.text import FUNCTION
 from fuzzer.execution.transforms import HOST_DEVICES
 from fuzzer.model import UsageError, unknown_name
+
+OLDEST_JAX = (0, 4, 18)
+_OLDEST_PYTHON = (3, 9)
 
 
 @dataclass(frozen=True)
@@ -16,27 +29,129 @@ class Backend:
     platform: str = "cpu"
     xla_flags: tuple[str, ...] = ()
     interpreter: str = field(default=sys.executable)
-    # Lines that follow the program's own, and may wrap its function.
-    epilogue: tuple[str, ...] = ()
+    # An expression in a float32 vector x. Under jit its bits differ from those on `cpu` if this backend has effect.
+    canary: str | None = None
+    # The unit roundoff of the operands of float32 products at default precision. None if they stay float32.
+    product_roundoff: float | None = None
+    # The arguments of `emulation.emulated`, if products are emulated.
+    emulation: tuple[tuple[str, Any], ...] = ()
+
+    @property
+    def epilogue(self) -> tuple[str, ...]:
+        """Lines that follow the program's own, and may wrap its function."""
+        if not self.emulation:
+            return ()
+        arguments = ", ".join(f"{name}={value}" for name, value in self.emulation)
+        return (*_emulation_source(), f"{FUNCTION} = emulated({FUNCTION}, {arguments})  # emulated, not real hardware")
+
+    def wrap(self, fun: Callable[..., Any]) -> Callable[..., Any]:
+        """What the epilogue does, for a function in this process."""
+        from fuzzer.execution.emulation import emulated
+
+        return emulated(fun, **dict(self.emulation)) if self.emulation else fun
 
     def environment(self) -> dict[str, str]:
         """Ours, with the platform pinned, so that JAX cannot fall back to another one."""
         flags = [f"--xla_force_host_platform_device_count={HOST_DEVICES}", *self.xla_flags]
         return {
+            # Otherwise the first runner takes most of a GPU's memory.
+            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
             **os.environ,
             "JAX_PLATFORMS": self.platform,
             "XLA_FLAGS": " ".join([os.environ.get("XLA_FLAGS", ""), *flags]).strip(),
         }
 
+    def obstacle(self) -> str | None:
+        """Why it cannot work, where that shows without starting JAX."""
+        if self.platform == "tpu" and not (os.environ.get("TPU_LIBRARY_PATH") or importlib.util.find_spec("libtpu")):
+            return "libtpu is not installed (on a TPU host, install jax[tpu])"
+        return None if self.interpreter == sys.executable else _not_python(self.interpreter)
 
-BACKENDS = {backend.name: backend for backend in (Backend("cpu", "XLA's CPU backend, as JAX sets it up"),)}
+
+def _not_python(path: str) -> str | None:
+    try:
+        said = subprocess.run([path, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=30)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return f"it cannot be run: {error}"
+    version = re.search(rb"^Python (\d+)\.(\d+)", said.stdout + said.stderr, re.MULTILINE)
+    if version is None:
+        return "it is not a Python interpreter (it does not answer --version as one)"
+    major, minor = map(int, version.groups())
+    return f"it is Python {major}.{minor}, and the runner needs 3.9" if (major, minor) < _OLDEST_PYTHON else None
+
+
+@cache
+def _emulation_source() -> tuple[str, ...]:
+    """Without annotations or docstrings. It is read rather than imported, since importing JAX takes a second."""
+    module = ast.parse(Path(__file__).with_name("emulation.py").read_text())
+    for node in ast.walk(module):
+        if isinstance(node, ast.Module | ast.FunctionDef):
+            node.body = node.body[bool(ast.get_docstring(node)) :]
+        if isinstance(node, ast.FunctionDef):
+            node.returns = None
+        elif isinstance(node, ast.arg):
+            node.annotation = None
+    needless = ("", "import jax", "from typing import Any", "from collections.abc import Callable")
+    return tuple(line for line in ast.unparse(module).splitlines() if line not in needless)
+
+
+def _gpu_platform() -> str:
+    """JAX_PLATFORMS=gpu demands every vendor's plugin at once, so one must be named."""
+    plugins = importlib.metadata.entry_points(group="jax_plugins")
+    return "rocm" if any("rocm" in plugin.value for plugin in plugins) else "cuda"
+
+
+def _variant(name: str, summary: str, flag: str, canary: str) -> Backend:
+    return Backend(f"cpu-{name}", summary, xla_flags=(flag,), canary=canary)
+
+
+def _emulated(name: str, summary: str, mantissa_bits: int, **options: Any) -> Backend:
+    return Backend(
+        f"emulated-{name}",
+        summary,
+        canary="x.reshape(256, -1) @ x.reshape(-1, 256)",
+        product_roundoff=2.0 ** -(mantissa_bits + 1),
+        emulation=(("mantissa_bits", mantissa_bits), *options.items()),
+    )
+
+
+# One rounding where the product and the sum are fused into one instruction, and otherwise two.
+_MULTIPLY_ADD = "x * x - 1"
+BACKENDS = {
+    backend.name: backend
+    for backend in (
+        Backend("cpu", "XLA's CPU backend, as JAX sets it up"),
+        _variant("sse4", "no AVX or fused multiply-add", "--xla_cpu_max_isa=SSE4_2", _MULTIPLY_ADD),
+        _variant("unoptimised", "LLVM at optimisation level 0", "--xla_backend_optimization_level=0", _MULTIPLY_ADD),
+        _variant("no-fusion", "each operation in a loop of its own", "--xla_disable_hlo_passes=fusion", _MULTIPLY_ADD),
+        _variant("no-algsimp", "no algebraic simplification", "--xla_disable_hlo_passes=algsimp", "x / 3"),
+        _variant(
+            "no-excess-precision",
+            "16-bit intermediates are always rounded",
+            "--xla_allow_excess_precision=false",
+            "jnp.square(x.astype(jnp.bfloat16)).astype(jnp.float32)",
+        ),
+        _variant(
+            "no-ynn",
+            "XLA's own kernels in place of YNNPACK's",
+            "--xla_cpu_experimental_ynn_fusion_type=",
+            "x.reshape(4, -1).sum(1)",
+        ),
+        # jax.lax.Precision documents the default: TF32 on GPUs that have it, and bfloat16 on TPUs.
+        Backend("gpu", "JAX's CUDA or ROCm backend", _gpu_platform(), product_roundoff=2.0**-11),
+        Backend("tpu", "JAX's TPU backend", "tpu", product_roundoff=2.0**-8),
+        _emulated("tf32", "CPU, emulating a GPU's TF32 matrix-matrix products", 10, exact_vectors=True),
+        # Precision.HIGH is three bfloat16 passes, which carry twice the 8 significant bits of one.
+        _emulated("bf16", "CPU, emulating a TPU's bfloat16 products", 7, high_bits=15),
+    )
+}
 
 
 def find_backend(name: str) -> Backend:
     if name.startswith("python:"):
         path = shutil.which(os.path.expanduser(name.removeprefix("python:")))
         if path is None:
-            raise UsageError(f"the backend {name} names no Python interpreter that can be run")
+            raise UsageError(f"the backend {name} names no program that can be run; write python:VENV/bin/python")
         return Backend(name, "the CPU backend of another interpreter's JAX", interpreter=path)
     if name not in BACKENDS:
         raise unknown_name("backend", name, [*BACKENDS, "python:PATH"])

@@ -22,25 +22,32 @@ _PROGRAMS_BETWEEN_CLEARINGS = 150
 
 
 def send(stream: IO[bytes], header: dict[str, Any], arrays: Any = ()) -> None:
-    listed = [(array.dtype.name, array.shape) for array in arrays]
+    listed = [(array.dtype.name, array.shape, array.nbytes) for array in arrays]
     stream.write(json.dumps({**header, "arrays": listed}).encode() + b"\n")
     for array in arrays:
         stream.write(array.tobytes())
     stream.flush()
 
 
-def receive(stream: IO[bytes]) -> tuple[dict[str, Any], list[Any]]:
+def _read(stream: IO[bytes]) -> tuple[dict[str, Any], list[bytes]]:
     line = stream.readline()
     if not line.endswith(b"\n"):
         raise EOFError
-    header, arrays = json.loads(line), []
-    for dtype, shape in header["arrays"]:
-        size = np.dtype(dtype).itemsize * int(np.prod(shape))
-        data = stream.read(size)
-        if len(data) != size:
+    header, buffers = json.loads(line), []
+    for _, _, size in header["arrays"]:
+        buffers.append(stream.read(size))
+        if len(buffers[-1]) != size:
             raise EOFError
-        arrays.append(np.frombuffer(data, dtype).reshape(shape))
-    return header, arrays
+    return header, buffers
+
+
+def _arrays(header: dict[str, Any], buffers: list[bytes]) -> list[Any]:
+    return [np.frombuffer(buffers[k], dtype).reshape(shape) for k, (dtype, shape, _) in enumerate(header["arrays"])]
+
+
+def receive(stream: IO[bytes]) -> tuple[dict[str, Any], list[Any]]:
+    header, buffers = _read(stream)
+    return header, _arrays(header, buffers)
 
 
 def _exit_with_parent(parent: int) -> None:
@@ -55,9 +62,13 @@ def _limit_processor_time(seconds: float) -> None:
         signal.setitimer(signal.ITIMER_PROF, seconds)
 
 
-def _answer(request: dict[str, Any], inputs: list[Any], functions: dict[Any, Any]) -> tuple[dict[str, Any], Any]:
+def _answer(request: dict[str, Any], buffers: list[bytes], functions: dict[Any, Any]) -> tuple[dict[str, Any], Any]:
     import jax
 
+    for dtype, _, _ in request["arrays"]:
+        if not hasattr(jax.numpy, {"bool": "bool_"}.get(dtype, dtype)):
+            raise NotImplementedError(f"JAX {jax.__version__} has no dtype {dtype}")
+    inputs = _arrays(request, buffers)
     jax.config.update("jax_enable_x64", request["x64"])
     key = (request["text"], request["x64"], str(request["arrays"]))
     if key not in functions:
@@ -83,12 +94,12 @@ def serve() -> None:
     functions: dict[Any, Any] = {}
     while True:
         try:
-            request, inputs = receive(requests)
+            request, buffers = _read(requests)
         except EOFError:
             os._exit(0)
         _limit_processor_time(request["seconds"])
         try:
-            header, outputs = _answer(request, inputs, functions)
+            header, outputs = _answer(request, buffers, functions)
         except Exception as error:
             header, outputs = {"error": type(error).__name__, "message": str(error)[:2000]}, ()
         _limit_processor_time(0)

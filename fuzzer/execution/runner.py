@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import select
 import signal
 import subprocess
@@ -9,12 +10,12 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import IO, Any
 
 from fuzzer.execution import child
-from fuzzer.execution.backends import Backend, find_backend
+from fuzzer.execution.backends import BACKENDS, OLDEST_JAX, Backend, find_backend
 from fuzzer.execution.staging import staged
 from fuzzer.execution.text import FUNCTION, definition_lines, imports
 from fuzzer.model import Case, Environment, Kind, UsageError
@@ -28,6 +29,24 @@ _DESCRIBE = (
     "import jax, jaxlib.version\n"
     "answer = [jax.__version__, jaxlib.version.__version__, jax.devices()[0].platform, jax.devices()[0].device_kind]"
 )
+_CANARY = """
+import hashlib, jax, jax.numpy as jnp, numpy as np
+{function} = jax.jit(lambda x: {expression})
+{epilogue}
+x = np.random.RandomState(0).uniform(-2, 2, 2**16).astype(np.float32)
+answer = hashlib.sha256(np.asarray({function}(x)).tobytes()).hexdigest()
+"""
+
+
+class Unavailable(UsageError):
+    """A backend that does not work here, and the `reason`."""
+
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(name, reason)
+        self.name, self.reason = name, reason
+
+    def __str__(self) -> str:
+        return f"the backend {self.name} is not available: {self.reason}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +72,28 @@ def _patience(seconds: float) -> float:
     """Wall-clock seconds to wait for a child that is idle rather than spinning. A busy machine gets longer."""
     load = os.getloadavg()[0] / (os.cpu_count() or 1)
     return 1.25 * seconds * max(1.0, 2 * load)
+
+
+def _why_not_started(backend: Backend, message: str) -> str:
+    if unknown := re.search(r"Unknown flags? in XLA_FLAGS: *(.*)", message):
+        return f"this XLA does not know the flag {unknown[1].strip()}"
+    if re.search(r"No module named '(jax|jaxlib|ml_dtypes|numpy)'", message):
+        return f"its interpreter has no working JAX ({message[message.rindex('No module') :]})"
+    if backend.platform != "cpu" and message.startswith(("AssertionError", "RuntimeError: Unable to initialize")):
+        # JAX fails a bare assertion when it sees no NVIDIA device, and otherwise advises falling back to the CPU.
+        detail = message.partition(": ")[2].partition(" (set JAX_PLATFORMS")[0]
+        return f"JAX finds no {backend.platform} device" + (f": {detail}" if detail else "")
+    return message
+
+
+@cache
+def _canaries_on_cpu(_environment: tuple[tuple[str, str], ...]) -> dict[str, str]:
+    """All at once, so that any number of variants cost one more process."""
+    plain = Runner(BACKENDS["cpu"])
+    try:
+        return {canary: plain.canary_digest(canary) for canary in {each.canary for each in BACKENDS.values()} if canary}
+    finally:
+        plain.close()
 
 
 class Runner:
@@ -88,6 +129,13 @@ class Runner:
         self.start()
         return self._ask(text)
 
+    def canary_digest(self, expression: str) -> str:
+        epilogue = "\n".join(self.backend.epilogue)
+        outcome = self.ask(_CANARY.format(function=FUNCTION, expression=expression, epilogue=epilogue))
+        if outcome.problem:
+            raise Unavailable(self.backend.name, f"its canary, {expression}, does not run: {outcome.message}")
+        return str(outcome.value)
+
     def close(self) -> None:
         process, self._process = self._process, None
         if process is not None:
@@ -107,6 +155,32 @@ class Runner:
         if self._process is not None and self._process.poll() is None:
             return
         self.close()
+        first = not self._description
+        if first and (obstacle := self.backend.obstacle()):
+            raise Unavailable(self.backend.name, obstacle)
+        self._spawn()
+        try:
+            outcome = self._ask(_DESCRIBE)
+            if outcome.problem:
+                raise Unavailable(self.backend.name, _why_not_started(self.backend, outcome.message))
+            if first:
+                self._prove(outcome.value[0])
+        except BaseException:
+            self.close()
+            raise
+        self._description = outcome.value
+
+    def _prove(self, version: str) -> None:
+        name, canary = self.backend.name, self.backend.canary
+        if tuple(map(int, re.findall(r"\d+", version)[:3])) < OLDEST_JAX:
+            raise Unavailable(name, f"it has JAX {version}, and the runner needs {'.'.join(map(str, OLDEST_JAX))}")
+        if canary and self.canary_digest(canary) == _canaries_on_cpu(tuple(os.environ.items()))[canary]:
+            raise Unavailable(
+                name,
+                f"it has no effect with this processor, JAX and environment: {canary} gives the same bits as on cpu",
+            )
+
+    def _spawn(self) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (it lives as long as the child)
         command = [
             self.backend.interpreter,
@@ -124,12 +198,8 @@ class Runner:
                 start_new_session=True,
             )
         except OSError as error:
-            raise UsageError(f"the backend {self.backend.name} is not available: {error}") from None
-        outcome = self._ask(_DESCRIBE)
-        if outcome.problem:
-            self.close()
-            raise UsageError(f"the backend {self.backend.name} is not available: {outcome.message}")
-        self._description = outcome.value
+            self._log.close()
+            raise Unavailable(self.backend.name, str(error)) from None
 
     def _exchange(self, request: dict[str, Any], inputs: Sequence[Array], seconds: float) -> Outcome:
         process = self._process
