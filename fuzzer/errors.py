@@ -1,7 +1,11 @@
-"""The one error type for bad input."""
+"""The one error type for bad input, and the wording of errors."""
 
 import difflib
+import os
+import traceback
 from collections.abc import Iterable
+
+_PACKAGE = os.path.dirname(__file__)
 
 
 class UsageError(ValueError):
@@ -24,3 +28,12 @@ def unknown_name(what: str, name: str, valid: Iterable[str]) -> UsageError:
         return UsageError(f"{message} There are none to choose from.")
     message += f" Nearest: {', '.join(sorted(valid, key=likeness, reverse=True)[:3])}."
     return UsageError(f"{message} All: {', '.join(valid)}." if 3 < len(valid) <= 20 else message)
+
+
+def own_fault(error: Exception) -> str:
+    """Why a case is unchecked when the fuzzer's own code raised. With FUZZER_DEBUG set, it is raised again."""
+    if os.environ.get("FUZZER_DEBUG"):
+        raise error
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(_PACKAGE)]
+    where = f" in {os.path.basename(frames[-1].filename)}:{frames[-1].lineno}" if frames else ""
+    return f"the fuzzer itself failed{where} with {type(error).__name__}: {str(error)[:120]}"

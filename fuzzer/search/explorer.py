@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from fuzzer.errors import UsageError, own_fault
 from fuzzer.model import Case, Finding, Kind, Program, Result, Sighting, Verdict
 from fuzzer.ops.catalogue import find_op
 from fuzzer.search.drawing import draw_plan
@@ -93,6 +94,11 @@ def explore(judge: Judge, visit: Visit, found: Callable[[Finding], None] | None 
         explorer.run()
     except KeyboardInterrupt:
         explorer.report.interrupted = True
+    except UsageError:
+        raise
+    except Exception as error:
+        # One bad program must not end a night's campaign.
+        explorer.report.tally.count(visit.op, Result(Verdict.UNCHECKED, own_fault(error)))
     explorer.report.seconds = time.monotonic() - start
     return explorer.report
 

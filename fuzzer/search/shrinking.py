@@ -24,6 +24,7 @@ Move = Callable[[Case, Result], Iterator[Case]]
 
 _MOST_ATTEMPTS = 400
 _MOST_PROGRAMS = 60
+_MOST_IN_WORST = 64
 # Each of these costs a wait or a new process.
 _MOST_DEATHS = 16
 SHORT_TIMEOUT = 2.0
@@ -51,7 +52,8 @@ class Shrinker:
     def __init__(self, judge: Judge, case: Case, result: Result, deadline: float = float("inf")) -> None:
         self._judge, self._deadline = judge, deadline
         self.case, self.result = case, result
-        self._original = self._worst = (case, result)
+        self._original = (case, result)
+        self._met = [self._original]
         self._root: tuple[Case, Result] | None = None
         self._tried: set[Any] = {case.key}
         self._programs = {case.program}
@@ -62,7 +64,6 @@ class Shrinker:
         self._take(structure.isolated)
         self._repeat(structure.lower_orders, any_kind=True)
         self._repeat(structure.isolated, structure.fewer_settings)
-        self._worst = (self.case, self.result)
 
     def finish(self) -> None:
         self._take(structure.as_vjp)
@@ -77,13 +78,14 @@ class Shrinker:
             self.case, self.result = (self.case, confirmed) if confirmed.kind is Kind.HANG else self._original
 
     def finding(self) -> Finding:
-        worst = max(self._worst, (self.case, self.result), key=lambda pair: pair[1].ratio or 0)
-        signature = replace(
-            signature_of(self.case, self.result), region=signature_of(*(self._root or (self.case, self.result))).region
-        )
-        same = signature_of(*worst).order == signature.order and worst[1].kind is signature.kind
-        smallest = Reproducer.of(self.case, self.result)
-        return Finding(signature, smallest, Reproducer.of(*worst) if same and worst[0] is not self.case else smallest)
+        signature, smallest = signature_of(self.case, self.result), Reproducer.of(self.case, self.result)
+        # Before a keyword or a transform was taken away, a failure may have had another cause.
+        small = [pair for pair in self._met if pair[0].size <= _MOST_IN_WORST]
+        alike = [pair for pair in small if replace(signature_of(*pair), region=signature.region) == signature]
+        worst = max([(self.case, self.result), *alike], key=lambda pair: pair[1].ratio or 0)
+        if self._root:
+            signature = replace(signature, region=signature_of(*self._root).region)
+        return Finding(signature, smallest, smallest if worst[0] is self.case else Reproducer.of(*worst))
 
     def _simplify_structure(self) -> None:
         self._repeat(structure.real_inputs, structure.without_batches, structure.lower_ranks, structure.shorter_axes)
@@ -141,6 +143,7 @@ class Shrinker:
                 )
                 if (any_kind or result.kind is self.result.kind) and (any_strength or strong):
                     self.case, self.result = candidate, result
+                    self._met.append((candidate, result))
                     return True
         return False
 

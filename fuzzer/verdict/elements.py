@@ -217,6 +217,10 @@ class Comparison:
         amount = problem.threshold * problem.roundoff
         has_numbers = any(not mp.isnan(self.got(i)) or is_complex(self.got(i)) for i in over)
         around = [exact, *(self.perturber.nearby(amount, over, each_input=problem.order == 1) if has_numbers else ())]
+        if problem.split.core.lanewise and kinks.is_far_from_linear(around, over, unit * problem.threshold):
+            # Samples fall a little short of the extremes, so the range that they span gets a margin.
+            rows = np.array([*around, *self.perturber.scattered(amount, over)])
+            around = [*rows, *(exact + (rows - exact) * (1 + 1 / 32))]
         at_kink = False
         for i in over:
             values = [row[i] for row in around if not mp.isnan(row[i])]

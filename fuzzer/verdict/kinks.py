@@ -30,6 +30,16 @@ def within(got: Num, values: Sequence[Num], tolerance: Num, largest: float) -> b
     )
 
 
+def is_far_from_linear(around: Sequence[Array], elements: Sequence[int], tolerance: Array) -> bool:
+    """Whether nearby results, after the first, spread over many values well beyond a linear bound. A jump has two."""
+    for i in elements:
+        changes = sorted(abs(row[i] - around[0][i]) for row in around[1:] if mp.isfinite(row[i]))
+        beyond = [change for change in changes if change > 2 * tolerance[i]]
+        if beyond and beyond[-1] > 1.1 * beyond[0]:
+            return True
+    return False
+
+
 def is_kink(perturber: Perturber, negligible: Num) -> bool:
     """Across a kink the derivative changes by as much for a tiny move as for a far larger one.
 

@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from fuzzer.errors import own_fault
 from fuzzer.model import Case, Verdict
 from fuzzer.oracle.deadline import time_limit
 from fuzzer.oracle.numbers import OracleGaveUp, to_python
@@ -85,6 +86,8 @@ class Survey:
                 return work()
         except (OracleGaveUp, TimeoutError) as error:
             return Ruling(Verdict.UNCHECKED, str(error))
+        except Exception as error:
+            return Ruling(Verdict.UNCHECKED, own_fault(error))
 
     def _settle(self, row: int, rule: Callable[[int], Ruling | None]) -> Ruling | None:
         ruling = self._limited(lambda: rule(row))
