@@ -1,4 +1,4 @@
-"""The public callables of jax.numpy and jax.lax that do no floating-point arithmetic, so have no record."""
+"""The public callables of jax.numpy and jax.lax that do no arithmetic on float operands, so have no record."""
 
 from fuzzer.ops.record import Op
 
@@ -26,6 +26,11 @@ _NUMPY = {
         right_shift unpackbits
     """,
     "compares whole arrays with jax.numpy.equal": "array_equal array_equiv",
+    "only compares with zero, as jax.numpy.not_equal does": "all any count_nonzero",
+    "only sorts and compares, as jax.numpy.sort and jax.numpy.equal do": """
+        intersect1d isin setdiff1d setxor1d union1d unique unique_all unique_counts unique_inverse unique_values
+    """,
+    "computes floats from constants alone, so it has no operand to draw": "arange bartlett blackman hamming hanning",
     "only looks at shapes or dtypes": """
         broadcast_shapes can_cast finfo iinfo iscomplexobj isdtype isrealobj isscalar issubdtype
         iterable ndim promote_types result_type shape size

@@ -110,9 +110,13 @@ def _quantile(name: str, whole: int, *, skip_nan: bool) -> Op:
     )
 
 
+def median(m: Arithmetic, a: Num, axis: Axis, keepdims: bool, skip_nan: bool = False) -> Num:
+    return _quantiles(m, a, m.number(0.5), axis, "midpoint", keepdims, None, skip_nan)
+
+
 def _median(name: str, *, skip_nan: bool) -> Op:
     def definition(m: Arithmetic, a: Num, axis: Axis = None, keepdims: bool = False) -> Num:
-        return _quantiles(m, a, m.number(0.5), axis, "midpoint", keepdims, None, skip_nan)
+        return median(m, a, axis, keepdims, skip_nan)
 
     return Op(name, definition, keywords=KEEPDIMS, calls=along_axes("a"), promises_nan=True)
 

@@ -1,4 +1,4 @@
-"""Sliding windows, and the reductions over them that pooling layers use."""
+"""Sliding windows, the reductions over them that pooling layers use, and the Kaiser taper."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from fuzzer.ops.calls import SOMETIMES
 from fuzzer.ops.families.lax_reductions import MONOIDS, monoid_reduction
-from fuzzer.ops.record import Call, Op
+from fuzzer.ops.record import WIDE_REAL, Call, Op
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num
 from strategies.formats import Array
@@ -100,6 +100,14 @@ def _reduce_window_calls(draw: st.DrawFn, budget: int) -> Call:
     return Call({"operand": shape}, kwargs)
 
 
+def _kaiser(m: Arithmetic, beta: Num, *, M: int) -> Num:
+    if np.ndim(beta) or M < 2:
+        raise ValueError("give one beta, and a size of at least 2")
+    places = np.arange(M)
+    radii = 2 * m.sqrt(m.numbers(places * places[::-1])) / (M - 1)
+    return m.besseli(0, abs(beta) * radii) / m.besseli(0, abs(beta))
+
+
 OPS = [
     Op(
         "jax.lax.reduce_window",
@@ -108,5 +116,14 @@ OPS = [
         template="jax.lax.reduce_window({operand}, computation=getattr(jax.lax, {computation}), {keywords})",
         promises_nan=True,
         accumulates=True,
-    )
+    ),
+    Op(
+        "jax.numpy.kaiser",
+        _kaiser,
+        dtypes=WIDE_REAL,
+        keywords={"M": st.integers(2, 40)},
+        calls=lambda _: st.just(Call({"beta": ()})),
+        # The window has the default float dtype, whatever beta's is.
+        template="jax.numpy.kaiser({M}, {beta}).astype({beta}.dtype)",
+    ),
 ]
