@@ -46,9 +46,11 @@ class Backend:
 
     def wrap(self, fun: Callable[..., Any]) -> Callable[..., Any]:
         """What the epilogue does, for a function in this process."""
+        if not self.emulation:
+            return fun
         from fuzzer.execution.emulation import emulated
 
-        return emulated(fun, **dict(self.emulation)) if self.emulation else fun
+        return emulated(fun, **dict(self.emulation))
 
     def environment(self) -> dict[str, str]:
         """Ours, with the platform pinned, so that JAX cannot fall back to another one."""

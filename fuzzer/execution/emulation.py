@@ -43,7 +43,7 @@ def emulated(
     # JAX reuses an executable only for the very same jaxpr object.
     @functools.lru_cache(256)
     def rewritten(jaxpr: Any) -> Any:
-        if not isinstance(jaxpr, core.Jaxpr):
+        if not issubclass(type(jaxpr), core.Jaxpr):
             return jaxpr.replace(jaxpr=rewritten(jaxpr.jaxpr))
         eqns = []
         for eqn in jaxpr.eqns:

@@ -87,7 +87,7 @@ def _why_not_started(backend: Backend, message: str) -> str:
 
 
 @cache
-def _canaries_on_cpu(_environment: tuple[tuple[str, str], ...]) -> dict[str, str]:
+def _canaries_on_cpu(_settings: tuple[tuple[str, str], ...]) -> dict[str, str]:
     """All at once, so that any number of variants cost one more process."""
     plain = Runner(BACKENDS["cpu"])
     try:
@@ -174,7 +174,8 @@ class Runner:
         name, canary = self.backend.name, self.backend.canary
         if tuple(map(int, re.findall(r"\d+", version)[:3])) < OLDEST_JAX:
             raise Unavailable(name, f"it has JAX {version}, and the runner needs {'.'.join(map(str, OLDEST_JAX))}")
-        if canary and self.canary_digest(canary) == _canaries_on_cpu(tuple(os.environ.items()))[canary]:
+        settings = tuple(item for item in os.environ.items() if item[0].startswith(("XLA_", "JAX_")))
+        if canary and self.canary_digest(canary) == _canaries_on_cpu(settings)[canary]:
             raise Unavailable(
                 name,
                 f"it has no effect with this processor, JAX and environment: {canary} gives the same bits as on cpu",

@@ -10,9 +10,11 @@ from fuzzer.ops.meaning import view_of
 
 # The transformed function. No operand has this name, so no lambda can hide it.
 FUNCTION = "fun"
+# The experimental shard_map lacks replication rules for many primitives, and its errors advise check_rep=False.
 _SHARD_MAP_IMPORTS = (
     "from jax.sharding import PartitionSpec as P",
-    'shard_map = getattr(jax, "shard_map", None) or __import__("jax.experimental.shard_map", fromlist="_").shard_map',
+    'if not hasattr(jax, "shard_map"): import jax.experimental.shard_map as old',
+    'shard_map = getattr(jax, "shard_map", lambda f, **specs: old.shard_map(f, check_rep=False, **specs))',
 )
 
 
