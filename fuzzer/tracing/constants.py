@@ -1,0 +1,62 @@
+"""Literals and captured constants. They arrive rounded, so those like pi count as perturbed inputs."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from fuzzer.oracle.arithmetic import Arithmetic
+from fuzzer.oracle.numbers import Num
+from fuzzer.tracing.arrays import conformed, numbers
+from fuzzer.tracing.steps import Slot
+from strategies.formats import Array, FloatFormat, widen
+
+
+def _is_exact(stored: Array, fmt: FloatFormat) -> Array:
+    """Integers as far as the format counts, and numbers that fill at most half of the significand."""
+    half = round(-math.log2(fmt.unit_roundoff)) // 2
+
+    def of_part(x: Array) -> Array:
+        leading = np.ldexp(np.frexp(x)[0], half)
+        is_count = (x == np.rint(x)) & (abs(x) * fmt.unit_roundoff <= 1)
+        return np.asarray(~np.isfinite(x) | is_count | (leading == np.rint(leading)))
+
+    return np.asarray(of_part(widen(stored).real) & of_part(widen(stored).imag))
+
+
+class Constants:
+    """Equal literals were rounded alike, so they share one entry of `inexact`, whatever their sign.
+
+    Perturbed apart, they would excuse the cancellation in (x + 0.1) - 0.1.
+    """
+
+    def __init__(self, slots: Iterable[Slot]) -> None:
+        self.inexact: list[Array] = []
+        self._stored = {slot: slot.stored for slot in slots if slot.stored is not None}
+        # The entry, whether it is negated, and the elements that are exact all the same.
+        self._entries: dict[Slot, tuple[int, bool, Array]] = {}
+        known: dict[object, int] = {}
+        for slot, stored in self._stored.items():
+            if slot.format is None or (exact := _is_exact(stored, slot.format)).all():
+                continue
+            negated = not slot.shape and not slot.is_complex and bool(stored < 0)
+            entry = np.asarray(-stored) if negated else stored
+            index = known.setdefault((slot.format.name, slot.shape, entry.tobytes()), len(known))
+            if index == len(self.inexact):
+                self.inexact.append(entry)
+            self._entries[slot] = (index, negated, exact)
+
+    def load(self, m: Arithmetic, replacements: Sequence[Num] | None = None) -> dict[Slot, Array]:
+        if replacements is not None and len(replacements) != len(self.inexact):
+            raise ValueError(f"expected {len(self.inexact)} constants, got {len(replacements)}")
+        values = {}
+        for slot, stored in self._stored.items():
+            if replacements is None or slot not in self._entries:
+                value = m.numbers(widen(stored)) if slot.format else stored
+            else:
+                index, negated, exact = self._entries[slot]
+                value = numbers(m, -replacements[index] if negated else replacements[index])
+                if exact.any():
+                    value = np.where(exact, m.numbers(widen(stored)), value)
+            values[slot] = conformed(m, slot, value)
+        return values

@@ -1,0 +1,142 @@
+"""From a jaxpr to a block: calls are inlined, dead equations dropped, and each step is given its rule."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from jax.extend import core
+
+from fuzzer.tracing import named, registry
+from fuzzer.tracing.native import Native, is_key, to_numpy
+from fuzzer.tracing.rules import RULES
+from fuzzer.tracing.sources import Origin
+from fuzzer.tracing.steps import Block, Slot, Step
+
+_CUSTOM_GRADIENTS = ("custom_jvp_call", "custom_vjp_call", "custom_vjp_call_jaxpr")
+_CALLS = (
+    *_CUSTOM_GRADIENTS,
+    *("jit", "pjit", "call", "closed_call", "core_call", "eval_jaxpr", "remat", "remat2", "checkpoint"),
+    *("composite", "custom_vmap_call"),
+)
+
+
+def _slot(variable: Any, after: Sequence[Slot] = (), stored: Any = None) -> Slot:
+    shape, dtype = getattr(variable.aval, "shape", ()), getattr(variable.aval, "dtype", str(variable.aval))
+    if stored is not None:
+        stored = to_numpy(stored) if is_key(dtype) else np.asarray(stored).astype(dtype)
+    return Slot(tuple(shape), dtype, stored, any(s.varies for s in after), any(s.moves for s in after))
+
+
+def _inner_jaxprs(name: str, params: Any) -> list[Any]:
+    """In the order in which the machine expects the blocks."""
+    if name == "custom_linear_solve":
+        parts = params["jaxprs"]
+        return [part for part in (parts.matvec, parts.solve, parts.transpose_solve) if part is not None]
+    if name == "while":
+        return [params["cond_jaxpr"], params["body_jaxpr"]]
+    return list(params["branches"]) if name == "cond" else [params["jaxpr"]] if name in ("scan", "reduce") else []
+
+
+def _callee(params: Any) -> Any:
+    return next(params[key] for key in ("jaxpr", "call_jaxpr", "fun_jaxpr", "call") if key in params)
+
+
+def _portable_branch(platforms: Sequence[Sequence[str] | None]) -> int:
+    """The branches of `platform_dependent` all mean the same."""
+    return next((index for index, names in enumerate(platforms) if names is None or "cpu" in names), 0)
+
+
+@dataclass
+class Reader:
+    x64: bool
+    has_custom_gradients: bool = False
+    _indices: "itertools.count[int]" = field(default_factory=itertools.count)
+
+    def read(self, closed: Any) -> Block:
+        inputs = [replace(slot, varies=True, moves=bool(slot.format)) for slot in map(_slot, closed.jaxpr.invars)]
+        return self._block(closed, inputs, _Scope([], None, holds=True))
+
+    def _block(self, closed: Any, inputs: list[Slot], outer: "_Scope") -> Block:
+        scope = replace(outer, steps=[])
+        outputs = self._inline(closed, inputs, scope)
+        return Block.pruned(inputs, scope.steps, outputs)
+
+    def _inline(self, closed: Any, operands: Sequence[Slot], scope: "_Scope") -> list[Slot]:
+        jaxpr = getattr(closed, "jaxpr", closed)
+        slots = dict(zip(jaxpr.invars, operands, strict=True))
+        for variable, value in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
+            slots[variable] = _slot(variable, stored=value)
+
+        def read(atoms: Sequence[Any]) -> list[Slot]:
+            return [_slot(atom, stored=atom.val) if isinstance(atom, core.Literal) else slots[atom] for atom in atoms]
+
+        for eqn in jaxpr.eqns:
+            here = replace(scope, origin=Origin(eqn.source_info.traceback, scope.origin))
+            slots.update(zip(eqn.outvars, self._equation(eqn, read(eqn.invars), here), strict=True))
+        return read(jaxpr.outvars)
+
+    def _step(self, eqn: Any, operands: list[Slot], scope: "_Scope", **changes: Any) -> Step:
+        results = [_slot(variable, operands) for variable in eqn.outvars]
+        step = Step(next(self._indices), eqn.primitive.name, eqn.params, operands, results, scope.origin or Origin())
+        scope.steps.append(replace(step, **changes))
+        return scope.steps[-1]
+
+    def _equation(self, eqn: Any, operands: list[Slot], scope: "_Scope") -> list[Slot]:
+        name, params = eqn.primitive.name, eqn.params
+        if eqn.primitive is registry.MARK:
+            label, rule = registry.marked_rule(params)
+            return self._step(eqn, operands[len(eqn.outvars) :], scope, primitive=label, rule=rule).results
+        if name in registry.PRIMITIVES:
+            return self._step(eqn, operands, scope, rule=registry.PRIMITIVES[name]).results
+        if name in _CALLS:
+            return self._call(eqn, operands, scope)
+        if name == "stop_gradient" and not (scope.holds and operands[0].format and operands[0].moves):
+            return operands
+        if name == "cond" and params.get("branches_platforms"):
+            return self._inline(params["branches"][_portable_branch(params["branches_platforms"])], operands[1:], scope)
+        step = self._step(eqn, operands, scope, rule=RULES.get(name))
+        if step.rule and step.rule.native:
+            step.native = Native(partial(eqn.primitive.bind, **params), operands, x64=self.x64)
+        step.blocks = [
+            self._block(inner, [_slot(variable, operands) for variable in inner.jaxpr.invars], scope)
+            for inner in _inner_jaxprs(name, params)
+        ]
+        return step.results
+
+    def _call(self, eqn: Any, operands: list[Slot], scope: "_Scope") -> list[Slot]:
+        callee = _callee(eqn.params)
+        if eqn.primitive.name in _CUSTOM_GRADIENTS:
+            self.has_custom_gradients = True
+            # JAX never differentiates this primal, so a stop_gradient inside it states no intent.
+            scope = replace(scope, holds=False)
+        name = named.name_in_jax(callee)
+        if name == named.UNIFORM and all(slot.stored is not None for slot in operands if slot.format):
+            return self._sample(eqn, operands, scope)
+        if name in named.DEFINED:
+            trial = self._block(callee, [_slot(variable, operands) for variable in eqn.invars], scope)
+            if rule := named.replacement(name, trial):
+                return self._step(eqn, operands, scope, primitive=name, params={}, rule=rule).results
+        return self._inline(callee, operands, scope)
+
+    def _sample(self, eqn: Any, operands: list[Slot], scope: "_Scope") -> list[Slot]:
+        """A uniform sample between fixed bounds is data. Its rounding is no error, and its bounds are no inputs."""
+        keys = [slot for slot in operands if not slot.format]
+
+        def draw(*given: Any) -> Any:
+            rest = iter(given)
+            return eqn.primitive.bind(*(slot.stored if slot.format else next(rest) for slot in operands), **eqn.params)
+
+        rule, native = RULES["random_bits"], Native(draw, keys, x64=self.x64)
+        return self._step(eqn, keys, scope, primitive="uniform", params={}, rule=rule, native=native).results
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """Where steps go, the call that they are inside, and whether stop_gradient has any effect there."""
+
+    steps: list[Step]
+    origin: Origin | None
+    holds: bool

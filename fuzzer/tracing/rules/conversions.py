@@ -1,0 +1,97 @@
+"""Changes of dtype, the bits of a float, and random numbers."""
+
+import copy
+from collections.abc import Sequence
+
+import ml_dtypes
+import numpy as np
+
+from fuzzer.oracle.arithmetic import Arithmetic
+from fuzzer.oracle.numbers import Num
+from fuzzer.tracing.arrays import numbers, stored_as
+from fuzzer.tracing.native import packed_keys
+from fuzzer.tracing.rules.elementwise import defined, lanewise
+from fuzzer.tracing.steps import Linear, Rule, Step
+from strategies.formats import FORMATS, Array, FloatFormat, widen
+
+
+def _truncated(m: Arithmetic, x: Array, dtype: np.dtype[np.integer]) -> Array:
+    """As XLA does: NaN gives 0, and values out of range give the nearest end."""
+    limits = np.iinfo(dtype)
+    high, low = np.asarray(x >= m.numbers(limits.max)), np.asarray(x <= m.numbers(limits.min))
+    inside = np.where(high | low | m.isnan(x), m.numbers(0), x).astype(dtype)
+    return np.where(high, dtype.type(limits.max), np.where(low, dtype.type(limits.min), inside))
+
+
+def _convert(m: Arithmetic, step: Step, x: Array) -> Num:
+    """Between floats it is the identity: the rounding is error, which the format's roundoff allows for."""
+    old, new = step.operands[0], step.results[0]
+    if new.dtype == np.bool_:
+        return np.logical_not(x == 0)
+    if old.is_complex and not new.is_complex:
+        x = numbers(m, m.real(x))
+    return x if new.format else _truncated(m, x, new.dtype) if old.format else x.astype(new.dtype)
+
+
+def _unchanged(m: Arithmetic, step: Step, operands: Sequence[Array], results: Sequence[Array]) -> Linear:
+    return lanewise(m, lambda wrt: int(wrt == 0))
+
+
+def _bitcast(m: Arithmetic, step: Step, x: Array) -> Num:
+    """The bits of a float are those of the nearest number that its dtype holds."""
+    old, new = step.operands[0], step.results[0]
+    if old.dtype == new.dtype:
+        return x
+    stored = stored_as(x, old.format) if old.format else x
+    return widen(np.ascontiguousarray(stored).reshape(-1).view(new.dtype).reshape(new.shape))
+
+
+def _bitcast_slopes(m: Arithmetic, step: Step, operands: Sequence[Array], results: Sequence[Array]) -> Linear:
+    if step.operands[0].dtype == step.results[0].dtype:
+        return _unchanged(m, step, operands, results)
+    return Linear(lambda tangents: [None], lambda cotangents, wanted: [None])
+
+
+def emulated_format(step: Step) -> FloatFormat | None:
+    """The format that a reduce_precision rounds to, if it is one of ours. It is then a conversion there and back."""
+    if step.primitive != "reduce_precision":
+        return None
+    bits = (step.params["exponent_bits"], step.params["mantissa_bits"])
+    described = ((fmt, ml_dtypes.finfo(fmt.dtype)) for fmt in FORMATS.values() if not fmt.is_complex)
+    return next((fmt for fmt, info in described if (info.nexp, info.nmant) == bits), None)
+
+
+def _in_format(m: Arithmetic, step: Step) -> Arithmetic:
+    other = copy.copy(m)
+    other.format = step.formats[0] or m.format
+    return other
+
+
+def _reduce_precision(m: Arithmetic, step: Step, x: Array) -> Num:
+    return x if emulated_format(step) else defined("lax.reduce_precision")(_in_format(m, step), x[()], **step.params)
+
+
+def _moving_parameter(step: Step) -> str | None:
+    """A rejection sampler is no function of its parameter that we could evaluate more exactly."""
+    is_moving = any(slot.format and slot.moves for slot in step.operands)
+    return f"{step.primitive} with a parameter that depends on a float input" if is_moving else None
+
+
+_RANDOM = Rule(
+    lambda m, step, *operands: [widen(x) if not x.dtype.names else x for x in step.run_natively(*operands)],
+    rounds=False,
+    native=True,
+    refuses=_moving_parameter,
+)
+
+RULES = {
+    "convert_element_type": Rule(_convert, _unchanged),
+    "bitcast_convert_type": Rule(_bitcast, _bitcast_slopes, rounds=False),
+    "reduce_precision": Rule(_reduce_precision, _unchanged),
+    "nextafter": Rule(lambda m, step, x, y: defined("jnp.nextafter")(_in_format(m, step), x[()], y[()]), _unchanged),
+    "random_wrap": Rule(lambda m, step, x: packed_keys(x)),
+    "random_unwrap": Rule(lambda m, step, x: x["words"]),
+    **{f"random_{name}": _RANDOM for name in ("seed", "split", "fold_in", "bits", "gamma", "poisson")},
+    **dict.fromkeys(("threefry2x32", "threefry4x32", "philox2x32", "philox4x32"), _RANDOM),
+    **dict.fromkeys(("rng_bit_generator", "iota_2x32_shape"), _RANDOM),
+}
