@@ -1,5 +1,7 @@
 """Functions that between them reach every rule, each with the inputs to try it at."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -42,6 +44,12 @@ _ANALYTIC = "exp exp2 expm1 log log1p sqrt rsqrt sin cos tan asin acos atan sinh
 _NEWER = "log2 log2p1 exp2m1 sinpi cospi tanpi asinpi acospi atanpi one_minus_square"
 INTEGERS = np.array([-(2**31), -7, -1, 0, 3, 33, 2**31 - 1], np.int32)
 KEY = np.array([1, 2], np.uint32)
+PLACES = np.array([2, 0, 2, 7, -2], np.int32)
+
+
+def max_pool(x):
+    return lax.reduce_window(x, -np.inf, lax.max, (3,), (2,), "SAME")
+
 
 TABLE = {
     "elementary": (each(lax, f"{_ANALYTIC} {_NEWER} cbrt neg"), unit(3)),
@@ -158,4 +166,97 @@ TABLE = {
         real(3),
         KEY,
     ),
+    "gathers": (
+        lambda x, n: [
+            x[n],
+            x[:, n],
+            x[n, n % 2],
+            x.at[n].get(mode="fill", fill_value=2.5),
+            x.at[n].get(mode="clip"),
+            jnp.take_along_axis(x, n[:3, None] % 2, 1),
+            jax.vmap(lambda row, k: lax.dynamic_slice(row, (k,), (2,)), (1, 0), 1)(x, n[:2]),
+            n.at[n].get(mode="fill"),
+        ],
+        real(3, 2),
+        PLACES,
+    ),
+    "scatters": (
+        lambda x, n, y: [
+            *(getattr(x.at[n], name)(y) for name in ("add", "subtract", "multiply", "min", "max")),
+            x.at[n].add(y, mode="clip"),
+            x.at[n[1:]].set(y[1:]),
+            x.at[1:, 0].set(y[0]),
+            jnp.bincount(n, length=3),
+            jax.vmap(lambda row, k, z: row.at[k].add(z))(x, n[:3] % 2, y[:3, 0]),
+        ],
+        real(3, 2),
+        PLACES,
+        real(5, 2),
+    ),
+    "sorting": (
+        lambda x, z: [
+            jnp.sort(x, 0),
+            jnp.argsort(jnp.round(x)),
+            lax.sort((jnp.round(x), x, -x), num_keys=2),
+            lax.top_k(x, 2),
+            lax.top_k(jnp.round(x), 3),
+            jnp.sort(z),
+            jnp.median(x),
+            jnp.interp(x[0], jnp.sort(x[1]), x[2]),
+        ],
+        real(3, 4),
+        complex_(3),
+    ),
+    "pooling": (
+        lambda x: [
+            lax.reduce_window(x, first, f, (2, 2), (1, 2), ((1, 0), (0, 1)), (1, 1), (2, 1))
+            for first, f in ((0.0, lax.add), (-np.inf, lax.max), (np.inf, lax.min))
+        ],
+        real(4, 3),
+    ),
+    "pooling's derivatives": (
+        lambda x: [
+            jax.grad(lambda y: jnp.sum(max_pool(y) ** 3))(x),
+            jax.jvp(max_pool, (x.astype("float32"),), (jnp.arange(6, dtype="float32"),))[1].astype(int),
+        ],
+        real(6),
+    ),
+    "fft": (
+        lambda z: [*each(jnp.fft, "fft ifft2 irfft2")(z), jnp.fft.irfft(z, 5), jnp.fft.rfft2(z.real)],
+        complex_(2, 3),
+    ),
+    "triangular solves": (
+        lambda a, b: [
+            lax.linalg.triangular_solve(
+                a, b, left_side=left, lower=low, transpose_a=flip, conjugate_a=low != flip, unit_diagonal=left == low
+            )
+            for left, low, flip in itertools.product((False, True), repeat=3)
+        ],
+        complex_(2, 2),
+        complex_(2, 2),
+    ),
+    "cholesky": (
+        lambda a, z: [jnp.linalg.cholesky(a), jnp.linalg.cholesky(z)],
+        np.stack([spd(2), spd(2)]),
+        spd(3, complex_),
+    ),
+    "lu": (lambda z: [jsl.lu(z), jsl.lu(z[:2].real), jnp.linalg.slogdet(z), jnp.linalg.det(z)], complex_(4, 4)),
+    "solves": (
+        lambda a, b: [jnp.linalg.solve(a, b), jnp.linalg.inv(a), jsl.lu_solve(jsl.lu_factor(a), b)],
+        real(3, 3),
+        real(3),
+    ),
+    "solve's gradient": (jax.grad(lambda a, b: jnp.sum(jnp.linalg.solve(a, b) ** 2)), spd(2), real(2)),
+    "tridiagonal": (
+        lambda d, b: lax.linalg.tridiagonal_solve(d[0].at[0].set(0), d[1] + 4, d[2].at[2].set(0), b),
+        real(3, 3),
+        real(3, 1),
+    ),
+    "qr": (
+        lambda a, z: [jnp.linalg.qr(a, "complete"), jnp.linalg.qr(z), jsl.qr(a.T, pivoting=True)],
+        real(3, 2),
+        complex_(2, 2),
+    ),
+    "eigh": (lambda a, z: [jnp.linalg.eigh(a), jnp.linalg.eigvalsh(z)], spd(3), spd(2, complex_)),
+    "svd": (lambda a, z: [jnp.linalg.svd(a), jnp.linalg.svdvals(a.T), jnp.linalg.pinv(z)], real(3, 2), complex_(1, 2)),
 }

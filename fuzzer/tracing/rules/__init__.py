@@ -1,12 +1,14 @@
 """One rule for each first-order primitive, by name. A module of this package has a table called RULES."""
 
+import importlib
+import pkgutil
+
 import numpy as np
 
 from fuzzer.tracing.native import is_key
-from fuzzer.tracing.rules import contractions, conversions, elementwise, integers, movement, reductions, special
 from fuzzer.tracing.steps import Block, Rule, Slot
 
-_MODULES = (contractions, conversions, elementwise, integers, movement, reductions, special)
+_MODULES = [importlib.import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
 RULES: dict[str, Rule] = {name: rule for module in _MODULES for name, rule in module.RULES.items()}
 
 
