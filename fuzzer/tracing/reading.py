@@ -95,6 +95,8 @@ class Reader:
             return self._call(eqn, operands, scope)
         if name == "stop_gradient" and not (scope.holds and operands[0].format and operands[0].moves):
             return operands
+        if name == "platform_index":
+            return [_slot(eqn.outvars[0], stored=_portable_branch(params["platforms"]))]
         if name == "cond" and params.get("branches_platforms"):
             return self._inline(params["branches"][_portable_branch(params["branches_platforms"])], operands[1:], scope)
         step = self._step(eqn, operands, scope, rule=RULES.get(name))

@@ -4,6 +4,7 @@ import os
 import sysconfig
 from dataclasses import dataclass
 from functools import cached_property
+from types import CodeType
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +12,9 @@ import jax
 _JAX = os.path.dirname(jax.__file__) + os.sep
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+
+# One call in a function: its code, and the offset of the instruction.
+Site = tuple[CodeType, int]
 
 
 class Source(NamedTuple):
@@ -26,7 +30,7 @@ def is_in_jax(file: str) -> bool:
     return file.startswith(_JAX)
 
 
-def _is_machinery(file: str) -> bool:
+def is_machinery(file: str) -> bool:
     return file.startswith((_JAX, _OURS)) or (file.startswith(_STANDARD_LIBRARY) and "-packages" not in file)
 
 
@@ -38,11 +42,21 @@ class Origin:
     caller: "Origin | None" = None
 
     @cached_property
-    def source(self) -> Source | None:
-        for frame in self.traceback.frames if self.traceback else ():
+    def site(self) -> Site | None:
+        """The innermost call from outside JAX."""
+        codes, instructions = self.traceback.raw_frames() if self.traceback else ((), ())
+        for code, instruction in zip(codes, instructions, strict=True):
             # JAX caches jaxprs, so the frames beyond this one belong to whoever called the function first.
-            if is_in_jax(frame.file_name) and "trace_to_jaxpr" in frame.function_name:
+            if is_in_jax(code.co_filename) and "trace_to_jaxpr" in code.co_name:
                 break
-            if not _is_machinery(frame.file_name):
-                return Source(frame.file_name, frame.line_num, frame.function_name)
-        return self.caller.source if self.caller else None
+            if not is_machinery(code.co_filename):
+                return code, instruction
+        return self.caller.site if self.caller else None
+
+    @cached_property
+    def source(self) -> Source | None:
+        if self.site is None:
+            return None
+        code, instruction = self.site
+        line = next((line for start, end, line in code.co_lines() if start <= instruction < end), None)
+        return Source(code.co_filename, line or code.co_firstlineno, code.co_qualname)
