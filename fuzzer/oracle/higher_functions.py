@@ -160,6 +160,11 @@ def _spence(x: Num) -> Num:
     return _dilogarithm(1 - x) if x <= 1 else -_dilogarithm((x - 1) / x) - mp.log(x) ** 2 / 2
 
 
+def _spence_in_arb(x: Any) -> Any:
+    """Below 0 the dilogarithm is complex, so the real function has no value."""
+    return flint.arb.nan() if x < 0 else flint.acb(1 - x).polylog(2).real
+
+
 def _dilogarithm(x: Num) -> Num:
     """For |x| <= 1/2."""
     return x * _from_arb(lambda ball: ball.hypgeom([1, 1, 1], [2, 2]), x)
@@ -197,7 +202,7 @@ EI = _certified_first(mp.ei, sc.expi, lambda x: x.ei())
 EN = Function(_expn, lambda n, x: sc.expn(np.where(n < 1e6, n, np.nan), x))
 SI = _certified_first(mp.si, lambda x: sc.sici(x)[0], lambda x: x.si())
 CI = _certified_first(mp.ci, lambda x: np.where(x < 0, np.nan, sc.sici(x)[1]), lambda x: x.ci())
-SPENCE = Function(_spence, sc.spence, lambda x: flint.acb(1 - x).polylog(2).real)
+SPENCE = Function(_spence, sc.spence, _spence_in_arb)
 
 I0_SCALED = _scaled_bessel(0, sc.i0e)
 I1_SCALED = _scaled_bessel(1, sc.i1e)

@@ -16,7 +16,8 @@ from fuzzer.oracle.numbers import Num, OracleGaveUp, mp, to_python
 
 Tails = tuple[Num, Num]
 
-_MODEST = 50
+# Arb is quick at parameters below these.
+_MODEST_GAMMA, _MODEST_BETA = 50, 100
 # With both shapes past this many times the precision, the expansion about the normal distribution converges.
 _NARROW = 64
 # exp(-x) is taken as zero where x has a larger binary exponent.
@@ -155,10 +156,18 @@ def beta_tails(a: Num, b: Num, x: Num) -> Tails:
         return lower, 1 - lower
 
 
+def _lower_beta_in_arb(a: Any, b: Any, x: Any) -> Any:
+    """Past the mean, Arb's own series cancels and it falls back on quadrature, which takes seconds."""
+    if x > a / (a + b):
+        return 1 - (1 - x).beta_lower(b, a, regularized=1)
+    return x.beta_lower(a, b, regularized=1)
+
+
 def _tail(
     tails: Callable[..., Tails], side: int, end: float, float64: Callable[..., Num], arb: Callable[..., Any]
 ) -> Function:
     """One tail, as a function of the shapes and then x. The support runs from 0 to `end`."""
+    largest = _MODEST_BETA if tails is beta_tails else _MODEST_GAMMA
 
     def precise(*args: Num) -> Num:
         *shapes, x = args
@@ -168,7 +177,7 @@ def _tail(
             return mp.mpf((x == 0) == side)
         if not all(map(mp.isfinite, shapes)):
             return float64(*map(to_python, args))
-        modest = all(2**-30 < number < _MODEST for number in args)
+        modest = all(2**-30 < number < largest for number in args)
         value = certified(arb, *args) if modest else None
         return +tails(*args)[side] if value is None else value
 
@@ -177,8 +186,8 @@ def _tail(
 
 LOWER_GAMMA = _tail(gamma_tails, 0, np.inf, sc.gammainc, lambda a, x: x.gamma_lower(a, regularized=1))
 UPPER_GAMMA = _tail(gamma_tails, 1, np.inf, sc.gammaincc, lambda a, x: x.gamma_upper(a, regularized=1))
-LOWER_BETA = _tail(beta_tails, 0, 1, sc.betainc, lambda a, b, x: x.beta_lower(a, b, regularized=1))
-UPPER_BETA = _tail(beta_tails, 1, 1, sc.betaincc, lambda a, b, x: (1 - x).beta_lower(b, a, regularized=1))
+LOWER_BETA = _tail(beta_tails, 0, 1, sc.betainc, _lower_beta_in_arb)
+UPPER_BETA = _tail(beta_tails, 1, 1, sc.betaincc, lambda a, b, x: _lower_beta_in_arb(b, a, 1 - x))
 
 
 def _lower_gamma_slope(a: Num, x: Num) -> Num:
