@@ -2,14 +2,18 @@
 
 import inspect
 import math
+import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
+
+import numpy as np
 
 from fuzzer.ops.record import Op, Operand
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num
 from strategies.domains import POSITIVE, PROBABILITY, REALS, Domain
+from strategies.formats import Array
 
 # Takes the arithmetic, a standardised point or a probability, and then the shape parameters.
 Formula = Callable[..., Num]
@@ -25,6 +29,24 @@ def log_tail(m: Arithmetic, tail: Num, other_tail: Callable[[], Num]) -> Num:
 
 def mirrored(formula: Formula) -> Formula:
     return lambda m, z, *shapes: formula(m, -z, *shapes)
+
+
+def mostly(wanted: Array, drawn: Array) -> Array:
+    """About three in four of the drawn values are replaced. The rest still try the cases that `wanted` avoids."""
+    if np.shape(wanted) != drawn.shape:
+        return drawn
+    chosen = np.random.default_rng(zlib.crc32(drawn.tobytes())).random(drawn.shape) < 0.75
+    return np.where(chosen & np.isfinite(wanted) & np.isfinite(drawn), wanted, drawn)
+
+
+def mostly_positive(operands: dict[str, Array], _: Mapping[str, Any]) -> dict[str, Array]:
+    """A `prepare` for functions that are infinite or undefined at negative reals."""
+    return {name: mostly(abs(x), x) for name, x in operands.items() if not np.iscomplexobj(x)}
+
+
+def placed(z: Array, operands: Mapping[str, Array]) -> Array:
+    """The point whose standard form is z."""
+    return np.asarray(operands.get("loc", 0) + operands.get("scale", 1) * z)
 
 
 @dataclass(frozen=True)
@@ -46,6 +68,8 @@ class Distribution:
     placement: tuple[str, ...] = ("loc", "scale")
     # Its points and its loc are whole numbers.
     discrete: bool = False
+    # The shape parameter at which a discrete support ends.
+    last: str | None = None
 
     def ops(self, methods: str, *, fixed_shapes: bool = False, **fields: Any) -> list[Op]:
         """`fixed_shapes` says that JAX has no derivative in the shape parameters. `fields` go to each `Op`."""
@@ -68,7 +92,20 @@ class Distribution:
                 for name in ("m", *first, *shapes, *placement)
             ]
         )
-        return Op(f"jax.scipy.stats.{self.name}.{method}", definition, {**first, **shapes, **placement})
+        return Op(
+            f"jax.scipy.stats.{self.name}.{method}",
+            definition,
+            {**first, **shapes, **placement},
+            prepare=None if "q" in first or Domain(*self.support) == REALS else self._into_support,
+        )
+
+    def _into_support(self, operands: dict[str, Array], _: Mapping[str, Any]) -> dict[str, Array]:
+        """Points that are drawn apart from loc and scale mostly miss the support, where every method is constant."""
+        name = "k" if self.discrete else "x"
+        z = Domain(*self.support, whole=self.discrete).fold(operands[name])
+        if self.last:
+            z = z % (operands[self.last] + 1)
+        return {name: mostly(placed(z, operands), operands[name])}
 
     def _evaluate(self, method: str, m: Arithmetic, x: Num, shapes: tuple[Num, ...], loc: Num, scale: Num) -> Num:
         if method in ("ppf", "isf"):

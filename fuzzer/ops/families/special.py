@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from fuzzer.ops.distribution import log_tail
+from fuzzer.ops.distribution import log_tail, mostly_positive
 from fuzzer.ops.record import REAL_AND_COMPLEX, WIDE_REAL, Call, Limit, Op, Operand
 from fuzzer.oracle import higher_functions as higher
 from fuzzer.oracle.arithmetic import Arithmetic
@@ -64,15 +64,6 @@ def _kl_div(m: Arithmetic, p: Num, q: Num) -> Num:
     return m.where((p < 0) | (q < 0), m.inf, lambda: _rel_entr(m, p, q) + (q - p))
 
 
-def _series_is_high(_: FloatFormat, *operands: Any) -> Any:
-    """Whether a hypergeometric series of positive terms passes 1e6, where ordinary magnitudes end."""
-    *upper, lower, x = (np.asarray(operand)[..., None] for operand in operands)
-    k = np.arange(2000)
-    with np.errstate(all="ignore"):
-        log_ratios = sum(np.log(a + k) for a in upper) + np.log(x) - np.log(lower + k) - np.log1p(k)
-        return np.exp(np.cumsum(log_ratios, -1)).sum(-1) > 1e6
-
-
 def _bessel_jn(m: Arithmetic, z: Num, *, v: int, n_iter: int = 50) -> Num:
     return m.apply(higher.BESSEL_J, m.numbers(np.arange(v + 1)), z)
 
@@ -117,7 +108,6 @@ def _valid_indices(operands: dict[str, Array], keywords: Mapping[str, Any]) -> d
 
 
 _FROM_MINUS_ONE = Domain(-1.0)
-_HIGH_VALUES = "its docstring: arguments that lead to high values may lead to erroneous results"
 
 OPS = [
     Op("jax.scipy.special.erf", lambda m, x: m.erf(x)),
@@ -150,9 +140,9 @@ OPS = [
     Op("jax.scipy.special.logit", logit, {"x": PROBABILITY}),
     Op("jax.scipy.special.xlogy", xlogy, {"y": NON_NEGATIVE}),
     Op("jax.scipy.special.xlog1py", xlog1py, {"y": _FROM_MINUS_ONE}),
-    Op("jax.scipy.special.entr", lambda m, x: m.where(x < 0, -m.inf, lambda: -xlogy(m, x, x))),
-    Op("jax.scipy.special.rel_entr", _rel_entr),
-    Op("jax.scipy.special.kl_div", _kl_div),
+    Op("jax.scipy.special.entr", lambda m, x: m.where(x < 0, -m.inf, lambda: -xlogy(m, x, x)), prepare=mostly_positive),
+    Op("jax.scipy.special.rel_entr", _rel_entr, prepare=mostly_positive),
+    Op("jax.scipy.special.kl_div", _kl_div, prepare=mostly_positive),
     Op("jax.scipy.special.boxcox", lambda m, x, lmbda: _box_cox(m, m.log(x), lmbda), {"x": POSITIVE}),
     Op(
         "jax.scipy.special.boxcox1p",
@@ -163,8 +153,14 @@ OPS = [
     Op("jax.scipy.special.exp1", lambda m, x: m.apply(higher.EN, 1, x), {"x": NON_NEGATIVE}),
     # SciPy's expn, which this implements, takes whole orders.
     Op("jax.scipy.special.expn", lambda m, n, x: m.apply(higher.EN, n, x), {"n": COUNT, "x": NON_NEGATIVE}),
-    Op("jax.scipy.special.sici", lambda m, x: (m.apply(higher.SI, x), m.apply(higher.CI, x))),
-    Op("jax.scipy.special.spence", lambda m, x: m.apply(higher.SPENCE, x), dtypes=WIDE_REAL, promises_nan=True),
+    Op("jax.scipy.special.sici", lambda m, x: (m.apply(higher.SI, x), m.apply(higher.CI, x)), prepare=mostly_positive),
+    Op(
+        "jax.scipy.special.spence",
+        lambda m, x: m.apply(higher.SPENCE, x),
+        dtypes=WIDE_REAL,
+        promises_nan=True,
+        prepare=mostly_positive,
+    ),
     Op("jax.scipy.special.i0", lambda m, x: m.besseli(0, abs(x))),
     Op("jax.scipy.special.i1", lambda m, x: m.sign(x) * m.besseli(1, abs(x))),
     Op("jax.scipy.special.i0e", lambda m, x: m.apply(higher.I0_SCALED, x)),
@@ -179,18 +175,19 @@ OPS = [
         template="jax.numpy.moveaxis(jax.scipy.special.bessel_jn({z}, {keywords}), 0, -1)",
         limits=(Limit("its docstring: n_iter must grow with |z|", _too_few_iterations),),
     ),
-    # The docstrings of these two accept only positive inputs, and the second series diverges past 1.
+    # The docstrings of these two accept only positive inputs, and the second series diverges past 1. Their
+    # warning about "high values" names no limit to stay within, so it excuses nothing.
     Op(
         "jax.scipy.special.hyp1f1",
         lambda m, a, b, x: m.apply(higher.HYP1F1, a, b, x),
         dict.fromkeys("abx", NON_NEGATIVE),
-        limits=(Limit(_HIGH_VALUES, _series_is_high),),
+        # b = 0 is a pole, apart from the docstring's convention for a = b = 0.
+        requires=lambda a, b, x: (b != 0) | (a == 0),
     ),
     Op(
         "jax.scipy.special.hyp2f1",
         lambda m, a, b, c, x: m.apply(higher.HYP2F1, a, b, c, x),
         {"a": NON_NEGATIVE, "b": NON_NEGATIVE, "c": POSITIVE, "x": PROBABILITY},
-        limits=(Limit(_HIGH_VALUES, _series_is_high),),
     ),
     # The ranges of the indices and angles are the docstring's.
     Op(

@@ -1,16 +1,19 @@
 """The gamma function and its relatives, from jax.scipy.special and jax.lax."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
 
+from fuzzer.ops.distribution import mostly, mostly_positive
 from fuzzer.ops.record import REAL_AND_COMPLEX, Bound, Call, Op, Operand
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.higher_functions import HURWITZ_ZETA, LOG_GAMMA, LOG_GAMMA_TERM, POCHHAMMER, POLYGAMMA
 from fuzzer.oracle.incomplete import LOWER_BETA, LOWER_GAMMA, LOWER_GAMMA_SLOPE, UPPER_GAMMA
 from fuzzer.oracle.numbers import Num
 from strategies.domains import COUNT, NON_NEGATIVE, POSITIVE, PROBABILITY, Domain
+from strategies.formats import Array
 from strategies.shapes import shapes
 
 # A positive parameter in which JAX declines to differentiate.
@@ -57,6 +60,11 @@ def _comb(m: Arithmetic, n: Num, k: Num, repetition: bool = False) -> Num:
     return m.where((k == 0) & (n >= 0), 1, count)
 
 
+def _enough_to_choose_from(operands: dict[str, Array], _: Mapping[str, Any]) -> dict[str, Array]:
+    n, k = operands["n"], operands["k"]
+    return {"n": mostly(abs(n) + abs(k), n), "k": mostly(abs(k), k)}
+
+
 def _multigammaln(m: Arithmetic, a: Num, *, d: int) -> Num:
     return m.sum(m.gammaln(a - m.numbers(np.arange(d) / 2))) + m.log(m.pi) * (d * (d - 1) / 4)
 
@@ -86,9 +94,10 @@ OPS = [
         lambda m, x: m.apply(LOG_GAMMA, x),
         dtypes=REAL_AND_COMPLEX,
         requires=_off_the_lower_edge,
+        prepare=mostly_positive,
     ),
     Op("jax.scipy.special.factorial", lambda m, n: m.where(n < 0, 0, lambda: m.gamma(n + 1))),
-    Op("jax.scipy.special.comb", _comb, keywords={"repetition": st.just(True)}),
+    Op("jax.scipy.special.comb", _comb, keywords={"repetition": st.just(True)}, prepare=_enough_to_choose_from),
     Op("jax.scipy.special.poch", lambda m, z, count: m.apply(POCHHAMMER, z, count)),
     Op("jax.scipy.special.beta", _beta),
     Op("jax.scipy.special.betaln", log_beta),

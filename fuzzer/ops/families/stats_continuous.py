@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fuzzer.ops.distribution import Distribution, mirrored
+from fuzzer.ops.distribution import Distribution, mirrored, mostly, placed
 from fuzzer.ops.families.special import expit, logit, ndtr, ndtri, xlog1py, xlogy
 from fuzzer.ops.families.special_gamma import log_beta, log_gamma
 from fuzzer.ops.record import WIDE_REAL
@@ -87,13 +87,14 @@ def _truncated_cdf(m: Arithmetic, z: Num, a: Num, b: Num) -> Num:
 
 
 def _ordered_bounds(operands: dict[str, Array], _: Mapping[str, Any]) -> dict[str, Array]:
-    """Bounds in order, and of three operands with one shape, the point between them."""
+    """Bounds in order, and of three operands with one shape, the point mostly between them."""
     x, a, b = (operands[name] for name in "xab")
     if a.shape != b.shape:
         return {"a": -abs(a), "b": abs(b)}
     if x.shape != a.shape:
         return {"a": np.minimum(a, b), "b": np.maximum(a, b)}
-    return dict(zip("axb", np.sort([x, a, b], axis=0), strict=True))
+    a, z, b = map(np.asarray, np.sort([x, a, b], axis=0))
+    return {"a": a, "x": mostly(placed(z, operands), x), "b": b}
 
 
 _BETA = Distribution(

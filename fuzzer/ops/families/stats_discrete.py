@@ -79,8 +79,8 @@ _BERNOULLI = _counting(
 OPS = [
     *_BERNOULLI.ops(_MASSES),
     *replace(_BERNOULLI, placement=()).ops("cdf ppf"),
-    *_counting("betabinom", _beta_binomial, {"n": COUNT, "a": POSITIVE, "b": POSITIVE}).ops(_MASSES),
-    *_counting("binom", _binomial, {"n": COUNT, "p": PROBABILITY}).ops(_MASSES),
+    *_counting("betabinom", _beta_binomial, {"n": COUNT, "a": POSITIVE, "b": POSITIVE}, last="n").ops(_MASSES),
+    *_counting("binom", _binomial, {"n": COUNT, "p": PROBABILITY}, last="n").ops(_MASSES),
     *_counting("geom", lambda m, k, p: _trials(m, 1, k - 1, p), {"p": PROBABILITY}, support=(1, math.inf)).ops(_MASSES),
     *_counting(
         "nbinom",
