@@ -7,7 +7,10 @@ import numpy as np
 from hypothesis import strategies as st
 
 from fuzzer.ops.calls import Calls, leading_axes
-from fuzzer.ops.record import WIDE, Bound, Call, Op, Operand
+from fuzzer.ops.record import WIDE, Bound, Call, Op, Operand, View
+from fuzzer.oracle import linalg
+from fuzzer.oracle.arithmetic import Arithmetic
+from fuzzer.oracle.numbers import Num
 from strategies.formats import Array
 from strategies.matrices import STRUCTURES
 from strategies.shapes import Shape, broadcastable_to, sides
@@ -83,6 +86,36 @@ def make_hermitian(operands: dict[str, Array], keywords: Mapping[str, Any]) -> M
 
 def is_hermitian_if_told(a: Array, hermitian: bool = False, **_: Any) -> bool:
     return not hermitian or np.array_equal(a, a.conj().T, equal_nan=True)
+
+
+def along_hermitian(operand: str, view: View, *, conjugate: bool = True) -> View:
+    """The view at the Hermitian part of the first operand, so that every direction is Hermitian too.
+
+    An op that reads one triangle is documented for Hermitian matrices, and its derivative only along them.
+    """
+
+    def definition(m: Arithmetic, a: Num, *others: Num, **keywords: Any) -> Num:
+        linalg.require_square(a)
+        return view.definition(m, a / 2 + (m.conj(a) if conjugate else a).T / 2, *others, **keywords)
+
+    mirrored = f"{operand}.conj().mT" if conjugate else f"{operand}.mT"
+    return View(f"(lambda {operand}: {view.expression})({operand} / 2 + {mirrored} / 2)", definition, view.result)
+
+
+def only_with(view: View, keyword: str, *values: Any) -> View:
+    """The view, for calls that give the keyword one of these values. None stands for leaving it out."""
+
+    def definition(m: Arithmetic, *operands: Num, **keywords: Any) -> Num:
+        if keywords.get(keyword) not in values:
+            raise ValueError(f"this view does not suit {keyword}={keywords.get(keyword)!r}")
+        return view.definition(m, *operands, **keywords)
+
+    return View(view.expression, definition, view.result)
+
+
+def if_symmetrised(view: View) -> View:
+    """An op that symmetrises its input has a derivative along every direction."""
+    return only_with(view, "symmetrize_input", None, True)
 
 
 def spoil_other_triangle(a: Array, *, lower: bool) -> Array:

@@ -18,8 +18,11 @@ from fuzzer.ops.matrix_calls import (
     ON,
     SHORT_SIDE,
     SPECTRAL_SIDE,
+    along_hermitian,
+    if_symmetrised,
     normwise,
     one_matrix,
+    only_with,
     sides_within,
 )
 from fuzzer.ops.record import WIDE_REAL, Call, Op, Operand, Residual, View
@@ -99,13 +102,21 @@ def _weighted_projectors(read: Callable[..., Num], m: Arithmetic, a: Num, **keyw
     return m.matmul(v * m.numbers(np.arange(1, len(a) + 1)), linalg.adjoint(m, v))
 
 
-def _hermitian_views(read: Callable[..., Num], values: str, vectors: str) -> dict[str, View]:
+def _hermitian_views(read: Callable[..., Num], operand: str, values: str, vectors: str = "") -> dict[str, View]:
     weights = "jax.numpy.arange(1, v.shape[-1] + 1).astype(v.dtype)"
     projectors = f"(lambda v: jax.numpy.matmul(v * {weights}, v.conj().mT, precision='highest'))({vectors})"
-    return {
-        "eigenvalues": View(values, partial(_distinct_values, read), "real"),
-        "projectors": View(projectors, partial(_weighted_projectors, read)),
-    }
+    views = {"eigenvalues": View(values, partial(_distinct_values, read), "real")}
+    if vectors:
+        views["projectors"] = View(projectors, partial(_weighted_projectors, read))
+    general = {"general": if_symmetrised([*views.values()][-1])} if read is _read else {}
+    return {name: along_hermitian(operand, view) for name, view in views.items()} | general
+
+
+def _ignoring_upper_triangle() -> View:
+    """lax.linalg.eigh says that the other triangle "is ignored and not accessed". A constant there has no tangent."""
+    expression = "(lambda x: {}[1])(x + jax.numpy.triu(jax.numpy.ones_like(x), 1))"
+    view = along_hermitian("x", View(expression, partial(_distinct_values, _read), "real"))
+    return only_with(only_with(view, "symmetrize_input", False), "lower", None, True)
 
 
 def _tridiagonal(m: Arithmetic, d: Num, e: Num, **_: Any) -> Num:
@@ -209,7 +220,7 @@ OPS = [
         result=("real", "same"),
         residuals=(Residual(eigh_residual, _SYMMETRIC_THRESHOLD),),
         unique=(0,),
-        views=_hermitian_views(_read, "{}[0]", "{}[1]"),
+        views=_hermitian_views(_read, "a", "{}[0]", "{}[1]"),
     ),
     normwise(
         "jax.numpy.linalg.eigvalsh",
@@ -218,7 +229,7 @@ OPS = [
         keywords=_NUMPY_KEYWORDS,
         calls=one_matrix("a", SPECTRAL_SIDE, square=True),
         result="real",
-        views={"eigenvalues": View("{}", partial(_distinct_values, _read), "real")},
+        views=_hermitian_views(_read, "a", "{}"),
     ),
     normwise(
         "jax.scipy.linalg.eigh",
@@ -229,7 +240,7 @@ OPS = [
         result=lambda eigvals_only=False, **_: "real" if eigvals_only else ("real", "same"),
         residuals=(Residual(scipy_eigh_residual, _SYMMETRIC_THRESHOLD),),
         unique=(0,),
-        views=_hermitian_views(_read_triangle, _FIRST_OUTPUT, "{}[1]"),
+        views=_hermitian_views(_read_triangle, "a", _FIRST_OUTPUT, "{}[1]"),
     ),
     normwise(
         "jax.lax.linalg.eigh",
@@ -240,7 +251,7 @@ OPS = [
         result=("same", "real"),
         residuals=(Residual(eigh_residual, _SYMMETRIC_THRESHOLD),),
         unique=(1,),
-        views=_hermitian_views(_read, "{}[1]", "{}[0]"),
+        views=_hermitian_views(_read, "x", "{}[1]", "{}[0]") | {"one-triangle": _ignoring_upper_triangle()},
     ),
     normwise(
         "jax.scipy.linalg.eigh_tridiagonal",
@@ -249,6 +260,7 @@ OPS = [
         dtypes=WIDE_REAL,
         calls=_tridiagonal_calls,
         cores=None,
+        forward_only=True,
     ),
     _general("jax.numpy.linalg.eig", lambda m, a: _eig(m, a, 1), {"a": FIXED_MATRIX}),
     _general(

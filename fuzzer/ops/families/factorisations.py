@@ -14,6 +14,8 @@ from fuzzer.ops.matrix_calls import (
     OFF,
     ON,
     POSITIVE_DEFINITE,
+    along_hermitian,
+    if_symmetrised,
     is_hermitian_if_told,
     matrix_shapes,
     normwise,
@@ -35,6 +37,11 @@ def _symmetrised(m: Arithmetic, a: Num, symmetrize_input: bool = True, **_: Any)
 def _cholesky(m: Arithmetic, a: Num, upper: bool = False, symmetrize_input: bool = True) -> Num:
     lower = linalg.cholesky(m, _symmetrised(m, a, symmetrize_input))
     return linalg.adjoint(m, lower) if upper else lower
+
+
+def _cholesky_views(operand: str) -> dict[str, View]:
+    factor = View("{}", _cholesky)
+    return {"hermitian": along_hermitian(operand, factor), "general": if_symmetrised(factor)}
 
 
 def _scipy_cholesky(m: Arithmetic, a: Num, lower: bool = False) -> Num:
@@ -163,6 +170,7 @@ OPS = [
         calls=square_matrices("a"),
         residuals=(Residual(cholesky_residual),),
         condition=_cholesky_condition,
+        views=_cholesky_views("a"),
         # The docstring does not say which triangle is read without symmetrising.
         requires=lambda a, symmetrize_input=True, **_: is_hermitian_if_told(a, not symmetrize_input),
     ),
@@ -174,6 +182,7 @@ OPS = [
         calls=square_matrices("x"),
         residuals=(Residual(cholesky_residual),),
         condition=_cholesky_condition,
+        views=_cholesky_views("x"),
         prepare=_spoil_upper_if_ignored,
     ),
     *(
@@ -186,6 +195,7 @@ OPS = [
             template=template,
             residuals=(Residual(scipy_cholesky_residual),),
             condition=_cholesky_condition,
+            views={"hermitian": along_hermitian("a", View("{}", _scipy_cholesky))},
             # The docstrings ask for a Hermitian matrix.
             requires=lambda a, **_: is_hermitian_if_told(a, hermitian=True),
         )

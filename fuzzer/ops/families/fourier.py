@@ -13,6 +13,7 @@ from fuzzer.ops.record import REAL, REAL_AND_COMPLEX, WIDE, WIDE_REAL, Bound, Ca
 from fuzzer.oracle.arithmetic import Arithmetic, Precise
 from fuzzer.oracle.functions import from_ball
 from fuzzer.oracle.numbers import Num, mp
+from fuzzer.oracle.summations import RangeWatch
 from strategies.formats import Array
 from strategies.shapes import shapes, sides
 
@@ -20,8 +21,15 @@ from strategies.shapes import shapes, sides
 Transform = Callable[[Arithmetic, Array, int | None, str | None], Array]
 
 
+def _watch_sums(m: Arithmetic, terms: Array) -> None:
+    """A transform is a sum of rotated terms, scaled afterwards, so a partial sum may reach that of their moduli."""
+    if isinstance(m.summation, RangeWatch):
+        m.sum(abs(terms), -1)
+
+
 def dft(m: Arithmetic, x: Array) -> Array:
     """sum_j x_j exp(-2 pi i j k / n) along the last axis. NaN for a row that is not finite."""
+    _watch_sums(m, x)
     finite = m.isfinite(x).all(-1)
     if not isinstance(m, Precise):
         return np.where(finite[..., None], np.fft.fft(x), np.nan)
@@ -76,6 +84,7 @@ def _cosine(*, inverse: bool) -> Transform:
 
     def transform(m: Arithmetic, x: Array, n: int | None, norm: str | None) -> Num:
         x = _resized(m, x, n)
+        _watch_sums(m, 2 * x)
         n = x.shape[-1]
         angles = m.numbers(np.arange(n)) / (2 * n)
         factors = (m.cospi(angles) - 1j * m.sinpi(angles)) * 2
@@ -149,6 +158,9 @@ def _several_axes_calls(kind: str, count: int | None) -> Calls:
             chosen = draw(st.permutations(range(len(shape))))[: count or draw(st.integers(1, len(shape)))]
             kwargs["axes"] = axes = tuple(axis - len(shape) * draw(SOMETIMES) for axis in chosen)
         if draw(SOMETIMES) or (shape[axes[-1]] == 1 and kind in _FROM_HALF):
+            if not count and "axes" not in kwargs:
+                # Without `axes`, the last len(s) axes are transformed.
+                axes = axes[-draw(st.integers(1, len(axes))) :]
             kwargs["s"] = tuple(draw(_lengths(shape[axis])) for axis in axes)
         return Call({"a": shape}, kwargs)
 
@@ -163,7 +175,7 @@ def _op(name: str, kind: str, definition: Callable[..., Num], calls: Calls) -> O
         norms, result = ["ortho", "forward", "backward"], "real" if kind in _FROM_HALF else "complex"
         dtypes = WIDE_REAL if kind in ("rfft", "ihfft") else WIDE if kind in _FROM_HALF else REAL_AND_COMPLEX
     keywords = {"norm": st.sampled_from(norms)}
-    return Op(name, definition, {}, dtypes, keywords, calls, bound=Bound.NORMWISE, result=result)
+    return Op(name, definition, {}, dtypes, keywords, calls, bound=Bound.NORMWISE, result=result, accumulates=True)
 
 
 def _one_dimensional(module: str, kind: str) -> Op:
@@ -218,6 +230,7 @@ OPS = [
         calls=_lax_fft_calls,
         bound=Bound.NORMWISE,
         result=lambda fft_type, **_: "real" if fft_type == "IRFFT" else "complex",
+        accumulates=True,
         # RFFT takes only real numbers, and one record serves every type.
         template="jax.lax.fft({x}.real if {fft_type} == 'RFFT' else {x}, {fft_type}, {fft_lengths})",
     ),

@@ -103,6 +103,9 @@ def _polyfit(
     m: Arithmetic, x: Num, y: Num, *, deg: int, rcond: float | None = None, w: Num = None, cov: Any = False
 ) -> Num:
     a, lengths, b = _design(m, x, y, deg, w)
+    # A stable solver, NumPy's too, is exact for a matrix within some 30 roundoffs of this one, which need not be
+    # the Vandermonde matrix of any x. A sum that cancels tells the bound: 2 terms times 16 is 32 roundoffs.
+    a = a + m.sum(m.numbers(np.multiply.outer(np.ones(a.shape), (8, -8))), -1)
     inverse = spectra.pseudo_inverse(m, a, 0) / lengths[:, None]
     coefficients = m.matmul(inverse, b)
     if not cov:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 from hypothesis import strategies as st
 
 from fuzzer.ops.matrix_calls import (
@@ -17,8 +18,9 @@ from fuzzer.ops.matrix_calls import (
     matrix_shapes,
     normwise,
     one_matrix,
+    only_with,
 )
-from fuzzer.ops.record import Call, Limit, Operand, Residual
+from fuzzer.ops.record import Call, Limit, Operand, Residual, View
 from fuzzer.oracle import linalg, spectra
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num
@@ -52,12 +54,30 @@ def _square_root_condition(m: Arithmetic, a: Num) -> float:
     return float(len(a) * linalg.largest(m, a) / distance) if distance > 0 else math.inf
 
 
+def _off_the_cut(operands: dict[str, Array], _: Mapping[str, Any]) -> Mapping[str, Array]:
+    """Negate the negative eigenvalues, which most real matrices have, and keep the Schur vectors."""
+    a = operands["A"]
+    if not a.size or not np.isfinite(a).all():
+        return {}
+    t, z = scipy.linalg.schur(a)
+    w, coupled = t.diagonal(), t.diagonal(-1) != 0
+    in_block = np.append(coupled, False) | np.append(False, coupled)
+    negative = (abs(w.imag) < -1e-3 * w.real) & ~in_block
+    return {"A": a - 2 * (z * (w * negative)) @ z.conj().T} if negative.any() else {}
+
+
 def square_root_residual(a: Any, x: Any) -> Any:
     error = np.linalg.norm(x @ x - a, 1)
     return error and error / (len(a) * (np.linalg.norm(x, 1) ** 2 + np.linalg.norm(a, 1)))
 
 
 _SQUARINGS = Limit("expm: the notes give the number of squarings that a norm needs", _too_many_squarings)
+# With `upper_triangular`, a direction below the diagonal leaves the matrices that the op is documented for.
+_TRIANGULAR = View("(lambda A: {})(jax.numpy.triu(A))", lambda m, A, **_: _expm(m, m.numbers(np.triu(A))))
+_EXPM_VIEWS = {
+    "general": only_with(View("{}", _expm), "upper_triangular", None, False),
+    "triangular": only_with(_TRIANGULAR, "upper_triangular", True),
+}
 
 OPS = [
     normwise(
@@ -67,6 +87,7 @@ OPS = [
         keywords={"upper_triangular": ON, "max_squarings": st.sampled_from((4, 24))},
         calls=one_matrix("A", SPECTRAL_SIDE, square=True),
         limits=(_SQUARINGS,),
+        views=_EXPM_VIEWS,
         # The keyword tells JAX what it may assume.
         requires=lambda a, upper_triangular=False, **_: not (upper_triangular and np.tril(a, -1).any()),
         prepare=_triangular_if_told,
@@ -91,6 +112,7 @@ OPS = [
         result="complex",
         residuals=(Residual(square_root_residual),),
         condition=_square_root_condition,
+        prepare=_off_the_cut,
     ),
     normwise(
         "jax.scipy.linalg.funm",

@@ -131,6 +131,8 @@ _POLAR: dict[str, Any] = {
     # The unitary factor of a singular matrix is not unique.
     "unique": (1,),
     "views": {"unitary": _polar_factor(0), "positive": _polar_factor(1)},
+    # QDWH is the default method. The other is a product of the SVD's factors, whose reverse mode is judged there.
+    "forward_only": True,
 }
 
 OPS = [

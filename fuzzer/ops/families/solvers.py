@@ -12,14 +12,16 @@ from fuzzer.ops.matrix_calls import (
     ANY_MATRIX,
     FIXED_MATRIX,
     ON,
+    along_hermitian,
     matrix_shapes,
     normwise,
+    only_with,
     sides_within,
     spoil_other_triangle,
     system_cores,
     systems,
 )
-from fuzzer.ops.record import Call, Limit, Residual
+from fuzzer.ops.record import Call, Limit, Residual, View
 from fuzzer.oracle import linalg
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num
@@ -55,6 +57,14 @@ def _scipy_solve(m: Arithmetic, a: Num, b: Num, lower: bool = False, assume_a: s
     if assume_a == "pos" and m.isnan(linalg.cholesky(m, matrix)).any():
         return linalg.undefined(m, b.shape)
     return linalg.solve(m, matrix, b)
+
+
+_SOLUTION = View("{}", _scipy_solve)
+_SOLVE_VIEWS = {
+    "general": only_with(_SOLUTION, "assume_a", None, "gen"),
+    "hermitian": only_with(along_hermitian("a", _SOLUTION), "assume_a", "her", "pos"),
+    "symmetric": only_with(along_hermitian("a", _SOLUTION, conjugate=False), "assume_a", "sym"),
+}
 
 
 def _suit_assumption(operands: dict[str, Array], keywords: Mapping[str, Any]) -> Mapping[str, Array]:
@@ -199,6 +209,7 @@ OPS = [
         cores=lambda a, b: (2, 1 if len(b) in (1, len(a) - 1) else 2),
         residuals=(Residual(solve_residual),),
         condition=lambda m, a, b, **keywords: linalg.scaled_condition(m, _assumed(m, a, **keywords)),
+        views=_SOLVE_VIEWS,
         prepare=_suit_assumption,
     ),
     normwise(
