@@ -12,6 +12,9 @@ from fuzzer.oracle.numbers import mp
 from fuzzer.tracing.traced import trace
 from tests.tracing_table import TABLE
 
+pytestmark = pytest.mark.newest
+QUICK_COMPILATION = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
+
 
 @cache
 def traced_entry(name):
@@ -33,7 +36,9 @@ def drawn_like(rng, shape, dtype):
 
 def check_values(traced, function, inputs, tolerance=1e-9):
     with jax.enable_x64(True):
-        expected = [np.asarray(y) for y in jax.tree.leaves(jax.jit(function)(*inputs))]
+        expected = [
+            np.asarray(y) for y in jax.tree.leaves(jax.jit(function, compiler_options=QUICK_COMPILATION)(*inputs))
+        ]
     assert traced.outputs == tuple(map(Spec.of, expected))
     with mp.workprec(100):
         for m in (Float64(), Precise()):

@@ -41,7 +41,7 @@ def doubled(x):
 doubled.defvjp(lambda x: (doubled(x), x), lambda x, g: (2 * jnp.cos(x) * g,))
 
 _ANALYTIC = "exp exp2 expm1 log log1p sqrt rsqrt sin cos tan asin acos atan sinh cosh tanh asinh atanh logistic square"
-_NEWER = "log2 log2p1 exp2m1 sinpi cospi tanpi asinpi acospi atanpi one_minus_square"
+_NEWER = "log2 log2p1 exp2m1 asinpi acospi atanpi one_minus_square"
 INTEGERS = np.array([-(2**31), -7, -1, 0, 3, 33, 2**31 - 1], np.int32)
 KEY = np.array([1, 2], np.uint32)
 PLACES = np.array([2, 0, 2, 7, -2], np.int32)
@@ -53,6 +53,7 @@ def max_pool(x):
 
 TABLE = {
     "elementary": (each(lax, f"{_ANALYTIC} {_NEWER} cbrt neg"), unit(3)),
+    "half turns": (lambda x: [jnp.sinc(x), each(lax, "sinpi cospi tanpi")(x)], unit(3)),
     "elementary of complex": (each(lax, f"{_ANALYTIC} acosh abs sign real imag conj"), complex_(3)),
     "steps": (each(lax, "abs sign floor ceil round is_finite"), 3 * real(5)),
     "binary": (each(lax, "add sub mul div rem pow max min atan2 atan2pi complex lt le gt ge eq ne"), unit(4), unit(4)),
@@ -65,7 +66,7 @@ TABLE = {
     "betainc": (lambda a, b, x: (lax.betainc(a, b, x), special.polygamma(2, x)), unit(2), unit(2), unit(2)),
     "named calls": (each(special, "ndtr ndtri log_ndtr gamma erfcx erfcinv dawsn spence expi logit"), unit(2)),
     "named calls of two": (each(special, "betaln rel_entr xlogy"), unit(2), unit(2)),
-    "bits of floats": (lambda x: [*each(jnp, "sinc signbit frexp")(x), jnp.copysign(x, -x), jnp.ldexp(x, 3)], real(3)),
+    "bits of floats": (lambda x: [*each(jnp, "signbit frexp")(x), jnp.copysign(x, -x), jnp.ldexp(x, 3)], real(3)),
     "activations": (each(jax.nn, "relu gelu softplus softmax log_softmax logsumexp standardize elu"), real(2, 3)),
     "integers": (
         each(lax, "add sub mul div rem max bitwise_and bitwise_xor shift_left shift_right_logical mulhi lt"),

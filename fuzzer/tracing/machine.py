@@ -130,7 +130,11 @@ def _while(machine: Machine, step: Step, operands: Sequence[Value]) -> Sequence[
 def _keep_finished(machine: Machine, goes_on: Array, new: Value, old: Value, slot: Slot) -> Value:
     """Under vmap the test has one answer for each example."""
     mask = goes_on.reshape(goes_on.shape + (1,) * (len(slot.shape) - goes_on.ndim))
-    return machine.move(lambda x, y: [np.where(mask, x, y)], [new, old], slot)[0]
+
+    def keep(x: Array, y: Array) -> list[Array]:
+        return [np.where(mask, x, y)]
+
+    return machine.move(keep, [new, old], slot)[0]
 
 
 def _reduce(machine: Machine, step: Step, operands: Sequence[Value]) -> Sequence[Value]:

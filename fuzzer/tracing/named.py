@@ -17,7 +17,7 @@ from fuzzer.tracing.rules.special import FUNCTIONS_IN_JAX as DEFINED
 from fuzzer.tracing.sources import is_in_jax
 from fuzzer.tracing.steps import Block, Rule, Step
 
-__all__ = ["DEFINED", "UNIFORM", "name_in_jax", "replacement"]
+__all__ = ["DEFINED", "UNIFORM", "class_in_jax", "name_in_jax", "replacement"]
 
 UNIFORM = "uniform"
 # Inside the domain of every function in the table.
@@ -29,6 +29,11 @@ def name_in_jax(callee: Any) -> str | None:
     info = getattr(callee, "jaxpr", callee).debug_info
     name, _, place = (getattr(info, "func_src_info", None) or "").partition(" at ")
     return name.strip("_").removesuffix("_impl").removesuffix("_real") if is_in_jax(place) else None
+
+
+def class_in_jax(primitive: object) -> str | None:
+    """The same for a high-level primitive, which has a class for a name."""
+    return type(primitive).__name__.lower() if type(primitive).__module__.startswith("jax.") else None
 
 
 def replacement(name: str, body: Block) -> Rule | None:

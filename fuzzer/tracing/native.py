@@ -15,7 +15,7 @@ _REMEMBERED_CALLS = 256
 
 
 def is_key(dtype: Any) -> bool:
-    return bool(jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key))
+    return bool(jax.numpy.issubdtype(dtype, jax.dtypes.prng_key))
 
 
 def packed_keys(data: Array) -> Array:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 from jax.extend import core
 
@@ -16,6 +17,7 @@ from fuzzer.tracing.sources import Origin
 from fuzzer.tracing.steps import Block, Slot, Step
 
 _CUSTOM_GRADIENTS = ("custom_jvp_call", "custom_vjp_call", "custom_vjp_call_jaxpr")
+_CUSTOM_GRADIENT_CLASSES = ("customjvptraced", "customvjptraced", "customroot")
 _CALLS = (
     *_CUSTOM_GRADIENTS,
     *("jit", "pjit", "call", "closed_call", "core_call", "eval_jaxpr", "remat", "remat2", "checkpoint"),
@@ -42,6 +44,13 @@ def _inner_jaxprs(name: str, params: Any) -> list[Any]:
 
 def _callee(params: Any) -> Any:
     return next(params[key] for key in ("jaxpr", "call_jaxpr", "fun_jaxpr", "call") if key in params)
+
+
+def _expanded(eqn: Any) -> Any:
+    """The jaxpr that JAX compiles for a high-level primitive, or None if its operands are not plain arrays."""
+    if not all(isinstance(atom.aval, jax.core.ShapedArray) for atom in (*eqn.invars, *eqn.outvars)):
+        return None
+    return jax.make_jaxpr(partial(eqn.primitive.to_lojax, **eqn.params))(*(atom.aval for atom in eqn.invars))
 
 
 def _portable_branch(platforms: Sequence[Sequence[str] | None]) -> int:
@@ -92,7 +101,10 @@ class Reader:
         if name in registry.PRIMITIVES:
             return self._step(eqn, operands, scope, rule=registry.PRIMITIVES[name]).results
         if name in _CALLS:
-            return self._call(eqn, operands, scope)
+            callee = _callee(params)
+            return self._call(eqn, callee, named.name_in_jax(callee), operands, scope)
+        if name == "call_hi_primitive" and (expanded := _expanded(eqn)) is not None:
+            return self._call(eqn, expanded, named.class_in_jax(params["_prim"]), operands, scope)
         if name == "stop_gradient" and not (scope.holds and operands[0].format and operands[0].moves):
             return operands
         if name == "platform_index":
@@ -108,13 +120,11 @@ class Reader:
         ]
         return step.results
 
-    def _call(self, eqn: Any, operands: list[Slot], scope: "_Scope") -> list[Slot]:
-        callee = _callee(eqn.params)
-        if eqn.primitive.name in _CUSTOM_GRADIENTS:
+    def _call(self, eqn: Any, callee: Any, name: str | None, operands: list[Slot], scope: "_Scope") -> list[Slot]:
+        if eqn.primitive.name in _CUSTOM_GRADIENTS or name in _CUSTOM_GRADIENT_CLASSES:
             self.has_custom_gradients = True
             # JAX never differentiates this primal, so a stop_gradient inside it states no intent.
             scope = replace(scope, holds=False)
-        name = named.name_in_jax(callee)
         if name == named.UNIFORM and all(slot.stored is not None for slot in operands if slot.format):
             return self._sample(eqn, operands, scope)
         if name in named.DEFINED:

@@ -87,7 +87,8 @@ def _reshape_back(m: Arithmetic, step: Step, cotangent: Array) -> Array:
 
 def _slice(params: Any, x: Array) -> Array:
     steps = params["strides"] or (1,) * x.ndim
-    return x[(*map(slice, params["start_indices"], params["limit_indices"], steps), ...)]
+    window: Any = (*map(slice, params["start_indices"], params["limit_indices"], steps), ...)
+    return np.asarray(x[window])
 
 
 def _pad(params: Any, x: Array, fill: Array) -> Array:

@@ -20,7 +20,7 @@ def each_matrix(step: Step, function: Callable[..., Sequence[Num]], *stacks: Arr
 
 
 def _lower(m: Arithmetic, a: Array, diagonal: int = 0) -> Array:
-    return np.where(np.tri(*a.shape[-2:], diagonal, bool), a, zeros(m, ()))
+    return np.where(np.tri(a.shape[-2], a.shape[-1], diagonal, bool), a, zeros(m, ()))
 
 
 def _upper(m: Arithmetic, a: Array, diagonal: int = 0) -> Array:

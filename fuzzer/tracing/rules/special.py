@@ -97,5 +97,6 @@ FUNCTIONS_IN_JAX: dict[str, tuple[int, Rule]] = {
     "expn": (2, _special("expn", 0, BY_DIFFERENCES)),
     "sinc": (1, elementwise("jnp.sinc", BY_DIFFERENCES)),
     "signbit": (1, elementwise("jnp.signbit", rounds=False)),
+    "ldexp": (2, elementwise("jnp.ldexp", lambda m, y, x, n: m.power(2, n), 0)),
     "frexp": (1, Rule(_frexp, _frexp_slopes, rounds=False)),
 }
