@@ -7,14 +7,30 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fuzzer.api import check as check
-    from fuzzer.api import exact as exact
+    from fuzzer.api.checking import AccuracyWarning as AccuracyWarning
+    from fuzzer.api.checking import assert_accurate as assert_accurate
+    from fuzzer.api.checking import check as check
+    from fuzzer.api.checking import exact as exact
+    from fuzzer.api.checking import explain as explain
+    from fuzzer.api.fuzzing import fuzz as fuzz
+    from fuzzer.api.gradients import check_grads as check_grads
+    from fuzzer.model import Explanation as Explanation
+    from fuzzer.model import Finding as Finding
     from fuzzer.model import Result as Result
     from fuzzer.model import UsageError as UsageError
+    from fuzzer.oracle.numbers import OracleGaveUp as OracleGaveUp
+    from fuzzer.tracing.registry import register_reference as register_reference
 
 __version__ = "0.1.0"
 
-_HOMES = {"check": "api", "exact": "api", "Result": "model", "UsageError": "model"}
+_HOMES = {
+    **dict.fromkeys(("AccuracyWarning", "assert_accurate", "check", "exact", "explain"), "api.checking"),
+    **dict.fromkeys(("Explanation", "Finding", "Result", "UsageError"), "model"),
+    "check_grads": "api.gradients",
+    "fuzz": "api.fuzzing",
+    "OracleGaveUp": "oracle.numbers",
+    "register_reference": "tracing.registry",
+}
 __all__ = list(_HOMES)
 
 

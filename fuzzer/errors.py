@@ -12,6 +12,10 @@ class UsageError(ValueError):
     """The caller asked for something that cannot be done. The message names the cause."""
 
 
+class Untraceable(UsageError):
+    """A user's function cannot be traced, or raises on its arguments."""
+
+
 def unknown_name(what: str, name: str, valid: Iterable[str]) -> UsageError:
     """An error that offers the nearest valid names, and lists them all if they are few."""
     valid = list(valid)

@@ -13,9 +13,10 @@ from typing import Any
 
 from fuzzer.campaign.schedule import Schedule, seed_for
 from fuzzer.campaign.workers import InProcess, Pool, Workers
+from fuzzer.execution.functions import FunctionOp
 from fuzzer.execution.inventory import present_ops
 from fuzzer.execution.runner import DEFAULT_TIMEOUT
-from fuzzer.findings.corpus import Corpus, Saved
+from fuzzer.findings.corpus import Corpus, Memory, Saved
 from fuzzer.model import Finding, Result, Verdict
 from fuzzer.ops.record import Op
 from fuzzer.search.explorer import Report, Tally, Visit
@@ -79,7 +80,7 @@ def _sigterm_interrupts() -> Iterator[None]:
 Progress = Callable[[Summary, str, Saved | None], None]
 
 
-def run_campaign(settings: Settings, corpus: Corpus, on_progress: Progress = lambda *_: None) -> Summary:
+def run_campaign(settings: Settings, corpus: Corpus | Memory, on_progress: Progress = lambda *_: None) -> Summary:
     """`on_progress` hears of each op as it is visited, and of each finding when it is first met."""
     campaign = _Campaign(settings, corpus, on_progress)
     with _sigterm_interrupts(), Judge(timeout=settings.timeout) as judge:
@@ -88,10 +89,11 @@ def run_campaign(settings: Settings, corpus: Corpus, on_progress: Progress = lam
 
 
 class _Campaign:
-    def __init__(self, settings: Settings, corpus: Corpus, on_progress: Progress) -> None:
+    def __init__(self, settings: Settings, corpus: Corpus | Memory, on_progress: Progress) -> None:
         self.summary, self._settings = Summary(settings), settings
         self._corpus, self._on_progress = corpus, on_progress
         self._start = time.monotonic()
+        self._functions = {op.name: op for op in settings.ops if isinstance(op, FunctionOp)}
         self._seen: defaultdict[str, frozenset[Any]] = defaultdict(frozenset)
         self._misfits: Counter[str] = Counter()
         self._running: dict[Future[Report], Visit] = {}
@@ -100,14 +102,15 @@ class _Campaign:
 
     def run(self, judge: Judge) -> None:
         settings = self._settings
-        workers: Workers = (
-            InProcess(judge, self._save) if settings.workers == 1 else Pool(settings.workers, settings.timeout)
-        )
+        # Tracing has started JAX in this process, which must then not fork.
+        alone = settings.workers == 1 or bool(self._functions)
+        workers: Workers = InProcess(judge, self._save) if alone else Pool(settings.workers, settings.timeout)
         try:
-            present = set.union(*(present_ops(judge.runners[name], settings.ops) for name in settings.backends))
-            if settings.workers > 1:
+            if listed := [op for op in settings.ops if op.name not in self._functions]:
+                present = set.union(*(present_ops(judge.runners[name], listed) for name in settings.backends))
+                self.summary.skipped = {op.name: "this JAX lacks it" for op in listed if op.name not in present}
+            if not alone:
                 judge.runners.close()
-            self.summary.skipped = {op.name: "this JAX lacks it" for op in settings.ops if op.name not in present}
             self._visit_all(workers)
         except KeyboardInterrupt:
             self.summary.interrupted = True
@@ -162,6 +165,7 @@ class _Campaign:
         visit = Visit(
             op, cell, seed_for(settings.seed, op, number), settings.backends, settings.families, self._seen[op]
         )
+        visit = replace(visit, function=self._functions.get(op))
         if settings.cases:
             plan = visit.plan()
             share = (

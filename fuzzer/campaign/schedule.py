@@ -6,6 +6,7 @@ import random
 import zlib
 from collections.abc import Iterator, Sequence
 
+from fuzzer.execution.functions import FunctionOp
 from fuzzer.execution.transforms import TRANSFORMS
 from fuzzer.ops.record import Op
 from fuzzer.search.programs import Cell
@@ -21,6 +22,7 @@ _FIRST_CELLS = (
     ("float32", 2),
     ("bfloat16", 0),
 )
+_FUNCTION_STACKS = (("vmap",), ("vjp", "vmap"), ("vjp", "vmap", "jit"), ("jit",), ("jvp", "vmap"), ("vjp",), ())
 _SECONDS_A_TURN = 2
 _ORDERS = (0, 0, 0, 0, 1, 1, 1, 2)
 
@@ -32,6 +34,12 @@ def seed_for(seed: int, *parts: object) -> int:
 
 def _cells_of(op: Op, usable: Sequence[str], stacks: Sequence[tuple[str, ...]], seed: int) -> Iterator[Cell]:
     """An endless sequence of cells for one op, in dtypes that it takes."""
+    if isinstance(op, FunctionOp):
+        # What users run: the function and its gradient, batched and not.
+        turns = itertools.cycle(itertools.product(stacks or _FUNCTION_STACKS, usable))
+        yield from (
+            Cell(dtype, sum(TRANSFORMS[name].order for name in stack), stack, plain=True) for stack, dtype in turns
+        )
     if stacks:
         for dtype, stack in itertools.cycle(itertools.product(usable, stacks)):
             yield Cell(dtype, sum(TRANSFORMS[name].order for name in stack), stack)
@@ -61,6 +69,7 @@ class Schedule:
 
     def __init__(self, ops: Sequence[Op], dtypes: Sequence[str], stacks: Sequence[tuple[str, ...]], seed: int) -> None:
         usable = {op.name: [dtype for dtype in op.dtypes if not dtypes or dtype in dtypes] for op in ops}
+        usable |= {op.name: list(dtypes) for op in ops if dtypes and isinstance(op, FunctionOp)}
         self.unusable = [op for op in ops if not usable[op.name]]
         ordered = _visiting_order([op for op in ops if usable[op.name]], seed)
         self._cells = {op.name: enumerate(_cells_of(op, usable[op.name], stacks, seed)) for op in ordered}

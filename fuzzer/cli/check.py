@@ -34,9 +34,11 @@ def _in_dtype(value: Any, dtype: str | None) -> Any:
 @options.dtypes
 @options.transforms
 @options.backends
-@click.option("--kw", "keywords", multiple=True, metavar="NAME=VALUE", help="A keyword argument. Repeatable.")
+@options.keywords
 @click.option("--wrt", type=int, default=0, show_default=True, metavar="I", help="The operand to differentiate in.")
 @click.option("--output", metavar="K", help="Judge only this one of several outputs.")
+@click.option("--explain", "explaining", is_flag=True, help="Find the cause also for a catalogued op.")
+@options.trusting
 @options.timeout
 @options.fail_on
 @options.as_json
@@ -49,6 +51,8 @@ def check(
     keywords: tuple[str, ...],
     wrt: int,
     output: str | None,
+    explaining: bool,
+    trusting: bool,
     timeout: float | None,
     fail_on: str,
     as_json: bool,
@@ -56,26 +60,25 @@ def check(
     """Judge one input.
 
     A VALUE is a number, a nested list, or a .npy, .npz or delimited text file. Numbers are float32 unless --dtype
-    says otherwise. Batches map axis 0 of every operand, and tangents and cotangents are all ones.
+    says otherwise; write i32:VALUE for integers. Batches map axis 0 of every operand, and tangents and cotangents are all ones.
 
     \b
     Example:
       python -m fuzzer check jnp.linalg.norm '[180, 240]' --dtype float16
       python -m fuzzer check jnp.sum data.csv --kw axis=0 --transform jit
+      python -m fuzzer check losses.py:cross_entropy logits.npy 'i32:[2, 0]' --transform grad
     """
-    from fuzzer.api import judged
-    from fuzzer.cli.values import parse_keyword, parse_operands
+    from fuzzer.api.checking import judged
+    from fuzzer.cli.targets import keywords_from, op_for
+    from fuzzer.cli.values import parse_operands
     from fuzzer.execution.cases import case_for
-    from fuzzer.ops.catalogue import find_op
     from fuzzer.reports.documents import result_document
     from fuzzer.reports.terminal import result_lines
     from fuzzer.verdict.judge import Judge
 
-    op, args, kwargs = find_op(target), [operand for text in values for operand in parse_operands(text)], {}
-    for name, equals, text in (keyword.partition("=") for keyword in keywords):
-        if not equals:
-            raise UsageError(f"--kw takes NAME=VALUE, not {name!r}")
-        kwargs[name] = parse_operands(text)[0] if name in (*op.required, *op.optional) else parse_keyword(text)
+    args = [operand for text in values for operand in parse_operands(text)]
+    op = op_for(target, len(args), trusting=trusting)
+    kwargs = keywords_from(keywords, op)
     cases = [
         case_for(
             op,
@@ -92,7 +95,7 @@ def check(
         )
     ]
     with Judge(timeout=timeout or 20) as judge:
-        results = [judged(judge, case) for case in cases]
+        results = [judged(judge, case, explaining=explaining) for case in cases]
     if as_json:
         documents = list(map(result_document, cases, results))
         options.print_json(max(documents, key=lambda each: each["verdict"].rank) | {"results": documents})

@@ -1,12 +1,12 @@
 """Options and exit statuses that the verbs share."""
 
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from fuzzer.durations import parse_duration
 from fuzzer.errors import UsageError, unknown_name
 
 if TYPE_CHECKING:
@@ -16,8 +16,6 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 NOTHING_TO_DO, FAILURE, BAD_USAGE, NOTHING_CHECKED, INTERRUPTED = 0, 1, 2, 3, 130
 SEVERITIES = ("low", "medium", "high")
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
-_PART = r"(\d+\.?\d*|\.\d+) ?(ms|min|s|m|h|d) ?"
 _DTYPE_SHORT_FORMS = {
     "f16": "float16",
     "bf16": "bfloat16",
@@ -26,18 +24,6 @@ _DTYPE_SHORT_FORMS = {
     "c64": "complex64",
     "c128": "complex128",
 }
-
-
-def parse_duration(text: str) -> float:
-    """Seconds, from "90s", "1h30m" or a bare number."""
-    compact = text.strip().lower()
-    compact += "s" * compact[-1:].isdecimal() * (not re.search("[a-z]", compact))
-    if len(compact) > 40 or not re.fullmatch(f"(?:{_PART})+", compact, re.ASCII):
-        raise UsageError(f"cannot read the duration {text!r}: write it as 90s, 5m or 1h30m")
-    seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PART, compact))
-    if not seconds:
-        raise UsageError(f"the duration {text!r} must be more than zero")
-    return seconds
 
 
 def dtype_name(text: str) -> str:
@@ -73,6 +59,18 @@ def duration(flag: str, name: str, about: str) -> Decorator:
 dtypes = several("--dtype", "dtypes", "Such as float32, bfloat16 or complex64.")
 transforms = several("--transform", "transforms", "Such as eager, grad or 'jit(vmap(grad))'.")
 backends = several("--backend", "backends", "See the `backends` verb.")
+keywords = click.option("--kw", "keywords", multiple=True, metavar="NAME=VALUE", help="A keyword argument. Repeatable.")
+operands = click.option(
+    "--arg",
+    "operands",
+    multiple=True,
+    metavar="SPEC",
+    help="An operand of your function, such as 'f32[4,V] in 0..1'. Once for each.",
+)
+trusting = click.option(
+    "--trust-custom-gradients", "trusting", is_flag=True, help="Take your function's custom derivative rules as meant."
+)
+modules = several("--module", "modules", "A module or file of yours that findings may import.")
 timeout = duration("--timeout", "timeout", "Processor time after which one call has hung.")
 corpus = click.option(
     "--corpus", type=click.Path(path_type=Path), metavar="DIR", help="Where findings are kept.  [default: corpus]"

@@ -12,6 +12,7 @@ from fuzzer.cli.triage import existing_corpus
 @click.command()
 @click.argument("references", nargs=-1, metavar="[ID or FILE]...")
 @options.backends
+@options.modules
 @click.option("--update", is_flag=True, help="Write what was seen into the findings' files.")
 @click.option("--strict", is_flag=True, help="Also exit 1 for a finding that reproduces and is not accepted.")
 @options.timeout
@@ -21,6 +22,7 @@ from fuzzer.cli.triage import existing_corpus
 def replay(
     references: tuple[str, ...],
     backends: tuple[str, ...],
+    modules: tuple[str, ...],
     update: bool,
     strict: bool,
     timeout: float | None,
@@ -52,7 +54,7 @@ def replay(
             judge.runners[backend].start()
         for saved in findings:
             for chosen in backends or [None]:
-                outcome = replaying.replay(judge, saved, chosen)
+                outcome = replaying.replay(judge, saved, chosen, replaying.from_modules(modules))
                 outcomes.append((outcome, chosen or saved.finding.smallest.case.backend))
                 if update:
                     replaying.record(outcome)

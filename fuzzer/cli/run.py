@@ -16,6 +16,9 @@ def _cores() -> int:
 
 @click.command()
 @click.argument("targets", nargs=-1, metavar="[TARGET]...")
+@options.operands
+@options.keywords
+@options.trusting
 @options.dtypes
 @options.transforms
 @options.backends
@@ -32,6 +35,9 @@ def _cores() -> int:
 @options.as_json
 def run(
     targets: tuple[str, ...],
+    operands: tuple[str, ...],
+    keywords: tuple[str, ...],
+    trusting: bool,
     dtypes: tuple[str, ...],
     transforms: tuple[str, ...],
     backends: tuple[str, ...],
@@ -47,27 +53,28 @@ def run(
 ) -> int:
     """Fuzz ops, shrink what fails, and save it to the corpus.
 
-    A TARGET is a public name or a glob of them. With none, the whole catalogue is fuzzed.
+    A TARGET is a public name, a glob of them, module:function or file.py:function. With none, the whole catalogue is fuzzed.
 
     \b
     Example:
       python -m fuzzer run jnp.sinc 'jax.scipy.special.*' --dtype float32 --time 2m
+      python -m fuzzer run losses.py:cross_entropy --arg 'f32[B,V] in -50..50' --arg 'i32[B] in 0..V'
     """
     from fuzzer.campaign.run import Settings, run_campaign
     from fuzzer.cli import summary as summaries
+    from fuzzer.cli.targets import ops_to_fuzz
     from fuzzer.errors import unknown_name
     from fuzzer.execution.backends import find_backend
     from fuzzer.execution.runner import DEFAULT_TIMEOUT
     from fuzzer.execution.transforms import parse_stack
     from fuzzer.findings.corpus import Corpus
-    from fuzzer.ops.catalogue import select_ops
     from strategies.values import FAMILIES
 
     for family in families:
         if family not in FAMILIES:
             raise unknown_name("family of values", family, FAMILIES)
     settings = Settings(
-        select_ops(targets),
+        ops_to_fuzz(targets, operands, keywords, trusting=trusting),
         seed=secrets.randbelow(2**31) if seed is None else seed,
         seconds=seconds or (None if cases else 60),
         cases=cases,

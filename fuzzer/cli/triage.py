@@ -46,7 +46,8 @@ def list_findings(targets: tuple[str, ...], dtypes: tuple[str, ...], corpus: Pat
     from fuzzer.reports.terminal import by_urgency, headline
     from fuzzer.reports.wording import one_line
 
-    store, ops = existing_corpus(corpus), {op.name for op in select_ops(targets)} if targets else None
+    store, listed = existing_corpus(corpus), [target for target in targets if ":" not in target]
+    ops = {*targets, *(op.name for op in (select_ops(listed) if listed else ()))} if targets else None
     findings = [
         saved
         for saved in by_urgency(store.load())
@@ -139,4 +140,38 @@ def accept(reference: str, reason: str, corpus: Path | None, as_json: bool) -> N
         options.console().print(headline(saved))
 
 
-VERBS = (list_findings, show, report, accept)
+@click.command()
+@click.argument("reference", metavar="ID")
+@options.modules
+@options.corpus
+@options.as_json
+def explain(reference: str, modules: tuple[str, ...], corpus: Path | None, as_json: bool) -> int:
+    """Run a finding again, and say where and why its digits are lost, and what helps.
+
+    \b
+    Example:
+      python -m fuzzer explain 3fa9 --module losses.py
+    """
+    from fuzzer.api.checking import judged
+    from fuzzer.execution.staging import staged
+    from fuzzer.findings.replay import from_modules, runnable
+    from fuzzer.reports.documents import result_document
+    from fuzzer.reports.terminal import result_lines
+    from fuzzer.verdict.judge import Judge
+
+    finding = _find(reference, corpus).finding
+    try:
+        case = runnable(finding.smallest.case, from_modules(modules))
+        staged(case.program)
+    except ValueError as error:
+        raise UsageError(f"finding {finding.id} cannot be run: {error}") from None
+    with Judge() as judge:
+        result = judged(judge, case, explaining=True)
+    if as_json:
+        options.print_json({"id": finding.id} | result_document(case, result))
+    else:
+        options.console().print(*result_lines(case, result), sep="\n")
+    return options.NOTHING_CHECKED if result.verdict == "unchecked" else options.NOTHING_TO_DO
+
+
+VERBS = (list_findings, show, explain, report, accept)

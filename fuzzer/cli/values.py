@@ -134,6 +134,12 @@ def _read_file(path: Path) -> list[Any]:
 
 def parse_operands(text: str) -> list[Any]:
     """Plain numbers or nested lists, or the arrays of a file. An .npz file gives all of its arrays, in order."""
+    if text.startswith("i32:"):
+        whole = [np.asarray(operand) for operand in parse_operands(text.replace("i32:", ""))]
+        with np.errstate(invalid="ignore"):
+            if not all(x.dtype.kind != "c" and np.array_equal(x, x.astype("int32")) for x in whole):
+                raise UsageError(f"{text[:40]!r} must hold 32-bit integers")
+        return [x.astype("int32") for x in whole]
     stripped = wrapped[1] if (wrapped := _WRAPPER.fullmatch(text.strip())) else text.strip()
     if _is_number(stripped):
         return [parse_number(stripped)]

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fuzzer.execution.staging import needs_x64, staged
+from fuzzer.errors import Untraceable
+from fuzzer.execution.functions import FunctionOp
+from fuzzer.execution.staging import fitting_views, needs_x64, staged
 from fuzzer.execution.text import literal
 from fuzzer.execution.transforms import TRANSFORMS, parse_stack
 from fuzzer.model import Case, Layer, Program, Spec, UsageError, unknown_name
@@ -18,6 +20,8 @@ from strategies.formats import Array, FloatFormat, format_of, is_float
 
 def _by_name(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The array operands and the literal keywords."""
+    if isinstance(op, FunctionOp):
+        return dict(zip(op.names, args, strict=True)), {name: _keyword(name, value) for name, value in kwargs.items()}
     parameters, arrays = list(inspect.signature(op.definition).parameters)[1:], (*op.required, *op.optional)
     positional = parameters[: next((i for i, name in enumerate(parameters) if name not in arrays), None)]
     for name in kwargs:
@@ -54,6 +58,10 @@ def _operand(op: Op, name: str, value: Any, fmt: FloatFormat) -> Array:
         raise UsageError(f"operand {name} is not an array of numbers: {error}") from None
     if not is_float(array.dtype) and array.dtype.kind not in "biu":
         raise UsageError(f"operand {name} has dtype {array.dtype}, which cannot be judged")
+    if isinstance(op, FunctionOp) and name not in op.operands and (array.dtype.kind == "b" or hasattr(value, "dtype")):
+        return array.astype(array.dtype.name.replace("int64", "int32")) if fmt.bits < 64 else array
+    if isinstance(op, FunctionOp) and kind in ("int", "bool"):
+        return array.astype(op.operand(name).dtype or array.dtype)
     if kind in ("int", "bool"):
         converted = array.real.astype("int32" if kind == "int" else bool)
         if not np.array_equal(converted, array):
@@ -81,11 +89,14 @@ def case_for(
     output: int | str | None = None,
     backend: str = "cpu",
     dtype: str = "float32",
+    x64: bool = False,
 ) -> Case:
     """Batches map axis 0 of every operand. Tangents and cotangents are all ones. `dtype` is for plain numbers."""
     stack, (given, keywords) = parse_stack(transform), _by_name(op, args, kwargs)
     typed = [np.dtype(x.dtype).name for x in given.values() if hasattr(x, "dtype") and is_float(x.dtype)]
     operands = [_operand(op, name, x, common_format(typed or [dtype])) for name, x in given.items()]
+    if not operands:
+        raise UsageError(f"{op.name} was given no operand")
     depth = sum(bool(TRANSFORMS[name].batches) for name in stack)
     if len({x.shape[:depth] for x in operands}) > 1 or operands[0].ndim < depth:
         shapes = ", ".join(str(x.shape) for x in operands)
@@ -93,11 +104,15 @@ def case_for(
     if any(TRANSFORMS[name].order for name in stack) and not 0 <= wrt < len(operands):
         raise UsageError(f"wrt is {wrt}, but the operands are numbered 0 to {len(operands) - 1}")
     specs = tuple(Spec(x.shape[depth:], x.dtype.name) for x in operands)
-    program = Program(
-        op.name, tuple(given), specs, tuple(sorted(keywords.items())), view=None if output is None else str(output)
-    )
+    function = op if isinstance(op, FunctionOp) else None
+    program = Program(op.name, tuple(given), specs, tuple(sorted(keywords.items())), x64=x64, function=function)
     try:
         with np.errstate(all="ignore"):
+            if output is not None:
+                program = replace(program, view=str(output))
+            elif any(TRANSFORMS[name].order for name in stack):
+                # An op with views has derivatives only through them.
+                program = replace(program, view=next(iter(fitting_views(program)), None))
             for name in stack:
                 inputs, layer = program.inputs, Layer(name, wrt if TRANSFORMS[name].order else 0)
                 if TRANSFORMS[name].batches:
@@ -110,7 +125,9 @@ def case_for(
                         inputs[wrt] if name == "jvp" else Spec(meaning.split.outputs[0].shape, meaning.dtypes[0]),
                     )
                 program = replace(program, inputs=inputs, layers=(*program.layers, layer))
-            program = replace(program, x64=needs_x64(program))
+            program = replace(program, x64=x64 or needs_x64(program))
+    except Untraceable:
+        raise
     except ValueError as error:
         raise UsageError(f"cannot run {transform} of {op.name} on these operands: {error}") from None
     directions = [np.ones(spec.shape, spec.dtype) for spec in program.inputs[len(operands) :]]

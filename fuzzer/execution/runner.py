@@ -60,7 +60,7 @@ class Outcome:
     value: Any = None
 
 
-def _processor() -> str:
+def processor() -> str:
     with suppress(OSError):
         for line in Path("/proc/cpuinfo").read_text().splitlines():
             if line.startswith("model name"):
@@ -111,7 +111,7 @@ class Runner:
         jax, jaxlib, kind, device = self._description
         # An interpreter's path belongs to one machine, and the versions say all that it means.
         name = "cpu" if self.backend.name.startswith("python:") else self.backend.name
-        return Environment(jax, jaxlib, name, _processor() if kind == "cpu" else device)
+        return Environment(jax, jaxlib, name, processor() if kind == "cpu" else device)
 
     def run(self, case: Case, seconds: float = DEFAULT_TIMEOUT) -> Outcome:
         stage = staged(case.program)

@@ -1,9 +1,11 @@
 """Put a program's layers around its op. Whatever does not fit together raises ValueError here."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
+from fuzzer.execution.functions import FunctionOp, function_meaning
 from fuzzer.execution.transforms import TRANSFORMS, Site
 from fuzzer.model import Layer, Program, Spec
 from fuzzer.ops.catalogue import find_op
@@ -21,6 +23,7 @@ class Staged:
     names: tuple[str, ...]
     sites: tuple[Site, ...]
     meaning: Meaning
+    traced: Any
 
 
 def inner_specs(layer: Layer, specs: Sequence[Spec]) -> Sequence[Spec]:
@@ -40,8 +43,21 @@ def _check_names(op: Op, program: Program) -> None:
     count = len(op.required)
     if program.operands[:count] != op.required or not set(program.operands[count:]) <= set(op.optional):
         raise ValueError(f"{op.name} takes the operands {', '.join(op.required + op.optional)}")
-    if unknown := [name for name, _ in program.kwargs if name not in op.keyword_names]:
+    if unknown := [name for name, _ in program.kwargs if not op.takes_keyword(name)]:
         raise ValueError(f"{op.name} has no keyword {unknown[0]!r}")
+
+
+def fits(program: Program) -> bool:
+    try:
+        staged(program)
+    except ValueError:
+        return False
+    return True
+
+
+def fitting_views(program: Program) -> list[str]:
+    """The op's own views that suit this call."""
+    return [view for view in staged(program).op.views if fits(replace(program, view=view))]
 
 
 def needs_x64(program: Program) -> bool:
@@ -50,16 +66,20 @@ def needs_x64(program: Program) -> bool:
     return bool(dtypes & {"float64", "complex128", "int64"})
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=64)
 def staged(program: Program) -> Staged:
-    op = find_op(program.target)
+    op = program.function or find_op(program.target)
     _check_names(op, program)
     levels: list[Sequence[Spec]] = [program.inputs]
     for layer in reversed(program.layers):
         levels.insert(0, inner_specs(layer, levels[0]))
     if len(levels[0]) != len(program.operands):
         raise ValueError(f"{program.transform} of {op.name} does not take {len(program.inputs)} inputs")
-    meaning = meaning_of(op, program.operands, levels[0], dict(program.kwargs), program.view)
+    if isinstance(op, FunctionOp):
+        meaning = function_meaning(op, levels[0], dict(program.kwargs), program.view, program.x64)
+    else:
+        meaning = meaning_of(op, program.operands, levels[0], dict(program.kwargs), program.view)
+    traced = meaning.traced
     names, sites = program.operands, []
     for layer, specs in zip(program.layers, levels[1:], strict=True):
         transform = TRANSFORMS[layer.name]
@@ -67,4 +87,4 @@ def staged(program: Program) -> Staged:
             names += (transform.takes + (str(len(names)) if transform.takes in names else ""),)
         sites.append(Site(layer, meaning, names, specs))
         meaning = transform.meaning(sites[-1])
-    return Staged(program, op, levels[0], names, tuple(sites), meaning)
+    return Staged(program, op, levels[0], names, tuple(sites), meaning, traced)

@@ -31,7 +31,7 @@ def literal(value: Any) -> str:
 
 def _op_text(staged: Staged) -> str:
     op, program = staged.op, staged.program
-    name = op.name.replace("jax.numpy.", "jnp.")
+    name = op.callee
     by_name = [f"{operand}={operand}" for operand in program.operands[len(op.required) :]]
     values = {key: literal(value) for key, value in program.kwargs}
     if op.template:
@@ -49,9 +49,7 @@ def _op_text(staged: Staged) -> str:
 
 
 def imports(staged: Staged) -> list[str]:
-    lines = ["import jax, jax.numpy as jnp, numpy as np"]
-    if staged.op.name.startswith("jax.scipy."):
-        lines.append(f"import {'.'.join(staged.op.name.split('.')[:3])}")
+    lines = ["import jax, jax.numpy as jnp, numpy as np", *staged.op.imports]
     if any(layer.name == "shard_map" for layer in staged.program.layers):
         lines += _SHARD_MAP_IMPORTS
     return lines

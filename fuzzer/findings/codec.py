@@ -12,6 +12,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 import numpy as np
 
+from fuzzer.execution.functions import stored_function
+from fuzzer.execution.staging import staged
 from fuzzer.execution.transforms import TRANSFORMS
 from fuzzer.model import (
     Case,
@@ -44,6 +46,14 @@ class _Input(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     file: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{12}-[0-9a-f]{12}\.npy\Z")] | None = None
 
 
+class _Function(msgspec.Struct, forbid_unknown_fields=True):
+    """Enough about a user's function to write its snippet without importing it."""
+
+    results: tuple[Spec, ...]
+    importable: bool
+    trusts_custom_gradients: bool
+
+
 class _Reproducer(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     target: str
     operands: tuple[str, ...]
@@ -59,6 +69,7 @@ class _Reproducer(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True
     ratio: float | Literal["inf"] | None = None
     threshold: float | None = None
     evidence: Evidence | None = None
+    function: _Function | None = None
 
 
 class _File(msgspec.Struct, forbid_unknown_fields=True):
@@ -87,6 +98,12 @@ def _keyword(value: Any) -> Any:
             raise ValueError("a keyword's value must be null, a number, a string or a list of those")
         return float(value["float"])
     return tuple(map(_keyword, value)) if isinstance(value, list) else value
+
+
+def _function_of(program: Program) -> _Function | None:
+    if (op := program.function) is None:
+        return None
+    return _Function(op.results or staged(program).traced.outputs, op.is_importable, op.trusts_custom_gradients)
 
 
 def encode(finding: Finding) -> tuple[str, dict[str, bytes]]:
@@ -125,6 +142,7 @@ def encode(finding: Finding) -> tuple[str, dict[str, bytes]]:
             None if ratio is None else float(f"{ratio:.4g}") if ratio < 1e308 else "inf",
             reproducer.threshold,
             evidence,
+            _function_of(program),
         )
 
     stored = _File(
@@ -183,6 +201,11 @@ def _reproducer(stored: _Reproducer, read_beside: Callable[[str], bytes]) -> Rep
     kwargs = tuple((name, _keyword(value)) for name, value in stored.kwargs.items())
     specs = tuple(map(Spec.of, inputs))
     program = Program(stored.target, stored.operands, specs, kwargs, stored.layers, stored.view, stored.x64)
+    if about := stored.function:
+        if not {spec.dtype for spec in about.results} <= {*FORMATS, *_INTEGER_DTYPES}:
+            raise ValueError("a result has an unknown dtype")
+        op = stored_function(stored.target, stored.operands, about.results, is_importable=about.importable)
+        program = replace(program, function=replace(op, trusts_custom_gradients=about.trusts_custom_gradients))
     ratio = None if stored.ratio is None else float(stored.ratio)
     case = Case(program, inputs, stored.backend)
     return Reproducer(case, stored.severity, stored.reason, ratio, stored.threshold, stored.evidence)

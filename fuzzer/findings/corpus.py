@@ -157,3 +157,15 @@ class Corpus:
             path.rename(aside)
             self.problems.append(f"{error}. It was moved to {aside.name}.")
             return None
+
+
+class Memory:
+    """Takes findings as a corpus does, and writes nothing."""
+
+    def __init__(self) -> None:
+        self.findings: dict[str, Finding] = {}
+
+    def add(self, met: Finding) -> Saved:
+        stored = self.findings.get(met.id)
+        self.findings[met.id] = merged(stored, met) if stored else met
+        return Saved(self.findings[met.id], Path(), new=stored is None)

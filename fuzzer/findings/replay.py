@@ -1,14 +1,19 @@
 """Run stored findings again."""
 
+import os
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import Any
 
-from fuzzer.execution.staging import staged
+from fuzzer.execution.functions import load_function
 from fuzzer.findings.corpus import Saved, change_finding
 from fuzzer.findings.merging import has_regressed, with_sightings
-from fuzzer.model import Environment, Finding, Sighting, Status, UsageError, Verdict
+from fuzzer.model import Case, Environment, Finding, Sighting, Status, UsageError, Verdict
 from fuzzer.verdict.judge import REPLAYING, Judge
+
+FunctionFor = Callable[[str], Callable[..., Any] | None]
 
 
 class Replayed(StrEnum):
@@ -41,14 +46,34 @@ def _why_not_fixed(finding: Finding, here: Environment) -> str | None:
     return None
 
 
-def replay(judge: Judge, saved: Saved, backend: str | None = None) -> Replay:
+def runnable(case: Case, function_for: FunctionFor | None) -> Case:
+    """A stored case, with its function if it is about a user's. A corpus never decides what is imported."""
+    stored = case.program.function
+    if stored is None or stored.results is None:
+        return case
+    function = function_for(stored.name) if function_for else None
+    if function is None:
+        source = stored.name.rpartition(":")[0]
+        how = (
+            f"allow its import with --module {source}" if stored.is_importable else "the test that found it replays it"
+        )
+        raise UsageError(f"it is about a user's function; {how}")
+    return case.changed(function=replace(stored, definition=function, results=None))
+
+
+def from_modules(modules: Sequence[str]) -> FunctionFor:
+    """Functions from the modules or files that the user has named, and from no others."""
+    allowed = {os.path.relpath(name) if name.endswith(".py") else name for name in modules}
+    return lambda name: load_function(name)[1] if name.rpartition(":")[0] in allowed else None
+
+
+def replay(judge: Judge, saved: Saved, backend: str | None = None, function_for: FunctionFor | None = None) -> Replay:
     """On `backend`, or else on the one where the finding was made. Any of its reproducers may show it."""
     finding, unjudged = saved.finding, None
     try:
-        environment = judge.runners[backend or finding.smallest.case.backend].environment
         for reproducer in dict.fromkeys(finding.reproducers):
-            case = replace(reproducer.case, backend=backend or finding.smallest.case.backend)
-            staged(case.program)
+            case = replace(runnable(reproducer.case, function_for), backend=backend or finding.smallest.case.backend)
+            environment = judge.environment(case)
             result = judge.judge(case, REPLAYING)
             if result.failed:
                 status = Replayed.REGRESSED if has_regressed(finding, environment) else Replayed.REPRODUCED

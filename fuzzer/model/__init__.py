@@ -3,12 +3,13 @@
 from fuzzer.errors import UsageError, unknown_name
 from fuzzer.model.finding import Environment, Finding, Reproducer, Sighting, Signature, Status
 from fuzzer.model.program import Case, Layer, Program, Spec
-from fuzzer.model.result import Evidence, Kind, Result, Severity, Verdict
+from fuzzer.model.result import Evidence, Explanation, Kind, Result, Severity, Verdict
 
 __all__ = [
     "Case",
     "Environment",
     "Evidence",
+    "Explanation",
     "Finding",
     "Kind",
     "Layer",

@@ -5,8 +5,11 @@ import json
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 
+import numpy as np
+
 from fuzzer.model.program import Case
 from fuzzer.model.result import Evidence, Kind, Result, Severity
+from strategies.formats import Array
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ class Reproducer:
         return self.case.program.format.name
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Finding:
     """`smallest` is the reproducer to read, `worst` has the largest ratio, `others` show further dtypes."""
 
@@ -83,6 +86,39 @@ class Finding:
     @property
     def id(self) -> str:
         return self.signature.id
+
+    @property
+    def op(self) -> str:
+        return self.signature.op
+
+    @property
+    def kind(self) -> Kind:
+        return self.signature.kind
+
+    @property
+    def order(self) -> int:
+        return self.signature.order
+
+    @property
+    def inputs(self) -> tuple[Array, ...]:
+        """The shrunk operands, then any tangents or cotangents."""
+        return self.smallest.case.inputs
+
+    @property
+    def size(self) -> int:
+        return self.smallest.case.size
+
+    @property
+    def transform(self) -> str:
+        return self.smallest.case.program.transform
+
+    @property
+    def ratio(self) -> float | None:
+        return self.smallest.ratio
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(np.array2string(x, separator=", ", threshold=8, max_line_width=200) for x in self.inputs)
+        return f"<{self.severity} {self.kind}: {self.transform} of {self.op} at {inputs}: {self.smallest.reason}>"
 
     @property
     def severity(self) -> Severity:

@@ -43,6 +43,7 @@ class Program:
 
     `inputs` holds the operands, then one tangent or cotangent for each jvp or vjp, innermost first.
     `view` names the one quantity that is taken from a target with several outputs.
+    `function` is the op's record, for a target that is not in the catalogue.
     """
 
     target: str
@@ -52,6 +53,7 @@ class Program:
     layers: tuple[Layer, ...] = ()
     view: str | None = None
     x64: bool = False
+    function: Any = None
 
     @property
     def transform(self) -> str:

@@ -1,6 +1,6 @@
 """What the judge says of a case."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
@@ -63,6 +63,33 @@ class Evidence:
     condition: float | None = None
 
 
+@dataclass(frozen=True)
+class Explanation:
+    """Why a case fails. `cause` is None if that could not be traced. Each of `remedies` was run, and passed."""
+
+    cause: str | None
+    detail: str
+    blame: str | None
+    bits_left: float | None
+    bits: int
+    remedies: tuple[str, ...] = ()
+    operation: str | None = None
+    file: str | None = None
+    line: int | None = None
+    code: str | None = None
+
+    def __str__(self) -> str:
+        where = f" in `{self.operation}`" if self.operation else ""
+        lines = [f"Cause: {self.cause}{where}: {self.detail}." if self.cause else f"Cause: unknown; {self.detail}."]
+        if self.file:
+            lines.append(f"At {self.file}:{self.line}" + (f": {self.code}" if self.code else ""))
+        if self.blame:
+            lines.append(f"Blame: {'the formula' if self.blame == 'formula' else 'JAX or the backend'}.")
+        if self.bits_left is not None:
+            lines.append(f"About {self.bits_left:.0f} of {self.bits} bits are left.")
+        return "\n".join([*lines, *(f"Remedy (run, and it passes): {remedy}." for remedy in self.remedies)])
+
+
 @dataclass(frozen=True, eq=False)
 class Result:
     """`ratio` is the worst error in units of the bound's roundoff; past `threshold` it fails.
@@ -85,6 +112,11 @@ class Result:
     left_out: int = 0
     example: int | None = None
     evidence: Evidence | None = None
+    explanation: Explanation | None = None
+    report: str = field(default="", repr=False)
+
+    def __str__(self) -> str:
+        return self.report or f"{self.verdict}: {self.reason}"
 
     @property
     def failed(self) -> bool:

@@ -22,7 +22,9 @@ def calls_of(draw: st.DrawFn, op: Op, budget: int) -> Call:
     else:
         names = [*op.required, *(name for name in op.optional if draw(st.booleans()))]
         call = Call(dict(zip(names, draw(broadcast_shapes(len(names), max_size=budget)), strict=True)))
-    drawn = {name: draw(strategy) for name, strategy in op.keywords.items() if name in op.mandatory or draw(st.booleans())}
+    drawn = {
+        name: draw(strategy) for name, strategy in op.keywords.items() if name in op.mandatory or draw(st.booleans())
+    }
     ordered = {name: call.shapes[name] for name in (*op.required, *op.optional) if name in call.shapes}
     return Call(ordered, {**drawn, **call.kwargs})
 
@@ -58,9 +60,7 @@ def along_axes(
 def leading_axes(draw: st.DrawFn, room: int) -> Shape:
     """An op's own batch dimensions, with at most `room` members. Mostly none."""
     return (
-        draw(shapes(min_rank=1, max_rank=2, min_side=1, max_size=min(room, 40)))
-        if room > 1 and draw(SOMETIMES)
-        else ()
+        draw(shapes(min_rank=1, max_rank=2, min_side=1, max_size=min(room, 40))) if room > 1 and draw(SOMETIMES) else ()
     )
 
 

@@ -16,7 +16,7 @@ BENIGN = Recipe("unit")
 
 
 def dtype_for(operand: Operand, fmt: FloatFormat) -> str:
-    return {"float": fmt.name, "real": fmt.real_name, "int": "int32", "bool": "bool"}[operand.kind]
+    return operand.dtype or {"float": fmt.name, "real": fmt.real_name, "int": "int32", "bool": "bool"}[operand.kind]
 
 
 def _matrices(operand: Operand, shape: Shape, fmt: FloatFormat, recipe: Recipe) -> Array:
@@ -42,9 +42,10 @@ def fill(operand: Operand, shape: Shape, fmt: FloatFormat, recipe: Recipe) -> Ar
     if operand.kind == "bool":
         return np.asarray(np.random.default_rng(recipe.seed).random(shape) < 0.75)
     if operand.kind == "int":
-        domain = Domain(max(operand.domain.low, -1000), min(operand.domain.high, 1000), whole=True)
+        low = operand.domain.low if math.isfinite(operand.domain.low) else min(-1000, operand.domain.high - 1)
+        domain = Domain(low, min(operand.domain.high, max(low, 0) + 1000), whole=True)
         small = Recipe(recipe.family if recipe.family in ("halves", "dense") else "integers", recipe.seed)
-        return small.expand("float64", shape, domain).astype(np.int32)
+        return small.expand("float64", shape, domain).astype(dtype_for(operand, fmt))
     own = format_of(dtype_for(operand, fmt))
     if operand.structures and len(shape) >= 2:
         return _matrices(operand, shape, own, recipe)
@@ -57,10 +58,7 @@ def prepared(op: Op, call: Call, operands: Sequence[Array]) -> list[Array]:
         return list(operands)
     with np.errstate(all="ignore"):
         changed = op.prepare(dict(zip(call.shapes, map(widen, operands), strict=True)), call.kwargs)
-        return [
-            np.asarray(changed.get(name, x)).astype(x.dtype)
-            for name, x in zip(call.shapes, operands, strict=True)
-        ]
+        return [np.asarray(changed.get(name, x)).astype(x.dtype) for name, x in zip(call.shapes, operands, strict=True)]
 
 
 def benign_operands(op: Op, call: Call, fmt: FloatFormat, seed: int = 0) -> list[Array]:

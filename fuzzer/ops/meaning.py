@@ -19,10 +19,11 @@ from strategies.values import Recipe
 
 @dataclass(frozen=True, eq=False)
 class Meaning:
-    """`dtypes` has one name for each output; "int" stands for any integer type."""
+    """`dtypes` has one name for each output; "int" stands for any integer type. A user's function has `traced`."""
 
     split: Split
     dtypes: tuple[str, ...]
+    traced: Any = None
 
 
 def common_format(dtypes: Sequence[str]) -> FloatFormat:
@@ -34,9 +35,7 @@ def common_format(dtypes: Sequence[str]) -> FloatFormat:
         wide
         for wide in FORMATS.values()
         if all(
-            wide.unit_roundoff <= fmt.unit_roundoff
-            and wide.max >= fmt.max
-            and wide.is_complex >= fmt.is_complex
+            wide.unit_roundoff <= fmt.unit_roundoff and wide.max >= fmt.max and wide.is_complex >= fmt.is_complex
             for fmt in formats
         )
     ]
@@ -60,7 +59,7 @@ def view_of(op: Op, name: str, kwargs: Mapping[str, Any]) -> View:
         raise ValueError(f"{op.name} has no view {name!r}")
     index, kinds = int(name), _result_kinds(op, kwargs)
     kind = kinds if isinstance(kinds, str) else kinds[index]
-    return View(f"{{}}[{index}]", lambda *args, **keywords: op.definition(*args, **keywords)[index], kind)
+    return View(op.output_text(index), lambda *args, **keywords: op.definition(*args, **keywords)[index], kind)
 
 
 def bound_to(
@@ -93,8 +92,7 @@ def meaning_of(
         m, wide = Float64(), format_of("complex128" if fmt.is_complex else "float64")
         with np.errstate(all="ignore"):
             trial = [
-                m.load(fill(op.operand(name), shape, wide, Recipe()))
-                for name, shape in zip(names, cores, strict=True)
+                m.load(fill(op.operand(name), shape, wide, Recipe())) for name, shape in zip(names, cores, strict=True)
             ]
             results = [np.shape(output) for output in core(m, trial)]
     except (TypeError, IndexError, KeyError, ZeroDivisionError) as error:

@@ -45,6 +45,8 @@ class Operand:
     structures: tuple[str, ...] = ()
     # False where JAX documents that it has no derivative.
     differentiable: bool = True
+    # A dtype of its own, whichever one is drawn.
+    dtype: str | None = None
 
     @property
     def is_continuous(self) -> bool:
@@ -122,8 +124,10 @@ class Op:
     promises_nan: bool = False
     # The op itself is a sum, product, cumulative form or contraction, so a partial result may leave the range.
     accumulates: bool = False
-    # Only adds and multiplies its operands, so small integers give an exact result.
+    # Only adds and multiplies its operands, and never subtracts, so small integers give an exact result.
     integer_exact: bool = False
+    # It iterates to convergence in a while loop, through which JAX has no reverse mode.
+    forward_only: bool = False
     residuals: tuple[Residual, ...] = ()
     # The outputs that have one right value. The others need only their shape, and are judged by residual.
     unique: tuple[int, ...] | None = None
@@ -154,9 +158,7 @@ class Op:
     @cached_property
     def optional(self) -> tuple[str, ...]:
         """The array operands that are passed by name."""
-        return tuple(
-            p.name for p in self._parameters if p.name in self.operands and p.name not in self.required
-        )
+        return tuple(p.name for p in self._parameters if p.name in self.operands and p.name not in self.required)
 
     @cached_property
     def keyword_names(self) -> tuple[str, ...]:
@@ -167,6 +169,22 @@ class Op:
     def mandatory(self) -> tuple[str, ...]:
         """The literal keywords that have no default."""
         return tuple(p.name for p in self._parameters if p.default is p.empty and p.kind is p.KEYWORD_ONLY)
+
+    def takes_keyword(self, name: str) -> bool:
+        return name in self.keyword_names
+
+    @property
+    def callee(self) -> str:
+        """Its name in a program's text."""
+        return self.name.replace("jax.numpy.", "jnp.")
+
+    @property
+    def imports(self) -> list[str]:
+        return [f"import {'.'.join(self.name.split('.')[:3])}"] if self.name.startswith("jax.scipy.") else []
+
+    def output_text(self, index: int) -> str:
+        """An expression for one output, with `{}` for the call."""
+        return f"{{}}[{index}]"
 
     def operand(self, name: str) -> Operand:
         given = self.operands.get(name, REALS)

@@ -10,7 +10,7 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Self
 
 import flint
@@ -22,9 +22,22 @@ from strategies.formats import FORMATS, Array, is_float, widen
 
 Axis = int | tuple[int, ...] | None
 
+# Whether NumPy's long double is wider than float64 here, as it is on x86.
+HAS_EXTENDED = np.finfo(np.longdouble).nmant > 60
+
 
 class Summation:
     """Sees the terms of every sum and product. Subclasses perturb or measure them; see `summations`."""
+
+    allows_sweeps = True
+
+    def literals(self, m: "Arithmetic", stored: Sequence[Array]) -> list[Num] | None:
+        """Other values for a traced function's rounded constants."""
+        return None
+
+    def observer(self, m: "Arithmetic") -> Callable[..., Any] | None:
+        """What sees, and may change, a traced function's intermediates."""
+        return None
 
     def restart(self) -> None:
         """A definition is about to be evaluated from its start."""
@@ -102,6 +115,14 @@ class Arithmetic(ABC):
     @abstractmethod
     def step(self, x: Num, direction: Num, *, per_lane: bool) -> Num:
         """The multiple of `direction` by which to move `x` when differencing."""
+
+    @abstractmethod
+    def may_sweep(self, size: int) -> bool:
+        """Whether a derivative in this many inputs may come from a sweep rather than from differences."""
+
+    @abstractmethod
+    def nudge(self, x: Num) -> Num:
+        """A move in no special direction, just large enough to leave a tie or a zero."""
 
     @abstractmethod
     def matrix_product(self, a: Array, b: Array) -> Num: ...
@@ -228,26 +249,30 @@ class Arithmetic(ABC):
 
 
 class Float64(Arithmetic):
-    """Quick and approximate. `relative` scales the differencing step to the input."""
+    """Quick and approximate. `relative` scales the differencing step to the input. `extended` uses long doubles."""
 
-    pi, inf, nan = np.float64(np.pi), np.float64(np.inf), np.float64(np.nan)
-
-    def __init__(self, order: int = 0, *, relative: bool = True) -> None:
+    def __init__(self, order: int = 0, *, relative: bool = True, extended: bool = False) -> None:
         # Balances the truncation and the rounding of a central difference.
         self._step = 2.0 ** -(53 // (order + 2))
-        self._relative = relative
+        self._relative, self._extended = relative, extended
+        self._real: Any = np.longdouble if extended else np.float64
+        self._complex: Any = np.clongdouble if extended else np.complex128
+        self.pi, self.inf, self.nan = map(self._real, ("3.14159265358979323846264338327950288", np.inf, np.nan))
 
     def number(self, value: int | float | complex | str) -> Num:
-        return np.complex128(value) if isinstance(value, complex) else np.float64(value)
+        return self._complex(value) if isinstance(value, complex) else self._real(value)
 
     def numbers(self, values: Num) -> Array:
         values = np.asarray(values)
-        return np.asarray(values, np.complex128 if values.dtype.kind == "c" else np.float64)
+        return np.asarray(values, self._complex if values.dtype.kind == "c" else self._real)
 
     def apply(self, function: Function, *args: Num) -> Num:
         if function.float64 is None:
-            return np.full(np.broadcast_shapes(*map(np.shape, args)), np.nan)[()]
-        return function.float64(*(self.numbers(x)[()] for x in args))
+            return np.full(np.broadcast_shapes(*map(np.shape, args)), self.nan)[()]
+        result = function.float64(*(self.numbers(x)[()] for x in args))
+        if self._extended and np.asarray(result).dtype in (np.float64, np.complex128):
+            raise OracleGaveUp("this function has no form in extended precision")
+        return result
 
     def elementwise(self, precise: Callable[..., Any], float64: Callable[..., Any], *args: Num) -> Num:
         return float64(*args)
@@ -263,6 +288,14 @@ class Float64(Arithmetic):
         # A power of two moves a stored input without rounding.
         return np.exp2(np.floor(np.log2(self._step * scale / np.where(length > 0, length, 1))))
 
+    def may_sweep(self, size: int) -> bool:
+        return True
+
+    def nudge(self, x: Num) -> Num:
+        sizes = np.abs(x)
+        scale = np.where(sizes > 0, sizes, min(np.max(sizes, initial=0) or 1, 1))
+        return scale * 2.0 ** (-52 if self._extended else -42) * _generic_direction(np.shape(x), self.is_complex(x))
+
     def matrix_product(self, a: Array, b: Array) -> Num:
         return a @ b
 
@@ -270,10 +303,10 @@ class Float64(Arithmetic):
 class Precise(Arithmetic):
     """mpmath at the context's precision. With `arb`, scalar functions come from Arb where it has them."""
 
-    def __init__(self, step: Num = None, *, arb: bool = False) -> None:
+    def __init__(self, step: Num = None, *, arb: bool = False, sweeps: bool = False) -> None:
         self.pi, self.inf, self.nan = +mp.pi, mp.inf, mp.nan
         self._step = step
-        self._arb = arb
+        self._arb, self._sweeps = arb, sweeps
 
     def number(self, value: int | float | complex | str) -> Num:
         return mp.convert(value)
@@ -301,6 +334,12 @@ class Precise(Arithmetic):
         lengths = [mp.mag(t) for t in np.ravel(direction) if t and mp.isfinite(t)]
         return mp.ldexp(self._step, -max(lengths, default=0))
 
+    def may_sweep(self, size: int) -> bool:
+        return self._sweeps and size > 8
+
+    def nudge(self, x: Num) -> Num:
+        return self.numbers(_generic_direction(np.shape(x), self.is_complex(x))) * self._step
+
     def matrix_product(self, a: Array, b: Array) -> Num:
         batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
         a, b = (np.broadcast_to(x, batch + x.shape[-2:]) for x in (a, b))
@@ -326,3 +365,10 @@ class Precise(Arithmetic):
 
 
 _TO_MP = np.frompyfunc(to_mp, 1, 1)
+
+
+@lru_cache(maxsize=8)
+def _generic_direction(shape: tuple[int, ...], is_complex: bool) -> Array:
+    real, imaginary = np.random.default_rng(0).uniform(0.5, 1, (2, *shape))
+    signs = np.random.default_rng(1).choice((-1, 1), shape)
+    return np.asarray(signs * (real + 1j * imaginary if is_complex else real))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fuzzer.oracle.evaluation import Evaluation, exponent_range
+from fuzzer.oracle.evaluation import Evaluation, QuickEvaluation, exponent_range
 from fuzzer.oracle.numbers import Num, mp
 from fuzzer.oracle.references import Wanted
 from fuzzer.oracle.summations import Noisy
@@ -16,6 +16,7 @@ from strategies.formats import Array
 _ONE_BY_ONE = 64
 # The median of this many Cauchy probes is within about 30% of the sum of magnitudes that it estimates.
 _CAUCHY_PROBES = 31
+_SCATTERED = 48
 
 
 @dataclass(frozen=True)
@@ -87,32 +88,34 @@ class Perturber:
         if self.size <= _ONE_BY_ONE:
             slopes = (self._slope(unit, step, wanted) for unit in np.eye(self.size))
             return np.asarray(sum(slopes, self.evaluation.m.zeros(len(self.evaluation.values))))
-        return _median(
-            lambda seed: self._slope(np.random.default_rng(seed).standard_cauchy(self.size), step, wanted)
-        )
+        return _median(lambda seed: self._slope(np.random.default_rng(seed).standard_cauchy(self.size), step, wanted))
 
-    def rms_change(self, step: float) -> Array:
+    def rms_change(self, step: float, *, literals: bool = False) -> Array:
         """The RMS change of each result per unit of Gaussian relative perturbation."""
         directions = np.random.default_rng(0).standard_normal((8, self.size))
         slopes = np.array([self._slope(direction, step, None) for direction in directions])
+        if literals:
+            effects = [self.noise_effect(Noisy(seed, 0, step, "normal")) / step for seed in range(len(directions))]
+            slopes = np.concatenate([slopes, effects])
         return np.asarray(np.hypot.reduce(slopes, axis=0) / np.sqrt(len(directions)))
 
-    def summation_allowance(self, roundoff: float, wanted: Wanted = None) -> Array:
-        """The effect on each result of an error of n * roundoff * sum|terms| in every sum of n terms."""
+    def noise_effect(self, noise: Noisy, wanted: Wanted = None) -> Array:
         evaluation = self.evaluation
+        return self._finite(abs(evaluation.at(evaluation.inputs, wanted, noise) - evaluation.values))
 
-        def change(seed: int) -> Array:
-            return self._finite(
-                abs(evaluation.at(evaluation.inputs, wanted, Noisy(seed, roundoff)) - evaluation.values)
-            )
-
-        return _median(change)
+    def summation_allowance(
+        self, roundoff: float, wanted: Wanted = None, probes: int = _CAUCHY_PROBES, literals: float = 0
+    ) -> Array:
+        """The effect of an error of n * roundoff * sum|terms| in every sum, and of `literals` in rounded constants."""
+        return _median(lambda seed: self.noise_effect(Noisy(seed, roundoff, literals), wanted), probes)
 
     def beside(self, amounts: Array, wanted: Wanted = None) -> Array:
-        """The results at moved inputs. mpmath only.
+        """The results at moved inputs.
 
         Zeros move too, by next to nothing, which reaches both sides of a kink or a branch cut.
         """
+        if isinstance(self.evaluation, QuickEvaluation):
+            return self._at(amounts, wanted, 2.0**-20)
         low, _ = exponent_range([self.evaluation.inputs[index] for index in self.movable])
         return self._at(amounts, wanted, mp.ldexp(1, low - 64))
 
@@ -120,6 +123,12 @@ class Perturber:
         """Results at a spread of inputs within `amount` of the stored ones."""
         for direction in self._directions(each_input and self.size <= _ONE_BY_ONE):
             yield self.beside(direction * amount, wanted)
+
+    def scattered(self, amount: float, wanted: Wanted = None) -> Iterator[Array]:
+        """Results at random inputs within `amount`, for a function that turns many times in that distance."""
+        rng = np.random.default_rng(1)
+        for _ in range(_SCATTERED):
+            yield self.beside(rng.uniform(-amount, amount, self.size) * rng.choice((1, 1, 1e-3)), wanted)
 
     def _directions(self, each_input: bool) -> Iterator[Array]:
         size, rng = self.size, np.random.default_rng(0)
@@ -141,5 +150,5 @@ class Perturber:
                 yield direction
 
 
-def _median(probe: Callable[[int], Array]) -> Array:
-    return np.asarray(np.sort([probe(seed) for seed in range(_CAUCHY_PROBES)], axis=0)[_CAUCHY_PROBES // 2])
+def _median(probe: Callable[[int], Array], count: int = _CAUCHY_PROBES) -> Array:
+    return np.asarray(np.sort([probe(seed) for seed in range(count)], axis=0)[count // 2])

@@ -47,29 +47,34 @@ class Evaluation(ABC):
 
     def _run(self, m: Arithmetic, inputs: Sequence[Num], wanted: Wanted, summation: Summation | None) -> Array:
         outputs = self.reference(m.summing(summation) if summation else m, inputs, wanted)
-        return np.concatenate([np.ravel(output) for output in outputs])
+        return np.ravel(outputs[0]) if len(outputs) == 1 else np.concatenate([np.ravel(y) for y in outputs])
 
 
 class QuickEvaluation(Evaluation):
     """In float64. For a lanewise reference the inputs may be arrays of lanes."""
 
-    def __init__(self, reference: Reference, stored: Sequence[Array], *, relative_step: bool = True) -> None:
+    def __init__(
+        self, reference: Reference, stored: Sequence[Array], *, relative_step: bool = True, extended: bool = False
+    ) -> None:
         super().__init__(reference, stored)
-        self.m = Float64(reference.order, relative=relative_step)
+        self.m = Float64(reference.order, relative=relative_step, extended=extended)
 
     def at(self, inputs: Sequence[Num], wanted: Wanted = None, summation: Summation | None = None) -> Array:
         return self._run(self.m, inputs, wanted, summation)
 
 
 class ExactEvaluation(Evaluation):
-    """In mpmath. Results below `negligible` are not resolved. A derivative that does not exist is NaN."""
+    """In mpmath, or with `arb` using Arb's functions. Results below `negligible` are not resolved.
+
+    A derivative that does not exist is NaN.
+    """
 
     def __init__(
-        self, reference: Reference, stored: Sequence[Array], negligible: Num, *, arb: bool = False
+        self, reference: Reference, stored: Sequence[Array], negligible: Num, *, arb: bool = False, sweeps: bool = False
     ) -> None:
         super().__init__(reference, stored)
         self.m = Precise()
-        self._negligible, self._arb = negligible, arb
+        self._negligible, self._options = negligible, {"arb": arb, "sweeps": sweeps}
         self._level = _LEVELS[1]
 
     def at(self, inputs: Sequence[Num], wanted: Wanted = None, summation: Summation | None = None) -> Array:
@@ -82,18 +87,23 @@ class ExactEvaluation(Evaluation):
 
     @cached_property
     def values(self) -> Array:
+        return self._settled(self.rough, None)
+
+    def element(self, index: int) -> Num:
+        """One of `values`, which for a gradient costs far less than all of them."""
+        return self._settled(self._at_level(_LEVELS[0], self.inputs, [index])[[index]], [index])[0]
+
+    def _settled(self, rough: Array, wanted: list[int] | None) -> Array:
         zero_level = next((level for level in _LEVELS if level > -mp.mag(self._negligible)), _LEVELS[-1])
-        previous, growths = self.rough, np.zeros(len(self.rough), int)
+        previous, growths = rough, np.zeros(len(rough), int)
         levels = list(_LEVELS[1:])
         while levels:
             level = levels.pop(0)
-            current = self._at_level(level, self.inputs)
+            current = self._at_level(level, self.inputs, wanted)[wanted or slice(None)]
             agreed = np.array([self._agree(*pair) for pair in zip(previous, current, strict=True)], bool)
             if self.reference.order:
                 # Differences across a jump or an infinite slope grow as the step shrinks.
-                growths = np.where(
-                    ~agreed & (abs(current) > 1.2 * abs(previous)) & (previous != 0), growths + 1, 0
-                )
+                growths = np.where(~agreed & (abs(current) > 1.2 * abs(previous)) & (previous != 0), growths + 1, 0)
             missing = growths >= 2
             if (agreed | missing).all():
                 if level >= zero_level or all(current):
@@ -130,7 +140,7 @@ class ExactEvaluation(Evaluation):
         grain = 1 << max(6, bits.bit_length() - 3)
         try:
             with mp.workprec(math.ceil(bits / grain) * grain):
-                return self._run(Precise(mp.ldexp(1, low - level), arb=self._arb), inputs, wanted, summation)
+                return self._run(Precise(mp.ldexp(1, low - level), **self._options), inputs, wanted, summation)
         except (mp.NoConvergence, OverflowError, MemoryError, RecursionError, NotImplementedError) as error:
             raise OracleGaveUp(f"mpmath gave up: {type(error).__name__}") from None
 

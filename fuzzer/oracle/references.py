@@ -4,12 +4,13 @@ A derivative comes from the primal alone. JAX's derivative rules are under test,
 Complex derivatives follow JAX's convention: a vjp is the transpose under the pairing Re(cotangent * dy).
 """
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from fuzzer.oracle.arithmetic import Arithmetic
+from fuzzer.oracle.arithmetic import Arithmetic, Held
 from fuzzer.oracle.numbers import Num
 from strategies.formats import Array
 from strategies.shapes import Shape
@@ -19,15 +20,31 @@ Wanted = Sequence[int] | None
 
 
 @dataclass(frozen=True)
+class Sweeps:
+    """A first derivative in one pass, as `push(m, inputs, wrt, tangent)` and `pull(m, inputs, wrt, cotangent)`."""
+
+    push: Callable[[Arithmetic, Sequence[Num], int, Num], Num]
+    pull: Callable[[Arithmetic, Sequence[Num], int, Num], Num]
+
+
+@dataclass(frozen=True)
 class Reference:
-    """A function of one example. One that is `lanewise` takes scalars, and also whole arrays of them."""
+    """A function of one example. One that is `lanewise` takes scalars, and also whole arrays of them.
+
+    One that `holds` has a stop_gradient. `sweeps` stand in for differences where the arithmetic allows it.
+    """
 
     evaluate: Callable[[Arithmetic, Sequence[Num], Wanted], list[Num]]
     order: int = 0
     lanewise: bool = False
+    holds: bool = False
+    sweeps: Sweeps | None = None
 
     def __call__(self, m: Arithmetic, inputs: Sequence[Num], wanted: Wanted = None) -> list[Num]:
         return self.evaluate(m, inputs, wanted)
+
+    def derivative(self, evaluate: Callable[[Arithmetic, Sequence[Num], Wanted], list[Num]]) -> "Reference":
+        return Reference(evaluate, self.order + 1, self.lanewise, self.holds)
 
 
 def defined_by(definition: Callable[..., Num], *, lanewise: bool) -> Reference:
@@ -56,13 +73,39 @@ def each_example(f: Reference, m: Arithmetic, stacked: Sequence[Array], shapes: 
     return [np.stack([np.asarray(outputs[k]) for outputs in examples]) for k in range(len(shapes))]
 
 
+def _with(inputs: Sequence[Num], wrt: int, x: Num) -> list[Num]:
+    return [*inputs[:wrt], x, *inputs[wrt + 1 :]]
+
+
+def _sweeps_of(f: Reference, m: Arithmetic, x: Num) -> Sweeps | None:
+    return f.sweeps if m.summation.allows_sweeps and m.may_sweep(np.size(x)) else None
+
+
+def _swept(m: Arithmetic, inputs: Sequence[Num], wrt: int, sweep: Callable[..., Num], direction: Num) -> Num:
+    """The mean from just to either side. At the point itself, a sweep would repeat the branches of the formula."""
+    x = inputs[wrt]
+    nudge = 0 if m.held and m.held.is_noting else m.nudge(x)
+    ahead, behind = (sweep(m, _with(inputs, wrt, moved), wrt, direction) for moved in (x + nudge, x - nudge))
+    return (ahead + behind) / 2
+
+
 def _along(f: Reference, m: Arithmetic, inputs: Sequence[Num], wrt: int, direction: Num) -> Num:
     x = inputs[wrt]
+    if sweeps := _sweeps_of(f, m, x):
+        return _swept(m, inputs, wrt, sweeps.push, direction)
     step = m.step(x, direction, per_lane=f.lanewise)
-    ahead, behind = (
-        f(m, [*inputs[:wrt], x + move * direction, *inputs[wrt + 1 :]])[0] for move in (step, -step)
-    )
-    return m.summation.slope(m, ahead, behind, step, x, direction)
+    outermost = f.holds and m.held is None
+    if outermost:
+        m = copy.copy(m)
+        m.held = Held()
+        f(m, inputs)
+
+    def at(move: Num) -> Num:
+        if m.held and outermost:
+            m.held.rewind()
+        return f(m, _with(inputs, wrt, x if m.held and m.held.is_noting else x + move * direction))[0]
+
+    return m.summation.slope(m, at(step), at(-step), step, x, direction)
 
 
 def _unit(m: Arithmetic, shape: Shape, index: int, value: complex = 1) -> Num:
@@ -73,7 +116,7 @@ def _unit(m: Arithmetic, shape: Shape, index: int, value: complex = 1) -> Num:
 
 def jvp(f: Reference, wrt: int) -> Reference:
     """Takes f's inputs and then a tangent."""
-    return Reference(lambda m, inputs, _: [_along(f, m, inputs[:-1], wrt, inputs[-1])], f.order + 1, f.lanewise)
+    return f.derivative(lambda m, inputs, _: [_along(f, m, inputs[:-1], wrt, inputs[-1])])
 
 
 def _pulled_back(m: Arithmetic, x: Num, paired: Callable[[complex], Num]) -> Num:
@@ -87,13 +130,13 @@ def vjp(f: Reference, wrt: int) -> Reference:
 
     def of_lanes(m: Arithmetic, inputs: Sequence[Num], _: Wanted) -> list[Num]:
         *primals, cotangent = inputs
-        return [
-            _pulled_back(m, primals[wrt], lambda unit: cotangent * _along(f, m, primals, wrt, m.number(unit)))
-        ]
+        return [_pulled_back(m, primals[wrt], lambda unit: cotangent * _along(f, m, primals, wrt, m.number(unit)))]
 
     def of_arrays(m: Arithmetic, inputs: Sequence[Num], wanted: Wanted) -> list[Num]:
         *primals, cotangent = inputs
         x = primals[wrt]
+        if sweeps := _sweeps_of(f, m, x):
+            return [_swept(m, primals, wrt, sweeps.pull, cotangent)]
 
         def entry(index: int) -> Num:
             def paired(unit: complex) -> Num:
@@ -107,17 +150,13 @@ def vjp(f: Reference, wrt: int) -> Reference:
         entries = [entry(i) if wanted is None or i in wanted else m.number(0) for i in range(np.size(x))]
         return [m.numbers(entries).reshape(np.shape(x))[()]]
 
-    return Reference(of_lanes if f.lanewise else of_arrays, f.order + 1, f.lanewise)
+    return f.derivative(of_lanes if f.lanewise else of_arrays)
 
 
 def gradient(f: Reference, wrt: int, out_shape: Shape, element: int) -> Reference:
     """The gradient of one output element."""
     pull = vjp(f, wrt)
-    return Reference(
-        lambda m, inputs, wanted: pull(m, [*inputs, _unit(m, out_shape, element)], wanted),
-        pull.order,
-        f.lanewise,
-    )
+    return f.derivative(lambda m, inputs, wanted: pull(m, [*inputs, _unit(m, out_shape, element)], wanted))
 
 
 def jacobian(f: Reference, wrt: int, out_shape: Shape, *, reverse: bool) -> Reference:
@@ -142,4 +181,4 @@ def jacobian(f: Reference, wrt: int, out_shape: Shape, *, reverse: bool) -> Refe
     def of_lanes(m: Arithmetic, inputs: Sequence[Num], _: Wanted) -> list[Num]:
         return (vjp if reverse else jvp)(f, wrt)(m, [*inputs, m.number(1)])
 
-    return Reference(of_lanes if f.lanewise else of_arrays, f.order + 1, f.lanewise)
+    return f.derivative(of_lanes if f.lanewise else of_arrays)

@@ -8,6 +8,7 @@ moving arrays of flat indices through the transforms, just as the data would mov
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -30,7 +31,13 @@ class Placement:
     def example_shape(self) -> Shape:
         return self.index.shape[1:]
 
+    @cached_property
+    def _is_in_order(self) -> bool:
+        return bool(np.array_equal(self.index.ravel(), np.arange(math.prod(self.shape))))
+
     def gather(self, array: Array) -> Array:
+        if self._is_in_order:
+            return np.reshape(array, self.index.shape)
         return np.asarray(np.asarray(array).reshape(-1)[self.index])
 
     def scatter(self, parts: Array) -> Array:
@@ -109,7 +116,7 @@ class Split:
         if self.count == 1 and all(x.shape == x.example_shape for x in (*self.inputs, *self.outputs)):
             return self
         return Split(
-            Reference(lambda m, inputs, _: self.evaluate(m, inputs), self.core.order),
+            Reference(lambda m, inputs, _: self.evaluate(m, inputs), self.core.order, holds=self.core.holds),
             tuple(_whole(x.shape) for x in self.inputs),
             tuple(_whole(y.shape) for y in self.outputs),
             plain=False,
@@ -134,11 +141,8 @@ class Split:
             return each_example(self.core, m, [*inputs[:wrt], shared, *inputs[wrt + 1 :]], shapes)
 
         return Split(
-            Reference(of_group, self.core.order),
-            tuple(
-                Placement(x.shape, x.index[groups[:, 0] if i == wrt else groups])
-                for i, x in enumerate(self.inputs)
-            ),
+            Reference(of_group, self.core.order, holds=self.core.holds),
+            tuple(Placement(x.shape, x.index[groups[:, 0] if i == wrt else groups]) for i, x in enumerate(self.inputs)),
             tuple(Placement(y.shape, y.index[groups]) for y in self.outputs),
             plain=False,
         )
@@ -152,13 +156,9 @@ def example_shapes(shapes: Sequence[Shape], core_ranks: Sequence[int]) -> list[S
     return [shape[len(shape) - rank :] for shape, rank in zip(shapes, core_ranks, strict=True)]
 
 
-def split_call(
-    core: Reference, shapes: Sequence[Shape], cores: Sequence[Shape], results: Sequence[Shape]
-) -> Split:
+def split_call(core: Reference, shapes: Sequence[Shape], cores: Sequence[Shape], results: Sequence[Shape]) -> Split:
     """One call of an op whose leading axes broadcast, as a generalised ufunc's do."""
-    loop = np.broadcast_shapes(
-        *(shape[: len(shape) - len(part)] for shape, part in zip(shapes, cores, strict=True))
-    )
+    loop = np.broadcast_shapes(*(shape[: len(shape) - len(part)] for shape, part in zip(shapes, cores, strict=True)))
 
     def place(shape: Shape, part: Shape) -> Placement:
         return Placement(shape, np.broadcast_to(_positions(shape), loop + part).reshape(math.prod(loop), *part))

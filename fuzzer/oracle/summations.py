@@ -1,41 +1,80 @@
 """Ways to watch a definition's sums, from which the bounds learn what the order of summation may cost."""
 
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
 import numpy as np
 
 from fuzzer.oracle.arithmetic import Arithmetic, Summation
 from fuzzer.oracle.numbers import Num
 from strategies.formats import Array, FloatFormat
 
+Law = Literal["cauchy", "signs", "normal"]
 
-class Noisy(Summation):
-    """Multiplies each of a sum's n terms by 1 + n * size * Cauchy.
 
-    The Cauchy law is stable under sums of magnitudes, so the median change of any output, over seeds, is
-    the first-order effect of an error of n * size * sum|terms| in every sum. A restart repeats the same
-    noise, so that differences of a noisy function are the noisy derivative.
-    """
+class _Seeded(Summation):
+    """A restart repeats the same noise, so that differences of a noisy function are the noisy derivative."""
 
-    def __init__(self, seed: int, size: float) -> None:
-        self._seed, self._size, self._calls = seed, size, 0
+    def __init__(self, seed: int, law: Law = "cauchy") -> None:
+        self._seed, self._law, self._calls = seed, law, 0
 
     def restart(self) -> None:
         self._calls = 0
 
-    def _disturb(self, m: Arithmetic, terms: Array, counts: Num) -> Array:
+    def _disturb(self, m: Arithmetic, terms: Array, size: Num) -> Array:
         self._calls += 1
-        noise = np.random.default_rng((self._seed, self._calls)).standard_cauchy(terms.shape)
-        return np.asarray(terms * (1 + m.numbers(noise * counts * self._size)))
+        rng, shape = np.random.default_rng((self._seed, self._calls)), np.shape(terms)
+        if self._law == "signs":
+            noise = 2.0 * rng.integers(2, size=shape, dtype=np.int8) - 1
+        else:
+            noise = rng.standard_cauchy(shape) if self._law == "cauchy" else rng.standard_normal(shape)
+        return np.asarray(terms * (1 + m.numbers(noise * size)))
+
+
+class Noisy(_Seeded):
+    """Multiplies each of a sum's n nonzero terms by 1 + n * size * noise, and rounded constants by 1 + literals * noise.
+
+    The Cauchy law is stable under sums of magnitudes, so the median change of any output, over seeds, is the
+    first-order effect of an error of n * size * sum|terms| in every sum. Random signs give a lower bound on it.
+    """
+
+    def __init__(self, seed: int, size: float, literals: float = 0, law: Law = "cauchy") -> None:
+        super().__init__(seed, law)
+        self._size, self._literals = size, literals
+
+    def literals(self, m: Arithmetic, stored: Sequence[Array]) -> list[Num] | None:
+        return [self._disturb(m, m.load(x), self._literals) for x in stored] if self._literals else None
 
     def sum(self, m: Arithmetic, terms: Array, count: int) -> Num:
-        return super().sum(m, self._disturb(m, terms, count), count)
+        # Adding a zero rounds nothing.
+        counts = np.count_nonzero(terms, axis=-1, keepdims=True)
+        return super().sum(m, self._disturb(m, terms, counts * self._size), count)
 
     def cumsum(self, m: Arithmetic, terms: Array) -> Array:
         # The k-th partial sum has k terms, so its share of the noise grows with k.
-        plain, noisy = np.cumsum(terms, axis=-1), np.cumsum(self._disturb(m, terms, 1), axis=-1)
+        plain, noisy = np.cumsum(terms, axis=-1), np.cumsum(self._disturb(m, terms, self._size), axis=-1)
         return np.asarray(plain + (noisy - plain) * np.arange(1, terms.shape[-1] + 1))
 
     def matmul(self, m: Arithmetic, a: Array, b: Array) -> Num:
-        return m.matrix_product(self._disturb(m, a, a.shape[-1]), b)
+        counts = np.minimum(np.count_nonzero(a, axis=-1, keepdims=True), np.count_nonzero(b, axis=-2).max(initial=0))
+        return m.matrix_product(self._disturb(m, a, counts * self._size), b)
+
+
+class Jittery(_Seeded):
+    """Multiplies every intermediate of a traced function, and every term of a sum, by 1 + size * noise."""
+
+    def __init__(self, seed: int, size: float) -> None:
+        super().__init__(seed)
+        self._size = size
+
+    def observer(self, m: Arithmetic) -> Callable[..., Any]:
+        def jittered(_step: Any, _operands: Any, results: Sequence[Array]) -> list[Array]:
+            return [y if y.dtype.kind in "biu" else self._disturb(m, y, self._size) for y in map(np.asarray, results)]
+
+        return jittered
+
+    def sum(self, m: Arithmetic, terms: Array, count: int) -> Num:
+        return super().sum(m, self._disturb(m, terms, self._size), count)
 
 
 class RangeWatch(Summation):
@@ -89,6 +128,8 @@ class RangeWatch(Summation):
 
 class Magnitudes(Summation):
     """Makes a derivative the size of its terms, |f| |direction| / |x|, whether or not they cancel."""
+
+    allows_sweeps = False
 
     def slope(self, m: Arithmetic, ahead: Num, behind: Num, step: Num, x: Num, direction: Num) -> Num:
         size = m.max(abs(x))

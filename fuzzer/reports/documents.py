@@ -90,4 +90,8 @@ def result_document(case: Case, result: Result) -> dict[str, Any]:
         "backend": case.backend,
     }
     fields = ("verdict", "kind", "severity", "blame", "ratio", "threshold", "reason", "values", "got", "exact")
-    return about | {name: getattr(result, name) for name in fields}
+    return (
+        about
+        | {name: getattr(result, name) for name in fields}
+        | {"explanation": result.explanation and asdict(result.explanation)}
+    )

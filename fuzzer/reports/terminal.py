@@ -70,6 +70,7 @@ def result_lines(case: Case, result: Result) -> Iterator[Text]:
         )
         yield Text(f"  {f'at flat index {place[0]}: ' if len(place) == 1 else ''}{one_line(result.reason)}")
         yield Text(f"  {why_not_rounding(Reproducer.of(case, result), result.kind)}")
+        yield from (Text(f"  {one_line(line)}") for line in str(result.explanation or "").splitlines())
         return
     if result.got is not None:
         yield Text(f"  got {', '.join(map(array_text, result.got if isinstance(result.got, tuple) else [result.got]))}")

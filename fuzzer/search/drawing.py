@@ -16,14 +16,13 @@ T = TypeVar("T")
 _TRIES = 4
 
 
-def _second_draw(strategy: st.SearchStrategy[T], number: int) -> T:
-    """Hypothesis starts with the simplest value, whatever the seed, so take the one after it."""
+def draws(strategy: st.SearchStrategy[T], count: int, number: int) -> list[T]:
     drawn: list[T] = []
 
     # Every setting is given, because CI=true and the user's profiles change the defaults.
     @seed(number)
     @settings(
-        max_examples=2,
+        max_examples=count,
         database=None,
         deadline=None,
         derandomize=False,
@@ -36,7 +35,12 @@ def _second_draw(strategy: st.SearchStrategy[T], number: int) -> T:
         drawn.append(value)
 
     collect()
-    return drawn[-1]
+    return drawn
+
+
+def _second_draw(strategy: st.SearchStrategy[T], number: int) -> T:
+    """Hypothesis starts with the simplest value, whatever the seed, so take the one after it."""
+    return draws(strategy, 2, number)[-1]
 
 
 def draw_plan(

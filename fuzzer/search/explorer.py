@@ -1,5 +1,6 @@
 """One visit to an op: draw a program, judge its cases, shrink what fails in a way not yet seen."""
 
+import itertools
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from typing import Any
 from fuzzer.errors import UsageError, own_fault
 from fuzzer.model import Case, Finding, Kind, Program, Result, Sighting, Verdict
 from fuzzer.ops.catalogue import find_op
+from fuzzer.ops.record import Op
 from fuzzer.search.drawing import draw_plan
 from fuzzer.search.inputs import inputs_from
 from fuzzer.search.programs import Cell
@@ -36,9 +38,13 @@ class Visit:
     most_cases: int | None = None
     seconds: float = float("inf")
     grace: float = 0
+    # The op's record, if it is not in the catalogue.
+    function: Op | None = None
+    # Cases to judge, in place of drawn ones.
+    given: tuple[Case, ...] = ()
 
     def plan(self) -> tuple[Program, list[list[Recipe]]] | str:
-        return draw_plan(find_op(self.op), self.cell, self.seed, self.families)
+        return draw_plan(self.function or find_op(self.op), self.cell, self.seed, self.families)
 
 
 @dataclass
@@ -87,7 +93,7 @@ class Report:
     seconds: float = 0.0
 
 
-def explore(judge: Judge, visit: Visit, found: Callable[[Finding], None] | None = None) -> Report:
+def explore(judge: Judge, visit: Visit, found: Callable[[Finding], object] | None = None) -> Report:
     """Findings go to `found` at once, or else into the report. Ctrl-C ends the visit and loses none."""
     explorer, start = _Explorer(judge, visit, found), time.monotonic()
     try:
@@ -104,27 +110,34 @@ def explore(judge: Judge, visit: Visit, found: Callable[[Finding], None] | None 
 
 
 class _Explorer:
-    def __init__(self, judge: Judge, visit: Visit, found: Callable[[Finding], None] | None) -> None:
+    def __init__(self, judge: Judge, visit: Visit, found: Callable[[Finding], object] | None) -> None:
         self._judge, self._visit = judge, visit
         self._stop_at = time.monotonic() + visit.seconds
         self.report = Report(set(visit.seen))
         self._found = found or self.report.findings.append
 
     def run(self) -> None:
-        plan, tally = self._visit.plan(), self.report.tally
+        if self._visit.given:
+            for case in itertools.takewhile(lambda _: not self._is_over(), self._visit.given):
+                self._try(case)
+            return
+        plan = self._visit.plan()
         if isinstance(plan, str):
             self.report.misfit = plan
             return
         program, rows = plan
-        tally.programs += 1
+        self.report.tally.programs += 1
         backends = list(self._visit.backends)
         for row in rows:
             inputs = inputs_from(program, row) if backends else ()
             for backend in list(backends):
-                if tally.cases == self._visit.most_cases or time.monotonic() > self._stop_at:
+                if self._is_over():
                     return
                 if not self._try(Case(program, inputs, backend)):
                     backends.remove(backend)
+
+    def _is_over(self) -> bool:
+        return self.report.tally.cases == self._visit.most_cases or time.monotonic() > self._stop_at
 
     def _try(self, case: Case) -> bool:
         """False if more inputs to this program would only say the same again, or wait again."""
@@ -161,14 +174,16 @@ class _Explorer:
             self._found(replace(finding, seen=self._sightings(finding.smallest.case, self._visit.backends)))
         except KeyboardInterrupt:
             finding = shrinker.finding()
-            self._found(replace(finding, seen=(Sighting(self._judge.runners[case.backend].environment, failed=True),)))
+            self._found(replace(finding, seen=(Sighting(self._judge.environment(case), failed=True),)))
             raise
 
     def _sightings(self, case: Case, backends: tuple[str, ...]) -> tuple[Sighting, ...]:
-        sightings = [Sighting(self._judge.runners[case.backend].environment, failed=True)]
+        sightings = [Sighting(self._judge.environment(case), failed=True)]
         for backend in backends:
             if backend != case.backend:
                 verdict = self._judge.survey(replace(case, backend=backend))[0].verdict
                 if verdict in (Verdict.PASS, Verdict.FAIL):
-                    sightings.append(Sighting(self._judge.runners[backend].environment, verdict is Verdict.FAIL))
+                    sightings.append(
+                        Sighting(self._judge.environment(replace(case, backend=backend)), verdict is Verdict.FAIL)
+                    )
         return tuple(sightings)

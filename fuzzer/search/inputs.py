@@ -20,6 +20,8 @@ _FOR_LANES = ("mixed", "dense", "halves", "thresholds", "ordinary", "exponents",
 _FOR_ARRAYS = ("integers", "dense", "offset", "scaled", "cancelling", "halves", "scaled", "offset", "ordinary", "unit")
 _FOR_MATRICES = ("dense", "unit", "scaled", "dense", "dense", "scaled", "dense", "dense")
 _NOW_AND_THEN = ("non-finite", "constant", "exponents", "thresholds", "edges", "subnormal", "non-finite", "mixed")
+# A user's ranges have no NaN in them.
+_FINITE = ("constant", "exponents", "thresholds", "mixed")
 _MILD = ("unit", "dense", "halves", "constant")
 
 
@@ -42,8 +44,9 @@ def recipe_rows(draw: st.DrawFn, program: Program, families: Sequence[str] | Non
     """For each case, a recipe for each input."""
     op = staged(program).op
     has_matrices = any(op.operand(name).structures for name in program.operands)
-    usual = _FOR_LANES if op.is_elementwise else _FOR_MATRICES if has_matrices else _FOR_ARRAYS
-    chosen = list(families or (*usual, draw(st.sampled_from(_NOW_AND_THEN))))
+    on_scalars = op.is_elementwise or not any(spec.shape for spec in staged(program).operand_specs)
+    usual = _FOR_LANES if on_scalars else _FOR_MATRICES if has_matrices else _FOR_ARRAYS
+    chosen = list(families or (*usual, draw(st.sampled_from(_FINITE if program.function else _NOW_AND_THEN))))
     rows = []
     for number in range(case_count(program) or len(chosen)):
         first = draw(recipes([chosen[number % len(chosen)]]))

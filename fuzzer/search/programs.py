@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 from hypothesis import strategies as st
 
-from fuzzer.execution.staging import needs_x64, staged
+from fuzzer.execution.functions import FunctionOp
+from fuzzer.execution.staging import fitting_views, needs_x64, staged
 from fuzzer.execution.transforms import TRANSFORMS
 from fuzzer.model import Layer, Program, Spec
 from fuzzer.model.program import FEEDS
@@ -19,6 +20,8 @@ from strategies.layouts import BatchLayout, batch_layouts
 _WRAPPERS = ("jit", "jit", "jit", "vmap", "vmap", "vmap", "vmap", "scan", "checkpoint", "shard_map")
 _FIRST_ORDER = ("vjp", "jvp", "grad", "vjp", "jvp", "grad", "jacfwd", "jacrev")
 _DEEPEST = 3
+# A traced function is judged example by example, so it gets fewer than an elementwise op.
+_FUNCTION_LANES = 32
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,8 @@ def lanes_for(op: Op, fmt: FloatFormat, order: int, *, plain: bool = False) -> i
 def _stacks(draw: st.DrawFn, op: Op, cell: Cell) -> tuple[str, ...]:
     if cell.stack is not None:
         return cell.stack
+    if op.forward_only and cell.order:
+        return ("jvp",) * cell.order
     if cell.plain:
         derivatives = [("grad",) if op.is_elementwise else ("vjp",), ("hessian",)][cell.order - 1] if cell.order else ()
         return derivatives + ("vmap",) * (op.is_elementwise and bool(derivatives))
@@ -79,7 +84,7 @@ def _views(program: Program, op: Op) -> Sequence[str | None]:
     dtypes = staged(program).meaning.dtypes
     unique = range(len(dtypes)) if op.unique is None else op.unique
     if op.views:
-        return list(op.views)
+        return fitting_views(program)
     floats = [index for index in unique if index < len(dtypes) and dtypes[index] != "int" and is_float(dtypes[index])]
     return [str(index) if len(dtypes) > 1 else None for index in floats]
 
@@ -140,7 +145,10 @@ def _program(draw: st.DrawFn, op: Op, cell: Cell) -> Program:
     if in_bulk:
         shapes = dict.fromkeys(shapes, () if needs_scalars or batches else (lanes,))
     inputs = tuple(Spec(shape, dtype_for(op.operand(name), fmt)) for name, shape in shapes.items())
-    program = Program(op.name, tuple(shapes), inputs, tuple(sorted(call.kwargs.items())))
+    function = op if isinstance(op, FunctionOp) else None
+    program = Program(op.name, tuple(shapes), inputs, tuple(sorted(call.kwargs.items())), function=function)
+    if function and cell.plain:
+        lanes = max(1, _FUNCTION_LANES // max(1, *map(math.prod, shapes.values())))
     if order:
         view = _one_of(draw, _views(program, op), "it has no floating-point output to differentiate")
         program = replace(program, view=view if isinstance(view, str) else None)
@@ -151,14 +159,16 @@ def _program(draw: st.DrawFn, op: Op, cell: Cell) -> Program:
             size = max(1, *(math.prod(spec.shape) for spec in program.inputs))
             differentiated = any(later.order and later.takes != "tangent" for later in transforms[at:])
             most = 2 if differentiated else max(2, min(40, (64 if order or fmt.bits > 32 else 600) // size))
-            fills_lanes = in_bulk and batches[:1] == [at]
+            fills_lanes = (in_bulk or bool(function and cell.plain)) and batches[:1] == [at]
             program = _batch(draw, program, name, lanes if fills_lanes else most, fills_lanes)
         else:
             fed = name == "jit" and at == len(stack) - 1 and cell.stack is None and draw(SOMETIMES)
             program = replace(
                 program, layers=(*program.layers, Layer(name, feeds=_feeds(draw, program) if fed else ()))
             )
-    return replace(program, x64=needs_x64(program) or (not cell.plain and draw(SOMETIMES) and draw(st.booleans())))
+    return replace(
+        program, x64=needs_x64(program) or (not cell.plain and not function and draw(SOMETIMES) and draw(st.booleans()))
+    )
 
 
 @st.composite

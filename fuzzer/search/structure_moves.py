@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from fuzzer.execution.examples import plain_call, primal_of
-from fuzzer.execution.staging import needs_x64, staged
+from fuzzer.execution.staging import fits, needs_x64, staged
 from fuzzer.execution.transforms import TRANSFORMS, order_of
 from fuzzer.model import Case, Layer, Result
 from strategies.formats import format_of, is_float
@@ -77,7 +77,7 @@ def fewer_settings(case: Case, _: Result) -> Iterator[Case]:
         for index in (None, *range(len(layer.feeds))) if layer.feeds else ():
             feeds = tuple("argument" if index in (None, i) else feed for i, feed in enumerate(layer.feeds))
             yield case.changed(layers=_with_layer(case, at, replace(layer, feeds=feeds * (set(feeds) != {"argument"}))))
-    for name, _value in program.kwargs:
+    for name, _value in () if program.function else program.kwargs:
         yield case.changed(kwargs=tuple(item for item in program.kwargs if item[0] != name))
     for index in range(len(staged(program).op.required), len(program.operands)):
         if not any(layer.wrt == index for layer in program.layers):
@@ -87,7 +87,7 @@ def fewer_settings(case: Case, _: Result) -> Iterator[Case]:
 
 
 def real_inputs(case: Case, _: Result) -> Iterator[Case]:
-    if case.program.format.is_complex:
+    if case.program.format.is_complex and case.program.function is None:
         for part in (np.real, np.abs):
             yield case.changed(
                 [
@@ -144,14 +144,6 @@ def _selections(length: int) -> Iterator[Sequence[int]]:
         yield from ([i for i in range(length) if i != dropped] for dropped in range(1, length - 1))
 
 
-def _fits(case: Case) -> bool:
-    try:
-        staged(case.program)
-    except ValueError:
-        return False
-    return True
-
-
 def shorter_axes(case: Case, _: Result) -> Iterator[Case]:
     """Axes that must shrink together have one length. Which ones they are is found by trying."""
 
@@ -169,8 +161,8 @@ def shorter_axes(case: Case, _: Result) -> Iterator[Case]:
         for count in (*range(1, min(len(alike), 5)), len(alike)):
             for axes in itertools.islice(itertools.combinations(alike, count), 40):
                 # An axis of length 1 would broadcast, and so fit where it should not.
-                if not any(group & set(axes) for group in groups) and _fits(
-                    cut(axes, range(2) if length > 2 else [0, 1, 1])
+                if not any(group & set(axes) for group in groups) and fits(
+                    cut(axes, range(2) if length > 2 else [0, 1, 1]).program
                 ):
                     groups.append(set(axes))
         for group in groups if set(alike) in groups else [*groups, set(alike)]:
@@ -178,7 +170,8 @@ def shorter_axes(case: Case, _: Result) -> Iterator[Case]:
 
 
 def lower_ranks(case: Case, _: Result) -> Iterator[Case]:
-    if any(layer.in_axes for layer in case.program.layers):
+    # A user's function is for operands of certain ranks, whatever else may trace.
+    if case.program.function or any(layer.in_axes for layer in case.program.layers):
         return
     without_axes = tuple(item for item in case.program.kwargs if item[0] not in _ABOUT_AXES)
     least = 0 if staged(case.program).op.is_elementwise else 1

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from strategies.formats import Array, is_float, real_parts
 
 # Each element of a reverse-mode derivative costs evaluations of its own, so few are taken at a time.
 _ELEMENTS_AT_ONCE = 4
+_NO_DERIVATIVE = Ruling(Verdict.ILL_POSED, "the derivative does not exist at this point")
 
 
 class Comparison:
@@ -25,8 +26,8 @@ class Comparison:
     def __init__(self, problem: Problem, example: int, suspects: Sequence[int]) -> None:
         self.problem, self.example, self.suspects = problem, example, list(suspects)
         self.stored = problem.inputs_of(example)
-        # Arb's functions are the quicker. A failure is evaluated again with mpmath's, and both must agree.
-        self.oracle = ExactEvaluation(problem.split.core, self.stored, problem.negligible, arb=True)
+        # Arb's functions and our sweeps are the quicker. A failure must also stand by mpmath's, and by differences.
+        self.oracle = ExactEvaluation(problem.split.core, self.stored, problem.negligible, arb=True, sweeps=True)
         self.perturber = Perturber(self.oracle, problem.movable, problem.is_normwise)
         self._equality = problem.needs_equality(self.stored)
         self._notes: list[Ruling] = []
@@ -60,7 +61,7 @@ class Comparison:
         """Without `true_ratio`, a passing element's sensitivity may be left out of its ratio."""
         problem, exact = self.problem, self.oracle.values
         if problem.order and any(map(mp.isnan, exact)):
-            return Ruling(Verdict.ILL_POSED, "the derivative does not exist at this point")
+            return _NO_DERIVATIVE
         if problem.is_normwise and self._is_beyond_a_norm():
             return Ruling(Verdict.ILL_POSED, "the exact result is undefined or out of the dtype's range")
         errors = {}
@@ -90,7 +91,7 @@ class Comparison:
         got, exact, fmt = self.got(i), self.oracle.values[i], self.problem.format
         if not mp.isfinite(exact):
             return self._without_finite_value(i)
-        if self.problem.flushes(fmt) and fmt.smallest_subnormal / 2 <= abs(exact) < fmt.smallest_normal:
+        if self.problem.flushes(fmt) and fmt.smallest_subnormal <= 2 * abs(exact) < 2 * fmt.smallest_normal:
             self._notes.append(excuses.SUBNORMAL_RESULT)
         if mp.isfinite(got):
             return abs(got - exact)
@@ -138,7 +139,9 @@ class Comparison:
     @cached_property
     def _bounder(self) -> Evaluation:
         """A sensitivity needs one digit, which float64 gives far sooner for arrays of modest values."""
-        if self.problem.order or self.perturber.size <= (2 if self.problem.bits <= 32 else 64):
+        if (self.problem.order and not self.problem.is_swept) or self.perturber.size <= (
+            2 if self.problem.bits <= 32 else 64
+        ):
             return self.oracle
         sizes = abs(np.concatenate([real_parts(x) for x in self.stored if is_float(x.dtype)]))
         quick = QuickEvaluation(self.problem.split.core, self.stored)
@@ -198,9 +201,12 @@ class Comparison:
         unit = base + sensitivity * problem.roundoff
         if not problem.split.core.lanewise:
             # Three probes do for an error that dwarfs them: their median is 1000 times too low once in a million.
-            allowance = self._spread(perturber.summation_allowance(problem.sum_roundoff, wanted, probes=3))
+            estimate = partial(
+                perturber.summation_allowance, problem.sum_roundoff, wanted, literals=problem.literal_roundoff
+            )
+            allowance = self._spread(estimate(probes=3))
             if any(problem.threshold * unit[i] < errors[i] < 1000 * (allowance[i] + unit[i]) for i in chunk):
-                allowance = self._spread(perturber.summation_allowance(problem.sum_roundoff, wanted))
+                allowance = self._spread(estimate())
             unit = unit + allowance / problem.threshold
         vanishing = [i for i in chunk if not exact[i] and sensitivity[i] <= problem.floor]
         if problem.order and vanishing:
@@ -230,6 +236,9 @@ class Comparison:
                 continue
             if problem.order and not mp.isfinite(got) and kinks.is_kink(self.perturber, problem.negligible):
                 return Ruling(Verdict.ILL_POSED, "the function has a kink here, so it has no derivative")
+            if problem.order == 1 and kinks.is_reached_across_kinks(self, i, values, tolerance):
+                at_kink = True
+                continue
             if problem.op.accumulates and not mp.isfinite(got) and sensitivity[i] > problem.format.max:
                 return excuses.PARTIAL_RESULT
             spread = max((abs(y - exact[i]) for y in values if mp.isfinite(y)), default=0)
@@ -243,6 +252,8 @@ class Comparison:
     ) -> Ruling:
         problem, got = self.problem, self.got(i)
         recorded = ExactEvaluation(problem.split.core, self.stored, problem.negligible).element(i)
+        if problem.order and mp.isnan(recorded):
+            return _NO_DERIVATIVE
         if not _agree(recorded, self.oracle.values[i], got):
             return Ruling(Verdict.UNCHECKED, "mpmath and Arb disagree on the exact value")
         exact = recorded if exact is None else to_mp(exact)

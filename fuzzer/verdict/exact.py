@@ -24,7 +24,9 @@ def exact_outputs(case: Case, seconds: float) -> Any:
     with mp.workprec(WORKING_BITS), np.errstate(all="ignore"), time_limit(seconds):
         negligible = mp.ldexp(case.program.format.smallest_subnormal, -64)
         for example in range(split.count if rows.size else 0):
-            values = ExactEvaluation(split.core, example_inputs(case, example), negligible).values
+            values = ExactEvaluation(
+                split.core, example_inputs(case, example), negligible, sweeps=case.size > 64
+            ).values
             rows[example] = [to_public(value) for value in values]
     outputs: list[Any] = [
         placement.scatter(part.reshape(placement.index.shape))[()]

@@ -6,8 +6,9 @@ import numpy as np
 
 from fuzzer.model import Verdict
 from fuzzer.ops.data import inside_domains
+from fuzzer.ops.record import Bound
 from fuzzer.oracle.arithmetic import Arithmetic, Float64, Precise
-from fuzzer.oracle.evaluation import ExactEvaluation
+from fuzzer.oracle.evaluation import ExactEvaluation, QuickEvaluation
 from fuzzer.oracle.numbers import mp
 from fuzzer.oracle.summations import RangeWatch
 from fuzzer.verdict.problem import Problem, Ruling
@@ -69,8 +70,11 @@ def for_failure(problem: Problem, example: int, oracle: ExactEvaluation) -> Ruli
                 return Ruling(Verdict.DOCUMENTED, limit.source)
         if (problem.order or not op.promises_nan) and not inside_domains(op, operands, problem.kwargs):
             return Ruling(Verdict.ILL_POSED, "an operand is outside the op's domain")
-    if problem.is_normwise and problem.flushes(problem.format) and _near_underflow(problem, oracle):
+    if op.bound is Bound.NORMWISE and problem.flushes(problem.format) and _near_underflow(problem, oracle):
         return _SUBNORMAL_DIGITS
+    if problem.traced is not None:
+        # One subnormal among a network's weights must not excuse a fault that has nothing to do with it.
+        return SUBNORMAL_INPUT if _flushing_matters(problem, example, oracle) else None
     if op.accumulates or problem.order:
         watch = RangeWatch(problem.format)
         oracle.at(oracle.inputs, None if op.accumulates else [0], watch)
@@ -82,6 +86,14 @@ def for_failure(problem: Problem, example: int, oracle: ExactEvaluation) -> Ruli
         ):
             return PARTIAL_RESULT
     return None
+
+
+def _flushing_matters(problem: Problem, example: int, oracle: ExactEvaluation) -> bool:
+    flushed = [np.where(subnormals(problem, x), np.zeros_like(x), x) if is_float(x.dtype) else x for x in oracle.stored]
+    if all(x.tobytes() == y.tobytes() for x, y in zip(flushed, oracle.stored, strict=True)):
+        return False
+    kept, lost = (QuickEvaluation(problem.split.core, inputs).values for inputs in (oracle.stored, flushed))
+    return not np.allclose(lost, kept, rtol=problem.roundoff, atol=0)
 
 
 def _underflow_explains(problem: Problem, example: int, oracle: ExactEvaluation, watch: RangeWatch) -> bool:

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from fuzzer.execution.examples import without_variants
 from fuzzer.execution.runner import DEFAULT_TIMEOUT, Outcome, Runners
 from fuzzer.execution.staging import staged
-from fuzzer.model import Case, Evidence, Kind, Result, Verdict
+from fuzzer.execution.transforms import order_of
+from fuzzer.model import Case, Environment, Evidence, Kind, Result, Verdict
 from fuzzer.oracle.evaluation import WORKING_BITS
 from fuzzer.oracle.numbers import mp
 from fuzzer.verdict.problem import Problem, Ruling
@@ -26,6 +28,20 @@ def _types(shapes: Sequence[tuple[int, ...]], dtypes: Sequence[str]) -> tuple[st
     return tuple(f"{name}{list(shape)}" for shape, name in zip(shapes, names, strict=True))
 
 
+def _is_local(case: Case) -> bool:
+    return case.program.function is not None and not case.program.function.is_importable
+
+
+def _trusts_its_rules(case: Case) -> bool:
+    op, traced = case.program.function, staged(case.program).traced
+    return bool(traced and op.trusts_custom_gradients and traced.has_custom_gradients and order_of(case.program.layers))
+
+
+def _says_unsupported(outcome: Outcome) -> bool:
+    no_reverse_mode = "Reverse-mode differentiation does not work" in outcome.message
+    return outcome.error_type == "NotImplementedError" or no_reverse_mode
+
+
 def _failure_of_whole(case: Case, kind: Kind, reason: str, evidence: Evidence | None = None) -> list[Result]:
     severity = severity_of(case.program, case.inputs, kind)
     return [Result(Verdict.FAIL, reason, kind, severity, "backend", evidence=evidence)]
@@ -41,18 +57,39 @@ class Judge:
     def __exit__(self, *_: object) -> None:
         self.runners.close()
 
+    def run(self, case: Case, timeout: float | None = None) -> Outcome:
+        if _is_local(case):
+            from fuzzer.execution.local import run_here
+
+            return run_here(case)
+        return self.runners[case.backend].run(case, timeout or self.timeout)
+
+    def environment(self, case: Case) -> Environment:
+        if _is_local(case):
+            from fuzzer.execution.local import local_environment
+
+            return local_environment(case.backend)
+        return self.runners[case.backend].environment
+
     def judge(self, case: Case, effort: Effort = CHECKING, timeout: float | None = None) -> Result:
         return self.survey(case, effort, timeout)[0]
 
     def survey(self, case: Case, effort: Effort = SEARCHING, timeout: float | None = None) -> list[Result]:
         """One failure for each region of the inputs that has any, worst first; or else the case's one result."""
-        outcome = self.runners[case.backend].run(case, timeout or self.timeout)
+        traced = staged(case.program).traced
+        if traced is not None and traced.unsupported:
+            return [Result(Verdict.UNCHECKED, traced.unsupported)]
+        outcome = self.run(case, timeout)
         if outcome.problem:
             return self._without_outputs(case, outcome)
         return self.survey_outputs(case, outcome.outputs, effort)
 
     def survey_outputs(self, case: Case, outputs: Sequence[Array], effort: Effort = SEARCHING) -> list[Result]:
         """The same, for outputs that are already at hand."""
+        if _trusts_its_rules(case):
+            from fuzzer.execution.local import as_written
+
+            return [replace(result, example=None) for result in self.survey_outputs(as_written(case), outputs, effort)]
         meaning = staged(case.program).meaning
         got = _types([y.shape for y in outputs], [y.dtype.name for y in outputs])
         expected = _types([placement.shape for placement in meaning.split.outputs], meaning.dtypes)
@@ -73,7 +110,7 @@ class Judge:
         )
 
     def _plain_row(self, case: Case) -> Array | None:
-        outcome = self.runners[case.backend].run(case, self.timeout)
+        outcome = self.run(case)
         return None if outcome.problem else Problem(case, outcome.outputs).got.ravel()
 
     def _without_outputs(self, case: Case, outcome: Outcome) -> list[Result]:
@@ -81,9 +118,9 @@ class Judge:
         if outcome.problem is not Kind.ERROR:
             return _failure_of_whole(case, outcome.problem, outcome.message)
         # Saying "not supported" is an honest answer. So is refusing the plain call, whatever the words.
-        if outcome.error_type != "NotImplementedError" and case.program.layers:
+        if not _says_unsupported(outcome) and case.program.layers:
             plain = without_variants(case)
-            if plain is not None and not self.runners[case.backend].run(plain, self.timeout).problem:
+            if plain is not None and not self.run(plain).problem:
                 return _failure_of_whole(case, Kind.ERROR, f"the plain call works, but this raises {outcome.message}")
         lacking = outcome.error_type in ("AttributeError", "ModuleNotFoundError") and "module" in outcome.message
         why = f"this JAX lacks {case.program.target}" if lacking else f"JAX does not take this call: {outcome.message}"
@@ -110,7 +147,7 @@ def _result(problem: Problem, survey: Survey, example: int | None, ruling: Rulin
         reason,
         ruling.kind,
         severity,
-        blame="backend" if ruling.kind else None,
+        blame="backend" if ruling.kind and problem.traced is None else None,
         ratio=ruling.ratio,
         threshold=ruling.threshold or problem.threshold,
         got=got,

@@ -9,6 +9,7 @@ import numpy as np
 from fuzzer.model import Kind, Verdict
 from fuzzer.oracle.bounds import Perturber
 from fuzzer.oracle.numbers import Num, is_complex, mp
+from fuzzer.oracle.references import Wanted
 from fuzzer.verdict.problem import Ruling
 from strategies.formats import Array
 
@@ -57,6 +58,18 @@ def is_kink(perturber: Perturber, negligible: Num) -> bool:
     return any(not mp.isfinite(a) or (a > negligible and a > b / 4) for a, b in zip(near, far, strict=True))
 
 
+def is_reached_across_kinks(comparison: "Comparison", element: int, values: Sequence[Num], tolerance: Num) -> bool:
+    """Where several kinks meet, random samples miss the extreme sides, so look for them."""
+    got, perturber = comparison.got(element), comparison.perturber
+    if not mp.isfinite(got) or any(map(is_complex, [got, *values])) or perturber.size <= 3:
+        return False
+    if max(values) - min(values) <= 4 * tolerance:
+        return False
+    side = 1 if got > max(values) else -1
+    weights = side * np.eye(1, len(comparison.oracle.values), element)[0]
+    return bool(perturber.size > 64 or side * got <= _climb(perturber, weights, [element]) + tolerance)
+
+
 def outside_subgradients(comparison: "Comparison", tolerance: Array) -> Ruling | None:
     """Entries that each lie between their one-sided values may still, together, be no subgradient."""
     problem, perturber = comparison.problem, comparison.perturber
@@ -102,14 +115,14 @@ def _distance_to_range(got: Array, rows: Array) -> Array:
     return np.asarray(np.maximum(got - rows.max(0), rows.min(0) - got).clip(0))
 
 
-def _climb(perturber: Perturber, weights: Array) -> float:
+def _climb(perturber: Perturber, weights: Array, wanted: Wanted = None) -> float:
     """The greatest weighted sum that is found by flipping the side of one input at a time."""
     signs, best = np.linspace(0.99, 1, perturber.size), -math.inf
     for flipped in (None, *range(perturber.size), *range(perturber.size)):
         trial = signs.copy()
         if flipped is not None:
             trial[flipped] *= -1
-        reached = float(np.array(perturber.beside(trial * _JUST_BESIDE), float) @ weights)
+        reached = float(np.array(perturber.beside(trial * _JUST_BESIDE, wanted), float) @ weights)
         if reached > best:
             signs, best = trial, reached
     return best

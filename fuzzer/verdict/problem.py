@@ -46,7 +46,10 @@ class Problem:
         self.outputs = outputs
         results = [format_of(y.dtype) for y in outputs if is_float(y.dtype)]
         operands = [format_of(x.dtype) for x in case.inputs if is_float(x.dtype)]
-        coarsest = max(results + operands, key=lambda fmt: fmt.unit_roundoff)
+        self.traced = stage.traced
+        coarsest = max(
+            [*results, *operands, *(self.traced.formats if self.traced else ())], key=lambda fmt: fmt.unit_roundoff
+        )
         self.format = min(results or operands, key=lambda fmt: fmt.max)
         self.bits = max(fmt.bits for fmt in results + operands)
         self.roundoff, self.threshold = coarsest.unit_roundoff, THRESHOLDS[coarsest.bits]
@@ -55,7 +58,13 @@ class Problem:
         self.sum_roundoff = min(self.roundoff, 2.0**-24)
         self.floor = self.format.smallest_normal if self.flushes(self.format) else self.format.smallest_subnormal
         self.is_exact = self.op.bound is Bound.EXACT and not self.order
-        self.is_normwise = self.op.bound is Bound.NORMWISE
+        self.is_normwise = self.op.bound is Bound.NORMWISE or bool(self.traced and self.traced.is_normwise)
+        # A first derivative that our own sweep gives in one pass.
+        self.is_swept = self.traced is not None and self.order == 1 and self.split.plain
+        constants = self.traced.constants if self.traced else []
+        # A literal such as pi arrives rounded, so it counts as an input that may be perturbed.
+        self.literal_roundoff = self.threshold * self.roundoff if constants else 0.0
+        self.work = sum(x.size for x in constants) + sum(math.prod(x.example_shape) for x in self.split.inputs)
         self.sizes = [math.prod(placement.example_shape) for placement in self.split.outputs]
 
     def flushes(self, fmt: FloatFormat) -> bool:

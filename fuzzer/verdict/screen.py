@@ -13,6 +13,7 @@ from fuzzer.oracle.arithmetic import HAS_EXTENDED
 from fuzzer.oracle.bounds import Perturber
 from fuzzer.oracle.evaluation import QuickEvaluation
 from fuzzer.oracle.numbers import OracleGaveUp
+from fuzzer.oracle.summations import Noisy
 from fuzzer.verdict.problem import Problem
 from strategies.formats import Array
 
@@ -32,8 +33,9 @@ class Screen:
         self._got = problem.got if len(examples) == len(problem.got) else problem.got[examples]
         self.values = np.full(self._got.shape, np.nan, self._got.dtype)
         self.ratios = np.full(self._got.shape, np.inf)
+        self._differenced = problem.order and not problem.is_swept
         self._extended = problem.bits > 32
-        self._may_pass = not self._extended or (HAS_EXTENDED and not problem.order)
+        self._may_pass = not self._extended or (HAS_EXTENDED and (not problem.order or problem.is_swept))
         if not problem.split.core.lanewise:
             for row, example in enumerate(examples if self._may_pass else ()):
                 self._screen(problem.inputs_of(example), row, perturbing=True)
@@ -50,7 +52,7 @@ class Screen:
     def _screen(self, inputs: Sequence[Array], rows: int | slice | Array, *, perturbing: bool) -> None:
         got, core = self._got[rows], self._problem.split.core
         # A step relative to the input suits log near 0, and an absolute one suits exp there.
-        for relative_step in (True, False)[: 1 + bool(self._problem.order and perturbing)]:
+        for relative_step in (True, False)[: 1 + bool(self._differenced and perturbing)]:
             evaluation = QuickEvaluation(
                 core, inputs, relative_step=relative_step, extended=self._extended and self._may_pass
             )
@@ -100,9 +102,12 @@ class Screen:
             if unsettled():
                 reach = problem.magnitudes(as_rows(perturber.reach(limit * problem.roundoff, probe)))
                 # Differences in float64 can be mere noise, and then so is their reach.
-                tolerance = np.maximum(tolerance, base + (np.minimum(reach, sizes / 8) if problem.order else reach))
-        if unsettled() and not problem.order and not problem.split.core.lanewise:
-            tolerance = tolerance + as_rows(perturber.summation_allowance(problem.sum_roundoff)) / 2
+                tolerance = np.maximum(tolerance, base + (np.minimum(reach, sizes / 8) if self._differenced else reach))
+        moved = tolerance
+        for probe in range(0 if self._differenced or problem.split.core.lanewise else 4):
+            if unsettled():
+                noise = Noisy(probe, problem.sum_roundoff, _SHARE * problem.literal_roundoff, "signs")
+                tolerance = np.maximum(tolerance, moved + problem.magnitudes(perturber.noise_effect(noise)) / 2)
         passed = proven & (error <= tolerance)
         if problem.discrete.any():
             passed = np.where(problem.discrete, error == 0, passed)

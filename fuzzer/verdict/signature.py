@@ -21,7 +21,7 @@ def region_of(program: Program, inputs: Sequence[Array]) -> str:
     if not np.isfinite(values).all():
         return "non-finite"
     scale = "huge" if sizes.max() > high * 1.01 else "tiny" if np.any((sizes > 0) & (sizes < low * 0.99)) else ""
-    if not staged(program).op.is_elementwise:
+    if not staged(program).op.is_elementwise and (program.function is None or any(x.ndim for x in operands)):
         return scale or "ordinary"
     sign = "negative " if (values < 0).any() else ""
     if values.size == 1:

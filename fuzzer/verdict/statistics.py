@@ -50,8 +50,11 @@ class Statistics:
         problem, got = self._problem, self._problem.got[self._examples]
         if self._counted.sum() < ENOUGH_OUTPUTS or _rms(self._scores(got)) <= NARROW_LIMIT:
             return None
-        step = 2.0**-12 if problem.order else 2.0**-30
-        changes = [Perturber(self._quick(e), problem.movable).rms_change(step) for e in self._examples]
+        step = 2.0**-12 if problem.order and not problem.is_swept else 2.0**-30
+        literals = problem.is_narrow and bool(problem.literal_roundoff)
+        changes = [
+            Perturber(self._quick(e), problem.movable).rms_change(step, literals=literals) for e in self._examples
+        ]
         self._scale = np.hypot(self._scale, problem.roundoff * np.array(changes))
         score = _rms(self._scores(got))
         if problem.is_narrow and not problem.split.core.lanewise and score > NARROW_LIMIT:

@@ -14,6 +14,7 @@ from fuzzer.oracle.deadline import time_limit
 from fuzzer.oracle.numbers import OracleGaveUp, to_python
 from fuzzer.verdict import excuses
 from fuzzer.verdict.elements import Comparison
+from fuzzer.verdict.large import is_large, large_ruling
 from fuzzer.verdict.problem import Problem, Ruling
 from fuzzer.verdict.residuals import residual_ruling
 from fuzzer.verdict.sampling import chosen_lanes
@@ -50,7 +51,7 @@ class Survey:
         self.rulings: dict[int | None, Ruling] = {}
         self.ratio = 0.0
         count, size = problem.got.shape
-        self._thorough = effort.thorough and count * size <= _THOROUGH_ELEMENTS
+        self._thorough = effort.thorough and count * max(size, problem.work) <= _THOROUGH_ELEMENTS
         # Examples that get no verdict, and those that have not been ruled anything but a pass.
         self._skipped, self._open = np.zeros(count, bool), np.ones(count, bool)
         self._exact = np.full((count, size), np.nan, problem.got.dtype)
@@ -66,6 +67,8 @@ class Survey:
             rows = np.flatnonzero(self._open[:_MOST_FOR_STATISTICS] & ~self._skipped[:_MOST_FOR_STATISTICS])
             if ruling := self._limited(lambda: Statistics(problem, rows, self._exact[rows]).ruling(run_plain)):
                 self.rulings[None] = ruling
+        if problem.traced is not None:
+            self._record_all(self._subnormal, excuses.SUBNORMAL_INPUT)
         for rows, originals in self._twins:
             self._open[rows], self._skipped[rows] = self._open[originals], self._skipped[originals]
         self.values = int(count - self._skipped.sum()) * size
@@ -115,8 +118,9 @@ class Survey:
                 self._record_all(~np.isfinite(x).all(1), excuses.NON_FINITE_INPUT)
         for row in np.flatnonzero(self._open).tolist() if problem.op.condition else ():
             self._settle(row, partial(excuses.singular, problem))
-        for x in inputs:
-            self._record_all(excuses.subnormals(problem, x).any(1), excuses.SUBNORMAL_INPUT)
+        self._subnormal = np.any([excuses.subnormals(problem, x).any(1) for x in inputs], axis=0)
+        if problem.traced is None and inputs:
+            self._record_all(self._subnormal, excuses.SUBNORMAL_INPUT)
 
     def _screened(self) -> Array:
         """For each element, whether mpmath must see it."""
@@ -155,7 +159,10 @@ class Survey:
         groups: dict[tuple[str, bool], list[tuple[float, int, Comparison]]] = defaultdict(list)
 
         def triage(row: int) -> Ruling | None:
-            comparison = Comparison(problem, row, np.flatnonzero(suspect[row]).tolist())
+            elements = np.flatnonzero(suspect[row]).tolist()
+            if is_large(problem) and (ruling := large_ruling(problem, row, elements)):
+                return self._excused(row, ruling)
+            comparison = Comparison(problem, row, elements)
             ruling = None if self._thorough else comparison.quick_pass()
             self._keep_values(row, comparison.oracle.rough)
             if ruling is None:
@@ -167,7 +174,11 @@ class Survey:
             return ruling
 
         for row in np.flatnonzero(suspect.any(1)).tolist():
-            self._settle(row, triage)
+            ruling = self._settle(row, triage)
+            if ruling is not None and ruling.verdict is Verdict.FAIL:
+                # Only a large example fails so soon, and each further one would cost seconds.
+                self._skipped[row + 1 :] |= suspect[row + 1 :].any(1)
+                break
         # One failure speaks for its region. The largest error comes first, as it has the highest severity.
         for members in groups.values():
             failed = False

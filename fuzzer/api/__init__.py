@@ -1,0 +1,1 @@
+"""The Python interface. `fuzzer` hands these names on; docs/functions.md is their manual."""

@@ -1,0 +1,108 @@
+"""A stand-in for `jax.test_util.check_grads` whose tolerance follows the terms that are really summed."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from fuzzer.api.checking import judged, raise_or_warn, severity_named
+from fuzzer.api.subjects import LOCK, name_of, shared_judge, trusts
+from fuzzer.errors import Untraceable, UsageError, unknown_name
+from fuzzer.execution.cases import case_for
+from fuzzer.execution.functions import function_op
+from fuzzer.execution.pytrees import Flattened
+from fuzzer.execution.staging import staged
+from fuzzer.execution.transforms import MAX_ORDER
+from fuzzer.model import Case, Result, Verdict
+from strategies.formats import format_of
+
+_MODES = {"fwd": "jvp", "rev": "vjp"}
+# The error that a sum of n terms may have grows as n squared, and past this it could hide one wrong term.
+_LONGEST_SUM = 1024
+_MOST_BLOCKS = 128
+
+
+def _with_directions(case: Case, rng: np.random.Generator) -> Iterator[Case]:
+    """Random tangents and cotangents; a long one that is summed over also goes in block by block."""
+    count, inputs = len(case.program.operands), list(case.inputs)
+    for index in range(count, len(inputs)):
+        fmt, shape = format_of(inputs[index].dtype), inputs[index].shape
+        inputs[index] = fmt.round(
+            rng.uniform(1, 2, shape) * rng.choice((1, -1, 1j, -1j)[: 2 + 2 * fmt.is_complex], shape)
+        )
+    yield case.changed(inputs)
+    direction, results = inputs[-1], np.prod(staged(case.program).meaning.split.outputs[0].shape)
+    if len(inputs) == count + 1 and direction.size > max(_LONGEST_SUM, 2 * results):
+        blocks = np.arange(direction.size).reshape(direction.shape) // max(_LONGEST_SUM, direction.size // _MOST_BLOCKS)
+        for block in range(blocks.max() + 1):
+            yield case.changed([*inputs[:-1], np.where(blocks == block, direction, np.zeros_like(direction))])
+
+
+def _groups(args: Sequence[Any]) -> list[list[int]]:
+    """The arguments with floats in them, joined where they share a dtype, so that mixed derivatives are seen."""
+    groups: dict[str, list[int]] = {}
+    for index, argument in enumerate(args):
+        leaves = [x for x in jax.tree.leaves(argument) if hasattr(x, "dtype") or isinstance(x, float | complex)]
+        dtypes = {str(getattr(x, "dtype", type(x).__name__)) for x in leaves}
+        if floats := sorted(name for name in dtypes if "float" in name or "complex" in name):
+            groups.setdefault(",".join(floats), []).append(index)
+    return list(groups.values()) or [list(range(len(args)))]
+
+
+def check_grads(
+    f: Callable[..., Any],
+    args: Sequence[Any],
+    order: int,
+    modes: Sequence[str] = ("fwd", "rev"),
+    atol: float | None = None,
+    rtol: float | None = None,
+    eps: float | None = None,
+    *,
+    fail_on: str = "medium",
+    backend: str = "cpu",
+    custom_gradients: str = "check",
+    seed: int = 0,
+) -> None:
+    """Raise AssertionError unless f's derivatives up to `order` are right, in every composition of `modes`.
+
+    `atol`, `rtol` and `eps` are taken so that existing calls work, and are not used: the bound needs no tuning.
+    """
+    __tracebackhide__ = True
+    least, modes, rng = (
+        severity_named(fail_on),
+        [modes] if isinstance(modes, str) else list(modes),
+        np.random.default_rng(seed),
+    )
+    for mode in modes or [""]:
+        if mode not in _MODES:
+            raise unknown_name("mode", mode, _MODES)
+    if not 1 <= order <= MAX_ORDER:
+        raise UsageError(f"order must be from 1 to {MAX_ORDER}, not {order}")
+    if not isinstance(args, tuple | list):
+        raise UsageError("args must be a tuple of f's arguments, such as (x,)")
+    stacks = [
+        stack for depth in range(1, order + 1) for stack in itertools.product(map(_MODES.get, modes), repeat=depth)
+    ]
+    with LOCK:
+        for group in _groups(args):
+            flat = Flattened(f, args, {}, group)
+            op = function_op(name_of(f)[0], flat, len(flat.operands), trusts_custom_gradients=trusts(custom_gradients))
+            for stack in stacks:
+                transform, x64 = "(".join(map(str, stack)) + ")" * (len(stack) - 1), jax.config.read("jax_enable_x64")
+                try:
+                    case = case_for(op, flat.operands, {}, transform=transform, wrt=flat.wrt, backend=backend, x64=x64)
+                except Untraceable as error:
+                    raise AssertionError(f"unchecked: {error}") from None
+                for directed in _with_directions(case, rng):
+                    result = judged(shared_judge(), directed, with_exact=False)
+                    raise_or_warn(_unless_undefined(result), least)
+                    if result.failed:
+                        break
+
+
+def _unless_undefined(result: Result) -> Result:
+    """A point with no derivative has checked nothing, and must not read as a pass."""
+    return replace(result, verdict=Verdict.UNCHECKED) if result.verdict is Verdict.ILL_POSED else result

@@ -1,0 +1,62 @@
+"""Put a failure's cause, place, cost and remedies together."""
+
+import linecache
+import math
+import os
+
+import numpy as np
+
+from fuzzer.diagnosis.causes import Cause, Culprit, Investigation
+from fuzzer.diagnosis.remedies import working_remedies
+from fuzzer.errors import UsageError
+from fuzzer.model import Case, Evidence, Explanation, Result
+from fuzzer.oracle.deadline import time_limit
+from fuzzer.oracle.numbers import OracleGaveUp
+from fuzzer.verdict.judge import Judge
+
+_SECONDS = 60
+
+
+def _culprit(case: Case, result: Result) -> Culprit:
+    evidence = result.evidence
+    if evidence is not None and evidence.check == "direction":
+        return Culprit(Cause.DERIVATIVE_RULE, "at this kink the result is no subgradient")
+    if evidence is None or evidence.check != "elements":
+        return Culprit(Cause.BACKEND, result.reason)
+    with time_limit(_SECONDS), np.errstate(all="ignore"):
+        return Investigation(case, result, evidence).culprit()
+
+
+def _bits_left(evidence: Evidence | None, bits: int) -> float | None:
+    if evidence is None or evidence.check != "elements":
+        return None
+    got, exact = (np.array([complex(text) for text in texts]) for texts in (evidence.got, evidence.exact))
+    with np.errstate(all="ignore"):
+        left = -np.log2(abs(got - exact).max() / abs(exact).max())
+    return round(float(np.clip(np.nan_to_num(left), 0, bits)), 1) + 0.0
+
+
+def explanation_of(judge: Judge, case: Case, result: Result, *, remedies: bool = True) -> Explanation:
+    """For a result that failed."""
+    bits = round(-math.log2(case.program.format.unit_roundoff))
+    left, working = _bits_left(result.evidence, bits), working_remedies(judge, case) if remedies else ()
+    try:
+        culprit = _culprit(case, result)
+    except (OracleGaveUp, TimeoutError, UsageError) as error:
+        return Explanation(None, f"the cause could not be traced: {error}", result.blame, left, bits, working)
+    # A catalogued op's formula is JAX's own.
+    is_users = case.program.function is not None and culprit.cause not in (Cause.BACKEND, Cause.REDUCED_PRODUCTS)
+    source = culprit.step.source if culprit.step and case.program.function else None
+    inside = source is not None and not os.path.relpath(source.file).startswith("..")
+    return Explanation(
+        culprit.cause,
+        culprit.detail,
+        "formula" if is_users else "backend",
+        left,
+        bits,
+        working,
+        operation=culprit.step.primitive if culprit.step else None,
+        file=source and (os.path.relpath(source.file) if inside else source.file),
+        line=source.line if source else None,
+        code=linecache.getline(source.file, source.line).strip() if source else None,
+    )

@@ -1,0 +1,123 @@
+"""Evaluate a jaxpr as written, exactly or with chosen roundings, and keep every intermediate."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fuzzer.model import Case
+from fuzzer.oracle.arithmetic import HAS_EXTENDED, Arithmetic, Float64, Precise, Summation
+from fuzzer.oracle.evaluation import exponent_range
+from fuzzer.oracle.numbers import Num, OracleGaveUp, mp, to_python
+from fuzzer.tracing.steps import Step
+from fuzzer.tracing.traced import Traced
+from strategies.formats import Array, FloatFormat, is_float
+
+# Past this many numbers in all intermediates, float64 stands in for mpmath.
+_MOST_FOR_MPMATH = 50_000
+# A step, and how many times it has run before, as in a loop.
+Moment = tuple[Step, int]
+Change = Callable[[Moment, Array, FloatFormat], Array]
+
+
+@dataclass
+class Run:
+    """`seen` has the float operands and the first float result of each moment, in order."""
+
+    outputs: list[Array] = field(default_factory=list)
+    seen: dict[Moment, tuple[list[Array], Array]] = field(default_factory=dict)
+
+
+def _hardware(x: Num) -> Array:
+    x = np.asarray(x)
+    return np.array([to_python(y) for y in x.flat]).reshape(x.shape) if x.dtype == object else x
+
+
+def to_bits(x: Array, bits: float) -> Array:
+    """Rounded to this many significant bits, with no limit on the exponent."""
+    if x.dtype.kind == "c":
+        return np.asarray(to_bits(x.real, bits) + 1j * to_bits(x.imag, bits))
+    mantissa, exponent = np.frexp(x)
+    return np.asarray(np.ldexp(np.rint(mantissa * 2.0**bits) / 2.0**bits, exponent))
+
+
+def to_precision(x: Array, fmt: FloatFormat) -> Array:
+    return to_bits(x, -math.log2(fmt.unit_roundoff))
+
+
+def to_range(x: Array, fmt: FloatFormat) -> Array:
+    """Overflowed and underflowed as on a CPU, which keeps the subnormals of float16 and float8 alone."""
+    tiny = abs(x) < fmt.smallest_normal
+    kept = fmt.round(x).astype(x.dtype) if fmt.smallest_normal > 1e-30 else 0
+    return np.where(abs(x) > fmt.max, x * np.inf, np.where(tiny, kept, x))
+
+
+class _Products(Summation):
+    """Rounds the operands of matrix products, as reduced-precision hardware does."""
+
+    def __init__(self, bits: int, is_chosen: Callable[[], bool]) -> None:
+        self._bits, self._is_chosen = bits, is_chosen
+
+    def matmul(self, m: Arithmetic, a: Array, b: Array) -> Num:
+        reduced = self._is_chosen()
+        return m.matrix_product(*(to_bits(x, self._bits) if reduced else x for x in (a, b)))
+
+
+class Simulator:
+    def __init__(self, traced: Traced, case: Case) -> None:
+        self.traced, self._inputs = traced, case.inputs
+        self._extended = HAS_EXTENDED and any(fmt.bits == 64 for fmt in traced.formats)
+
+    def _run(self, m: Arithmetic, change: Change | None, run: Run) -> Run:
+        counts: Counter[Step] = Counter()
+
+        def observer(step: Step, operands: Sequence[Array], results: Sequence[Array]) -> list[Array]:
+            moment = (step, counts[step])
+            counts[step] += 1
+            pairs = zip(results, step.formats, strict=True)
+            changed = [change(moment, np.asarray(y), fmt) if change and fmt else y for y, fmt in pairs]
+            floats = [_hardware(x) for x, slot in zip(operands, step.operands, strict=False) if slot.format]
+            run.seen[moment] = floats, _hardware(next(y for y, fmt in zip(changed, step.formats, strict=True) if fmt))
+            return changed
+
+        outputs = self.traced.evaluate(m, [m.load(x) for x in self._inputs], None, observer)
+        run.outputs = [_hardware(y) for y in outputs]
+        return run
+
+    def exact(self) -> Run:
+        if (
+            sum(math.prod(step.shape) for step in self.traced.steps) + sum(map(np.size, self.traced.constants))
+            > _MOST_FOR_MPMATH
+        ):
+            return self.changed(None)
+        low, high = exponent_range([Precise().load(x) for x in self._inputs if is_float(x.dtype)])
+        with mp.workprec(320 + 4 * (high - low)):
+            return self._run(Precise(), None, Run())
+
+    def changed(self, change: Change | None) -> Run:
+        try:
+            return self._run(Float64(extended=self._extended), change, Run())
+        except (TypeError, OracleGaveUp):  # Much of SciPy takes no long double.
+            if not self._extended:
+                raise
+            self._extended = False
+            return self.changed(change)
+
+    def with_reduced_products(self, bits: int, chosen: Any) -> Run:
+        """`chosen` holds the steps whose operands are rounded."""
+        run = Run()
+        products = [step for step in self.traced.steps if is_product(step)]
+
+        def is_chosen() -> bool:
+            # The observer hears of a step only afterwards, so the one under way is the next of its kind.
+            done = sum(is_product(step) for step, _ in run.seen)
+            return products[done % len(products)] in chosen
+
+        return self._run(Float64().summing(_Products(bits, is_chosen)), None, run)
+
+
+def is_product(step: Step) -> bool:
+    return step.primitive in ("dot_general", "conv_general_dilated")

@@ -1,0 +1,146 @@
+"""A function of pytrees, as a function of flat arrays."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fuzzer.errors import UsageError
+from fuzzer.ops.meaning import common_format
+from strategies.formats import Array, is_float
+
+
+def _is_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and bool(jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key))
+
+
+def _is_float_array(leaf: Any) -> bool:
+    return isinstance(leaf, np.ndarray | np.generic | jax.Array) and not _is_key(leaf) and is_float(leaf.dtype)
+
+
+def _with_arrays(argument: Any) -> Any:
+    """A list of plain numbers is meant as an array."""
+    plain = (
+        isinstance(argument, list)
+        and argument
+        and all(type(x) in (int, float, complex) for x in jax.tree.leaves(argument))
+    )
+    return _Numbers(argument) if plain else argument
+
+
+class _Numbers:
+    def __init__(self, nested: Any) -> None:
+        try:
+            self.array = np.array(nested)
+        except ValueError as error:
+            raise UsageError(f"an argument is not a rectangular array of numbers: {error}") from None
+
+
+class Flattened:
+    """Arrays and Python floats are `operands`. Other leaves, such as ints and strings, and the keywords stay fixed.
+
+    The float leaves of the arguments in `joined` become one vector, since a derivative is taken in one operand.
+    `batch_axes` leading axes are kept out of that. Several outputs of such a function become one vector too.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        joined: Sequence[int] = (),
+        batch_axes: int = 0,
+        *,
+        join_outputs: bool = True,
+    ) -> None:
+        self._function, self._kwargs, self._batch_axes = function, kwargs, batch_axes
+        self._leaves, self._structure = jax.tree.flatten([_with_arrays(argument) for argument in args])
+        owners = [i for i, child in enumerate(self._structure.children()) for _ in range(child.num_leaves)]
+        arrays = self._arrays()
+        self._shapes = {k: x.shape[batch_axes:] for k, x in arrays.items()}
+        self._joined = [k for k, x in arrays.items() if owners[k] in joined and is_float(x.dtype)]
+        if joined and not self._joined:
+            raise UsageError(f"argument {joined[0]} has no floating-point array to differentiate in")
+        self._joined_structure = self._structure.children()[joined[0]] if len(joined) == 1 else None
+        self._joined_leaves = [k for k, owner in enumerate(owners) if owner in joined]
+        self._places = [k for k in arrays if k not in self._joined[1:]]
+        self.operands = [arrays[k] for k in self._places]
+        self.wrt = self._places.index(self._joined[0]) if joined else 0
+        if len(self._joined) > 1:
+            self.operands[self.wrt] = self._vector([arrays[k] for k in self._joined])
+        self.is_plain = len(self.operands) == len(args) == len(self._leaves)
+        self._join_outputs = join_outputs and bool(joined)
+        self._outputs: Any = None
+        # Equal for arguments that differ only in the operands' values and shapes.
+        fixed = [str(arrays[k].dtype) if k in arrays else repr(leaf) for k, leaf in enumerate(self._leaves)]
+        self.key = (self._structure, *fixed)
+
+    def _arrays(self) -> dict[int, Array]:
+        typed = [leaf.dtype.name for leaf in self._leaves if _is_float_array(leaf)]
+        fmt = common_format(typed or ["float64" if jax.config.read("jax_enable_x64") else "float32"])
+        loose = {
+            k: x.array if isinstance(x, _Numbers) else np.array(x)
+            for k, x in enumerate(self._leaves)
+            if type(x) in (_Numbers, int, float, complex)
+        }
+        # With no float at all, as in check(f, 3), whole numbers are meant as floats.
+        has_floats = typed or any(x.dtype.kind in "fc" for x in loose.values())
+        arrays = {}
+        for k, leaf in enumerate(self._leaves):
+            if k in loose and (loose[k].dtype.kind in "fc" or not has_floats):
+                own = [fmt.real_name, "complex64"] if loose[k].dtype.kind == "c" else [fmt.real_name]
+                arrays[k] = common_format(own).round(loose[k])
+            elif _is_key(leaf):
+                arrays[k] = np.array(jax.random.key_data(leaf))
+            elif isinstance(leaf, np.ndarray | np.generic | jax.Array | _Numbers):
+                arrays[k] = np.array(loose.get(k, leaf))
+                if not is_float(arrays[k].dtype) and arrays[k].dtype.kind not in "biu":
+                    raise UsageError(f"an argument has dtype {arrays[k].dtype}, which cannot be judged")
+        if not any(is_float(x.dtype) for x in arrays.values()):
+            raise UsageError("no argument holds floating-point numbers")
+        with jax.enable_x64(fmt.bits == 64 or jax.config.read("jax_enable_x64")):
+            return {k: x.astype(jax.dtypes.canonicalize_dtype(x.dtype), copy=False) for k, x in arrays.items()}
+
+    def _vector(self, parts: Sequence[Array]) -> Array:
+        if len(dtypes := {x.dtype.name for x in parts}) > 1:
+            raise UsageError(
+                f"a derivative is taken in one dtype, and these arguments have {', '.join(sorted(dtypes))}"
+            )
+        return np.concatenate([x.reshape(*x.shape[: self._batch_axes], -1) for x in parts], axis=-1)
+
+    def _parts(self, vector: Any) -> list[Any]:
+        ends = np.cumsum([math.prod(self._shapes[k]) for k in self._joined]).tolist()
+        return [
+            vector[..., start:end].reshape((*vector.shape[:-1], *self._shapes[k]))[()]
+            for k, start, end in zip(self._joined, [0, *ends], ends, strict=False)
+        ]
+
+    def __call__(self, *operands: Any) -> Any:
+        given = dict(zip(self._places, operands, strict=True))
+        if len(self._joined) > 1:
+            given.update(zip(self._joined, self._parts(operands[self.wrt]), strict=True))
+        leaves = [
+            jax.random.wrap_key_data(given[k], impl=jax.random.key_impl(leaf)) if _is_key(leaf) else given.get(k, leaf)
+            for k, leaf in enumerate(self._leaves)
+        ]
+        outputs, self._outputs = jax.tree.flatten(
+            self._function(*jax.tree.unflatten(self._structure, leaves), **self._kwargs)
+        )
+        outputs = [jax.random.key_data(y) if _is_key(y) else jnp.asarray(y) for y in outputs]
+        if self._join_outputs and len(outputs) > 1:
+            return jnp.concatenate([y.ravel() for y in outputs if is_float(y.dtype)])
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def like_outputs(self, flat: Any) -> Any:
+        """The outputs in the function's own pytree."""
+        return jax.tree.unflatten(self._outputs, flat if isinstance(flat, tuple) else [flat])
+
+    def like_argument(self, flat: Any) -> Any:
+        """A gradient in the pytree of its argument, with None for the leaves that have none."""
+        if self._joined_structure is None:
+            return flat
+        parts = dict(zip(self._joined, self._parts(flat) if len(self._joined) > 1 else [flat], strict=True))
+        return jax.tree.unflatten(self._joined_structure, [parts.get(k) for k in self._joined_leaves])
