@@ -31,11 +31,6 @@ def polydiv(u, v):
     return quotient, (u - np.convolve(quotient, v))[len(quotient) :]
 
 
-def linspace(start, stop, retstep=False, **keywords):
-    values, step = np.linspace(start, stop, retstep=True, **keywords)
-    return (values, np.broadcast_to(step, np.shape(start + stop))) if retstep else values
-
-
 def histogram2d(x, y, rows, columns, **keywords):
     return np.histogram2d(x, y, [rows, columns], **keywords)[0]
 
@@ -46,7 +41,6 @@ TWINS = {
     "jax.numpy.interp": interp,
     "jax.numpy.polyval": lambda p, x, unroll=None: np.polyval(p, x),
     "jax.numpy.polydiv": polydiv,
-    "jax.numpy.linspace": linspace,
     "jax.numpy.histogram": lambda a, bins, **keywords: np.histogram(a, bins, **keywords)[0],
     "jax.numpy.histogram2d": histogram2d,
     "jax.numpy.histogramdd": lambda sample, bins, **keywords: np.histogramdd(sample, list(bins), **keywords)[0],

@@ -96,7 +96,8 @@ OPS = [
     _activation("sparse_sigmoid", lambda m, x: (_between(m, x, -1, 1) + 1) / 2),
     _activation("sparse_plus", _sparse_plus),
     _activation("elu", _elu, operands={"alpha": REALS}),
-    _activation("celu", _celu, operands={"alpha": REALS}),
+    # The documented formula divides by alpha, so zero selects no member of the family.
+    _activation("celu", _celu, operands={"alpha": REALS}, requires=lambda x, alpha=1: alpha != 0),
     _activation("selu", _selu),
     # XLA cannot compile erfc in 8 bits.
     _activation("gelu", _gelu, dtypes=REAL, keywords={"approximate": st.just(False)}),

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from fuzzer.ops.calls import SOMETIMES
 from fuzzer.ops.families.normalisation import logsumexp, softmax
-from fuzzer.ops.record import MASK, Call, Op, Operand
+from fuzzer.ops.record import MASK, Call, Op, Operand, View
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num
 from strategies.domains import REALS, Domain
@@ -62,6 +62,15 @@ def _attention(
     return output, m.where(allowed.any(-1), logsumexp(m, logits, -1), m.nan).swapaxes(-1, -2)
 
 
+def _output_view(with_residual: bool) -> View:
+    def definition(m: Arithmetic, *operands: Num, return_residual: bool = False, **keywords: Any) -> Num:
+        if return_residual != with_residual:
+            raise ValueError(f"this view needs return_residual={with_residual}")
+        return _attention(m, *operands, **keywords)
+
+    return View("{}[0]" if with_residual else "{}", definition)
+
+
 @st.composite
 def _attention_calls(draw: st.DrawFn, budget: int) -> Call:
     batch = draw(st.sampled_from(((), (1,), (2,))))
@@ -95,9 +104,7 @@ def _attention_calls(draw: st.DrawFn, budget: int) -> Call:
         "is_causal": st.just(True),
         "local_window_size": st.sampled_from((1, (2, 0), (0, 3))),
     }
-    kwargs = {
-        name: draw(values) for name, values in by_position.items() if sources == targets and draw(SOMETIMES)
-    }
+    kwargs = {name: draw(values) for name, values in by_position.items() if sources == targets and draw(SOMETIMES)}
     return Call(operands, kwargs)
 
 
@@ -108,6 +115,8 @@ OPS = [
         {"bias": REALS, "mask": MASK, "query_seq_lengths": _LENGTHS, "key_value_seq_lengths": _LENGTHS},
         keywords={"scale": st.sampled_from((1.0, 0.125)), "return_residual": st.just(True)},
         calls=_attention_calls,
+        # JAX puts the residual behind a stop_gradient on purpose, so only the output has a derivative.
+        views={"output": _output_view(False), "first": _output_view(True)},
     ),
 ]
 

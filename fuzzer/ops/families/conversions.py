@@ -7,10 +7,10 @@ import numpy as np
 from hypothesis import strategies as st
 
 from fuzzer.ops.families.arithmetic import EVERY_REAL
-from fuzzer.ops.record import FLOAT8, REAL, Bound, Op, Operand
-from fuzzer.oracle.arithmetic import Arithmetic
+from fuzzer.ops.record import FLOAT8, REAL, Bound, Limit, Op, Operand
+from fuzzer.oracle.arithmetic import Arithmetic, Float64
 from fuzzer.oracle.numbers import Num, mp
-from strategies.formats import FloatFormat, format_of
+from strategies.formats import Array, FloatFormat, format_of
 
 # JAX differentiates a rounding as if it were the identity, and nextafter not at all.
 _STEPWISE = Operand(differentiable=False)
@@ -60,6 +60,16 @@ def _converted(m: Arithmetic, x: Num, dtype: str) -> Num:
     return _overflowed(m, _rounded_to_multiple(m, x, _last_place(m, x, fmt)), fmt)
 
 
+def _may_saturate(_: FloatFormat, x: Array, **target: str) -> Array:
+    return np.asarray(np.isnan(_converted(Float64(), x, *target.values())) & ~np.isnan(x))
+
+
+_SATURATION = Limit(
+    "an overflow into a format without infinities may saturate or give NaN (OCP 8-bit Floating Point Specification)",
+    _may_saturate,
+)
+
+
 def _conversion(name: str, keyword: str, definition: Callable[..., Num], template: str | None = None) -> Op:
     return Op(
         name,
@@ -70,15 +80,29 @@ def _conversion(name: str, keyword: str, definition: Callable[..., Num], templat
         bound=Bound.EXACT,
         result=lambda **keywords: keywords[keyword],
         template=template,
+        promises_nan=True,
+        limits=(_SATURATION,),
     )
 
 
 def _reduce_precision(m: Arithmetic, x: Num, *, exponent_bits: int, mantissa_bits: int) -> Num:
-    """As StableHLO specifies: round the mantissa, then overflow or underflow, with no subnormals."""
-    rounded = _rounded_to_multiple(m, x, _exponent(m, x) - mantissa_bits - 1)
-    exponent, bias = _exponent(m, rounded) - 1, 2 ** (exponent_bits - 1) - 1
-    reduced = m.where(exponent > bias, rounded * m.inf, m.where(exponent < 1 - bias, 0, rounded))
+    """As StableHLO specifies: round the stored mantissa bits, then overflow or underflow if the exponent won't fit.
+
+    So a subnormal is rounded at a fixed place, and is kept unless the exponent gets fewer bits than it had.
+    """
+    stored_exponent = _exponent(m, m.maximum(abs(x), m.format.smallest_normal))
+    reduced = _rounded_to_multiple(m, x, stored_exponent - mantissa_bits - 1)
+    exponent, bias = _exponent(m, reduced) - 1, 2 ** (exponent_bits - 1) - 1
+    if 2.0 ** (1 - bias) > m.format.smallest_normal:
+        reduced = m.where(exponent > bias, reduced * m.inf, m.where(exponent < 1 - bias, 0, reduced))
     return m.where(m.isfinite(x), _overflowed(m, reduced, m.format), x)
+
+
+# XLA widens float8_e4m3fn first, which makes its subnormals normal, and so it takes both readings.
+_SUBNORMAL_MANTISSA = Limit(
+    "StableHLO's reduce_precision does not say whether the leading zeros of a subnormal count as mantissa bits",
+    lambda fmt, x, **_: (x != 0) & (abs(x) < fmt.smallest_normal),
+)
 
 
 def _nextafter(m: Arithmetic, x: Num, y: Num) -> Num:
@@ -114,6 +138,7 @@ OPS = [
             "mantissa_bits": st.sampled_from((7, 10, 3, 2, 1, 23, 52)),
         },
         bound=Bound.EXACT,
+        limits=(_SUBNORMAL_MANTISSA,),
     ),
     Op(
         "jax.numpy.ldexp",

@@ -38,7 +38,9 @@ def _linspace(
 ) -> Num:
     share = _shares(m, start, stop, num, endpoint)
     values = np.moveaxis((1 - share) * start + share * stop, 0, axis)
-    return (values, quotient(m, stop - start, m.number(num - endpoint))) if retstep else values
+    # As in NumPy, a grid without an interval has one NaN for its step, whatever the shape of its ends.
+    step = (stop - start) / (num - endpoint) if num > endpoint else m.nan
+    return (values, step) if retstep else values
 
 
 def _logspace(

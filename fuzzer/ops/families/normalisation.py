@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from fuzzer.ops.calls import along_axes
 from fuzzer.ops.families.reductions import masked
-from fuzzer.ops.record import MASK, REAL_AND_COMPLEX, Op
+from fuzzer.ops.record import MASK, REAL_AND_COMPLEX, Op, View
 from fuzzer.oracle.arithmetic import Arithmetic, Axis
 from fuzzer.oracle.numbers import Num
 from strategies.domains import NON_NEGATIVE, REALS
@@ -93,12 +93,25 @@ def _standardize(
     return (x - centre) / m.sqrt((_variance(m, x, axis, where) if variance is None else variance) + epsilon)
 
 
+def _without_a_mask(m: Arithmetic, x: Num, axis: Axis = -1, where: Num = None) -> Num:
+    if where is not None:
+        raise ValueError("a masked entry is -inf, which has no derivative")
+    return _log_softmax(m, x, axis)
+
+
+def _kept_entries(m: Arithmetic, x: Num, axis: Axis = -1, where: Num = None) -> Num:
+    if where is None:
+        raise ValueError("this view needs a mask")
+    return m.where(where, _log_softmax(m, x, axis, where), 0)
+
+
+_LOG_SOFTMAX_VIEWS = {"all": View("{}", _without_a_mask), "kept": View("jnp.where(where, {}, 0)", _kept_entries)}
 _MASKED = along_axes("x", optional=["where"])
 
 # The docstrings of the softmax functions promise NaN for an input of +inf, and logsumexp's for a negative sum.
 OPS = [
     Op("jax.nn.softmax", softmax, {"where": MASK}, calls=_MASKED, promises_nan=True),
-    Op("jax.nn.log_softmax", _log_softmax, {"where": MASK}, calls=_MASKED, promises_nan=True),
+    Op("jax.nn.log_softmax", _log_softmax, {"where": MASK}, calls=_MASKED, promises_nan=True, views=_LOG_SOFTMAX_VIEWS),
     Op(
         "jax.scipy.special.softmax",
         lambda m, x, axis=None: softmax(m, x, axis),

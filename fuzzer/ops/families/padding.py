@@ -34,7 +34,7 @@ def _pad(
 ) -> Num:
     """Each axis in turn, so that a corner is computed from earlier padding."""
 
-    def outward(x: Array, width: int) -> Array:
+    def outward(x: Array, width: int) -> Num:
         """The values before the start of the last axis, nearest first."""
         if mode in _STATISTICS:
             return np.repeat(_STATISTICS[mode](m, x[..., :stat_length]), width, -1)

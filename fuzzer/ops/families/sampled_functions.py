@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from fuzzer.ops.calls import SOMETIMES, along_axes, one_axis
 from fuzzer.ops.families.reductions import quotient
 from fuzzer.ops.families.sorting import argsort, count_below, is_ascending, sorting, table_calls
-from fuzzer.ops.record import REAL_AND_COMPLEX, Call, Op, Operand
+from fuzzer.ops.record import REAL_AND_COMPLEX, Bound, Call, Op, Operand
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num
 from strategies.formats import Array
@@ -176,6 +176,8 @@ OPS = [
         _unwrap,
         keywords={"discont": st.sampled_from((0.5, 4.0)), "period": st.sampled_from((2.0, 360.0, math.tau))},
         calls=along_axes("p", axes=one_axis),
+        # Each correction is rounded at the size of its jump, as in NumPy, and carries into all that follows.
+        bound=Bound.NORMWISE,
         condition=_unwrap_condition,
     ),
 ]

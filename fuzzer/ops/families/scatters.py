@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from fuzzer.ops.record import REAL_AND_COMPLEX, Bound, Call, Op, Operand
+from fuzzer.ops.record import REAL_AND_COMPLEX, Bound, Call, Limit, Op, Operand
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num
 from strategies.domains import Domain
+from strategies.formats import Array, FloatFormat
 from strategies.shapes import sides
 
 _MOST_ROWS = 6
@@ -22,11 +23,15 @@ def _calls(draw: st.DrawFn, budget: int) -> Call:
     return Call({"operand": (rows, *row), "indices": (count,), "updates": (count, *row)})
 
 
+def _targets(indices: Array, rows: int, mode: str) -> Array:
+    return np.clip(indices, 0, rows - 1) if mode == "clip" else indices
+
+
 def _scatter(name: str, reduction: str, sign: int = 1, **fields: Any) -> Op:
     def definition(m: Arithmetic, operand: Num, indices: Num, updates: Num, *, mode: str) -> Num:
         if mode not in ("drop", "clip") or np.shape(updates) != np.shape(indices) + np.shape(operand)[1:]:
             raise ValueError("give one row of updates for each index, and the mode 'drop' or 'clip'")
-        targets = np.clip(indices, 0, len(operand) - 1) if mode == "clip" else indices
+        targets = _targets(indices, len(operand), mode)
         signed = updates if sign > 0 else -updates
         groups = (np.concatenate([operand[row : row + 1], signed[targets == row]]) for row in range(len(operand)))
         return np.concatenate([getattr(m, reduction)(group, 0, keepdims=True) for group in groups])
@@ -43,9 +48,21 @@ def _scatter(name: str, reduction: str, sign: int = 1, **fields: Any) -> Op:
     )
 
 
+def _rounds_too_often(fmt: FloatFormat, operand: Array, indices: Array, updates: Array, *, mode: str) -> bool:
+    """Up to 16 roundings stay inside the 16-bit bound. Past that, it counts on a float32 accumulator."""
+    targets = _targets(indices, len(operand), mode)
+    return fmt.bits <= 16 and any(np.count_nonzero(targets == row) > 16 for row in range(len(operand)))
+
+
+_NARROW_SUM = Limit(
+    'a scatter rounds to the operand\'s dtype after every update (XLA, "Operation semantics", Scatter)',
+    _rounds_too_often,
+)
+_SUMS: dict[str, Any] = {"dtypes": REAL_AND_COMPLEX, "accumulates": True, "limits": (_NARROW_SUM,)}
+
 OPS = [
-    _scatter("add", "sum", dtypes=REAL_AND_COMPLEX, accumulates=True, integer_exact=True),
-    _scatter("sub", "sum", -1, dtypes=REAL_AND_COMPLEX, accumulates=True),
+    _scatter("add", "sum", integer_exact=True, **_SUMS),
+    _scatter("sub", "sum", -1, **_SUMS),
     # JAX has a derivative in the updates only when no index repeats.
     _scatter(
         "mul", "prod", dtypes=REAL_AND_COMPLEX, accumulates=True, operands={"updates": Operand(differentiable=False)}
