@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fuzzer.api.accuracy import accuracy as accuracy
     from fuzzer.api.checking import AccuracyWarning as AccuracyWarning
     from fuzzer.api.checking import assert_accurate as assert_accurate
     from fuzzer.api.checking import check as check
@@ -26,6 +27,7 @@ __version__ = "0.1.0"
 _HOMES = {
     **dict.fromkeys(("AccuracyWarning", "assert_accurate", "check", "exact", "explain"), "api.checking"),
     **dict.fromkeys(("Explanation", "Finding", "Result", "UsageError"), "model"),
+    "accuracy": "api.accuracy",
     "check_grads": "api.gradients",
     "fuzz": "api.fuzzing",
     "OracleGaveUp": "oracle.numbers",

@@ -1,0 +1,114 @@
+"""The `accuracy` verb."""
+
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from fuzzer.cli import options
+from fuzzer.errors import UsageError
+
+_ONE_SIZE = r"([A-Za-z]\w*)=(\d{1,9}(?:,\d{1,9}\b)*)"
+
+
+def _sizes(texts: Sequence[str]) -> list[dict[str, list[int]]]:
+    """Options that name one size each are combined. One that names several stands for itself."""
+    shared: dict[str, list[int]] = {}
+    joint = []
+    for text in texts:
+        if not re.fullmatch(rf"{_ONE_SIZE}(,{_ONE_SIZE})*", compact := text.replace(" ", "")):
+            raise UsageError(f"--size takes NAME=N,N,... such as n=10,1000, not {text!r}")
+        given = {name: list(map(int, sides.split(","))) for name, sides in re.findall(_ONE_SIZE, compact)}
+        if len(given) > 1:
+            joint.append(given)
+        else:
+            shared |= {name: shared.get(name, []) + sides for name, sides in given.items()}
+    alone = [shared] if not joint or any(shared.keys() & given.keys() for given in joint) else []
+    return [*alone, *(shared | given for given in joint)]
+
+
+@click.command()
+@click.argument("targets", nargs=-1, required=True, metavar="TARGET...")
+@options.operands
+@click.option("--size", "sizes", multiple=True, metavar="NAME=N,...", help="Values of a named size. Repeatable.")
+@options.dtypes
+@options.transforms
+@options.backends
+@options.keywords
+@click.option("--wrt", type=int, default=0, show_default=True, metavar="I", help="The operand to differentiate in.")
+@click.option("--samples", type=click.IntRange(1), metavar="N", help="Calls in each setting.  [default: up to 256]")
+@click.option("--seed", type=click.IntRange(0), default=0, show_default=True, metavar="N", help="For the operands.")
+@options.duration("--oracle-time", "seconds", "Processor time for one reference.  [default: 30s]")
+@options.timeout
+@options.as_json
+@click.option("--csv", "as_csv", is_flag=True, help="Print the table as CSV.")
+@click.option("--plot", type=click.Path(path_type=Path), metavar="FILE", help="Also save a .png, .svg or .pdf.")
+def accuracy(
+    targets: tuple[str, ...],
+    operands: tuple[str, ...],
+    sizes: tuple[str, ...],
+    dtypes: tuple[str, ...],
+    transforms: tuple[str, ...],
+    backends: tuple[str, ...],
+    keywords: tuple[str, ...],
+    wrt: int,
+    samples: int | None,
+    seed: int,
+    seconds: float | None,
+    timeout: float | None,
+    as_json: bool,
+    as_csv: bool,
+    plot: Path | None,
+) -> int:
+    """Measure errors, or rank rival formulas.
+
+    Shows the error of the op alone, that of rounding its inputs, and their total. Operands are uniform on their
+    range, and a catalogued op needs no --arg. Several targets must be the same function, or the exit status is 1.
+
+    \b
+    Example:
+      python -m fuzzer accuracy jnp.exp --transform eager,grad
+      python -m fuzzer accuracy jax.nn.softmax --arg 'f32[8,128] in 0..10' --dtype f32,f16,bf16
+      python -m fuzzer accuracy loss.py:old loss.py:new --arg 'f16[2,a] in 0..1' --size a=1000,70000
+    """
+    from fuzzer.api.accuracy import named_targets
+    from fuzzer.cli.targets import keywords_from
+    from fuzzer.execution.functions import is_function_name
+    from fuzzer.measurement.plot import check_can_plot
+    from fuzzer.measurement.study import Request, measure
+    from fuzzer.ops.catalogue import select_ops
+    from fuzzer.verdict.judge import Judge
+
+    if as_json and as_csv:
+        raise UsageError("choose one of --json and --csv")
+    if plot:
+        check_can_plot(plot)
+    names = [
+        name
+        for target in targets
+        for name in (
+            [op.name for op in select_ops([target])] if "*" in target and not is_function_name(target) else [target]
+        )
+    ]
+    settings = (dtypes, transforms, backends, _sizes(sizes))
+    request = Request(operands, keywords_from(keywords), *settings, samples, wrt, seed, seconds or 30)
+
+    def progress(text: str) -> None:
+        if sys.stderr.isatty():
+            click.echo(f"Measuring {text}", err=True)
+
+    with Judge(timeout=timeout or 60) as judge:
+        table = measure(judge, named_targets(list(dict.fromkeys(names))), request, progress)
+    click.echo(table.to_json() if as_json else table.to_csv().rstrip("\n") if as_csv else str(table))
+    if as_csv:
+        from fuzzer.measurement.table import printable
+
+        for line in (*table.differences, *table.notes):
+            click.echo(printable(line), err=True)
+    if plot:
+        table.plot(plot)
+    if table.differences:
+        return options.FAILURE
+    return options.NOTHING_CHECKED if all(row.problem for row in table.rows) else options.NOTHING_TO_DO

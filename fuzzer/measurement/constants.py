@@ -1,0 +1,38 @@
+"""A formula's constants, as they were written.
+
+In float16, `x / (1 / 1000)` is traced as `x / 0.0010004`. That rounding is part of the formula's error, so the
+reference must not share it. A trace in float64 has the constant almost as written, but it may be another program:
+`finfo(x.dtype).eps` and random draws change with the dtype. So it is used only if it differs in nothing else.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from strategies.formats import widen
+
+_CASTS = ("convert_element_type",)
+
+
+def _literals(traced: Any) -> list[Any]:
+    return [slot for step in traced.steps for slot in step.operands if slot.stored is not None]
+
+
+def _primitives(traced: Any) -> list[str]:
+    return [step.primitive for step in traced.steps if step.primitive not in _CASTS]
+
+
+def _rounds_to(wide: Any, narrow: Any) -> bool:
+    # A literal that left the range has been restored already.
+    versions = [wide.stored, narrow.format.round(wide.stored)] if narrow.format and wide.format else [wide.stored]
+    return any(np.array_equal(widen(x), widen(narrow.stored), equal_nan=True) for x in versions)
+
+
+def differs_only_in_rounding(wide: Any, narrow: Any) -> bool:
+    """Whether two traces are one program, but for casts and the rounding of constants."""
+    if wide.unsupported or _primitives(wide) != _primitives(narrow):
+        return False
+    if [y.shape for y in wide.outputs] != [y.shape for y in narrow.outputs]:
+        return False
+    ours, theirs = _literals(wide), _literals(narrow)
+    return len(ours) == len(theirs) and all(map(_rounds_to, ours, theirs))

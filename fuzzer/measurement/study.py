@@ -1,0 +1,170 @@
+"""Measure every target in every setting."""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from fuzzer.errors import UsageError
+from fuzzer.execution.backends import find_backend
+from fuzzer.execution.functions import FunctionOp
+from fuzzer.execution.operand_specs import parse_spec
+from fuzzer.execution.runner import Unavailable
+from fuzzer.execution.transforms import TRANSFORMS, parse_stack
+from fuzzer.measurement.operands import Operands, Sizes, default_operands
+from fuzzer.measurement.rivals import difference, ranked
+from fuzzer.measurement.rows import Row, size_text
+from fuzzer.measurement.table import AccuracyTable
+from fuzzer.measurement.trial import NotRun, Trial, stack_text
+from fuzzer.ops.record import Op
+from fuzzer.oracle.numbers import OracleGaveUp
+from fuzzer.verdict.judge import Judge
+from strategies.formats import REAL_DTYPES, format_of
+
+Stack = tuple[str, ...]
+
+# Calls are made until there are this many results, within these limits on calls and on their operands' elements.
+_RESULTS, _MOST_CALLS, _USUAL_ELEMENTS = 8192, 256, 2**22
+_MOST_ELEMENTS = 2**25
+
+
+@dataclass(frozen=True)
+class Request:
+    """Empty fields take their defaults. `seconds` limits each evaluation of a reference."""
+
+    specs: Sequence[str] = ()
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    dtypes: Sequence[str] = ()
+    transforms: Sequence[str] = ()
+    backends: Sequence[str] = ()
+    sizes: Sequence[Sizes] = ()
+    samples: int | None = None
+    wrt: int = 0
+    seed: int = 0
+    seconds: float = 30
+
+
+def _derivatives(stack: Stack) -> Stack:
+    return tuple(name for name in stack if TRANSFORMS[name].order)
+
+
+class _Study:
+    def __init__(self, judge: Judge, targets: Mapping[str, Callable[[int], Op]], request: Request) -> None:
+        self._judge, self._request = judge, request
+        self._stacks = list(dict.fromkeys(map(parse_stack, request.transforms or ["eager"])))
+        self._backends = list(dict.fromkeys(find_backend(name).name for name in request.backends or ["cpu"]))
+        specs = tuple(map(parse_spec, request.specs))
+        ops = [make(len(specs)) for make in targets.values()]
+        listed = [op for op in ops if not isinstance(op, FunctionOp)]
+        if specs:
+            self.operands = Operands(specs, request.kwargs, next(iter(listed), None))
+        else:
+            small = any(map(_derivatives, self._stacks))
+            self.operands = default_operands((listed or ops)[0], request.kwargs, small=small)
+        self._ops = {name: make(len(self.operands.specs)) for name, make in targets.items()}
+        shared = [name for name in REAL_DTYPES if all(name in op.dtypes for op in listed)]
+        self.dtypes = request.dtypes or ([self.operands.main_dtype] if specs else shared or listed[0].dtypes[:1])
+        self.rows: list[Row] = []
+        self.misuses: list[UsageError] = []
+        # By the name of a rival of the first target.
+        self.differences: dict[str, str] = {}
+        self.doubts: list[str] = []
+        self.notes: list[str] = []
+
+    def _trial(self, op: Op, dtype: str, size: dict[str, int], stack: Stack, calls: range) -> Trial:
+        fmt, request = format_of(dtype), self._request
+        drawn = [self.operands.drawn(size, fmt, request.seed, call) for call in calls]
+        stored = [[x.astype(own) for x, own in zip(xs, self.operands.dtypes(fmt), strict=True)] for xs in drawn]
+        return Trial(op, drawn, stored, self.operands.kwargs, stack, request.wrt, request.seed)
+
+    def _trials(self, dtype: str, size: dict[str, int], stack: Stack) -> dict[str, Trial | str]:
+        """For each target, its trial or the reason why it has none."""
+        elements = max(1, sum(map(math.prod, self.operands.shapes(size))))
+        trials: dict[str, Trial | str] = {}
+        calls, first = self._request.samples, None
+        for name, op in self._ops.items():
+            try:
+                if elements * (calls or 1) > _MOST_ELEMENTS:
+                    raise UsageError(f"the operands of all samples have more than {_MOST_ELEMENTS:,} elements")
+                if calls is None:
+                    results = sum(map(math.prod, self._trial(op, dtype, size, stack, range(1)).shapes))
+                    calls = max(1, min(_RESULTS // results, _MOST_CALLS, _USUAL_ELEMENTS // elements))
+                trial = trials[name] = self._trial(op, dtype, size, stack, range(calls))
+            except UsageError as error:
+                self.misuses.append(error)
+                trials[name] = str(error)
+                continue
+            trial.find_truths(self._request.seconds, first)
+            first = first or trial
+            if trial.has_rounded_constants and trial.truths:
+                self.notes.append(f"{name} changes with its dtype, so its constants count as rounded into {dtype}.")
+        return trials
+
+    def _row(self, row: Row, trial: Trial | str, stack: Stack) -> Row:
+        if isinstance(trial, str):
+            return replace(row, problem=trial)
+        try:
+            return trial.measured(row, trial.results(self._judge, stack, row.backend))
+        except Unavailable:
+            raise
+        except (NotRun, UsageError) as error:
+            self.misuses += [error] if isinstance(error, UsageError) else []
+            return replace(row, problem=str(error))
+
+    def _compare(self, trials: Mapping[str, Trial | str], where: str) -> None:
+        (first_name, first), *others = trials.items()
+        for name, trial in others:
+            try:
+                if isinstance(first, str) or isinstance(trial, str):
+                    raise OracleGaveUp(first if isinstance(first, str) else trial)
+                if name not in self.differences and (how := difference(first, trial)):
+                    self.differences[name] = f"{first_name} and {name} are not the same function ({where}): {how}."
+            except (OracleGaveUp, TimeoutError) as error:
+                self.doubts.append(f"{first_name} and {name} could not be compared ({where}): {error}.")
+
+    def measure(self, dtype: str, size: dict[str, int]) -> None:
+        for derivatives in dict.fromkeys(map(_derivatives, self._stacks)):
+            trials = self._trials(dtype, size, derivatives)
+            stacks = [stack for stack in self._stacks if _derivatives(stack) == derivatives]
+            for stack, backend, name in itertools.product(stacks, self._backends, trials):
+                self.rows.append(self._row(Row(name, dtype, size, stack_text(stack), backend), trials[name], stack))
+            self._compare(trials, " ".join(filter(None, [dtype, size_text(size), *derivatives])))
+
+
+def measure(
+    judge: Judge,
+    targets: Mapping[str, Callable[[int], Op]],
+    request: Request,
+    progress: Callable[[str], None] = lambda _: None,
+) -> AccuracyTable:
+    """`targets` gives each op, by the name to show, from its number of operands."""
+    if not targets:
+        raise UsageError("there is no function to measure")
+    if (request.samples is not None and request.samples < 1) or request.seed < 0 or not request.seconds > 0:
+        raise UsageError("samples and time must be more than zero, and the seed must not be negative")
+    study = _Study(judge, targets, request)
+    points = study.operands.points(request.sizes)
+    with np.errstate(all="ignore"):
+        for dtype, size in itertools.product(study.dtypes, points):
+            progress(f"{dtype} {size_text(size)}")
+            study.measure(dtype, size)
+    rows = study.rows
+    if study.misuses and {row.problem for row in rows} <= set(map(str, study.misuses)):
+        raise study.misuses[0]
+    compared = len(targets) > 1
+    same = None if not compared or (study.doubts and not study.differences) else not study.differences
+    if compared and not study.differences:
+        rows = [row for _, group in itertools.groupby(rows, lambda row: row.setting) for row in ranked(list(group))]
+    keywords = [f"{name}={value!r}" for name, value in study.operands.kwargs.items()]
+    return AccuracyTable(
+        tuple(targets),
+        (*study.operands.described(), *keywords),
+        tuple(rows),
+        same,
+        tuple(study.differences.values()),
+        tuple(dict.fromkeys([*study.doubts, *study.notes])),
+        request.seed,
+    )

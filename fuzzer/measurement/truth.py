@@ -1,0 +1,167 @@
+"""The exact results of many calls: from hardware floats where mpmath confirms them, or else from mpmath alone."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from fuzzer.execution.staging import staged
+from fuzzer.measurement.rows import Spacing
+from fuzzer.model import Program
+from fuzzer.oracle.arithmetic import HAS_EXTENDED
+from fuzzer.oracle.deadline import time_limit
+from fuzzer.oracle.evaluation import WORKING_BITS, ExactEvaluation, QuickEvaluation
+from fuzzer.oracle.numbers import Num, OracleGaveUp, mp, to_python
+from strategies.formats import Array
+
+# These count input elements, so that a busy machine measures the same values as an idle one.
+_MOST_FOR_MPMATH = 2_000_000
+_FOR_SPOT_CHECKS = 4096
+_FOR_MPMATH_ALONE = 2048
+_FOR_DIFFERENCES = 2**22
+_MOST_SPOTS = 48
+
+
+def _in_two(x: Num) -> tuple[complex, complex]:
+    high = to_python(x)
+    return high, to_python(x - high) if np.isfinite(high) else 0.0
+
+
+class Truth:
+    """`high + low` has a row for each call and a column for each of the output elements in `columns`, where `known`.
+
+    Two floats are needed to tell a fraction of an ulp in float64. Raises OracleGaveUp or TimeoutError.
+    """
+
+    def __init__(
+        self, program: Program, calls: Sequence[Sequence[Array]], columns: Array, spacing: Spacing, seconds: float
+    ) -> None:
+        stage = staged(program)
+        self._split, self._calls, self._spacing, self._seconds = stage.meaning.split, calls, spacing, seconds
+        outputs = self._split.outputs
+        starts = np.cumsum([0, *(math.prod(y.shape) for y in outputs)])
+        # Where each element of each example lies in a call's flat outputs, and the way back from a column.
+        self._places = np.concatenate(
+            [y.index.reshape(self._split.count, -1) + start for y, start in zip(outputs, starts, strict=False)], axis=1
+        )
+        self._origins = np.argsort(self._places.ravel())[columns]
+        self._work = sum(math.prod(x.example_shape) for x in self._split.inputs)
+        self._work += sum(x.size for x in stage.traced.constants) if stage.traced else 0
+        if self._work > _MOST_FOR_MPMATH:
+            raise OracleGaveUp(f"{self._work:,} numbers are too many for mpmath, which takes {_MOST_FOR_MPMATH:,}")
+        order, is_swept = self._split.core.order, stage.traced is not None and self._split.core.order == 1
+        self._passes = 1 if is_swept else self._work**order
+        self._negligible = mp.ldexp(min(fmt.smallest_subnormal for fmt in spacing.formats), -10)
+        self._exact: dict[tuple[int, int], ExactEvaluation] = {}
+        is_complex = any(fmt.is_complex for fmt in spacing.formats)
+        self.high, self.low = np.zeros((2, len(calls), len(columns)), complex if is_complex else float)
+        self.known, self.source = np.zeros(self.high.shape, bool), "mpmath"
+        is_wide = any(fmt.bits > 32 for fmt in spacing.formats)
+        # Differences lose a third of their bits, so they too want long doubles.
+        choices = [True] * (HAS_EXTENDED and (is_wide or order > 0)) + [False] * (not is_wide)
+        if not any(map(self._from_hardware, choices)):
+            self._from_mpmath()
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        with mp.workprec(WORKING_BITS), np.errstate(all="ignore"), time_limit(self._seconds):
+            yield
+
+    def _inputs(self, call: int, example: int | slice) -> list[Array]:
+        pairs = zip(self._split.inputs, self._calls[call], strict=True)
+        return [np.asarray(x.reshape(-1)[placement.index[example]]) for placement, x in pairs]
+
+    def _from_hardware(self, extended: bool) -> bool:
+        core, count = self._split.core, self._split.count
+        most = max(1, _FOR_DIFFERENCES // (self._work * self._passes * count)) if self._passes > 1 else len(self._calls)
+
+        def values(call: int, example: int | slice) -> Array:
+            return QuickEvaluation(core, self._inputs(call, example), extended=extended).values
+
+        try:
+            with self._working():
+                rows = [
+                    values(call, slice(None)).reshape(-1, count).T
+                    if core.lanewise
+                    else np.array([values(call, example) for example in range(count)])
+                    for call in range(min(most, len(self._calls)))
+                ]
+                flat = np.array([row.ravel()[self._origins] for row in rows])
+                flat, done = flat if np.iscomplexobj(self.high) else flat.real, slice(len(rows))
+                self.high[done], self.known[done] = flat, True
+                self.low[done] = np.where(np.isfinite(self.high[done]), flat - self.high[done], 0)
+        except (OracleGaveUp, TypeError):  # Much of SciPy and all of LAPACK take no long double.
+            return False
+        self.source = f"{'long double' if extended else 'float64'}, spot-checked with mpmath"
+        return True
+
+    def _evaluation(self, call: int, example: int) -> ExactEvaluation:
+        if (call, example) in self._exact:
+            return self._exact[call, example]
+        return ExactEvaluation(self._split.core, self._inputs(call, example), self._negligible, sweeps=True)
+
+    def _from_mpmath(self) -> None:
+        self.known[:], self.source = False, "mpmath"
+        most = max(1, _FOR_MPMATH_ALONE // (self._work * self._passes))
+        parts = np.zeros((2, len(self._calls), self._places.size), complex)
+        known = np.zeros((len(self._calls), *self._places.shape), bool)
+        try:
+            with self._working():
+                for number in range(min(most, len(self._calls) * self._split.count)):
+                    call, example = divmod(number, self._split.count)
+                    pairs = np.array(list(map(_in_two, self._evaluation(call, example).values)))
+                    parts.reshape(2, *known.shape)[:, call, example], known[call, example] = pairs.T, True
+        except TimeoutError:
+            if not known.any():
+                raise
+            self.source = "mpmath, until its time ran out"
+        self.high, self.low = (parts if np.iscomplexobj(self.high) else parts.real)[:, :, self._origins]
+        self.known = known.reshape(len(known), -1)[:, self._origins]
+
+    def exactly(self, call: int, column: int) -> Num:
+        """One value, from mpmath."""
+        example, element = divmod(int(self._origins[column]), self._places.shape[1])
+        with self._working():
+            evaluation = self._evaluation(call, example)
+            return evaluation.element(element) if self._passes > 1 else evaluation.values[element]
+
+    def _spots(self, got: Array) -> list[int]:
+        """The worst errors, values that hardware floats may have lost just as JAX did, and some at random."""
+        error = np.where(self.known, np.nan_to_num(abs(got - self.high), nan=0, posinf=0), -1)
+        rng, count = np.random.default_rng(0), min(_MOST_SPOTS, max(1, _FOR_SPOT_CHECKS // self._work))
+        lost = np.flatnonzero(self.known & ((self.high == 0) | ~np.isfinite(self.high)))
+        worst = [np.argmax(error / self._spacing.ulp(self.high)), np.argmax(error)]
+        spots = [worst[0], *rng.permutation(lost)[: (count + 2) // 3], worst[1]]
+        return [*map(int, spots), *rng.choice(np.flatnonzero(self.known), count).tolist()][: count + bool(lost.size)]
+
+    def confirm(self, got: Array) -> None:
+        """Check hardware floats to 1/64 ulp plus 1% of the error of `got`. If any fails, use mpmath for all."""
+        if self.source.startswith("mpmath") or (self._exact and self._work > 16 * _FOR_SPOT_CHECKS):
+            return
+        tolerance = self._spacing.ulp(self.high) / 64 + np.nan_to_num(abs(got - self.high), nan=0, posinf=0) / 100
+        examples, elements = np.divmod(self._origins, self._places.shape[1])
+        for call, column in (divmod(spot, len(self._origins)) for spot in self._spots(got)):
+            example, own = int(examples[column]), np.flatnonzero(examples == examples[column])
+            evaluation = self._exact[call, example] = self._evaluation(call, example)
+            if self._passes > 1:
+                own, exact = np.array([column]), [self.exactly(call, column)]
+            else:
+                with self._working():
+                    # One pass will do where hardware floats agree with it, but two zeros may both be lost values.
+                    exact = (evaluation.rough if self.high[call, own].all() else evaluation.values)[elements[own]]
+            with self._working():
+                high, low = np.array(list(map(_in_two, exact))).T
+                ours = self.high[call, own]
+                close = abs(high - ours + (low - self.low[call, own])) <= tolerance[call, own]
+                agrees = close | (high == ours) | (np.isnan(high) & np.isnan(ours))
+            if not agrees.all():
+                self._from_mpmath()
+                return
+
+    def matches(self, other: "Truth") -> bool:
+        """Whether these values are so close to the other's that its spot checks speak for both."""
+        if self.high.shape != other.high.shape or not np.array_equal(self.known, other.known):
+            return False
+        room = np.minimum(self._spacing.ulp(self.high) / 256, abs(self.high) * 2.0**-40)
+        return bool(np.all(~self.known | (abs(self.high - other.high + (self.low - other.low)) < room)))
