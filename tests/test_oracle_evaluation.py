@@ -218,7 +218,7 @@ def test_rms_change_and_summation_allowance():
     perturber = Perturber(quick(whole(lambda m, x: m.sum(x, 1)), x), [0])
     assert np.median(perturber.rms_change(STEP) / np.linalg.norm(x, axis=1)) == pytest.approx(1, rel=0.1)
     allowed = 10 * 2.0**-24 * abs(x).sum(1)
-    assert np.median(perturber.summation_allowance(2.0**-24) / allowed) == pytest.approx(1, rel=0.1)
+    assert np.median(perturber.noise_bound(2.0**-24, 0) / allowed) == pytest.approx(1, rel=0.1)
 
 
 def test_reach_ignores_a_jump_and_nearby_crosses_it():

@@ -60,7 +60,8 @@ def check(
     """Judge one input.
 
     A VALUE is a number, a nested list, or a .npy, .npz or delimited text file. Numbers are float32 unless --dtype
-    says otherwise; write i32:VALUE for integers. Batches map axis 0 of every operand, and tangents and cotangents are all ones.
+    says otherwise; write i32:VALUE for integers. Batches map axis 0 of every operand, and tangents and cotangents
+    are all ones.
 
     \b
     Example:

@@ -53,7 +53,8 @@ def run(
 ) -> int:
     """Fuzz ops, shrink what fails, and save it to the corpus.
 
-    A TARGET is a public name, a glob of them, module:function or file.py:function. With none, the whole catalogue is fuzzed.
+    A TARGET is a public name, a glob of them, module:function or file.py:function.
+    With none, the whole catalogue is fuzzed.
 
     \b
     Example:

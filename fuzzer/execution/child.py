@@ -9,8 +9,10 @@ from __future__ import annotations
 import json
 import os
 import signal
+import sys
 import threading
 import time
+import traceback
 import warnings
 from typing import IO, Any
 
@@ -19,6 +21,10 @@ import numpy as np
 
 # Each live executable holds memory maps, of which a process may have only so many.
 _PROGRAMS_BETWEEN_CLEARINGS = 150
+_TICK = 0.2
+_MOST_COMPILING_SECONDS = 120
+# Written to the log, it tells the parent to keep waiting.
+STILL_COMPILING = b"\0"
 
 
 def send(stream: IO[bytes], header: dict[str, Any], arrays: Any = ()) -> None:
@@ -50,10 +56,25 @@ def receive(stream: IO[bytes]) -> tuple[dict[str, Any], list[Any]]:
     return header, _arrays(header, buffers)
 
 
-def _exit_with_parent(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    os._exit(1)
+class _Watch:
+    """Ends this process with its parent, and keeps the time that XLA spends compiling from counting as a hang."""
+
+    def __init__(self) -> None:
+        self.seconds, self.compiling_left = 0.0, 0.0
+        self._parent, self._main = os.getppid(), threading.get_ident()
+
+    def _is_compiling(self) -> bool:
+        frame = sys._current_frames().get(self._main)
+        return any("backend_compile" in each.f_code.co_name for each, _ in traceback.walk_stack(frame))
+
+    def run(self) -> None:
+        while os.getppid() == self._parent:
+            time.sleep(_TICK)
+            if self.seconds and self.compiling_left > 0 and self._is_compiling():
+                self.compiling_left -= _TICK
+                _limit_processor_time(self.seconds)
+                os.write(2, STILL_COMPILING)
+        os._exit(1)
 
 
 def _limit_processor_time(seconds: float) -> None:
@@ -89,7 +110,8 @@ def serve() -> None:
     # Whatever the code under test prints or reads must not touch the messages.
     os.dup2(2, 1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
+    watch = _Watch()
+    threading.Thread(target=watch.run, daemon=True).start()
     warnings.simplefilter("ignore")
     functions: dict[Any, Any] = {}
     while True:
@@ -97,11 +119,13 @@ def serve() -> None:
             request, buffers = _read(requests)
         except EOFError:
             os._exit(0)
-        _limit_processor_time(request["seconds"])
+        watch.seconds, watch.compiling_left = request["seconds"], _MOST_COMPILING_SECONDS
+        _limit_processor_time(watch.seconds)
         try:
             header, outputs = _answer(request, buffers, functions)
         except Exception as error:
             header, outputs = {"error": type(error).__name__, "message": str(error)[:2000]}, ()
+        watch.seconds = 0
         _limit_processor_time(0)
         send(replies, header, outputs)
 

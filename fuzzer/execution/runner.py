@@ -21,7 +21,7 @@ from fuzzer.execution.text import FUNCTION, definition_lines, imports
 from fuzzer.model import Case, Environment, Kind, UsageError
 from strategies.formats import Array
 
-# Seconds of processor time for compiling and running one case. Past them it has hung.
+# Seconds of processor time for one case, beyond XLA's compiling. Past them it has hung.
 DEFAULT_TIMEOUT = 10.0
 _STARTUP_SECONDS = 120.0
 _PROGRAMS_IN_A_LIFE = 1000
@@ -204,13 +204,16 @@ class Runner:
 
     def _exchange(self, request: dict[str, Any], inputs: Sequence[Array], seconds: float) -> Outcome:
         process = self._process
-        assert process and process.stdin and process.stdout
+        assert process and process.stdin and process.stdout and self._log
         hang = Outcome(problem=Kind.HANG, message=f"no result within {seconds:g} s")
         try:
             child.send(process.stdin, {**request, "seconds": seconds}, inputs)
-            if not select.select([process.stdout], [], [], _patience(seconds))[0]:
-                self.close()
-                return hang
+            heard = self._log_size()
+            while not select.select([process.stdout], [], [], _patience(seconds))[0]:
+                heard, before = self._log_size(), heard
+                if child.STILL_COMPILING not in os.pread(self._log.fileno(), heard - before, before):
+                    self.close()
+                    return hang
             header, outputs = child.receive(process.stdout)
         except (EOFError, BrokenPipeError, ValueError):
             with suppress(subprocess.TimeoutExpired):
@@ -229,10 +232,13 @@ class Runner:
             )
         return Outcome(outputs, value=header.get("value"))
 
+    def _log_size(self) -> int:
+        return os.fstat(self._log.fileno()).st_size if self._log else 0
+
     def _ending(self, status: int | None) -> str:
         assert self._log is not None
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 4000))
-        lines = self._log.read().decode(errors="replace").strip().splitlines()
+        lines = self._log.read().replace(child.STILL_COMPILING, b"").decode(errors="replace").strip().splitlines()
         how = f"signal {signal.Signals(-status).name}" if status and status < 0 else f"exit status {status}"
         return f"the process ended with {how}" + (f" after printing: {lines[-1][:300]}" if lines else "")
 

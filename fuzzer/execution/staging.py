@@ -70,6 +70,8 @@ def needs_x64(program: Program) -> bool:
 def staged(program: Program) -> Staged:
     op = program.function or find_op(program.target)
     _check_names(op, program)
+    if sum(layer.name == "shard_map" for layer in program.layers) > 1:
+        raise ValueError("one shard_map cannot go inside another on the same devices")
     levels: list[Sequence[Spec]] = [program.inputs]
     for layer in reversed(program.layers):
         levels.insert(0, inner_specs(layer, levels[0]))

@@ -66,4 +66,7 @@ def definition_lines(staged: Staged) -> list[str]:
             lines.append(f"{FUNCTION}{len(lines)} = {expression}")
             expression = f"{FUNCTION}{len(lines) - 1}"
         expression = write(site, expression)
+    if staged.program.highest_precision:
+        body = f'    with jax.default_matmul_precision("highest"): return ({expression})(*inputs)'
+        return [*lines, f"def {FUNCTION}(*inputs):", body]
     return [*lines, f"{FUNCTION} = {expression}"]

@@ -84,7 +84,7 @@ def _unchanged(site: Site) -> Meaning:
 
 
 def _mesh(devices: int) -> str:
-    return f'jax.sharding.Mesh(np.array(jax.devices()[:{devices}]), ("i",))'
+    return f'jax.sharding.Mesh(np.array(jax.devices()[: np.gcd({devices}, jax.device_count())]), ("i",))'
 
 
 def _jit_text(site: Site, f: str) -> str:

@@ -53,6 +53,7 @@ class Program:
     layers: tuple[Layer, ...] = ()
     view: str | None = None
     x64: bool = False
+    highest_precision: bool = False
     function: Any = None
 
     @property

@@ -34,7 +34,10 @@ def _matrices(operand: Operand, shape: Shape, fmt: FloatFormat, recipe: Recipe) 
     stacked = np.array(members).reshape(shape)
     if recipe.family == "non-finite" and stacked.size:
         stacked.flat[rng.integers(stacked.size)] = rng.choice((np.inf, -np.inf, np.nan))
-    return fmt.round(stacked * (recipe.scale_in(fmt) if recipe.family == "scaled" else 1))
+    largest = np.max(abs(stacked), where=np.isfinite(stacked), initial=1)
+    # A power of two that keeps the largest entry in range.
+    scale = min(recipe.scale_in(fmt), 2.0 ** math.floor(math.log2(fmt.max / largest) - 1))
+    return fmt.round(stacked * scale if recipe.family == "scaled" else stacked)
 
 
 def fill(operand: Operand, shape: Shape, fmt: FloatFormat, recipe: Recipe) -> Array:

@@ -82,6 +82,8 @@ class Limit:
 
     source: str
     applies: Callable[..., Any]
+    # It excuses no error larger than this.
+    relative_error: float | None = None
 
 
 @dataclass(frozen=True)

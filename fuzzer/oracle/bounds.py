@@ -83,12 +83,15 @@ class Perturber:
                 break
         return self._finite(slope)
 
-    def sensitivity(self, step: Num, wanted: Wanted = None) -> Array:
-        """sum_i |x_i df/dx_i| for each result."""
-        if self.size <= _ONE_BY_ONE:
+    def sensitivity(self, step: Num, wanted: Wanted = None, probes: int | None = None) -> Array:
+        """sum_i |x_i df/dx_i| for each result, or with `probes` a rough estimate of it."""
+        if self.size <= _ONE_BY_ONE and probes is None:
             slopes = (self._slope(unit, step, wanted) for unit in np.eye(self.size))
             return np.asarray(sum(slopes, self.evaluation.m.zeros(len(self.evaluation.values))))
-        return _median(lambda seed: self._slope(np.random.default_rng(seed).standard_cauchy(self.size), step, wanted))
+        return _median(
+            lambda seed: self._slope(np.random.default_rng(seed).standard_cauchy(self.size), step, wanted),
+            probes or _CAUCHY_PROBES,
+        )
 
     def rms_change(self, step: float, *, literals: bool = False) -> Array:
         """The RMS change of each result per unit of Gaussian relative perturbation."""
@@ -99,15 +102,19 @@ class Perturber:
             slopes = np.concatenate([slopes, effects])
         return np.asarray(np.hypot.reduce(slopes, axis=0) / np.sqrt(len(directions)))
 
+    def largest_change(self, amount: float) -> Array:
+        """Over a few random moves of this size. Unlike a slope, it sees a jump that lies within them."""
+        moves = np.random.default_rng(0).uniform(-amount, amount, (4, self.size))
+        changes = [abs(self._at(side * move, None) - self.evaluation.values) for move in moves for side in (1, -1)]
+        return np.asarray(np.max(self._finite(np.array(changes)), axis=0))
+
     def noise_effect(self, noise: Noisy, wanted: Wanted = None) -> Array:
         evaluation = self.evaluation
         return self._finite(abs(evaluation.at(evaluation.inputs, wanted, noise) - evaluation.values))
 
-    def summation_allowance(
-        self, roundoff: float, wanted: Wanted = None, probes: int = _CAUCHY_PROBES, literals: float = 0
-    ) -> Array:
-        """The effect of an error of n * roundoff * sum|terms| in every sum, and of `literals` in rounded constants."""
-        return _median(lambda seed: self.noise_effect(Noisy(seed, roundoff, literals), wanted), probes)
+    def noise_bound(self, sums: float, literals: float, wanted: Wanted = None, probes: int = _CAUCHY_PROBES) -> Array:
+        """The effect of an error of n * sums * sum|terms| in every sum, and of `literals` in rounded constants."""
+        return _median(lambda seed: self.noise_effect(Noisy(seed, sums, literals), wanted), probes)
 
     def beside(self, amounts: Array, wanted: Wanted = None) -> Array:
         """The results at moved inputs.

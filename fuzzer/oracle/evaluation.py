@@ -57,7 +57,7 @@ class QuickEvaluation(Evaluation):
         self, reference: Reference, stored: Sequence[Array], *, relative_step: bool = True, extended: bool = False
     ) -> None:
         super().__init__(reference, stored)
-        self.m = Float64(reference.order, relative=relative_step, extended=extended)
+        self.m = Float64(reference.order - reference.swept_orders, relative=relative_step, extended=extended)
 
     def at(self, inputs: Sequence[Num], wanted: Wanted = None, summation: Summation | None = None) -> Array:
         return self._run(self.m, inputs, wanted, summation)
@@ -89,9 +89,15 @@ class ExactEvaluation(Evaluation):
     def values(self) -> Array:
         return self._settled(self.rough, None)
 
-    def element(self, index: int) -> Num:
-        """One of `values`, which for a gradient costs far less than all of them."""
-        return self._settled(self._at_level(_LEVELS[0], self.inputs, [index])[[index]], [index])[0]
+    def element(self, index: int, estimate: complex | None = None) -> Num:
+        """One of `values`, which for a gradient costs far less than all of them.
+
+        One evaluation is enough if it agrees with a nonzero `estimate` that was made in another way.
+        """
+        rough = self._at_level(_LEVELS[0], self.inputs, [index])[[index]]
+        if estimate and abs(rough[0] - estimate) < 2.0**-30 * abs(estimate):
+            return rough[0]
+        return self._settled(rough, [index])[0]
 
     def _settled(self, rough: Array, wanted: list[int] | None) -> Array:
         zero_level = next((level for level in _LEVELS if level > -mp.mag(self._negligible)), _LEVELS[-1])

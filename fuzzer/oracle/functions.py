@@ -61,7 +61,7 @@ class Function:
 
     def in_arb(self, *args: Num) -> Num:
         """A certified value, or mpmath's where Arb has none."""
-        numbers = [_clamp(to_mp(x)) for x in args]
+        numbers = [to_mp(x) if self.any_exponent else _clamp(to_mp(x)) for x in args]
         if self.arb and all(map(mp.isfinite, numbers)) and (value := certified(self.arb, *numbers)) is not None:
             return value
         return self.in_mpmath(*args)
@@ -150,7 +150,8 @@ def _erfinv(y: Num) -> Num:
 
 def _sinpi(x: Num) -> Num:
     whole = np.round(np.real(x))
-    return np.sin(np.pi * (x - whole)) * (1 - 2 * (whole % 2))
+    pi = 4 * np.arctan(np.ones((), np.result_type(whole)))
+    return np.sin(pi * (x - whole)) * (1 - 2 * (whole % 2))
 
 
 def _besseli(order: Num, x: Num) -> Num:
@@ -172,9 +173,7 @@ FUNCTIONS: dict[str, Function] = {
     "sqrt": _same_name("sqrt", np.sqrt, any_exponent=True),
     "cbrt": Function(lambda x: mp.sign(x) * mp.cbrt(abs(x)), np.cbrt, lambda x: x.sgn() * abs(x).root(3)),
     "sinpi": Function(mp.sinpi, _sinpi, lambda x: x.sin_pi()),
-    "cospi": Function(
-        mp.cospi, lambda x: _sinpi(0.5 - np.fmod(x.real, 2) - (x - x.real)), lambda x: x.cos_pi()
-    ),
+    "cospi": Function(mp.cospi, lambda x: _sinpi(0.5 - np.fmod(x.real, 2) - (x - x.real)), lambda x: x.cos_pi()),
     "power": Function(_power, np.power, lambda x, y: x**y),
     "atan2": Function(_atan2, np.atan2),
     "floor": Function(mp.floor, np.floor),

@@ -39,12 +39,20 @@ class Reference:
     lanewise: bool = False
     holds: bool = False
     sweeps: Sweeps | None = None
+    # For a derivative: how many of its orders a sweep can take, and the function and operand of a jvp or vjp.
+    swept_orders: int = 0
+    origin: "tuple[str, Reference, int] | None" = None
 
     def __call__(self, m: Arithmetic, inputs: Sequence[Num], wanted: Wanted = None) -> list[Num]:
         return self.evaluate(m, inputs, wanted)
 
-    def derivative(self, evaluate: Callable[[Arithmetic, Sequence[Num], Wanted], list[Num]]) -> "Reference":
-        return Reference(evaluate, self.order + 1, self.lanewise, self.holds)
+    def derivative(
+        self,
+        evaluate: Callable[[Arithmetic, Sequence[Num], Wanted], list[Num]],
+        origin: "tuple[str, Reference, int] | None" = None,
+    ) -> "Reference":
+        swept = int(self.sweeps is not None or bool(self.swept_orders))
+        return Reference(evaluate, self.order + 1, self.lanewise, self.holds, None, swept, origin)
 
 
 def defined_by(definition: Callable[..., Num], *, lanewise: bool) -> Reference:
@@ -89,7 +97,7 @@ def _swept(m: Arithmetic, inputs: Sequence[Num], wrt: int, sweep: Callable[..., 
     return (ahead + behind) / 2
 
 
-def _along(f: Reference, m: Arithmetic, inputs: Sequence[Num], wrt: int, direction: Num) -> Num:
+def _along(f: Reference, m: Arithmetic, inputs: Sequence[Num], wrt: int, direction: Num, wanted: Wanted = None) -> Num:
     x = inputs[wrt]
     if sweeps := _sweeps_of(f, m, x):
         return _swept(m, inputs, wrt, sweeps.push, direction)
@@ -98,12 +106,12 @@ def _along(f: Reference, m: Arithmetic, inputs: Sequence[Num], wrt: int, directi
     if outermost:
         m = copy.copy(m)
         m.held = Held()
-        f(m, inputs)
+        f(m, inputs, wanted)
 
     def at(move: Num) -> Num:
         if m.held and outermost:
             m.held.rewind()
-        return f(m, _with(inputs, wrt, x if m.held and m.held.is_noting else x + move * direction))[0]
+        return f(m, _with(inputs, wrt, x if m.held and m.held.is_noting else x + move * direction), wanted)[0]
 
     return m.summation.slope(m, at(step), at(-step), step, x, direction)
 
@@ -116,7 +124,7 @@ def _unit(m: Arithmetic, shape: Shape, index: int, value: complex = 1) -> Num:
 
 def jvp(f: Reference, wrt: int) -> Reference:
     """Takes f's inputs and then a tangent."""
-    return f.derivative(lambda m, inputs, _: [_along(f, m, inputs[:-1], wrt, inputs[-1])])
+    return f.derivative(lambda m, inputs, wanted: [_along(f, m, inputs[:-1], wrt, inputs[-1], wanted)], ("jvp", f, wrt))
 
 
 def _pulled_back(m: Arithmetic, x: Num, paired: Callable[[complex], Num]) -> Num:
@@ -137,6 +145,12 @@ def vjp(f: Reference, wrt: int) -> Reference:
         x = primals[wrt]
         if sweeps := _sweeps_of(f, m, x):
             return [_swept(m, primals, wrt, sweeps.pull, cotangent)]
+        if f.origin and wrt < len(primals) - 1:
+            # Second derivatives commute, so this is one difference of a first vjp rather than one for each entry.
+            mode, inner, inner_wrt = f.origin
+            *operands, direction = primals
+            paired_with, along = (cotangent, direction) if mode == "jvp" else (direction, cotangent)
+            return [_along(vjp(inner, wrt), m, [*operands, paired_with], inner_wrt, along, wanted)]
 
         def entry(index: int) -> Num:
             def paired(unit: complex) -> Num:
@@ -150,7 +164,7 @@ def vjp(f: Reference, wrt: int) -> Reference:
         entries = [entry(i) if wanted is None or i in wanted else m.number(0) for i in range(np.size(x))]
         return [m.numbers(entries).reshape(np.shape(x))[()]]
 
-    return f.derivative(of_lanes if f.lanewise else of_arrays)
+    return f.derivative(of_lanes if f.lanewise else of_arrays, ("vjp", f, wrt))
 
 
 def gradient(f: Reference, wrt: int, out_shape: Shape, element: int) -> Reference:

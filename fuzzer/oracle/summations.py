@@ -32,7 +32,7 @@ class _Seeded(Summation):
 
 
 class Noisy(_Seeded):
-    """Multiplies each of a sum's n nonzero terms by 1 + n * size * noise, and rounded constants by 1 + literals * noise.
+    """Scales each of a sum's n nonzero terms by 1 + n * size * noise, and constants by 1 + literals * noise.
 
     The Cauchy law is stable under sums of magnitudes, so the median change of any output, over seeds, is the
     first-order effect of an error of n * size * sum|terms| in every sum. Random signs give a lower bound on it.
@@ -157,3 +157,21 @@ class Sequential(Summation):
         for k in range(a.shape[-1]):
             total += a[..., :, k, None] * b[..., None, k, :]
         return m.numbers(total)
+
+
+class Lengths(Summation):
+    """Adds up the lengths of the sums, one after another."""
+
+    total = 0
+
+    def sum(self, m: Arithmetic, terms: Array, count: int) -> Num:
+        self.total += count
+        return super().sum(m, terms, count)
+
+    def cumsum(self, m: Arithmetic, terms: Array) -> Array:
+        self.total += terms.shape[-1]
+        return super().cumsum(m, terms)
+
+    def matmul(self, m: Arithmetic, a: Array, b: Array) -> Num:
+        self.total += a.shape[-1]
+        return super().matmul(m, a, b)

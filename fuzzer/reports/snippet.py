@@ -108,7 +108,7 @@ def _value_check(stage: Staged, evidence: Evidence, call: str) -> list[str]:
             "raise SystemExit(0 if np.isfinite(got) else 1)",
         ]
     if evidence.check == "direction":
-        got, several = f"{got} @ np.array({list(evidence.weights)})  # bounded for a subgradient", False
+        got, several = f"{got} @ np.array({list(evidence.weights)})  # a weighted sum", False
 
     def numbers(texts: Sequence[str]) -> str:
         return f"np.array({_list(texts)})" if several else texts[0]
@@ -121,7 +121,7 @@ def _value_check(stage: Staged, evidence: Evidence, call: str) -> list[str]:
     return [
         got,
         f"exact = {numbers([_number(text) for text in evidence.exact])}  # mpmath, from the stored inputs",
-        f"tolerance = {numbers([f'{each:.3g}' for each in evidence.tolerance])}  # allows for rounding and conditioning",
+        f"tolerance = {numbers([f'{each:.3g}' for each in evidence.tolerance])}  # for rounding and conditioning",
         'print("got", got, "exact", exact)',
         f"raise SystemExit(0 if {close} else 1)",
     ]

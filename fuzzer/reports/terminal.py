@@ -65,7 +65,10 @@ def result_lines(case: Case, result: Result) -> Iterator[Text]:
     if result.failed and result.kind:
         place = (
             result.evidence.indices
-            if result.evidence and result.evidence.check == "elements" and result.values > 1
+            if result.evidence
+            and result.evidence.check == "elements"
+            and result.values > 1
+            and "RMS" not in result.reason
             else ()
         )
         yield Text(f"  {f'at flat index {place[0]}: ' if len(place) == 1 else ''}{one_line(result.reason)}")

@@ -49,7 +49,7 @@ def array_text(array: Array) -> str:
 def call_text(case: Case) -> str:
     """The case in one line, such as `grad(jnp.sinc)(0.001) in float32`."""
     program = case.program
-    function = program.target.replace("jax.numpy.", "jnp.")
+    function = program.target.replace("jax.numpy.", "jnp.").rpartition("<locals>.")[2].removeprefix("__main__:")
     for layer in program.layers:
         function = f"{layer.name}({function})"
     try:
@@ -59,8 +59,11 @@ def call_text(case: Case) -> str:
         names = [""] * len(case.inputs)
     arguments = [name + array_text(x) for name, x in zip(names, case.inputs, strict=True)]
     arguments += [f"{name}={value!r}" for name, value in program.kwargs]
+    view = (
+        "" if program.view is None else f", {'output' if program.view.isdecimal() else 'seen through'} {program.view}"
+    )
     backend = f" on {case.backend}" if case.backend != "cpu" else ""
-    return one_line(f"{function}({', '.join(arguments)}) in {program.format.name}{backend}")
+    return one_line(f"{function}({', '.join(arguments)}) in {program.format.name}{view}{backend}")
 
 
 def ratio_text(ratio: float | None) -> str:
@@ -81,7 +84,7 @@ def why_not_rounding(reproducer: Reproducer, kind: Kind) -> str:
         return "The function has a kink here. Any subgradient would do, but this result is none of them."
     if kind is Kind.NONFINITE:
         return "The exact result comes from the stored inputs, and rounding it cannot give this value."
-    if len(evidence.indices) > 1:
+    if len(evidence.indices) > 1 or (kind is Kind.DEGRADED and evidence.condition is None):
         return "Each error was divided by that output's own sensitivity to the inputs, so conditioning is allowed for."
     if ratio is None or (math.isinf(ratio) and not any(evidence.tolerance)):
         return "Nothing needs rounding here, so the result should be exact."

@@ -106,7 +106,7 @@ def _laid_out(program: Program, index: int, members: Array) -> Array:
 def inputs_from(program: Program, row: Sequence[Recipe]) -> tuple[Array, ...]:
     stage, count = staged(program), len(program.operands)
     op, kwargs = stage.op, dict(program.kwargs)
-    if any(not math.prod(spec.shape) for spec in program.inputs[:count]) and program.layers:
+    if any(not math.prod(spec.shape) for spec in program.inputs[:count]) and (program.layers or op.prepare):
         operands = [
             fill(op.operand(name), spec.shape, program.format, Recipe())
             for name, spec in zip(program.operands, program.inputs, strict=False)

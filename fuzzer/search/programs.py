@@ -53,7 +53,11 @@ def _stacks(draw: st.DrawFn, op: Op, cell: Cell) -> tuple[str, ...]:
     if op.forward_only and cell.order:
         return ("jvp",) * cell.order
     if cell.plain:
-        derivatives = [("grad",) if op.is_elementwise else ("vjp",), ("hessian",)][cell.order - 1] if cell.order else ()
+        derivatives = (
+            [("grad",) if op.is_elementwise and op.result != "complex" else ("vjp",), ("hessian",)][cell.order - 1]
+            if cell.order
+            else ()
+        )
         return derivatives + ("vmap",) * (op.is_elementwise and bool(derivatives))
     stack = [draw(st.sampled_from(_FIRST_ORDER)) for _ in range(cell.order)]
     if cell.order == 2 and draw(st.booleans()):
@@ -134,6 +138,8 @@ def _program(draw: st.DrawFn, op: Op, cell: Cell) -> Program:
     fmt, stack = format_of(cell.dtype), draw(_stacks(op, cell))
     transforms = [TRANSFORMS[name] for name in stack]
     order = sum(transform.order for transform in transforms)
+    if op.forward_only and {"grad", "vjp", "jacrev", "hessian"} & set(stack):
+        raise ValueError("JAX has no reverse mode for it")
     call = draw(calls_of(op, draw(st.sampled_from(_budgets(op, fmt, stack, cell.plain)))))
     shapes, lanes = dict(call.shapes), lanes_for(op, fmt, order, plain=cell.plain)
     # Most programs of an elementwise op get a row of lanes: from the first batch, or else as their operands.

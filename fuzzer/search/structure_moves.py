@@ -11,7 +11,7 @@ from fuzzer.execution.examples import plain_call, primal_of
 from fuzzer.execution.staging import fits, needs_x64, staged
 from fuzzer.execution.transforms import TRANSFORMS, order_of
 from fuzzer.model import Case, Layer, Result
-from strategies.formats import format_of, is_float
+from strategies.formats import format_of, is_float, widen
 
 _ABOUT_AXES = ("axis", "axes", "keepdims")
 
@@ -81,9 +81,19 @@ def fewer_settings(case: Case, _: Result) -> Iterator[Case]:
         yield case.changed(kwargs=tuple(item for item in program.kwargs if item[0] != name))
     for index in range(len(staged(program).op.required), len(program.operands)):
         if not any(layer.wrt == index for layer in program.layers):
-            yield _without_input(
+            without = _without_input(
                 case, index, program.layers, operands=program.operands[:index] + program.operands[index + 1 :]
             )
+            yield without
+            first, dropped = case.inputs[0], case.inputs[index]
+            if is_float(first.dtype) and dropped.dtype == first.dtype and dropped.shape == first.shape:
+                # A location or a scale can often be folded into the first operand.
+                with np.errstate(all="ignore"):
+                    folded = [
+                        format_of(first.dtype).round(fold(widen(first), widen(dropped)))
+                        for fold in (np.subtract, np.divide)
+                    ]
+                yield from (without.changed([x, *without.inputs[1:]]) for x in folded)
 
 
 def real_inputs(case: Case, _: Result) -> Iterator[Case]:

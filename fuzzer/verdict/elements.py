@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from fuzzer.oracle.evaluation import WORKING_BITS, Evaluation, ExactEvaluation, 
 from fuzzer.oracle.numbers import Num, as_text, is_complex, mp, nearest, to_mp, to_python
 from fuzzer.oracle.summations import Magnitudes
 from fuzzer.verdict import excuses, kinks
+from fuzzer.verdict.allowance import allowance
 from fuzzer.verdict.problem import Problem, Ruling
 from strategies.formats import Array, is_float, real_parts
 
@@ -169,14 +170,16 @@ class Comparison:
                 wanted = None if problem.is_normwise else pending
                 unit = base + self._spread(perturber.reach(threshold * problem.roundoff / 2, probe, wanted)) / threshold
             pending = self._over(pending, errors, unit)
-        at_once = _ELEMENTS_AT_ONCE if problem.order and not problem.is_normwise else max(len(pending), 1)
+        one_by_one = problem.order and not problem.is_normwise and not problem.is_swept
+        at_once = _ELEMENTS_AT_ONCE if one_by_one else max(len(pending), 1)
         for start in range(0, len(pending), at_once):
             chunk = pending[start : start + at_once]
             sensitivity, unit = self._full_bound(perturber, chunk, base, errors)
-            if (over := self._over(chunk, errors, unit)) and (
-                failure := self._confirmed(over, errors, unit, sensitivity)
-            ):
-                return failure
+            over = self._over(chunk, errors, unit)
+            # The worst element alone is tried first, as it usually settles the matter.
+            for elements in filter(None, (over[:1], over[1:])):
+                if failure := self._confirmed(elements, errors, unit, sensitivity):
+                    return failure
         return None
 
     def _spread(self, changes: Array) -> Array:
@@ -197,17 +200,27 @@ class Comparison:
         step_bits = 64 + exponent_range([self.oracle.inputs[index] for index in problem.movable])[1]
         step = mp.ldexp(1, -step_bits) if perturber.evaluation is self.oracle else 2.0**-30
         with mp.workprec(WORKING_BITS + step_bits):
-            sensitivity = self._spread(perturber.sensitivity(step, wanted))
+            # Three probes do for an error that dwarfs them: their median is 1000 times too low once in a million.
+            is_costly = problem.is_normwise and perturber.evaluation is self.oracle and perturber.size > 8
+            sensitivity = self._spread(perturber.sensitivity(step, wanted, 3 if is_costly else None))
+            doubtful = (
+                errors[i] < 1000 * problem.threshold * (base[i] + sensitivity[i] * problem.roundoff) for i in chunk[:1]
+            )
+            if is_costly and any(doubtful):
+                sensitivity = self._spread(perturber.sensitivity(step, wanted))
         unit = base + sensitivity * problem.roundoff
         if not problem.split.core.lanewise:
-            # Three probes do for an error that dwarfs them: their median is 1000 times too low once in a million.
-            estimate = partial(
-                perturber.summation_allowance, problem.sum_roundoff, wanted, literals=problem.literal_roundoff
-            )
-            allowance = self._spread(estimate(probes=3))
-            if any(problem.threshold * unit[i] < errors[i] < 1000 * (allowance[i] + unit[i]) for i in chunk):
-                allowance = self._spread(estimate())
-            unit = unit + allowance / problem.threshold
+
+            def allowed(**probes: int) -> Array:
+                def effect(sums: float, literals: float) -> Array:
+                    return self._spread(perturber.noise_bound(sums, literals, wanted, **probes))
+
+                return allowance(problem, effect, unit / problem.roundoff)
+
+            extra = allowed(probes=3)
+            if any(problem.threshold * unit[i] < errors[i] < 1000 * (extra[i] + unit[i]) for i in chunk):
+                extra = allowed()
+            unit = unit + extra / problem.threshold
         vanishing = [i for i in chunk if not exact[i] and sensitivity[i] <= problem.floor]
         if problem.order and vanishing:
             # The derivative is identically zero here, yet the terms that cancel to give that are rounded.
@@ -257,6 +270,8 @@ class Comparison:
         if not _agree(recorded, self.oracle.values[i], got):
             return Ruling(Verdict.UNCHECKED, "mpmath and Arb disagree on the exact value")
         exact = recorded if exact is None else to_mp(exact)
+        if problem.discrete[i]:
+            tolerance, ratio, condition = 0, None, None
         evidence = problem.evidence([(self.example, i)], [exact], [tolerance], condition=condition)
         finite = mp.isfinite(got) and mp.isfinite(exact)
         reason = f"got {evidence.got[0]}, exact {as_text(exact, max(9, problem.bits // 4 + 1))}"

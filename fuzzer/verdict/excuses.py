@@ -6,6 +6,7 @@ import numpy as np
 
 from fuzzer.model import Verdict
 from fuzzer.ops.data import inside_domains
+from fuzzer.ops.meaning import bound_to
 from fuzzer.ops.record import Bound
 from fuzzer.oracle.arithmetic import Arithmetic, Float64, Precise
 from fuzzer.oracle.evaluation import ExactEvaluation, QuickEvaluation
@@ -25,8 +26,10 @@ PARTIAL_RESULT = Ruling(
     "a partial sum or product leaves the dtype's range in some order, and XLA may use any order "
     '(XLA, "Operation semantics", Reduce)',
 )
-NON_FINITE_INPUT = Ruling(Verdict.ILL_POSED, "derivatives and normwise bounds have no meaning at inf or NaN")
-_SINGULAR = Ruling(Verdict.ILL_POSED, "the matrix is singular to working precision, even after scaling")
+NON_FINITE_INPUT = Ruling(Verdict.ILL_POSED, "an input is inf or NaN, where this has no agreed value")
+_SINGULAR = Ruling(
+    Verdict.ILL_POSED, "the problem is singular to working precision: rounding an input can change everything"
+)
 # LAPACK's allowance for a backward error, in roundoffs: a matrix this near to singular may break down.
 _BREAKDOWN = 30
 
@@ -66,10 +69,13 @@ def for_failure(problem: Problem, example: int, oracle: ExactEvaluation) -> Ruli
     for operands in problem.calls_of(example):
         args, keywords = op.arguments(list(operands), [widen(x) for x in operands.values()], problem.kwargs)
         for limit in op.limits:
-            if np.any(limit.applies(problem.case.program.format, *args, **keywords)):
+            within = limit.relative_error is None or _relative_error(problem, example, oracle) <= limit.relative_error
+            if within and np.any(limit.applies(problem.case.program.format, *args, **keywords)):
                 return Ruling(Verdict.DOCUMENTED, limit.source)
         if (problem.order or not op.promises_nan) and not inside_domains(op, operands, problem.kwargs):
             return Ruling(Verdict.ILL_POSED, "an operand is outside the op's domain")
+        if problem.order and op.is_elementwise and _has_no_value(problem, operands):
+            return Ruling(Verdict.ILL_POSED, "the function has no value at this point, so it has no derivative")
     if op.bound is Bound.NORMWISE and problem.flushes(problem.format) and _near_underflow(problem, oracle):
         return _SUBNORMAL_DIGITS
     if problem.traced is not None:
@@ -86,6 +92,18 @@ def for_failure(problem: Problem, example: int, oracle: ExactEvaluation) -> Ruli
         ):
             return PARTIAL_RESULT
     return None
+
+
+def _relative_error(problem: Problem, example: int, oracle: ExactEvaluation) -> float:
+    errors = abs(oracle.m.numbers(problem.got[example]) - oracle.values) / abs(oracle.values)
+    return max(float(error) if mp.isfinite(error) else np.inf for error in errors)
+
+
+def _has_no_value(problem: Problem, operands: dict[str, Array]) -> bool:
+    """Central differences step over the point itself."""
+    m, program = Precise(), problem.case.program
+    definition = bound_to(problem.op, problem.op.definition, list(operands), problem.kwargs, program.format)
+    return bool(np.any(m.isnan(m.numbers(np.ravel(definition(m, *map(m.load, operands.values())))))))
 
 
 def _flushing_matters(problem: Problem, example: int, oracle: ExactEvaluation) -> bool:

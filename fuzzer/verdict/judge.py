@@ -1,16 +1,16 @@
 """The one judge. Campaigns, the shrinker, replays and `check` all go through it."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from fuzzer.execution.backends import find_backend
 from fuzzer.execution.examples import without_variants
 from fuzzer.execution.runner import DEFAULT_TIMEOUT, Outcome, Runners
 from fuzzer.execution.staging import staged
 from fuzzer.execution.transforms import order_of
-from fuzzer.model import Case, Environment, Evidence, Kind, Result, Verdict
+from fuzzer.model import Case, Environment, Evidence, Kind, Result, Severity, Verdict
 from fuzzer.oracle.evaluation import WORKING_BITS
 from fuzzer.oracle.numbers import mp
 from fuzzer.verdict.problem import Problem, Ruling
@@ -82,7 +82,19 @@ class Judge:
         outcome = self.run(case, timeout)
         if outcome.problem:
             return self._without_outputs(case, outcome)
-        return self.survey_outputs(case, outcome.outputs, effort)
+        results = self.survey_outputs(case, outcome.outputs, effort)
+        if results[0].failed and (roundoff := self._reduced_products(case, effort, results[0])):
+            return [_with_reduced_products(case, outcome.outputs, effort, results[0], roundoff)]
+        return results
+
+    def _reduced_products(self, case: Case, effort: Effort, result: Result) -> float | None:
+        """The roundoff of this backend's products, if the failure goes away when they are exact."""
+        roundoff = find_backend(case.backend).product_roundoff
+        if roundoff is None or result.kind not in (Kind.INACCURATE, Kind.DEGRADED):
+            return None
+        precise = case.changed(highest_precision=True)
+        outcome = self.run(precise)
+        return None if outcome.problem or self.survey_outputs(precise, outcome.outputs, effort)[0].failed else roundoff
 
     def survey_outputs(self, case: Case, outputs: Sequence[Array], effort: Effort = SEARCHING) -> list[Result]:
         """The same, for outputs that are already at hand."""
@@ -127,6 +139,21 @@ class Judge:
         return [Result(Verdict.UNCHECKED, why)]
 
 
+def _with_reduced_products(
+    case: Case, outputs: Sequence[Array], effort: Effort, result: Result, roundoff: float
+) -> Result:
+    """A user's function is degraded by them. An op does as documented, if its error is no more than theirs."""
+    if case.program.function is not None:
+        severity = min(result.severity or Severity.MEDIUM, Severity.MEDIUM, key=lambda each: each.rank)
+        return replace(result, kind=Kind.DEGRADED, severity=severity)
+    with mp.workprec(WORKING_BITS), np.errstate(all="ignore"):
+        rulings = Survey(Problem(case, outputs, roundoff), effort, lambda _: None).rulings
+    if any(ruling.verdict is Verdict.FAIL for ruling in rulings.values()):
+        return result
+    reason = 'products have reduced precision by default on this backend (jax.lax.Precision); "highest" passes'
+    return Result(Verdict.DOCUMENTED, reason, got=result.got, values=result.values, left_out=result.left_out)
+
+
 def _telling(survey: Survey) -> list[tuple[int | None, Ruling]]:
     """Every failure, or else the ruling with the highest precedence."""
     rulings = list(survey.rulings.items()) or [(None, Ruling(Verdict.PASS, "inside the bound", ratio=survey.ratio))]
@@ -138,7 +165,7 @@ def _result(problem: Problem, survey: Survey, example: int | None, ruling: Rulin
     reason, severity = ruling.reason, None
     if ruling.kind is not None:
         inputs = problem.case.inputs if example is None else problem.inputs_of(example)
-        error_in_bounds = ruling.error / (problem.threshold * problem.roundoff) if not problem.is_exact else math.inf
+        error_in_bounds = ruling.error / (problem.threshold * problem.roundoff)
         severity = severity_of(problem.case.program, inputs, ruling.kind, error_in_bounds)
     elif example is not None and survey.passed:
         reason += f" ({survey.passed} of the {problem.split.count} examples pass)"

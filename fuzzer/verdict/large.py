@@ -15,6 +15,7 @@ from fuzzer.oracle.bounds import Perturber
 from fuzzer.oracle.evaluation import ExactEvaluation, QuickEvaluation
 from fuzzer.oracle.numbers import as_text, mp, to_mp
 from fuzzer.oracle.summations import Jittery
+from fuzzer.verdict.allowance import allowance
 from fuzzer.verdict.problem import Problem, Ruling
 from strategies.formats import Array
 
@@ -26,7 +27,11 @@ _CONFIRMED = 3
 def is_large(problem: Problem) -> bool:
     """Whether this way is both needed and open."""
     has_bits = problem.bits <= 32 or HAS_EXTENDED
-    return problem.work > LARGE and has_bits and (not problem.order or problem.is_swept) and not problem.is_exact
+    # Differences of a sweep keep some 35 bits.
+    has_values = not problem.order or problem.is_swept or (problem.split.core.swept_orders and problem.bits <= 32)
+    return bool(
+        problem.work > LARGE / (1 + 15 * (problem.order > 1)) and has_bits and has_values and not problem.is_exact
+    )
 
 
 def large_ruling(problem: Problem, example: int, suspects: Sequence[int]) -> Ruling | None:
@@ -55,7 +60,7 @@ def large_ruling(problem: Problem, example: int, suspects: Sequence[int]) -> Rul
         over, at_kink = _beyond_nearby(problem, perturber, got, over, problem.threshold * unit)
     doubtful = np.flatnonzero(over)[np.argsort(-error[over], kind="stable")][:_CONFIRMED]
     for i in [*doubtful.tolist(), *np.flatnonzero(unproven)[:1].tolist()]:
-        exact = ExactEvaluation(problem.split.core, stored, problem.negligible).element(i)
+        exact = ExactEvaluation(problem.split.core, stored, problem.negligible).element(i, complex(values[i]))
         if not mp.isfinite(exact):
             return None
         true_error = float(abs(to_mp(got[i]) - exact)) if np.isfinite(got[i]) else math.inf
@@ -78,11 +83,10 @@ def _bound(problem: Problem, perturber: Perturber, erring: Array) -> tuple[Array
     unit = problem.roundoff * problem.magnitudes(values) + problem.floor
     if not erring.any() or problem.needs_equality(perturber.evaluation.stored):
         return np.where(erring, problem.floor, unit), np.zeros(len(values))
-    sensitivity = problem.magnitudes(perturber.sensitivity(_STEP))
-    allowance = problem.magnitudes(
-        perturber.summation_allowance(problem.sum_roundoff, literals=problem.literal_roundoff)
-    )
-    unit = unit + problem.roundoff * sensitivity + allowance / problem.threshold
+    sensitivity = problem.magnitudes(perturber.sensitivity(_STEP if problem.order < 2 else 2.0**-20))
+    scale = problem.magnitudes(values) + sensitivity
+    allowed = allowance(problem, lambda *sizes: problem.magnitudes(perturber.noise_bound(*sizes)), scale)
+    unit = unit + problem.roundoff * sensitivity + allowed / problem.threshold
     return np.where(problem.discrete, problem.floor, unit), sensitivity
 
 

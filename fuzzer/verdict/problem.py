@@ -15,7 +15,9 @@ from fuzzer.model import Case, Evidence, Kind, Verdict
 from fuzzer.model.digits import element_text
 from fuzzer.ops.record import Bound
 from fuzzer.oracle.arithmetic import Float64
+from fuzzer.oracle.evaluation import QuickEvaluation
 from fuzzer.oracle.numbers import Num, as_text, mp
+from fuzzer.oracle.summations import Lengths
 from strategies.formats import Array, FloatFormat, format_of, is_float, widen
 
 # By the width of the coarsest format. An 8-bit result has 3 or 4 significant bits, so 16 roundoffs would pass 0.
@@ -39,7 +41,7 @@ class Ruling:
 class Problem:
     """An example's outputs are one row of elements: all of the first output, then all of the next."""
 
-    def __init__(self, case: Case, outputs: Sequence[Array]) -> None:
+    def __init__(self, case: Case, outputs: Sequence[Array], product_roundoff: float | None = None) -> None:
         stage = staged(case.program)
         self.case, self.op, self.split = case, stage.op, stage.meaning.split
         self.kwargs, self.order = dict(case.program.kwargs), order_of(case.program.layers)
@@ -54,6 +56,8 @@ class Problem:
         self.bits = max(fmt.bits for fmt in results + operands)
         self.roundoff, self.threshold = coarsest.unit_roundoff, THRESHOLDS[coarsest.bits]
         self.is_narrow = coarsest.bits <= 16
+        if product_roundoff and product_roundoff > self.roundoff:
+            self.roundoff, self.threshold, self.is_narrow = product_roundoff, THRESHOLDS[16], True
         # XLA accumulates the narrow formats in float32.
         self.sum_roundoff = min(self.roundoff, 2.0**-24)
         self.floor = self.format.smallest_normal if self.flushes(self.format) else self.format.smallest_subnormal
@@ -120,6 +124,12 @@ class Problem:
     def stacked(self) -> list[Array]:
         """Each input, with examples along the first axis."""
         return [placement.gather(x) for placement, x in zip(self.split.inputs, self.case.inputs, strict=True)]
+
+    @cached_property
+    def summed_terms(self) -> int:
+        lengths, quick = Lengths(), QuickEvaluation(self.split.core, self.inputs_of(0))
+        quick.at(quick.inputs, None, lengths)
+        return lengths.total
 
     def inputs_of(self, example: int) -> list[Array]:
         return example_inputs(self.case, example)

@@ -8,6 +8,7 @@ import numpy as np
 from fuzzer.model import Evidence, Kind, Verdict
 from fuzzer.ops.record import Residual
 from fuzzer.oracle.arithmetic import Precise
+from fuzzer.oracle.evaluation import QuickEvaluation
 from fuzzer.oracle.numbers import Num, mp
 from fuzzer.verdict.problem import Problem, Ruling
 from strategies.formats import Array, widen
@@ -44,6 +45,11 @@ def residual_ruling(problem: Problem, example: int) -> Ruling:
         return Ruling(Verdict.PASS)
     if not finite.all():
         element = int(np.argmin(finite))
+        stand_in = QuickEvaluation(problem.split.core, inputs).values[element]
+        # The longer side times the largest entry bounds the 2-norm, and so any factor.
+        norms = [max(x.shape, default=1) * abs(widen(x)).max() for x in inputs]
+        if not max(abs(stand_in), *norms) <= problem.format.max:
+            return Ruling(Verdict.ILL_POSED, "the exact result may be out of the dtype's range")
         evidence = problem.evidence([(example, element)], [], [], check="finite")
         return Ruling(
             Verdict.FAIL,

@@ -14,6 +14,7 @@ from fuzzer.oracle.bounds import Perturber
 from fuzzer.oracle.evaluation import QuickEvaluation
 from fuzzer.oracle.numbers import OracleGaveUp
 from fuzzer.oracle.summations import Noisy
+from fuzzer.verdict.allowance import allowance
 from fuzzer.verdict.problem import Problem
 from strategies.formats import Array
 
@@ -103,11 +104,15 @@ class Screen:
                 reach = problem.magnitudes(as_rows(perturber.reach(limit * problem.roundoff, probe)))
                 # Differences in float64 can be mere noise, and then so is their reach.
                 tolerance = np.maximum(tolerance, base + (np.minimum(reach, sizes / 8) if self._differenced else reach))
-        moved = tolerance
+        moved, scale = tolerance, tolerance / (limit * problem.roundoff)
         for probe in range(0 if self._differenced or problem.split.core.lanewise else 4):
             if unsettled():
-                noise = Noisy(probe, problem.sum_roundoff, _SHARE * problem.literal_roundoff, "signs")
-                tolerance = np.maximum(tolerance, moved + problem.magnitudes(perturber.noise_effect(noise)) / 2)
+
+                def effect(sums: float, literals: float, probe: int = probe) -> Array:
+                    noise = Noisy(probe, sums, literals * _SHARE, "signs")
+                    return problem.magnitudes(perturber.noise_effect(noise))
+
+                tolerance = np.maximum(tolerance, moved + allowance(problem, effect, scale) / 2)
         passed = proven & (error <= tolerance)
         if problem.discrete.any():
             passed = np.where(problem.discrete, error == 0, passed)

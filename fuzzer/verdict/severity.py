@@ -41,7 +41,16 @@ def typical_output(program: Program) -> float:
         evaluation = QuickEvaluation(split.core, benign_operands(stage.op, call, program.format, seed) + directions)
         outputs.append(evaluation.values)
         if split.core.order:
-            terms.append(evaluation.at(evaluation.inputs, None, Magnitudes()))
+            # Along one entry of each direction, since the terms of other outputs may have nothing to do with this one.
+            units = [
+                np.eye(1, np.size(x)).reshape(np.shape(x)) if not split.core.lanewise else x
+                for x in evaluation.inputs[count:]
+            ]
+            terms.append(
+                evaluation.at([*evaluation.inputs[:count], *units], [0], Magnitudes())[
+                    : None if split.core.lanewise else 1
+                ]
+            )
     # A derivative that nearly vanishes everywhere is still made of terms of the function's size.
     return max(_rms(outputs), _rms(terms) / 4)
 
@@ -64,4 +73,7 @@ def severity_of(program: Program, inputs: Sequence[Array], kind: Kind, error_in_
             return Severity.LOW
     except (OracleGaveUp, ValueError):
         pass  # With no typical size to compare with, the inputs decide.
+    if program.format.bits == 8:
+        # These formats are for storage, and any intermediate leaves so small a range at once.
+        return Severity.MEDIUM
     return Severity.HIGH if all(_is_ordinary(x) for x in inputs if is_float(x.dtype)) else Severity.MEDIUM

@@ -14,6 +14,7 @@ from fuzzer.oracle.bounds import Perturber
 from fuzzer.oracle.evaluation import ExactEvaluation, QuickEvaluation
 from fuzzer.oracle.numbers import to_mp
 from fuzzer.oracle.summations import Sequential
+from fuzzer.verdict.large import LARGE
 from fuzzer.verdict.problem import Problem, Ruling
 from strategies.formats import Array
 
@@ -56,6 +57,11 @@ class Statistics:
             Perturber(self._quick(e), problem.movable).rms_change(step, literals=literals) for e in self._examples
         ]
         self._scale = np.hypot(self._scale, problem.roundoff * np.array(changes))
+        # Where the function jumps within a rounding of its inputs, either side is honest.
+        jumps = [
+            Perturber(self._quick(e), problem.movable).largest_change(2 * problem.roundoff) for e in self._examples
+        ]
+        self._scale = np.maximum(self._scale, np.array(jumps) / 4)
         score = _rms(self._scores(got))
         if problem.is_narrow and not problem.split.core.lanewise and score > NARROW_LIMIT:
             reason = f"the RMS error is {score:.3g} roundoffs, where honest code stays under {NARROW_LIMIT:g}"
@@ -65,10 +71,8 @@ class Statistics:
         limit = DEGRADED_FACTOR * max(plain, self._sequential_score(), 1)
         if score <= limit:
             return None
-        bits = -np.log2(score * problem.roundoff)
         reason = (
-            f"the RMS error is {score:.3g} roundoffs under {problem.case.program.transform} and {plain:.2g} in plain "
-            f"calls, as if about {bits:.0f} significant bits were kept"
+            f"the RMS error is {score:.3g} roundoffs under {problem.case.program.transform}, and {plain:.2g} without"
         )
         return self._failure(Kind.DEGRADED, reason, score, limit)
 
@@ -98,14 +102,16 @@ class Statistics:
         scores = np.where(self._counted, abs(problem.got[self._examples] - self._exact) / self._scale, 0)
         scores[:, problem.output_of != problem.output_of[scores.max(0).argmax()]] = 0
         worst: Sequence[tuple[int, int]] = [
-            divmod(int(flat), scores.shape[1]) for flat in np.argsort(-scores, axis=None)[:_SHOWN]
+            divmod(int(flat), scores.shape[1])
+            for flat in np.argsort(-scores, axis=None)[: 1 if problem.work > LARGE else _SHOWN]
         ]
         worst = [place for place in worst if scores[place]]
-        oracles = {
-            row: ExactEvaluation(problem.split.core, problem.inputs_of(self._examples[row]), problem.negligible)
-            for row, _ in worst
-        }
-        exact = [oracles[row].values[i] for row, i in worst]
+        exact = [
+            ExactEvaluation(problem.split.core, problem.inputs_of(self._examples[row]), problem.negligible).element(
+                i, self._exact[row, i]
+            )
+            for row, i in worst
+        ]
         elements = [(int(self._examples[row]), i) for row, i in worst]
         errors = np.array([float(abs(to_mp(problem.got[place]) - y)) for place, y in zip(elements, exact, strict=True)])
         tolerance = np.array([limit * self._scale[place] for place in worst])

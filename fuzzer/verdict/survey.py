@@ -9,7 +9,8 @@ from functools import partial
 import numpy as np
 
 from fuzzer.errors import own_fault
-from fuzzer.model import Case, Verdict
+from fuzzer.model import Case, Kind, Verdict
+from fuzzer.ops.record import Bound
 from fuzzer.oracle.deadline import time_limit
 from fuzzer.oracle.numbers import OracleGaveUp, to_python
 from fuzzer.verdict import excuses
@@ -20,12 +21,14 @@ from fuzzer.verdict.residuals import residual_ruling
 from fuzzer.verdict.sampling import chosen_lanes
 from fuzzer.verdict.screen import Screen
 from fuzzer.verdict.signature import region_of
-from fuzzer.verdict.statistics import Statistics
+from fuzzer.verdict.statistics import ENOUGH_OUTPUTS, Statistics
 from strategies.formats import Array, is_float
 
 # A ratio with its sensitivity costs an evaluation for each input, so `thorough` stops at this many elements.
 _THOROUGH_ELEMENTS = 256
 _AUDITED_LANES = 2
+# A relative error past this is more than reduced precision would cause.
+_SLIGHT = 2.0**-6
 _MOST_FOR_STATISTICS = 64
 
 
@@ -59,20 +62,30 @@ class Survey:
         if not problem.split.core.lanewise:
             self._merge_twins(np.arange(count))
         self._set_aside()
-        self._compare(self._screened())
+        suspect = self._screened()
+        if is_large(problem) and suspect.any(1).sum() >= ENOUGH_OUTPUTS / 2:
+            # Each of these would take a second to bound, and products of reduced precision make them all suspect.
+            ruling = self._typical_errors(run_plain)
+            if ruling and ruling.kind is Kind.DEGRADED and (ruling.ratio or 0) * problem.roundoff < _SLIGHT:
+                self.rulings[None] = ruling
+                self._skipped, suspect = suspect.any(1), np.zeros_like(suspect)
+        self._compare(suspect)
         if problem.is_whole_op and problem.op.residuals:
             for row in np.flatnonzero(self._open).tolist():
                 self._settle(row, lambda example: self._excused(example, residual_ruling(problem, example)))
-        if not problem.is_exact and not any(ruling.verdict is Verdict.FAIL for ruling in self.rulings.values()):
-            rows = np.flatnonzero(self._open[:_MOST_FOR_STATISTICS] & ~self._skipped[:_MOST_FOR_STATISTICS])
-            if ruling := self._limited(lambda: Statistics(problem, rows, self._exact[rows]).ruling(run_plain)):
-                self.rulings[None] = ruling
+        has_failed = any(ruling.verdict is Verdict.FAIL for ruling in self.rulings.values())
+        if not problem.is_exact and not has_failed and (ruling := self._typical_errors(run_plain)):
+            self.rulings[None] = ruling
         if problem.traced is not None:
             self._record_all(self._subnormal, excuses.SUBNORMAL_INPUT)
         for rows, originals in self._twins:
             self._open[rows], self._skipped[rows] = self._open[originals], self._skipped[originals]
         self.values = int(count - self._skipped.sum()) * size
         self.passed = int((self._open & ~self._skipped).sum())
+
+    def _typical_errors(self, run_plain: Callable[[Case], Array | None]) -> Ruling | None:
+        rows = np.flatnonzero(self._open[:_MOST_FOR_STATISTICS] & ~self._skipped[:_MOST_FOR_STATISTICS])
+        return self._limited(lambda: Statistics(self._problem, rows, self._exact[rows]).ruling(run_plain))
 
     def _merge_twins(self, rows: Array) -> None:
         """Of examples that are equal bit for bit, one is judged, and the rest take its verdict at the end."""
@@ -113,8 +126,10 @@ class Survey:
     def _set_aside(self) -> None:
         problem = self._problem
         inputs = [x.reshape(len(x), -1) for x in problem.stacked if x.size and is_float(x.dtype)]
-        if problem.order or problem.is_normwise:
-            for x in inputs:
+        # An array's derivative can exist beside a NaN or a masked inf. JAX promises nothing for complex infinities.
+        needs_finite = problem.op.bound is Bound.NORMWISE or (problem.order and problem.op.is_elementwise)
+        for x in inputs:
+            if needs_finite or (x.dtype.kind == "c" and not problem.is_exact):
                 self._record_all(~np.isfinite(x).all(1), excuses.NON_FINITE_INPUT)
         for row in np.flatnonzero(self._open).tolist() if problem.op.condition else ():
             self._settle(row, partial(excuses.singular, problem))

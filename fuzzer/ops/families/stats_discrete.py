@@ -97,6 +97,6 @@ OPS = [
         "jax.scipy.stats.poisson.entropy",
         lambda m, mu, loc=0: m.apply(_POISSON_ENTROPY, mu),
         {"mu": POSITIVE, "loc": WHOLE},
-        limits=(Limit("its docstring: the relative error may reach 1e-5", lambda fmt, *_, **__: fmt.bits == 64),),
+        limits=(Limit("its docstring: the relative error may reach 1e-5", lambda fmt, *_, **__: True, 1e-5),),
     ),
 ]
