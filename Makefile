@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# The tests' live faults and the corpus were recorded on this release. `make test JAX=jax` takes the newest.
+JAX ?= jax==0.10.2
+
+.PHONY: fuzz test lint
+
+# Exit status 1 means that the campaign found something, which is its job.
+fuzz: $(VENV)/.core
+	$(BIN)/python -m fuzzer run --time 60s || test $$? -eq 1
+
+test: $(VENV)/.dev
+	$(BIN)/python -m pytest -n auto $(TESTS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(VENV)/.core: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable . "$(JAX)"
+	touch $@
+
+$(VENV)/.dev: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable ".[dev]" "$(JAX)"
+	touch $@ $(VENV)/.core
