@@ -1,5 +1,6 @@
 """Judge one call."""
 
+import re
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,7 +14,7 @@ from fuzzer.model import Case, Explanation, Result, Severity, Verdict
 from fuzzer.oracle.numbers import OracleGaveUp
 from fuzzer.reports.terminal import result_lines
 from fuzzer.verdict.exact import exact_outputs
-from fuzzer.verdict.judge import CHECKING, Judge
+from fuzzer.verdict.judge import CHECKING, Judge, trusts_its_rules
 
 # Past these, listing every value in mpmath would take far longer than the verdict did.
 _MOST_FOR_EXACT = 20_000
@@ -32,6 +33,14 @@ def diagnosed(judge: Judge, case: Case, result: Result) -> Result:
     return replace(result, blame=explanation.blame, explanation=explanation)
 
 
+def _as_judged(case: Case) -> Case:
+    if not trusts_its_rules(case):
+        return case
+    from fuzzer.execution.local import as_written
+
+    return as_written(case)
+
+
 def judged(judge: Judge, case: Case, *, explaining: bool = False, with_exact: bool = True) -> Result:
     """The verdict, with the exact outputs. A failure of a user's function is always explained."""
     result, traced = judge.judge(case, CHECKING), staged(case.program).traced
@@ -40,7 +49,7 @@ def judged(judge: Judge, case: Case, *, explaining: bool = False, with_exact: bo
     size = max(result.values, case.size + sum(x.size for x in (traced.constants if traced else ())))
     if with_exact and result.verdict is not Verdict.UNCHECKED and size <= _MOST_FOR_EXACT:
         with suppress(TimeoutError, OracleGaveUp):
-            result = replace(result, exact=exact_outputs(case, _SECONDS_FOR_EXACT))
+            result = replace(result, exact=exact_outputs(_as_judged(case), _SECONDS_FOR_EXACT))
     return replace(result, report="\n".join(line.plain for line in result_lines(case, result)))
 
 
@@ -52,6 +61,8 @@ def _checked(fn: Function, args: Any, kwargs: Any, how: Mapping[str, bool], **op
             return Result(Verdict.UNCHECKED, str(error), report=f"unchecked: {error}")
         result = judged(shared_judge(), subject.case, **how)
     restored = {name: subject.restore(flat) for name in ("got", "exact") if (flat := getattr(result, name)) is not None}
+    if place := subject.place_of(result):
+        restored["report"] = re.sub(r"(?<=\n  at )flat index \d+", lambda _: place, result.report, count=1)
     return replace(result, **restored)
 
 

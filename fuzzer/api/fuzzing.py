@@ -3,15 +3,19 @@
 import itertools
 import math
 import time as clock
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
 
+from fuzzer.api.checking import AccuracyWarning
 from fuzzer.api.subjects import LOCK, Function, catalogued, name_of, shared_judge, trusts
-from fuzzer.campaign.run import Settings, run_campaign
+from fuzzer.campaign.run import Settings, Summary, run_campaign
+from fuzzer.campaign.schedule import seed_for
 from fuzzer.durations import parse_duration
 from fuzzer.errors import UsageError
 from fuzzer.execution.backends import find_backend
@@ -19,11 +23,12 @@ from fuzzer.execution.cases import case_for
 from fuzzer.execution.functions import FunctionOp, function_op, load_function, operand_names
 from fuzzer.execution.operand_specs import OperandSpec, parse_spec, with_operands
 from fuzzer.execution.transforms import parse_stack
-from fuzzer.findings.corpus import Memory
+from fuzzer.findings.corpus import Corpus, Memory, Saved
 from fuzzer.model import Case, Finding, Verdict
 from fuzzer.ops.record import Op, Operand
+from fuzzer.reports.terminal import by_urgency
 from fuzzer.search.drawing import draws
-from fuzzer.search.explorer import Tally, Visit, explore
+from fuzzer.search.explorer import Visit, explore
 from fuzzer.search.programs import Cell
 from strategies.domains import Domain
 from strategies.formats import Array, is_float, real_parts
@@ -47,10 +52,14 @@ def _spec_of(given: Any, like: Array | None) -> OperandSpec:
     return replace(spec, domain=given)
 
 
+def _named(fn: Function, name: str) -> tuple[str, Callable[..., Any]]:
+    return load_function(fn) if isinstance(fn, str) else (name, fn)
+
+
 def _described(
-    fn: Function, operands: Sequence[Any], like: Any, kwargs: Mapping[str, Any], fields: Mapping[str, Any]
+    fn: Function, name: str, operands: Sequence[Any], like: Any, kwargs: Mapping[str, Any], fields: Mapping[str, Any]
 ) -> Op:
-    name, function = load_function(fn) if isinstance(fn, str) else (name_of(fn)[0], fn)
+    name, function = _named(fn, name)
     if like is None:
         if not operands:
             raise UsageError(f"say what {name} takes: give a strategy or a range for each operand, or like=")
@@ -88,6 +97,7 @@ def _hull(arrays: Sequence[Array]) -> Operand:
 
 def _drawn_cases(
     fn: Function,
+    name: str,
     examples: Sequence[Sequence[Any]],
     kwargs: Mapping[str, Any],
     fields: Mapping[str, Any],
@@ -98,8 +108,7 @@ def _drawn_cases(
         if (op := catalogued(fn)) is not None:
             groups.setdefault(None, (op, []))[1].append(args)
             continue
-        name, function = load_function(fn) if isinstance(fn, str) else (name_of(fn)[0], fn)
-        flat, op = _flat_op(name, function, args, kwargs, fields)
+        flat, op = _flat_op(*_named(fn, name), args, kwargs, fields)
         groups.setdefault(flat.key, (op, []))[1].append(flat.operands)
     for op, rows in groups.values():
         own = isinstance(op, FunctionOp)
@@ -114,24 +123,99 @@ def _drawn_cases(
                 try:
                     yield case_for(op, row, {} if own else kwargs, transform=transform, wrt=wrt, backend=backend)
                 except UsageError:
+                    # An operand may have no derivative, as labels have none.
                     if not stack or (settings.stacks and wrt == 0):
                         raise
 
 
-def _from_strategies(make_cases: Callable[[int], Sequence[Case]], settings: Settings, memory: Memory) -> Tally:
-    tally, seen, stop_at = Tally(), frozenset[Any](), clock.monotonic() + (settings.seconds or math.inf)
-    for number in itertools.count():
-        left = None if settings.cases is None else settings.cases - tally.cases
-        if left == 0 or clock.monotonic() > stop_at or not (cases := make_cases(settings.seed + number)):
-            break
-        visit = Visit(cases[0].program.target, Cell("float32"), 0, settings.backends, seen=seen, most_cases=left)
-        visit = replace(visit, seconds=stop_at - clock.monotonic(), grace=10, given=tuple(cases))
-        report = explore(shared_judge(), visit, memory.add)
-        tally.add(report.tally)
-        seen = frozenset(report.seen)
-        if report.interrupted:
+@dataclass(frozen=True)
+class Search:
+    """One function's search. It has either one op in its settings, or `drawn`, which gives the cases for a seed."""
+
+    target: str
+    settings: Settings
+    drawn: Callable[[int], Sequence[Case]] | None = None
+
+    def functions(self) -> list[Callable[..., Any] | None]:
+        """What a stored finding is replayed on. Strategies may draw several structures of arguments."""
+        ops = [case.program.function for case in self.drawn(0)] if self.drawn else self.settings.ops
+        return list(dict.fromkeys(op.definition if isinstance(op, FunctionOp) else None for op in ops))
+
+    def run(self, store: Corpus | Memory) -> dict[str, Saved]:
+        """The findings that were met, by id. Raises if nothing could be checked, and warns if a part could not."""
+        summary = self._from_strategies(store) if self.drawn else run_campaign(self.settings, store)
+        if summary.interrupted:
             raise KeyboardInterrupt
-    return tally
+        tally = summary.tally
+        ranked = [(verdict, reason) for (_, verdict, reason), _ in tally.set_aside.most_common()]
+        if not tally.verdicts[Verdict.PASS] + tally.verdicts[Verdict.FAIL]:
+            reasons = [*summary.skipped.values(), *(reason for _, reason in ranked), "there was no time"]
+            raise UsageError(f"nothing could be checked: {reasons[0]}")
+        if count := tally.verdicts[Verdict.UNCHECKED]:
+            reason = next(reason for verdict, reason in ranked if verdict is Verdict.UNCHECKED)
+            warnings.warn(f"{count} of {tally.cases} cases were not checked: {reason}", AccuracyWarning, stacklevel=3)
+        return summary.findings
+
+    def _from_strategies(self, store: Corpus | Memory) -> Summary:
+        assert self.drawn is not None
+        settings, summary, seen = self.settings, Summary(self.settings), frozenset[Any]()
+        stop_at = clock.monotonic() + (settings.seconds or math.inf)
+
+        def save(finding: Finding) -> None:
+            summary.findings[finding.id] = store.add(finding).after(summary.findings.get(finding.id))
+
+        for number in itertools.count():
+            left = None if settings.cases is None else settings.cases - summary.tally.cases
+            if left == 0 or summary.interrupted or clock.monotonic() > stop_at:
+                break
+            if not (cases := self.drawn(seed_for(settings.seed, number))):
+                break
+            visit = Visit(self.target, Cell("float32"), 0, settings.backends, seen=seen, most_cases=left)
+            visit = replace(visit, seconds=stop_at - clock.monotonic(), grace=10, given=tuple(cases))
+            report = explore(shared_judge(), visit, save)
+            summary.tally.add(report.tally)
+            seen, summary.interrupted = frozenset(report.seen), report.interrupted
+        return summary
+
+
+def search_for(
+    fn: Function,
+    strategies: Sequence[Any],
+    *,
+    name: str | None = None,
+    like: Any = None,
+    time: float | str | None = None,
+    seed: int = 0,
+    cases: int | None = None,
+    kwargs: Mapping[str, Any] | None = None,
+    transform: str | Sequence[str] = (),
+    backend: str | Sequence[str] = "cpu",
+    custom_gradients: str = "check",
+) -> Search:
+    """`name` is for the findings about a function that was not given by its own name."""
+    seconds = parse_duration(time) if isinstance(time, str) else 10 if time is None and cases is None else time
+    if (seconds is not None and not seconds > 0) or (cases is not None and cases < 1):
+        raise UsageError("time and cases must be more than zero")
+    stacks = tuple(map(parse_stack, [transform] if isinstance(transform, str) else transform))
+    backends = tuple(find_backend(each).name for each in ([backend] if isinstance(backend, str) else backend))
+    settings, listed = Settings((), seed, seconds, cases, stacks=stacks, backends=backends), catalogued(fn)
+    fields, keywords = {"trusts_custom_gradients": trusts(custom_gradients)}, kwargs or {}
+    name = name or ("" if isinstance(fn, str) else name_of(fn)[0])
+    if any(isinstance(each, st.SearchStrategy) for each in strategies):
+        if like is not None:
+            raise UsageError("Hypothesis strategies say what the arguments are like, so leave out like=")
+        joint = st.tuples(*map(_as_strategy, strategies))
+
+        @lru_cache(maxsize=1)
+        def drawn(number: int) -> list[Case]:
+            return list(_drawn_cases(fn, name, draws(joint, _DRAWS_AT_ONCE, number), keywords, fields, settings))
+
+        return Search(listed.name if listed else _named(fn, name)[0], settings, drawn)
+    if listed is None or strategies or like is not None or keywords:
+        if listed and isinstance(fn, str):
+            raise UsageError(f"to give {fn} ranges or keywords, pass the function itself rather than its name")
+        listed = _described(fn, name, strategies, like, keywords, fields)
+    return Search(listed.name, replace(settings, ops=[listed]))
 
 
 def fuzz(
@@ -151,35 +235,11 @@ def fuzz(
     Give each operand as a Hypothesis strategy, as text such as "f32[4,V] in 0..1", or as a range (low, high).
     `like` is a tuple of example arguments whose shapes and dtypes are kept. `time` is 10 s unless `cases` is given.
     """
-    seconds = parse_duration(time) if isinstance(time, str) else 10 if time is None and cases is None else time
-    if (seconds is not None and not seconds > 0) or (cases is not None and cases < 1):
-        raise UsageError("time and cases must be more than zero")
-    stacks = tuple(map(parse_stack, [transform] if isinstance(transform, str) else transform))
-    backends = tuple(find_backend(name).name for name in ([backend] if isinstance(backend, str) else backend))
-    settings, memory = Settings((), seed, seconds, cases, stacks=stacks, backends=backends), Memory()
-    fields, keywords = {"trusts_custom_gradients": trusts(custom_gradients)}, kwargs or {}
+    options: dict[str, Any] = {"like": like, "time": time, "seed": seed, "cases": cases, "kwargs": kwargs}
+    options |= {"transform": transform, "backend": backend, "custom_gradients": custom_gradients}
     with LOCK:
-        if any(isinstance(each, st.SearchStrategy) for each in strategies):
-            joint = st.tuples(*map(_as_strategy, strategies))
-
-            def make_cases(number: int) -> list[Case]:
-                return list(_drawn_cases(fn, draws(joint, _DRAWS_AT_ONCE, number), keywords, fields, settings))
-
-            tally, skipped = _from_strategies(make_cases, settings, memory), []
-        else:
-            op = catalogued(fn) if not strategies and like is None and not keywords else None
-            if op is None and isinstance(fn, str) and catalogued(fn):
-                raise UsageError(f"to give {fn} ranges or keywords, pass the function itself rather than its name")
-            summary = run_campaign(
-                replace(settings, ops=[op or _described(fn, strategies, like, keywords, fields)]), memory
-            )
-            tally, skipped = summary.tally, list(summary.skipped.values())
-            if summary.interrupted:
-                raise KeyboardInterrupt
-    if not tally.verdicts[Verdict.PASS] + tally.verdicts[Verdict.FAIL]:
-        reasons = [*skipped, *(reason for (_, _, reason), _ in tally.set_aside.most_common(1)), "there was no time"]
-        raise UsageError(f"nothing could be checked: {reasons[0]}")
-    return sorted(memory.findings.values(), key=lambda finding: (-finding.severity.rank, finding.id))
+        found = search_for(fn, strategies, **options).run(Memory())
+    return [saved.finding for saved in by_urgency(found.values())]
 
 
 def _as_strategy(given: Any) -> st.SearchStrategy[Any]:

@@ -8,11 +8,13 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from fuzzer.errors import UsageError
 from fuzzer.execution.cases import case_for
 from fuzzer.execution.functions import function_op, is_function_name, load_function, operand_names
 from fuzzer.execution.transforms import TRANSFORMS, parse_stack
-from fuzzer.model import Case
+from fuzzer.model import Case, Result
 from fuzzer.ops.catalogue import by_any_name, find_op
 from fuzzer.ops.record import Op
 from fuzzer.verdict.judge import Judge
@@ -62,6 +64,21 @@ class Subject:
 
     case: Case
     restore: Callable[[Any], Any] = lambda flat: flat
+
+    def place_of(self, result: Result) -> str | None:
+        """The element of a user's function that failed, as the caller would index it, such as `['w'][0, 2]`."""
+        evidence = result.evidence
+        if self.case.program.function is None or evidence is None or evidence.check != "elements":
+            return None
+        import jax
+
+        several = isinstance(result.got, tuple)
+        marks = [np.zeros(y.shape, bool) for y in (result.got if several else [result.got])]
+        marks[evidence.output].flat[evidence.indices[0]] = True
+        for path, leaf in jax.tree.leaves_with_path(self.restore(tuple(marks) if several else marks[0])):
+            if np.any(leaf):
+                return jax.tree_util.keystr(path) + (str(np.argwhere(leaf)[0].tolist()) if np.ndim(leaf) else "")
+        return None
 
 
 def subject_of(

@@ -7,6 +7,7 @@ from enum import StrEnum
 
 import numpy as np
 
+from fuzzer.diagnosis.custom_rules import custom_rules
 from fuzzer.diagnosis.simulation import Change, Moment, Run, Simulator, is_product, to_precision, to_range
 from fuzzer.execution.backends import find_backend
 from fuzzer.execution.examples import primal_of
@@ -14,6 +15,8 @@ from fuzzer.execution.local import as_written
 from fuzzer.execution.staging import staged
 from fuzzer.execution.transforms import order_of
 from fuzzer.model import Case, Evidence, Result
+from fuzzer.tracing.registry import PRIMITIVES
+from fuzzer.tracing.sources import Source
 from fuzzer.tracing.steps import Step
 from strategies.formats import Array, FloatFormat, widen
 
@@ -38,6 +41,8 @@ class Culprit:
     cause: Cause
     detail: str
     step: Step | None = None
+    # A place that is no step's.
+    source: Source | None = None
 
 
 def _largest(values: Array) -> str:
@@ -75,9 +80,8 @@ class Investigation:
             if self._explains(run := self._simulator.changed(self._rounding(seed))):
                 break
         else:
-            return self._reduced_products() or Culprit(
-                Cause.BACKEND, "rounding each step as it is written does not give this error"
-            )
+            unexplained = Culprit(Cause.BACKEND, "rounding each step as it is written does not give this error")
+            return self._reduced_products() or self._unlike_its_reference() or unexplained
         ranged = self._simulator.changed(lambda _, y, fmt: to_range(y, fmt))
         if self._explains(ranged) or not self._explains(self._simulator.changed(self._rounding(seed, in_range=False))):
             return self._out_of_range(run) or self._cancellation(run, seed)
@@ -107,7 +111,8 @@ class Investigation:
         for moment, (_, rounded), (_, exact) in self._pairs(run):
             fmt = next(filter(None, moment[0].formats))
             if np.any(abs(exact) > fmt.max) and np.any(np.isinf(rounded)):
-                detail = f"reaches {_largest(exact) if np.isfinite(exact).all() else 'inf'}, past {fmt.name}'s largest, {fmt.max:.3g}"
+                size = _largest(exact) if np.isfinite(exact).all() else "inf"
+                detail = f"reaches {size}, past {fmt.name}'s largest, {fmt.max:.3g}"
                 candidates.append((moment, Culprit(Cause.OVERFLOW, f"its result {detail}", moment[0])))
             elif np.any(abs(rounded) < fmt.smallest_normal) and moment[0].rounds:
                 detail = f"its result falls below {fmt.name}'s smallest normal number, {fmt.smallest_normal:.3g}"
@@ -152,12 +157,10 @@ class Investigation:
                 return Culprit(Cause.DERIVATIVE_RULE, detail, step)
         primal = primal_of(self._case)
         traced = staged(as_written(primal).program).traced
-        lines = {step.source for step in traced.steps}
-        own = [step for step in self._simulator.traced.steps if step.source and step.source not in lines]
-        if traced.has_custom_gradients and own:
-            return Culprit(
-                Cause.DERIVATIVE_RULE, "a custom rule disagrees with its function, even in exact arithmetic", own[0]
-            )
+        if traced.has_custom_gradients and (rules := custom_rules(primal.program)):
+            which = "a custom rule" if len(rules) == 1 else f"one of the custom rules ({'; '.join(map(str, rules))})"
+            detail = f'{which} disagrees with its function; if that is meant, pass custom_gradients="trust"'
+            return Culprit(Cause.DERIVATIVE_RULE, detail, source=rules[0] if len(rules) == 1 else None)
         for (step, _), (operands, _) in Simulator(traced, primal).exact().seen.items():
             if step.primitive in _BRANCHES and np.any(operands[0] == (operands[1] if len(operands) > 1 else 0)):
                 detail = (
@@ -165,6 +168,12 @@ class Investigation:
                 )
                 return Culprit(Cause.DERIVATIVE_RULE, detail, step)
         return Culprit(Cause.DERIVATIVE_RULE, "the derivative that JAX builds is wrong even in exact arithmetic")
+
+    def _unlike_its_reference(self) -> Culprit | None:
+        """The simulation runs a registered reference, and so cannot show a fault in the code that it stands for."""
+        steps = (step for step in self._simulator.traced.steps if _has_users_reference(step))
+        detail = "rounding does not give this error, so the likely cause is code that differs from its reference"
+        return Culprit(Cause.METHOD, detail, step) if (step := next(steps, None)) else None
 
     def _reduced_products(self) -> Culprit | None:
         products = [step for step in self._simulator.traced.steps if is_product(step)]
@@ -189,6 +198,10 @@ class Investigation:
         return Culprit(
             Cause.REDUCED_PRODUCTS, f"products behave as if they had about {measured:.0f} significant bits", worst
         )
+
+
+def _has_users_reference(step: Step) -> bool:
+    return step.primitive in PRIMITIVES or "reference" in step.params
 
 
 def _is_matrix_product(step: Step) -> bool:

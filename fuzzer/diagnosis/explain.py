@@ -46,7 +46,7 @@ def explanation_of(judge: Judge, case: Case, result: Result, *, remedies: bool =
         return Explanation(None, f"the cause could not be traced: {error}", result.blame, left, bits, working)
     # A catalogued op's formula is JAX's own.
     is_users = case.program.function is not None and culprit.cause not in (Cause.BACKEND, Cause.REDUCED_PRODUCTS)
-    source = culprit.step.source if culprit.step and case.program.function else None
+    source = culprit.step.source if culprit.step and case.program.function else culprit.source
     inside = source is not None and not os.path.relpath(source.file).startswith("..")
     return Explanation(
         culprit.cause,

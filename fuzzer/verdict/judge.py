@@ -32,7 +32,7 @@ def _is_local(case: Case) -> bool:
     return case.program.function is not None and not case.program.function.is_importable
 
 
-def _trusts_its_rules(case: Case) -> bool:
+def trusts_its_rules(case: Case) -> bool:
     op, traced = case.program.function, staged(case.program).traced
     return bool(traced and op.trusts_custom_gradients and traced.has_custom_gradients and order_of(case.program.layers))
 
@@ -98,7 +98,7 @@ class Judge:
 
     def survey_outputs(self, case: Case, outputs: Sequence[Array], effort: Effort = SEARCHING) -> list[Result]:
         """The same, for outputs that are already at hand."""
-        if _trusts_its_rules(case):
+        if trusts_its_rules(case):
             from fuzzer.execution.local import as_written
 
             return [replace(result, example=None) for result in self.survey_outputs(as_written(case), outputs, effort)]
