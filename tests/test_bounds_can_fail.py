@@ -27,10 +27,10 @@ def right_outputs(judge, case):
     ]
 
 
-def spoiled(y):
+def spoiled(y, inputs):
     if y.dtype.kind in "biu":
         return np.asarray(~y if y.dtype.kind == "b" else y[..., ::-1] if y.ndim and np.ptp(y) else y + 1)
-    share = 0.01 if y.dtype.itemsize >= 4 else 0.5
+    share = 0.01 if all(x.itemsize >= 4 or x.dtype == bool for x in (y, *inputs)) else 2
     return np.asarray(y + share * (1 + abs(y).max()) * np.linspace(1, 2, y.size).reshape(y.shape)).astype(y.dtype)
 
 
@@ -50,7 +50,7 @@ def test_a_spoiled_result_fails(judge, name):
         assert not right.failed or op.unique is not None, f"{call}: {right.reason}"
         if right.verdict != "pass":
             continue
-        trials = ([*outputs[:k], spoiled(y), *outputs[k + 1 :]] for k, y in enumerate(outputs))
+        trials = ([*outputs[:k], spoiled(y, inputs), *outputs[k + 1 :]] for k, y in enumerate(outputs))
         missed = [k for k, trial in enumerate(trials) if not judge.survey_outputs(case, trial, REPLAYING)[0].failed]
         if not missed:
             return

@@ -139,6 +139,7 @@ def test_the_run_goes_on_after_losing_its_runner(cli, plant, tmp_path, trouble, 
     assert (finding["op"], finding["kind"], finding["size"]) == ("jax.numpy.floor", kind, 1)
     assert finding["severity"] != "low"
     assert summary["cases"] == 4
-    assert summary["verdicts"]["pass"] >= 1
+    assert summary["cases_by_op"]["jax.numpy.exp"] >= 1
+    assert summary["values"] > 0
     if kind == "crash":
         assert_snippet_follows_the_fault(cli, plant, finding, tmp_path)

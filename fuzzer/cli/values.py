@@ -71,7 +71,7 @@ def _cells(line: str, delimiter: str | None) -> list[str]:
     cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) if delimiter else line.split()
     while cells and not cells[-1].strip():
         cells.pop()
-    # Where commas do not separate, they are decimal commas.
+    # Beside semicolons or tabs, commas are decimal commas.
     return [
         cell.strip().strip('"') if delimiter == "," else cell.strip().strip('"').replace(",", ".") for cell in cells
     ]
@@ -92,10 +92,11 @@ def _parse_table(text: str, what: str) -> Any:
         for n, line in enumerate(text.splitlines(), 1)
         if line.strip(" \t,;") and not line.lstrip().startswith("#")
     ]
-    delimiter = next((mark for mark in ";\t," if lines and mark in lines[-1][1].strip()), None)
+    data = "\n".join(line.strip() for _, line in lines if _is_number(re.split(r"[;,\s]", line.strip())[0].strip('"')))
+    delimiter = next((mark for mark in ";\t," if mark in data), None)
     rows: list[list[Any]] = []
     for number, line in lines:
-        cells = _cells(line, delimiter or next((mark for mark in ";," if line.rstrip().endswith(mark)), None))
+        cells = _cells(line, delimiter)
         if bad := [cell for cell in cells if not _is_number(cell)]:
             # A row of mostly numbers is data with a mistake in it, and must not vanish as a header.
             if rows or (_is_number(cells[0]) and 2 * len(bad) <= len(cells)) or len(lines) == 1:

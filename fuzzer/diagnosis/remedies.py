@@ -11,7 +11,7 @@ from fuzzer.execution.backends import find_backend
 from fuzzer.execution.local import built, run_here
 from fuzzer.execution.staging import staged
 from fuzzer.model import Case, Verdict
-from fuzzer.verdict.judge import REPLAYING, Judge
+from fuzzer.verdict.judge import TRYING, Judge
 from strategies.formats import format_of, is_float
 
 Trial = tuple[str, Case, Callable[..., Any] | None]
@@ -63,7 +63,7 @@ def working_remedies(judge: Judge, case: Case) -> tuple[str, ...]:
             outcome = run_here(trial, function)
             if (
                 not outcome.problem
-                and judge.survey_outputs(case, outcome.outputs, REPLAYING)[0].verdict is Verdict.PASS
+                and judge.survey_outputs(case, outcome.outputs, TRYING)[0].verdict is Verdict.PASS
             ):
                 working.append(advice)
     return tuple(working)

@@ -24,6 +24,7 @@ Axis = int | tuple[int, ...] | None
 
 # Whether NumPy's long double is wider than float64 here, as it is on x86.
 HAS_EXTENDED = np.finfo(np.longdouble).nmant > 60
+_MOST_WITHOUT_MEMORY = 1000
 
 
 class Summation:
@@ -307,6 +308,7 @@ class Precise(Arithmetic):
         self.pi, self.inf, self.nan = +mp.pi, mp.inf, mp.nan
         self._step = step
         self._arb, self._sweeps = arb, sweeps
+        self._remembering: dict[Function, Callable[..., Num]] = {}
 
     def number(self, value: int | float | complex | str) -> Num:
         return mp.convert(value)
@@ -316,7 +318,11 @@ class Precise(Arithmetic):
             return np.asarray(_TO_MP(values) if isinstance(values, np.ndarray | list) else to_mp(values), object)
 
     def apply(self, function: Function, *args: Num) -> Num:
-        return self._map(function.in_arb if self._arb else function.in_mpmath, args)
+        scalar = function.in_arb if self._arb else function.in_mpmath
+        if len(args) == 1 and np.size(args[0]) > _MOST_WITHOUT_MEMORY:
+            # The two sides of a difference in one element share all the others.
+            scalar = self._remembering.setdefault(function, lru_cache(None, typed=True)(scalar))
+        return self._map(scalar, args)
 
     def elementwise(self, precise: Callable[..., Any], float64: Callable[..., Any], *args: Num) -> Num:
         return self._map(lambda *numbers: precise(*map(to_mp, numbers)), args)

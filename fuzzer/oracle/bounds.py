@@ -9,7 +9,7 @@ import numpy as np
 from fuzzer.oracle.evaluation import Evaluation, QuickEvaluation, exponent_range
 from fuzzer.oracle.numbers import Num, mp
 from fuzzer.oracle.references import Wanted
-from fuzzer.oracle.summations import Noisy
+from fuzzer.oracle.summations import Law, Noisy
 from strategies.formats import Array
 
 # Up to this many real inputs, each is perturbed in turn. Past it, all are at once.
@@ -98,7 +98,7 @@ class Perturber:
         directions = np.random.default_rng(0).standard_normal((8, self.size))
         slopes = np.array([self._slope(direction, step, None) for direction in directions])
         if literals:
-            effects = [self.noise_effect(Noisy(seed, 0, step, "normal")) / step for seed in range(len(directions))]
+            effects = [self.noise_effect(seed, 0, 1, "normal") for seed in range(len(directions))]
             slopes = np.concatenate([slopes, effects])
         return np.asarray(np.hypot.reduce(slopes, axis=0) / np.sqrt(len(directions)))
 
@@ -108,13 +108,20 @@ class Perturber:
         changes = [abs(self._at(side * move, None) - self.evaluation.values) for move in moves for side in (1, -1)]
         return np.asarray(np.max(self._finite(np.array(changes)), axis=0))
 
-    def noise_effect(self, noise: Noisy, wanted: Wanted = None) -> Array:
+    def noise_effect(
+        self, seed: int, sums: float, literals: float, law: Law = "cauchy", wanted: Wanted = None
+    ) -> Array:
+        """To first order: the noise that is really applied is so slight that it flips no comparison."""
         evaluation = self.evaluation
-        return self._finite(abs(evaluation.at(evaluation.inputs, wanted, noise) - evaluation.values))
+        is_differenced = evaluation.reference.order > evaluation.reference.swept_orders
+        applied = 2.0 ** (-80 if not isinstance(evaluation, QuickEvaluation) else -26 if is_differenced else -40)
+        gain = max(sums, literals) / applied
+        noisy = evaluation.at(evaluation.inputs, wanted, Noisy(seed, sums / gain, literals / gain, law))
+        return self._finite(abs(noisy - evaluation.values) * gain)
 
     def noise_bound(self, sums: float, literals: float, wanted: Wanted = None, probes: int = _CAUCHY_PROBES) -> Array:
         """The effect of an error of n * sums * sum|terms| in every sum, and of `literals` in rounded constants."""
-        return _median(lambda seed: self.noise_effect(Noisy(seed, sums, literals), wanted), probes)
+        return _median(lambda seed: self.noise_effect(seed, sums, literals, wanted=wanted), probes)
 
     def beside(self, amounts: Array, wanted: Wanted = None) -> Array:
         """The results at moved inputs.

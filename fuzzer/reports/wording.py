@@ -1,12 +1,14 @@
 """Phrases that every kind of report shares."""
 
 import math
+from contextlib import suppress
 
 import numpy as np
 
 from fuzzer.execution.staging import staged
-from fuzzer.model import Case, Finding, Kind, Reproducer
+from fuzzer.model import Case, Finding, Kind, Reproducer, UsageError
 from fuzzer.model.digits import element_text
+from fuzzer.verdict.signature import region_of
 from strategies.formats import Array
 
 _DERIVATIVES = ("", "the derivative of ", "the second derivative of ", "the third derivative of ")
@@ -29,7 +31,11 @@ def one_line(text: str) -> str:
 
 def title(finding: Finding) -> str:
     signature = finding.signature
-    where = f" at {signature.region} inputs" if signature.region != "any" else ""
+    case, region = finding.smallest.case, signature.region
+    # The signature's region lies at the edge of the fault, which may be far from the reproducer.
+    with suppress(UsageError):
+        region = region if region == "any" else region_of(case.program, case.inputs)
+    where = f" at {region} inputs" if region != "any" else ""
     needs = f" ({', '.join(signature.needs)})" if signature.needs else ""
     derivative = _DERIVATIVES[signature.order] if 0 <= signature.order < len(_DERIVATIVES) else "a derivative of "
     return one_line(f"{derivative}{signature.op} {_SYMPTOMS[signature.kind]}{where}{needs}")

@@ -55,7 +55,9 @@ class Shrinker:
         self._original = (case, result)
         self._met = [self._original]
         self._root: tuple[Case, Result] | None = None
-        self._tried: set[Any] = {case.key}
+        self._tried: dict[Any, list[Result]] = {}
+        # Never going back to a case is what ends every loop.
+        self._passed_through = {case.key}
         self._programs = {case.program}
         self._deaths = 0
 
@@ -109,19 +111,22 @@ class Shrinker:
                     self.case, self.result = before
 
     def _walk(self) -> None:
-        """Go on through milder failures to the region's edge, but show the last of the strongest."""
-        shown = (self.case, self.result)
+        """Go on through milder failures to the region's edge, but show the last that is among the strongest."""
+        shown, best = (self.case, self.result), strength(self.result)
         try:
             self._concentrate(any_strength=True)
             # If the neighbours of 0 fail in the same way, there is nothing special about it.
             while self._take(values.off_zero, any_strength=True, like=self.result):
                 pass
             while self._take(values.toward_one, any_strength=True):
-                if strength(self.result) >= strength(shown[1]):
+                rank, margin = strength(self.result)
+                best = max(best, (rank, margin))
+                if (rank, 3 * margin) >= best:
                     shown = (self.case, self.result)
             self._root = (self.case, self.result)
         finally:
             self.case, self.result = shown
+            self._passed_through = {self.case.key}
 
     def _repeat(self, *moves: Move, any_kind: bool = False) -> None:
         while any(self._take(move, any_kind=any_kind) for move in moves):
@@ -132,7 +137,7 @@ class Shrinker:
     ) -> bool:
         """Adopt the move's first candidate that fails as the case does."""
         for candidate in move(self.case, self.result):
-            for result in self._failures(candidate):
+            for result in () if candidate.key in self._passed_through else self._failures(candidate):
                 if like and not _alike(result, like):
                     continue
                 rank, margin = strength(result)
@@ -144,14 +149,16 @@ class Shrinker:
                 if (any_kind or result.kind is self.result.kind) and (any_strength or strong):
                     self.case, self.result = candidate, result
                     self._met.append((candidate, result))
+                    self._passed_through.add(candidate.key)
                     return True
         return False
 
     def _failures(self, candidate: Case) -> list[Result]:
         is_new_program = candidate.program not in self._programs
+        if candidate.key in self._tried:
+            return self._tried[candidate.key]
         if (
-            candidate.key in self._tried
-            or len(self._tried) > _MOST_ATTEMPTS
+            len(self._tried) > _MOST_ATTEMPTS
             or (is_new_program and len(self._programs) > _MOST_PROGRAMS)
             or self._deaths > _MOST_DEATHS
             or time.monotonic() > self._deadline
@@ -161,9 +168,9 @@ class Shrinker:
             staged(candidate.program)
         except ValueError:
             return []
-        self._tried.add(candidate.key)
         self._programs.add(candidate.program)
         timeout = min(SHORT_TIMEOUT, self._judge.timeout) if self.result.kind is Kind.HANG else None
         results = self._judge.survey(candidate, SEARCHING, timeout)
         self._deaths += results[0].kind in (Kind.HANG, Kind.CRASH)
-        return [result for result in results if result.failed]
+        self._tried[candidate.key] = [result for result in results if result.failed]
+        return self._tried[candidate.key]

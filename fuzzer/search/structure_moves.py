@@ -144,6 +144,7 @@ def _selections(length: int) -> Iterator[Sequence[int]]:
         1,
         2,
         3,
+        *(few for few in (16, 256) if 4 * few <= length),
         (length + 1) // 2,
         *(length - max(length >> shift, 1) for shift in range(2, length.bit_length() + 1)),
     ]

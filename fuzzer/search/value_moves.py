@@ -116,8 +116,8 @@ def toward_one(case: Case, _: Result) -> Iterator[Case]:
             if power and abs(math.log2(middle) + power) < abs(math.log2(middle)):
                 yield _mapped(case, lambda x, power=power: np.ldexp(x, power))  # type: ignore[misc]
     for size in sizes if len(sizes) <= _ONE_BY_ONE else ():
-        steps = (step for step in _steps_toward_one(size) if abs(math.log(step)) < abs(math.log(size)) - 0.01)
-        yield from (_replaced(case, size, step) for step in steps)
+        steps = (step for step in _steps_toward_one(size) if abs(math.log(step)) <= abs(math.log(size)) * 0.99)
+        yield from (_replaced(case, size, step) for step in steps if step != size)
 
 
 def fewer_digits(case: Case, _: Result) -> Iterator[Case]:

@@ -242,9 +242,12 @@ class Comparison:
             around = [*rows, *(exact + (rows - exact) * (1 + 1 / 32))]
         at_kink = False
         for i in over:
-            values = [row[i] for row in around if not mp.isnan(row[i])]
             got, tolerance = self.got(i), problem.threshold * unit[i]
-            if kinks.within(got, values, tolerance, problem.format.max):
+            # An infinity beyond the edge of a domain does not make every larger number right.
+            values = [row[i] for row in around if mp.isfinite(row[i]) or row[i] == got]
+            # The nearby values of one lane span its sensitivity already.
+            spanned = problem.split.core.lanewise and not problem.order and mp.isfinite(sensitivity[i])
+            if kinks.within(got, values, tolerance - (amount * sensitivity[i] if spanned else 0), problem.format.max):
                 at_kink = bool(problem.order)
                 continue
             if problem.order and not mp.isfinite(got) and kinks.is_kink(self.perturber, problem.negligible):

@@ -19,6 +19,8 @@ from fuzzer.verdict.survey import Effort, Survey
 from strategies.formats import Array
 
 SEARCHING = Effort(example_seconds=4, case_seconds=6, most_lanes=48)
+# Enough to see that a result passes. Confirming that it fails can take far longer.
+TRYING = Effort(example_seconds=2, case_seconds=30)
 REPLAYING = Effort(example_seconds=60, case_seconds=120)
 CHECKING = Effort(example_seconds=120, case_seconds=300, thorough=True)
 

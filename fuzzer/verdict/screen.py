@@ -13,7 +13,6 @@ from fuzzer.oracle.arithmetic import HAS_EXTENDED
 from fuzzer.oracle.bounds import Perturber
 from fuzzer.oracle.evaluation import QuickEvaluation
 from fuzzer.oracle.numbers import OracleGaveUp
-from fuzzer.oracle.summations import Noisy
 from fuzzer.verdict.allowance import allowance
 from fuzzer.verdict.problem import Problem
 from strategies.formats import Array
@@ -29,7 +28,7 @@ class Screen:
     `values` are estimates of the exact results, which may be there even where nothing can be passed.
     """
 
-    def __init__(self, problem: Problem, examples: Array) -> None:
+    def __init__(self, problem: Problem, examples: Array, *, perturbing: bool = True) -> None:
         self._problem = problem
         self._got = problem.got if len(examples) == len(problem.got) else problem.got[examples]
         self.values = np.full(self._got.shape, np.nan, self._got.dtype)
@@ -39,7 +38,7 @@ class Screen:
         self._may_pass = not self._extended or (HAS_EXTENDED and (not problem.order or problem.is_swept))
         if not problem.split.core.lanewise:
             for row, example in enumerate(examples if self._may_pass else ()):
-                self._screen(problem.inputs_of(example), row, perturbing=True)
+                self._screen(problem.inputs_of(example), row, perturbing=perturbing)
             return
         inputs = problem.stacked if self._got is problem.got else [x[examples] for x in problem.stacked]
         for start in range(0, len(examples), _BLOCK):
@@ -109,8 +108,7 @@ class Screen:
             if unsettled():
 
                 def effect(sums: float, literals: float, probe: int = probe) -> Array:
-                    noise = Noisy(probe, sums, literals * _SHARE, "signs")
-                    return problem.magnitudes(perturber.noise_effect(noise))
+                    return problem.magnitudes(perturber.noise_effect(probe, sums, literals * _SHARE, "signs"))
 
                 tolerance = np.maximum(tolerance, moved + allowance(problem, effect, scale) / 2)
         passed = proven & (error <= tolerance)

@@ -8,6 +8,7 @@ from fuzzer.execution.examples import example_inputs
 from fuzzer.execution.staging import needs_x64, staged
 from fuzzer.execution.transforms import TRANSFORMS, order_of
 from fuzzer.model import Case, Kind, Program, Result, Signature
+from fuzzer.ops.catalogue import find_op
 from strategies.formats import Array, is_float, real_parts
 
 
@@ -21,7 +22,7 @@ def region_of(program: Program, inputs: Sequence[Array]) -> str:
     if not np.isfinite(values).all():
         return "non-finite"
     scale = "huge" if sizes.max() > high * 1.01 else "tiny" if np.any((sizes > 0) & (sizes < low * 0.99)) else ""
-    if not staged(program).op.is_elementwise and (program.function is None or any(x.ndim for x in operands)):
+    if any(x.ndim for x in operands) if program.function else not find_op(program.target).is_elementwise:
         return scale or "ordinary"
     sign = "negative " if (values < 0).any() else ""
     if values.size == 1:

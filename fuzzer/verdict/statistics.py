@@ -4,11 +4,13 @@ An error is measured against s, the hypot of the exact value and of its RMS chan
 perturbation of the inputs.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from fuzzer.execution.examples import plain_call
+from fuzzer.execution.transforms import TRANSFORMS
 from fuzzer.model import Case, Kind, Verdict
 from fuzzer.oracle.bounds import Perturber
 from fuzzer.oracle.evaluation import ExactEvaluation, QuickEvaluation
@@ -49,19 +51,22 @@ class Statistics:
     def ruling(self, run: Callable[[Case], Array | None]) -> Ruling | None:
         """`run` gives a plain call's row of outputs."""
         problem, got = self._problem, self._problem.got[self._examples]
-        if self._counted.sum() < ENOUGH_OUTPUTS or _rms(self._scores(got)) <= NARROW_LIMIT:
+        has_variant = any(not TRANSFORMS[layer.name].order for layer in problem.case.program.layers)
+        if self._counted.sum() < ENOUGH_OUTPUTS or not (has_variant or problem.is_narrow):
             return None
         step = 2.0**-12 if problem.order and not problem.is_swept else 2.0**-30
         literals = problem.is_narrow and bool(problem.literal_roundoff)
-        changes = [
-            Perturber(self._quick(e), problem.movable).rms_change(step, literals=literals) for e in self._examples
+        perturbers = (Perturber(self._quick(example), problem.movable) for example in self._examples)
+        # Each measure can only lower the score, so a low one needs no more of them. The second is for a function
+        # that jumps within a rounding of its inputs, where either side is honest.
+        measures: list[Callable[[Perturber], Array]] = [
+            lambda perturber: problem.roundoff * perturber.rms_change(step, literals=literals),
+            lambda perturber: perturber.largest_change(2 * problem.roundoff) / 4,
         ]
-        self._scale = np.hypot(self._scale, problem.roundoff * np.array(changes))
-        # Where the function jumps within a rounding of its inputs, either side is honest.
-        jumps = [
-            Perturber(self._quick(e), problem.movable).largest_change(2 * problem.roundoff) for e in self._examples
-        ]
-        self._scale = np.maximum(self._scale, np.array(jumps) / 4)
+        for measure, copies in zip(measures, itertools.tee(perturbers), strict=True):
+            if _rms(self._scores(got)) <= NARROW_LIMIT:
+                return None
+            self._scale = np.hypot(self._scale, np.array([measure(perturber) for perturber in copies]))
         score = _rms(self._scores(got))
         if problem.is_narrow and not problem.split.core.lanewise and score > NARROW_LIMIT:
             reason = f"the RMS error is {score:.3g} roundoffs, where honest code stays under {NARROW_LIMIT:g}"

@@ -1,5 +1,6 @@
 """Judge every example of a problem: screen, then mpmath, then excuses, then typical errors."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -62,14 +63,10 @@ class Survey:
         if not problem.split.core.lanewise:
             self._merge_twins(np.arange(count))
         self._set_aside()
-        suspect = self._screened()
-        if is_large(problem) and suspect.any(1).sum() >= ENOUGH_OUTPUTS / 2:
-            # Each of these would take a second to bound, and products of reduced precision make them all suspect.
-            ruling = self._typical_errors(run_plain)
-            if ruling and ruling.kind is Kind.DEGRADED and (ruling.ratio or 0) * problem.roundoff < _SLIGHT:
-                self.rulings[None] = ruling
-                self._skipped, suspect = suspect.any(1), np.zeros_like(suspect)
-        self._compare(suspect)
+        if is_large(problem) and count * size >= ENOUGH_OUTPUTS and count > 4 and self._is_slightly_degraded(run_plain):
+            self.values, self.passed = min(count, ENOUGH_OUTPUTS) * size, 0
+            return
+        self._compare(self._screened())
         if problem.is_whole_op and problem.op.residuals:
             for row in np.flatnonzero(self._open).tolist():
                 self._settle(row, lambda example: self._excused(example, residual_ruling(problem, example)))
@@ -83,8 +80,23 @@ class Survey:
         self.values = int(count - self._skipped.sum()) * size
         self.passed = int((self._open & ~self._skipped).sum())
 
+    def _is_slightly_degraded(self, run_plain: Callable[[Case], Array | None]) -> bool:
+        """Products of reduced precision make every example suspect, and each large one takes a second to bound."""
+
+        def estimate() -> None:
+            rows = np.flatnonzero(self._open)[:ENOUGH_OUTPUTS]
+            self._exact[rows] = Screen(self._problem, rows, perturbing=False).values
+
+        self._limited(estimate)
+        ruling = self._typical_errors(run_plain)
+        if ruling and ruling.kind is Kind.DEGRADED and (ruling.ratio or 0) * self._problem.roundoff < _SLIGHT:
+            self.rulings[None] = ruling
+        return None in self.rulings
+
     def _typical_errors(self, run_plain: Callable[[Case], Array | None]) -> Ruling | None:
         rows = np.flatnonzero(self._open[:_MOST_FOR_STATISTICS] & ~self._skipped[:_MOST_FOR_STATISTICS])
+        if is_large(self._problem):
+            rows = rows[: max(4, math.ceil(ENOUGH_OUTPUTS / self._exact.shape[1]))]
         return self._limited(lambda: Statistics(self._problem, rows, self._exact[rows]).ruling(run_plain))
 
     def _merge_twins(self, rows: Array) -> None:

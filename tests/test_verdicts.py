@@ -1,0 +1,154 @@
+"""Each rule of the verdict, from both sides: honest results that must pass, and spoiled ones that must fail."""
+
+import mpmath
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+import fuzzer
+from fuzzer.execution.cases import case_for
+from fuzzer.ops.catalogue import find_op
+from fuzzer.verdict.judge import CHECKING, SEARCHING, Judge
+
+f16, f32, f64 = np.float16, np.float32, np.float64
+U32 = 2.0**-24
+
+
+def verdict_on(name, args, got, kwargs=None, effort=CHECKING, **options):
+    """Judges outputs of our own making, so JAX plays no part."""
+    case = case_for(find_op(name), args, kwargs or {}, **options)
+    return Judge().survey_outputs(case, [np.asarray(got)], effort)[0]
+
+
+@pytest.mark.parametrize(("roundoffs", "verdict"), [(3, "pass"), (150, "pass"), (260, "fail")])
+def test_the_ratio_allows_for_the_condition_number(roundoffs, verdict):
+    result = verdict_on("jnp.exp", [f32(1)], f32(np.e * (1 + roundoffs * U32)))
+    assert result.verdict == verdict
+    assert result.ratio == pytest.approx(roundoffs / 2, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "x", "got", "transform", "verdict", "kind", "severity"),
+    [
+        ("jnp.exp", f32(1), f32(-np.e), "eager", "fail", "inaccurate", "high"),
+        ("jnp.exp", f32(1), f32(np.nan), "eager", "fail", "nonfinite", "high"),
+        ("jnp.exp", f32(88), f32(np.inf), "eager", "fail", "nonfinite", "high"),
+        ("jnp.exp", f32(89), f32(np.inf), "eager", "pass", None, None),
+        ("jnp.exp", f32(89), f32(1), "eager", "fail", "inaccurate", "high"),
+        ("jnp.exp", f32(-40), f32(0), "eager", "fail", "inaccurate", "low"),
+        ("jnp.exp", f32(-100), f32(0), "eager", "documented", None, None),
+        ("jnp.exp", f16(-12), f16(0), "eager", "fail", "inaccurate", "low"),
+        ("jnp.exp", f64(-1e4), f64(0), "eager", "pass", None, None),
+        ("jnp.exp", f32(-np.inf), f32(np.nan), "eager", "fail", "nonfinite", "low"),
+        ("jnp.exp", f32(1), f64(np.e), "eager", "fail", "wrong-type", "high"),
+        ("jnp.log", f32(-1), f32(0), "eager", "fail", "nonfinite", "high"),
+        ("jnp.log", f32(-1), f32(np.nan), "eager", "pass", None, None),
+        ("jnp.log", f32(1e-41), f32(-np.inf), "eager", "documented", None, None),
+        ("jnp.log", f32(1e30), f32(60), "eager", "fail", "inaccurate", "medium"),
+        ("jnp.floor", f32(2.9999998), f32(3), "eager", "fail", "inaccurate", "high"),
+        ("jnp.sqrt", f32(0), f32(np.inf), "grad", "ill-posed", None, None),
+        ("jnp.abs", f32(0), f32(0.3), "grad", "pass", None, None),
+        ("jnp.abs", f32(0), f32(np.nan), "grad", "ill-posed", None, None),
+        ("jnp.abs", f32(0), f32(1.5), "grad", "fail", "inaccurate", "high"),
+        ("jax.nn.softplus", f32(0), f32(1), "grad", "fail", "inaccurate", "high"),
+        ("jax.nn.softplus", f32(0), f32(np.nan), "grad", "fail", "nonfinite", "high"),
+        # Its argument is within one rounding of every phase of the cosine.
+        ("jnp.sinc", f32(1.37e8), f32(-2.3e-9), "grad", "pass", None, None),
+    ],
+)
+def test_one_number(name, x, got, transform, verdict, kind, severity):
+    result = verdict_on(name, [x], got, transform=transform)
+    assert (result.verdict, result.kind, result.severity) == (verdict, kind, severity), result.reason
+
+
+@pytest.mark.parametrize(
+    ("got", "verdict"), [([0.5, 0.5, 0], "pass"), ([0, 1, 0], "pass"), ([1, 1, 0], "fail"), ([0, 0, 0], "fail")]
+)
+def test_a_subgradient_is_judged_as_a_whole(got, verdict):
+    assert verdict_on("jnp.max", [f32([2, 2, 1])], f32(got), transform="grad").verdict == verdict
+
+
+def test_a_sum_may_take_any_order_but_not_lose_a_term():
+    x = np.full(30_000, 0.1, f32)
+    assert verdict_on("jnp.sum", [x], np.cumsum(x)[-1]).verdict == "pass"
+    assert verdict_on("jnp.sum", [x], f32(2900)).verdict == "fail"
+    whole = np.ones(30_000, f32)
+    assert verdict_on("jnp.sum", [whole], f32(30_000)).verdict == "pass"
+    assert verdict_on("jnp.sum", [whole], f32(29_999)).verdict == "fail"
+
+
+def test_only_a_sum_itself_may_overflow_on_the_way():
+    assert verdict_on("jnp.sum", [f32([3e38, 3e38, -3e38])], f32(np.inf)).verdict == "documented"
+    assert verdict_on("jnp.linalg.norm", [f32([3e30, 4e30])], f32(np.inf)).verdict == "fail"
+
+
+def test_zeros_do_not_pass_for_a_long_bfloat16_product():
+    rng = np.random.default_rng(0)
+    a, b = (rng.standard_normal(shape).astype(bfloat16) for shape in ((8, 4096), (4096, 8)))
+    honest = (a.astype(f32) @ b.astype(f32)).astype(bfloat16)
+    assert verdict_on("jnp.matmul", [a, b], honest).verdict == "pass"
+    assert verdict_on("jnp.matmul", [a, b], np.zeros_like(honest)).verdict == "fail"
+
+
+def test_a_solve_is_judged_by_its_residual():
+    a, b = f32(1 / (1 + np.add.outer(np.arange(5), np.arange(5)))), np.ones(5, f32)
+    exact = np.linalg.solve(f64(a), f64(b))
+    # Both are this far from the solution; only the one along the weakest direction is a nearby problem's.
+    weakest, strongest = np.linalg.svd(f64(a))[2][[-1, 0]]
+    assert verdict_on("jnp.linalg.solve", [a, b], f32(exact + weakest)).verdict == "pass"
+    spoiled = verdict_on("jnp.linalg.solve", [a, b], f32(exact + strongest))
+    assert (spoiled.verdict, spoiled.evidence.check) == ("fail", "residual")
+
+
+def test_a_singular_matrix_is_ill_posed_but_a_badly_scaled_one_is_not():
+    nans = np.full((2, 2), np.nan, f32)
+    assert verdict_on("jnp.linalg.inv", [f32([[1, 2], [2, 4]])], nans).verdict == "ill-posed"
+    assert verdict_on("jnp.linalg.inv", [f32([[1, 2], [3e-12, 4e-12]])], nans).verdict == "fail"
+
+
+@pytest.mark.parametrize("dtype", [f32, f64])
+def test_one_wrong_lane_among_many_is_found_while_searching(dtype):
+    x = np.linspace(-800, 3, 20_000).astype(dtype)
+    got = np.exp(x)
+    assert not verdict_on("jnp.exp", [x], got, effort=SEARCHING).failed
+    got[-7] *= 1 + 3000 * np.finfo(dtype).eps
+    result = verdict_on("jnp.exp", [x], got, effort=SEARCHING)
+    assert (result.verdict, result.example) == ("fail", len(x) - 7)
+    assert result.values + result.left_out == len(x)
+
+
+def test_a_zero_that_float64_also_gets_wrong_is_not_screened():
+    x = np.full(1000, 25, f32) + np.arange(1000, dtype=f32) / 1000
+    assert verdict_on("jnp.tanh", [x], np.zeros_like(x), transform="vmap(grad)", effort=SEARCHING).failed
+
+
+@pytest.mark.newest
+def test_the_python_interface_takes_a_function_or_its_name():
+    import jax.numpy as jnp
+
+    for fn in (jnp.exp, "jnp.exp", "jax.numpy.exp"):
+        result = fuzzer.check(fn, f64([0.5, 1]), transform="jit")
+        assert (result.verdict, result.got.dtype, result.values) == ("pass", f64, 2)
+    with mpmath.workdps(40):
+        assert abs(result.exact[1] - mpmath.e) < 1e-35
+        assert abs(fuzzer.exact("jnp.log", f32(0.1)) - mpmath.log(float(f32(0.1)))) < 1e-35
+        assert abs(fuzzer.exact("jnp.sin", 1.0, transform="hessian") + mpmath.sin(1)) < 1e-30
+
+
+@pytest.mark.newest
+@pytest.mark.parametrize(
+    "transform",
+    ["jit(vmap(grad))", "vmap(hessian)", "jacrev(checkpoint)", "vjp(jvp)", "jvp(vjp)", "vjp(vjp(vmap))", "scan(jacfwd)", "jit(shard_map(vjp))"],
+)
+@pytest.mark.parametrize("dtype", [f32, np.complex64])
+def test_every_transform_means_what_jax_means(transform, dtype):
+    x = np.array([0.5 + 0.2j, 1.5 - 1j, -0.7 + 0.4j, 2 + 1j])
+    x = (x if dtype is np.complex64 else x.real).astype(dtype)
+    result = fuzzer.check("jnp.divide", x[::-1], x, transform=transform, wrt=1)
+    assert (result.verdict, result.values > 0) == ("pass", True), result.reason
+
+
+def test_reduced_products_are_documented_for_an_op_unless_precision_was_asked_for():
+    a, b = f32(np.random.default_rng(0).standard_normal((2, 8, 8)))
+    assert fuzzer.check("jnp.matmul", a, b, backend="emulated-tf32").verdict == "documented"
+    assert fuzzer.check("jnp.matmul", a, b, kwargs={"precision": "highest"}, backend="emulated-tf32").verdict == "pass"
