@@ -132,7 +132,7 @@ class Operands:
             name: sorted(set(ends)) if any(name == own[0] for spec in self.specs for own in spec.sizes) else [ends[1]]
             for name, ends in named_sizes(self.specs).items()
         }
-        points = []
+        points: list[tuple[int, ...]] = []
         for given in sizes or [{}]:
             chosen = {name: np.ravel(sides).tolist() for name, sides in given.items()}
             for name, sides in chosen.items():

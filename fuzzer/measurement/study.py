@@ -22,7 +22,7 @@ from fuzzer.measurement.trial import NotRun, Trial, stack_text
 from fuzzer.ops.record import Op
 from fuzzer.oracle.numbers import OracleGaveUp
 from fuzzer.verdict.judge import Judge
-from strategies.formats import REAL_DTYPES, format_of
+from strategies.formats import REAL_DTYPES, Array, format_of
 
 Stack = tuple[str, ...]
 
@@ -103,16 +103,18 @@ class _Study:
                 self.notes.append(f"{name} changes with its dtype, so its constants count as rounded into {dtype}.")
         return trials
 
-    def _row(self, row: Row, trial: Trial | str, stack: Stack) -> Row:
+    def _results(self, trial: Trial | str, stack: Stack, backend: str) -> Array | str:
         if isinstance(trial, str):
-            return replace(row, problem=trial)
+            return trial
         try:
-            return trial.measured(row, trial.results(self._judge, stack, row.backend))
+            got = trial.results(self._judge, stack, backend)
         except Unavailable:
             raise
         except (NotRun, UsageError) as error:
             self.misuses += [error] if isinstance(error, UsageError) else []
-            return replace(row, problem=str(error))
+            return str(error)
+        trial.confirm(got)
+        return got
 
     def _compare(self, trials: Mapping[str, Trial | str], where: str) -> None:
         (first_name, first), *others = trials.items()
@@ -129,8 +131,18 @@ class _Study:
         for derivatives in dict.fromkeys(map(_derivatives, self._stacks)):
             trials = self._trials(dtype, size, derivatives)
             stacks = [stack for stack in self._stacks if _derivatives(stack) == derivatives]
-            for stack, backend, name in itertools.product(stacks, self._backends, trials):
-                self.rows.append(self._row(Row(name, dtype, size, stack_text(stack), backend), trials[name], stack))
+            # All spot checks come first, since one that fails replaces the reference of every row.
+            runs = [
+                (Row(name, dtype, size, stack_text(stack), backend), self._results(trials[name], stack, backend))
+                for stack, backend, name in itertools.product(stacks, self._backends, trials)
+            ]
+            ready = {name: trial for name, trial in trials.items() if isinstance(trial, Trial)}
+            self.rows += [
+                replace(row, problem=got)
+                if isinstance(got, str)
+                else ready[row.target].measured(row, got, [*ready.values()])
+                for row, got in runs
+            ]
             self._compare(trials, " ".join(filter(None, [dtype, size_text(size), *derivatives])))
 
 

@@ -138,8 +138,11 @@ class AccuracyTable:
         sources: dict[str, dict[str, None]] = {}
         for row in self.rows:
             if row.reference:
-                sources.setdefault(row.reference, {})[row.dtype] = None
-        yield from (f"Reference for {', '.join(dtypes)}: {source}." for source, dtypes in sources.items())
+                mixed = any(
+                    other.reference not in (None, row.reference) for other in self.rows if other.dtype == row.dtype
+                )
+                sources.setdefault(row.reference, {})[self._where(row) if mixed else row.dtype] = None
+        yield from (f"Reference: {source} ({'; '.join(places)})." for source, places in sources.items())
 
     def __str__(self) -> str:
         varying, rivals = self.varying(), len(self.targets) > 1

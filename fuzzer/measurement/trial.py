@@ -56,7 +56,7 @@ class Trial:
         self._kept = [
             k
             for k, name in enumerate(stage.meaning.dtypes)
-            if name != "int" and is_float(name) and (unique is None or k in unique) and math.prod(self.shapes[k])
+            if name != "int" and is_float(name) and (unique is None or k in unique) and 0 not in self.shapes[k]
         ]
         if not self._kept:
             raise UsageError(f"{op.name} has no floating-point result with one right value, so no error to measure")
@@ -123,18 +123,22 @@ class Trial:
             rows.append(np.hstack([widen(outcome.outputs[k]).reshape(math.prod(batch), -1) for k in self._kept]))
         return np.vstack(rows)
 
-    def measured(self, row: Row, got: Array) -> Row:
-        names = "+".join(dict.fromkeys(fmt.name for fmt in self.spacing.formats))
-        row = replace(row, nonfinite=float(np.mean(~np.isfinite(got))), result_dtype=names)
+    def confirm(self, got: Array) -> None:
         try:
             for truth in dict.fromkeys(self.truths or ()):
                 truth.confirm(got)
         except (OracleGaveUp, TimeoutError) as error:
             self.truths, self.problem = None, f"no reference: {error}"
+
+    def measured(self, row: Row, got: Array, rivals: Sequence["Trial"]) -> Row:
+        """Rivals are measured on the same elements, also where mpmath could do only some for one of them."""
+        names = "+".join(dict.fromkeys(fmt.name for fmt in self.spacing.formats))
+        row = replace(row, nonfinite=float(np.mean(~np.isfinite(got))), result_dtype=names)
         if self.truths is None:
             return replace(row, problem=self.problem)
         stored, drawn = self.truths
-        known = stored.known & drawn.known
+        masks = [truth.known for trial in (self, *rivals) for truth in trial.truths or ()]
+        known = np.all([mask for mask in masks if mask.shape == got.shape], axis=0)
         counted = known & np.isfinite(got) & np.isfinite(stored.high) & np.isfinite(drawn.high)
         avoidable = ~np.isfinite(got) & (abs(stored.high) <= self.spacing.largest)
         rounding = stored.high - drawn.high + (stored.low - drawn.low)
@@ -145,6 +149,6 @@ class Trial:
             total=errors_of(got - drawn.high - drawn.low, drawn.high, self.spacing, counted),
             values=int(counted.sum()),
             avoidable_nonfinite=float(np.mean(avoidable[known])),
-            reference=max(stored.source, drawn.source),
+            reference=" and ".join(dict.fromkeys([stored.source, drawn.source])),
             problem=None if counted.any() or avoidable[known].any() else "no exact result is finite in this dtype",
         )

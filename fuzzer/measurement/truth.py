@@ -54,6 +54,7 @@ class Truth:
         self._passes = 1 if is_swept else self._work**order
         self._negligible = mp.ldexp(min(fmt.smallest_subnormal for fmt in spacing.formats), -10)
         self._exact: dict[tuple[int, int], ExactEvaluation] = {}
+        self._is_confirmed = False
         is_complex = any(fmt.is_complex for fmt in spacing.formats)
         self.high, self.low = np.zeros((2, len(calls), len(columns)), complex if is_complex else float)
         self.known, self.source = np.zeros(self.high.shape, bool), "mpmath"
@@ -102,10 +103,10 @@ class Truth:
         return ExactEvaluation(self._split.core, self._inputs(call, example), self._negligible, sweeps=True)
 
     def _from_mpmath(self) -> None:
-        self.known[:], self.source = False, "mpmath"
         most = max(1, _FOR_MPMATH_ALONE // (self._work * self._passes))
         parts = np.zeros((2, len(self._calls), self._places.size), complex)
         known = np.zeros((len(self._calls), *self._places.shape), bool)
+        source = "mpmath"
         try:
             with self._working():
                 for number in range(min(most, len(self._calls) * self._split.count)):
@@ -115,9 +116,9 @@ class Truth:
         except TimeoutError:
             if not known.any():
                 raise
-            self.source = "mpmath, until its time ran out"
+            source = "mpmath, until its time ran out"
         self.high, self.low = (parts if np.iscomplexobj(self.high) else parts.real)[:, :, self._origins]
-        self.known = known.reshape(len(known), -1)[:, self._origins]
+        self.known, self.source = known.reshape(len(known), -1)[:, self._origins], source
 
     def exactly(self, call: int, column: int) -> Num:
         """One value, from mpmath."""
@@ -137,7 +138,7 @@ class Truth:
 
     def confirm(self, got: Array) -> None:
         """Check hardware floats to 1/64 ulp plus 1% of the error of `got`. If any fails, use mpmath for all."""
-        if self.source.startswith("mpmath") or (self._exact and self._work > 16 * _FOR_SPOT_CHECKS):
+        if self.source.startswith("mpmath") or (self._is_confirmed and self._work > 16 * _FOR_SPOT_CHECKS):
             return
         tolerance = self._spacing.ulp(self.high) / 64 + np.nan_to_num(abs(got - self.high), nan=0, posinf=0) / 100
         examples, elements = np.divmod(self._origins, self._places.shape[1])
@@ -145,7 +146,7 @@ class Truth:
             example, own = int(examples[column]), np.flatnonzero(examples == examples[column])
             evaluation = self._exact[call, example] = self._evaluation(call, example)
             if self._passes > 1:
-                own, exact = np.array([column]), [self.exactly(call, column)]
+                own, exact = np.array([column]), np.array([self.exactly(call, column)], object)
             else:
                 with self._working():
                     # One pass will do where hardware floats agree with it, but two zeros may both be lost values.
@@ -158,6 +159,7 @@ class Truth:
             if not agrees.all():
                 self._from_mpmath()
                 return
+        self._is_confirmed = True
 
     def matches(self, other: "Truth") -> bool:
         """Whether these values are so close to the other's that its spot checks speak for both."""
