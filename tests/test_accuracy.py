@@ -186,3 +186,10 @@ def test_help_loads_nothing_heavy():
     assert (
         "Example:" in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     )
+
+
+@pytest.mark.parametrize("name", ["jnp.prod", "jnp.linalg.solve", "jnp.matmul", "jax.lax.conv_transpose"])
+def test_default_operands_give_finite_results(name):
+    row = fuzzer.accuracy(name, dtype="float32", samples=1).row()
+    assert row.nonfinite == 0
+    assert 0 < row.op.mean_rel < 1e-4

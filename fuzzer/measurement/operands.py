@@ -9,14 +9,9 @@ from typing import Any
 import numpy as np
 
 from fuzzer.errors import UsageError, unknown_name
-from fuzzer.execution.functions import FunctionOp
 from fuzzer.execution.operand_specs import OperandSpec, named_sizes
-from fuzzer.execution.staging import fits
-from fuzzer.model import Program, Spec
-from fuzzer.ops.calls import calls_of
 from fuzzer.ops.data import dtype_for, fill, prepared
 from fuzzer.ops.record import Call, Op, Operand
-from fuzzer.search.drawing import draws
 from strategies.domains import REALS, Domain
 from strategies.formats import Array, FloatFormat, format_of, is_float
 from strategies.values import Recipe
@@ -25,7 +20,6 @@ Sizes = Mapping[str, int | Sequence[int]]
 
 # A range without an end is cut to this width.
 _WIDTH = 10.0
-_FLOAT32 = format_of("float32")
 
 
 def _bounded(domain: Domain) -> Domain:
@@ -142,38 +136,3 @@ class Operands:
                     raise UsageError(f"the size {name} takes whole numbers from 1 upward, not {given[name]!r}")
             points += itertools.product(*(known | chosen).values())
         return [dict(zip(known, point, strict=True)) for point in dict.fromkeys(points)]
-
-
-def _takes(op: Op, shape: tuple[int, ...], kwargs: Mapping[str, Any]) -> bool:
-    specs = tuple(Spec(shape, dtype_for(op.operand(name), _FLOAT32)) for name in op.required)
-    with np.errstate(all="ignore"):
-        return fits(Program(op.name, op.required, specs, tuple(sorted(kwargs.items()))))
-
-
-def default_operands(op: Op, kwargs: Mapping[str, Any], *, small: bool) -> Operands:
-    """Rows of length n, or n-by-n matrices, if the op takes those; or else one of the calls that it is fuzzed with."""
-    if isinstance(op, FunctionOp):
-        raise UsageError(
-            f"say what {op.name} takes, with one spec (--arg) for each operand, such as 'f32[4,n] in 0..1'"
-        )
-
-    def operands(shapes: Sequence[tuple[int | str, ...]], keywords: Mapping[str, Any], n: int = 0) -> Operands:
-        dtypes = [dtype_for(op.operand(name), _FLOAT32) for name in op.required]
-        specs = (OperandSpec(d, s, sizes=(("n", n, n),) if n else ()) for d, s in zip(dtypes, shapes, strict=True))
-        return Operands(tuple(specs), {**keywords, **kwargs}, op)
-
-    calls = draws(calls_of(op, 16 if small else 256), 40, 0)
-    needed = {name: calls[-1].kwargs[name] for name in op.mandatory if name in calls[-1].kwargs}
-    if op.is_elementwise:
-        return operands([("n",)] * len(op.required), needed, 1024)
-    has_matrices = any(op.operand(name).structures for name in op.required)
-    ranks = {tuple(len(call.shapes[name]) for name in op.required) for call in calls}
-    candidates: list[tuple[tuple[int | str, ...], int]] = [(("n", "n"), 4 if small else 16)]
-    if not has_matrices:
-        candidates = [((4, "n"), 16) if small else ((8, "n"), 128), *candidates, (("n",), 16 if small else 128)]
-    for shape, n in candidates if set(op.mandatory) <= set(kwargs) else ():
-        sides = tuple(n if isinstance(side, str) else side for side in shape)
-        if (len(shape),) * len(op.required) in ranks and _takes(op, sides, kwargs):
-            return operands([shape] * len(op.required), {}, n)
-    call = max(calls, key=lambda c: (len(c.shapes) == len(op.required), math.prod(map(math.prod, c.shapes.values()))))
-    return operands([call.shapes[name] for name in op.required], call.kwargs)

@@ -14,7 +14,8 @@ from fuzzer.execution.functions import FunctionOp
 from fuzzer.execution.operand_specs import parse_spec
 from fuzzer.execution.runner import Unavailable
 from fuzzer.execution.transforms import TRANSFORMS, parse_stack
-from fuzzer.measurement.operands import Operands, Sizes, default_operands
+from fuzzer.measurement.defaults import default_operands
+from fuzzer.measurement.operands import Operands, Sizes
 from fuzzer.measurement.rivals import difference, ranked
 from fuzzer.measurement.rows import Row, size_text
 from fuzzer.measurement.table import AccuracyTable

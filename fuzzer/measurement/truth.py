@@ -141,6 +141,9 @@ class Truth:
         if self.source.startswith("mpmath") or (self._is_confirmed and self._work > 16 * _FOR_SPOT_CHECKS):
             return
         tolerance = self._spacing.ulp(self.high) / 64 + np.nan_to_num(abs(got - self.high), nan=0, posinf=0) / 100
+        # Past the dtype's range, only the magnitude matters.
+        tolerance = np.where(abs(self.high) / 2 > self._spacing.largest, abs(self.high) / 64, tolerance)
+        tolerance[np.isinf(tolerance)] = 0
         examples, elements = np.divmod(self._origins, self._places.shape[1])
         for call, column in (divmod(spot, len(self._origins)) for spot in self._spots(got)):
             example, own = int(examples[column]), np.flatnonzero(examples == examples[column])
