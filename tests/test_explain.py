@@ -225,3 +225,17 @@ def test_a_trusted_rule_is_taken_as_meant_and_the_rest_is_still_judged():
     assert (trusted.verdict, float(trusted.exact)) == ("pass", pytest.approx(2.2))
     assert fuzzer.check(lambda x: softplus(straight_through(x)), 100.2, **trusting).kind == "nonfinite"
     assert fuzzer.check(lambda x: branching_softplus(x), 0.0, **trusting).failed
+
+
+def test_a_batching_rule_that_rounds_through_float16_is_blamed_at_the_cast():
+    @jax.custom_batching.custom_vmap
+    def triple(x):
+        return 3 * x
+
+    @triple.def_vmap
+    def _(_size, batched, x):
+        narrow = x.astype("float16")
+        return 3 * narrow.astype(x.dtype), batched[0]
+
+    why = fuzzer.explain(triple, np.linspace(1, 2, 40, dtype="float32"), transform="vmap")
+    assert (why.cause, why.code) == ("conversion to a narrower dtype", 'narrow = x.astype("float16")')

@@ -1,7 +1,10 @@
 """A user's own function, through the Python interface and the command line."""
 
+import re
 import subprocess
 import sys
+from functools import partial
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +16,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 import fuzzer
+from fuzzer.api.suites import FuzzTest
 from strategies.values import arrays
 
 PARAMS = {"w": np.float32([[1, 2], [3, 4]]), "b": np.float32([0.5, -1]), "name": "layer"}
@@ -60,6 +64,18 @@ def test_a_failure_names_its_leaf():
     gradient = fuzzer.check(lambda p: p["a"].sum() + softplus(p["b"]).sum(), params, transform="grad")
     assert "at ['b'][1]: got nan" in str(gradient)
     assert "at ['b'][1]: got inf" in str(fuzzer.check(lambda p: jax.tree.map(softplus, p), params))
+
+
+def test_a_loss_with_a_second_output_says_how_to_pick_one():
+    with pytest.raises(fuzzer.UsageError, match="output=0"):
+        fuzzer.check(lambda x: (x.sum(), x), X, transform="grad")
+    assert fuzzer.exact(lambda x: (x.sum(), x), X, transform="grad", output=0).tolist() == [1, 1]
+
+
+def test_only_lists_of_numbers_are_read_as_arrays():
+    assert fuzzer.exact(lambda x: x.sum(), [[1.0, 2], [3, 4]]) == 10
+    assert fuzzer.exact(lambda x: x.sum(), []) == 0
+    assert fuzzer.exact(lambda layers: layers[0]["w"] * layers[1]["w"], [{"w": 2.0}, {"w": 3.0}]) == 6
 
 
 def test_exact_starts_from_the_stored_inputs():
@@ -176,6 +192,12 @@ def test_fuzz_keeps_the_structure_and_the_labels_of_an_example():
     assert (findings[0].kind, 1 <= b <= 2, w.min() >= 100, label) == ("nonfinite", True, True, 1)
 
 
+def test_fuzz_raises_only_if_no_value_at_all_was_judged():
+    assert fuzzer.fuzz(lambda x: 2 * x, "f32[] in (0,1)", cases=1) == []
+    with pytest.raises(fuzzer.UsageError, match=r"nothing could be checked.*subnormal"):
+        fuzzer.fuzz(lambda x: 2 * x, (1e-42, 1e-40), cases=1)
+
+
 def test_fuzz_is_repeatable():
     first, second = (fuzzer.fuzz(softplus, "f32[N] in 90..900", cases=2, seed=5, transform="eager") for _ in range(2))
     assert first and repr(first) == repr(second)
@@ -186,6 +208,7 @@ def test_fuzz_is_repeatable():
     [
         ((), {}, "say what .*softplus takes"),
         (((2, 1),), {}, "a range"),
+        ((("a", 1),), {}, "a range"),
         (("f33[2]",), {}, "Nearest: f32"),
         (("i32[2] in 0..3",), {}, "no argument holds floating-point"),
         (((0, 1), (0, 1)), {}, "takes 1 positional argument"),
@@ -246,3 +269,10 @@ def test_the_command_line_names_what_is_wrong_with_a_function(cli, tmp_path, mon
     (tmp_path / "broken.py").write_text("1 / 0")
     ran = cli(*arguments)
     assert (ran.status, message in " ".join((ran.out + ran.err).split())) == (status, True), ran
+
+
+def test_the_manual_runs_as_it_stands(tmp_path):
+    manual = Path(__file__).parent.parent / "docs" / "functions.md"
+    names = {"__name__": "manual"}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", manual.read_text(), re.S)), names)
+    names["test_softplus"](partial(FuzzTest("manual", tmp_path), cases=2))

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,8 @@ def _spec_of(given: Any, like: Array | None) -> OperandSpec:
     if given is None:
         # Labels, masks and keys are valid as they are, and might not be if they were drawn.
         return spec if is_float(spec.dtype) else replace(spec, constant=like)
-    if isinstance(given, tuple | list) and len(given) == 2 and given[0] < given[1]:
+    is_pair = isinstance(given, tuple | list) and len(given) == 2 and all(isinstance(x, Real) for x in given)
+    if is_pair and given[0] < given[1]:
         given = Domain(float(given[0]), float(given[1]), whole=not is_float(spec.dtype))
     if not isinstance(given, Domain):
         raise UsageError(
@@ -148,7 +150,7 @@ class Search:
             raise KeyboardInterrupt
         tally = summary.tally
         ranked = [(verdict, reason) for (_, verdict, reason), _ in tally.set_aside.most_common()]
-        if not tally.verdicts[Verdict.PASS] + tally.verdicts[Verdict.FAIL]:
+        if not tally.examples_passed + tally.verdicts[Verdict.PASS] + tally.verdicts[Verdict.FAIL]:
             reasons = [*summary.skipped.values(), *(reason for _, reason in ranked), "there was no time"]
             raise UsageError(f"nothing could be checked: {reasons[0]}")
         if count := tally.verdicts[Verdict.UNCHECKED]:

@@ -116,7 +116,12 @@ def subject_of(
     flat = Flattened(fn, args, kwargs, [wrt] if order else [], batch_axes, join_outputs=output is None)
     own = function_op(name_of(fn)[0], flat, len(flat.operands), **fields)
     own = replace(own, names=operand_names(fn, len(args))) if flat.is_plain else own
-    case = case_for(own, flat.operands, {}, wrt=flat.wrt, x64=jax.config.read("jax_enable_x64"), **options)
+    try:
+        case = case_for(own, flat.operands, {}, wrt=flat.wrt, x64=jax.config.read("jax_enable_x64"), **options)
+    except UsageError as error:
+        if flat.has_joined_outputs and "scalar output" in str(error):
+            raise UsageError(f"{own.name} has several outputs; pick one for {transform}, as with output=0") from None
+        raise
     if not order and output is None:
         return Subject(case, flat.like_outputs)
     is_gradient = order == 1 and {"grad", "vjp"} & set(parse_stack(transform))

@@ -30,6 +30,7 @@ class Cause(StrEnum):
     OVERFLOW = "overflow"
     UNDERFLOW = "underflow"
     ROUNDING = "accumulated rounding"
+    NARROWING = "conversion to a narrower dtype"
     DERIVATIVE_RULE = "wrong derivative rule"
     METHOD = "wrong formula or approximation"
     REDUCED_PRODUCTS = "reduced-precision products"
@@ -142,6 +143,18 @@ class Investigation:
                 else:
                     detail = "its operand was rounded, and what matters to it lay in the digits that were lost"
                 return Culprit(Cause.CANCELLATION, detail, step)
+        return self._narrowing(run) or self._accumulation(run)
+
+    def _narrowing(self, run: Run) -> Culprit | None:
+        casts = dict.fromkeys(step for step, _ in run.seen if step.primitive == "convert_element_type")
+        for step in [step for step in casts if _narrows(step)][:_MOST_TRIALS]:
+            alone = self._simulator.changed(lambda at, y, fmt, step=step: to_precision(y, fmt) if at[0] is step else y)  # type: ignore[misc]
+            if self._explains(alone):
+                detail = f"rounding to {step.results[0].dtype} here is enough to give this error"
+                return Culprit(Cause.NARROWING, detail, step)
+        return None
+
+    def _accumulation(self, run: Run) -> Culprit:
         errors = {
             moment: _relative_error(seen[1], exact[1]) for moment, seen, exact in self._pairs(run) if moment[0].rounds
         }
@@ -198,6 +211,11 @@ class Investigation:
         return Culprit(
             Cause.REDUCED_PRODUCTS, f"products behave as if they had about {measured:.0f} significant bits", worst
         )
+
+
+def _narrows(step: Step) -> bool:
+    before, after = step.operands[0].format, step.results[0].format
+    return bool(before and after and after.unit_roundoff > before.unit_roundoff)
 
 
 def _has_users_reference(step: Step) -> bool:

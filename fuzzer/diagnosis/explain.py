@@ -39,11 +39,14 @@ def _bits_left(evidence: Evidence | None, bits: int) -> float | None:
 def explanation_of(judge: Judge, case: Case, result: Result, *, remedies: bool = True) -> Explanation:
     """For a result that failed."""
     bits = round(-math.log2(case.program.format.unit_roundoff))
-    left, working = _bits_left(result.evidence, bits), working_remedies(judge, case) if remedies else ()
+    left = _bits_left(result.evidence, bits)
     try:
         culprit = _culprit(case, result)
     except (OracleGaveUp, TimeoutError, UsageError) as error:
+        working = working_remedies(judge, case) if remedies else ()
         return Explanation(None, f"the cause could not be traced: {error}", result.blame, left, bits, working)
+    # More precision cannot mend a rule that is wrong in exact arithmetic.
+    working = working_remedies(judge, case) if remedies and culprit.cause is not Cause.DERIVATIVE_RULE else ()
     # A catalogued op's formula is JAX's own.
     is_users = case.program.function is not None and culprit.cause not in (Cause.BACKEND, Cause.REDUCED_PRODUCTS)
     source = culprit.step.source if culprit.step and case.program.function else culprit.source

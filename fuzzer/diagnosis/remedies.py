@@ -61,9 +61,6 @@ def working_remedies(judge: Judge, case: Case) -> tuple[str, ...]:
         # Some backends exist only in a process of their own, where these cannot be tried.
         with suppress(UsageError):
             outcome = run_here(trial, function)
-            if (
-                not outcome.problem
-                and judge.survey_outputs(case, outcome.outputs, TRYING)[0].verdict is Verdict.PASS
-            ):
+            if not outcome.problem and judge.survey_outputs(case, outcome.outputs, TRYING)[0].verdict is Verdict.PASS:
                 working.append(advice)
     return tuple(working)

@@ -21,14 +21,13 @@ def _is_float_array(leaf: Any) -> bool:
     return isinstance(leaf, np.ndarray | np.generic | jax.Array) and not _is_key(leaf) and is_float(leaf.dtype)
 
 
+def _is_numbers(item: Any) -> bool:
+    return all(map(_is_numbers, item)) if type(item) is list else type(item) in (int, float, complex)
+
+
 def _with_arrays(argument: Any) -> Any:
     """A list of plain numbers is meant as an array."""
-    plain = (
-        isinstance(argument, list)
-        and argument
-        and all(type(x) in (int, float, complex) for x in jax.tree.leaves(argument))
-    )
-    return _Numbers(argument) if plain else argument
+    return _Numbers(argument) if isinstance(argument, list) and _is_numbers(argument) else argument
 
 
 class _Numbers:
@@ -57,6 +56,7 @@ class Flattened:
         join_outputs: bool = True,
     ) -> None:
         self._function, self._kwargs, self._batch_axes = function, kwargs, batch_axes
+        self._structure: Any
         self._leaves, self._structure = jax.tree.flatten([_with_arrays(argument) for argument in args])
         owners = [i for i, child in enumerate(self._structure.children()) for _ in range(child.num_leaves)]
         arrays = self._arrays()
@@ -133,6 +133,10 @@ class Flattened:
         if self._join_outputs and len(outputs) > 1:
             return jnp.concatenate([y.ravel() for y in outputs if is_float(y.dtype)])
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    @property
+    def has_joined_outputs(self) -> bool:
+        return bool(self._join_outputs and self._outputs is not None and self._outputs.num_leaves > 1)
 
     def like_outputs(self, flat: Any) -> Any:
         """The outputs in the function's own pytree."""

@@ -113,6 +113,8 @@ class Result:
     example: int | None = None
     evidence: Evidence | None = None
     explanation: Explanation | None = None
+    # The lanes or batch members that passed, whatever the verdict on the others.
+    passed: int = 0
     report: str = field(default="", repr=False)
 
     def __str__(self) -> str:

@@ -54,6 +54,7 @@ class Tally:
     programs: int = 0
     values: int = 0
     values_left_out: int = 0
+    examples_passed: int = 0
     verdicts: Counter[Verdict] = field(default_factory=Counter)
     set_aside: Counter[tuple[str, Verdict, str]] = field(default_factory=Counter)
     cases_by_op: Counter[str] = field(default_factory=Counter)
@@ -66,6 +67,7 @@ class Tally:
     def count(self, op: str, result: Result) -> None:
         self.values += result.values
         self.values_left_out += result.left_out
+        self.examples_passed += result.passed
         self.verdicts[result.verdict] += 1
         self.cases_by_op[op] += 1
         self.judged_by_op[op] += result.verdict is not Verdict.UNCHECKED

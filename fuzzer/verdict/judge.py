@@ -19,6 +19,7 @@ from fuzzer.verdict.survey import Effort, Survey
 from strategies.formats import Array
 
 SEARCHING = Effort(example_seconds=4, case_seconds=6, most_lanes=48)
+GUESSING = replace(SEARCHING, hasty=True)
 # Enough to see that a result passes. Confirming that it fails can take far longer.
 TRYING = Effort(example_seconds=2, case_seconds=30)
 REPLAYING = Effort(example_seconds=60, case_seconds=120)
@@ -184,4 +185,5 @@ def _result(problem: Problem, survey: Survey, example: int | None, ruling: Rulin
         left_out=problem.got.size - survey.values,
         example=example,
         evidence=ruling.evidence,
+        passed=survey.passed,
     )
