@@ -131,8 +131,13 @@ class Magnitudes(Summation):
 
     allows_sweeps = False
 
+    def __init__(self, *, by_gaps: bool = False) -> None:
+        self._by_gaps = by_gaps
+
     def slope(self, m: Arithmetic, ahead: Num, behind: Num, step: Num, x: Num, direction: Num) -> Num:
-        size = m.max(abs(x))
+        # A function that ignores a shift of all its inputs turns on the scale of their gaps.
+        gaps = np.diff(np.sort(m.real(np.ravel(x)[: None if self._by_gaps else 1])))
+        size = min([m.max(abs(x)), *gaps[gaps > 0]])
         return m.zeros(np.shape(ahead)) + m.max(abs(ahead)) * m.max(abs(direction)) / (size or 1)
 
 

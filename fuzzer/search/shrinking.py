@@ -8,15 +8,17 @@ edge of the failing region, wherever in it the case was found, and the signature
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fuzzer.execution.staging import staged
+from fuzzer.execution.staging import fits
+from fuzzer.execution.transforms import order_of
 from fuzzer.model import Case, Finding, Kind, Reproducer, Result
 from fuzzer.search import structure_moves as structure
 from fuzzer.search import value_moves as values
-from fuzzer.verdict.judge import SEARCHING, Judge
+from fuzzer.verdict.judge import GUESSING, SEARCHING, Judge
 from fuzzer.verdict.signature import signature_of
 from strategies.formats import widen
 
@@ -59,7 +61,7 @@ class Shrinker:
         # Never going back to a case is what ends every loop.
         self._passed_through = {case.key}
         self._programs = {case.program}
-        self._deaths = 0
+        self._deaths, self._effort = 0, SEARCHING
 
     def isolate(self) -> None:
         """The few moves that usually leave one plain call, and cost little."""
@@ -68,12 +70,8 @@ class Shrinker:
         self._repeat(structure.isolated, structure.fewer_settings)
 
     def finish(self) -> None:
-        self._take(structure.as_vjp)
-        self._simplify_structure()
-        self._concentrate(any_strength=False)
-        self._repeat(values.plain_signs, values.plain_elements)
-        self._walk()
-        self._repeat(structure.fewer_settings, values.fewer_digits)
+        self._guess_then_confirm(self._simplify_structure)
+        self._guess_then_confirm(self._simplify_values)
         if self.result.kind is Kind.HANG and self.case is not self._original[0]:
             # A short wait can mistake a slow compilation for a hang.
             confirmed = self._judge.judge(self.case, SEARCHING)
@@ -90,6 +88,7 @@ class Shrinker:
         return Finding(signature, smallest, smallest if worst[0] is self.case else Reproducer.of(*worst))
 
     def _simplify_structure(self) -> None:
+        self._take(structure.as_vjp)
         self._repeat(structure.real_inputs, structure.without_batches, structure.lower_ranks, structure.shorter_axes)
         self._repeat(structure.lower_orders, any_kind=True)
         self._repeat(
@@ -100,6 +99,7 @@ class Shrinker:
             structure.shorter_axes,
             structure.as_grad,
         )
+        self._concentrate(any_strength=False)
 
     def _concentrate(self, *, any_strength: bool) -> None:
         for _ in range(3):
@@ -110,23 +110,47 @@ class Shrinker:
                 if self.case.size == before[0].size:
                     self.case, self.result = before
 
+    def _guess_then_confirm(self, simplify: Callable[[], None]) -> None:
+        """The many steps are only guessed to fail. If the last turns out not to, they are taken again with care."""
+        start = (self.case, self.result)
+        for self._effort in (GUESSING, SEARCHING):
+            try:
+                simplify()
+                shown, root = (self.case, self.result), self._root
+            finally:
+                # Also after Ctrl-C, what is left must be a failure for certain.
+                self._effort, self._root, (self.case, self.result) = SEARCHING, None, start
+                self._passed_through = {self.case.key}
+            sure, sure_root = self._confirmed(*shown), self._confirmed(*(root or shown))
+            if sure and sure_root:
+                (self.case, self.result), self._root = sure, root and sure_root
+                self._met.append(sure)
+                self._passed_through = {self.case.key}
+                return
+
+    def _confirmed(self, case: Case, guess: Result) -> tuple[Case, Result] | None:
+        results = [self.result] if case is self.case else self._failures(case, whatever_the_cost=True)
+        return next(((case, result) for result in results if result.kind is guess.kind), None)
+
+    def _simplify_values(self) -> None:
+        self._repeat(values.plain_signs, values.plain_elements)
+        self._walk()
+        self._repeat(structure.fewer_settings, values.fewer_digits)
+
     def _walk(self) -> None:
         """Go on through milder failures to the region's edge, but show the last that is among the strongest."""
         shown, best = (self.case, self.result), strength(self.result)
-        try:
-            self._concentrate(any_strength=True)
-            # If the neighbours of 0 fail in the same way, there is nothing special about it.
-            while self._take(values.off_zero, any_strength=True, like=self.result):
-                pass
-            while self._take(values.toward_one, any_strength=True):
+        self._concentrate(any_strength=True)
+        # If the neighbours of 0 fail in the same way, there is nothing special about it.
+        while self._take(values.off_zero, any_strength=True, like=self.result):
+            pass
+        for place in (None, *range(values.MOST_WALKED), None):
+            while self._take(partial(values.toward_one, place), any_strength=True):
                 rank, margin = strength(self.result)
                 best = max(best, (rank, margin))
-                if (rank, 3 * margin) >= best:
-                    shown = (self.case, self.result)
-            self._root = (self.case, self.result)
-        finally:
-            self.case, self.result = shown
-            self._passed_through = {self.case.key}
+                shown = (self.case, self.result) if (rank, 3 * margin) >= best else shown
+        self._root, (self.case, self.result) = (self.case, self.result), shown
+        self._passed_through = {self.case.key}
 
     def _repeat(self, *moves: Move, any_kind: bool = False) -> None:
         while any(self._take(move, any_kind=any_kind) for move in moves):
@@ -148,29 +172,27 @@ class Shrinker:
                 )
                 if (any_kind or result.kind is self.result.kind) and (any_strength or strong):
                     self.case, self.result = candidate, result
-                    self._met.append((candidate, result))
+                    self._met += [(candidate, result)] * (self._effort is SEARCHING)
                     self._passed_through.add(candidate.key)
                     return True
         return False
 
-    def _failures(self, candidate: Case) -> list[Result]:
-        is_new_program = candidate.program not in self._programs
-        if candidate.key in self._tried:
-            return self._tried[candidate.key]
-        if (
-            len(self._tried) > _MOST_ATTEMPTS
-            or (is_new_program and len(self._programs) > _MOST_PROGRAMS)
+    def _is_spent(self, candidate: Case) -> bool:
+        return (
+            len(self._tried) > _MOST_ATTEMPTS / (3 if order_of(candidate.program.layers) and candidate.size > 4 else 1)
+            or (candidate.program not in self._programs and len(self._programs) > _MOST_PROGRAMS)
             or self._deaths > _MOST_DEATHS
             or time.monotonic() > self._deadline
-        ):
-            return []
-        try:
-            staged(candidate.program)
-        except ValueError:
-            return []
-        self._programs.add(candidate.program)
-        timeout = min(SHORT_TIMEOUT, self._judge.timeout) if self.result.kind is Kind.HANG else None
-        results = self._judge.survey(candidate, SEARCHING, timeout)
-        self._deaths += results[0].kind in (Kind.HANG, Kind.CRASH)
-        self._tried[candidate.key] = [result for result in results if result.failed]
-        return self._tried[candidate.key]
+        )
+
+    def _failures(self, candidate: Case, *, whatever_the_cost: bool = False) -> list[Result]:
+        key = (candidate.key, self._effort if self._original[1].evidence else None)
+        if key not in self._tried:
+            if (self._is_spent(candidate) and not whatever_the_cost) or not fits(candidate.program):
+                return []
+            self._programs.add(candidate.program)
+            timeout = min(SHORT_TIMEOUT, self._judge.timeout) if self.result.kind is Kind.HANG else None
+            results = self._judge.survey(candidate, self._effort, timeout)
+            self._deaths += results[0].kind in (Kind.HANG, Kind.CRASH)
+            self._tried[key] = [result for result in results if result.failed]
+        return self._tried[key]

@@ -12,6 +12,7 @@ from strategies.formats import Array, format_of, is_float, real_parts
 # With more distinct magnitudes than this, they change only all at once.
 _ONE_BY_ONE = 12
 _FEW = 6
+MOST_WALKED = 12
 
 
 def _mapped(case: Case, change: Callable[[Array], Array], indices: Sequence[int] | None = None) -> Case:
@@ -87,8 +88,8 @@ def plain_elements(case: Case, _: Result) -> Iterator[Case]:
 def _steps_toward_one(size: float) -> Iterator[float]:
     """Short strides, so that the walk stays inside one region of failure. Some are spare, as errors are noisy."""
     distance = math.log2(size)
-    stride = max(abs(distance) / 4, 1)
-    for share in (1, 0.8, 1.3, 0.5, 0.2):
+    stride = max(abs(distance) / 3, 1.5)
+    for share in (1, 0.7, 0.4, 0.15):
         step = 2 ** (distance - math.copysign(min(share * stride, abs(distance)), distance))
         yield float(f"{step:.2g}")
 
@@ -108,14 +109,23 @@ def off_zero(case: Case, _: Result) -> Iterator[Case]:
         yield from (_mapped(case, lambda x: np.where(x == 0, near_zero, x), [i]) for i in _free_operands(case))
 
 
-def toward_one(case: Case, _: Result) -> Iterator[Case]:
+def toward_one(place: int | None, case: Case, _: Result) -> Iterator[Case]:
+    """Move the number at this place among the operands' parts, with all of its magnitude; or with None, all at once."""
     sizes = _magnitudes(case)
-    if len(sizes) > 1:
-        middle = math.sqrt(max(sizes)) * math.sqrt(min(sizes))
+    if place is None:
+        middle = math.sqrt(max(sizes)) * math.sqrt(min(sizes)) if len(sizes) > 1 else 1.0
         for power in dict.fromkeys(round(math.log2(step) - math.log2(middle)) for step in _steps_toward_one(middle)):
             if power and abs(math.log2(middle) + power) < abs(math.log2(middle)):
                 yield _mapped(case, lambda x, power=power: np.ldexp(x, power))  # type: ignore[misc]
-    for size in sizes if len(sizes) <= _ONE_BY_ONE else ():
+        return
+    operands = [real_parts(x) for x in case.inputs[: len(case.program.operands)] if is_float(x.dtype)]
+    parts = abs(np.concatenate(operands))
+    if (
+        place < len(parts)
+        and len(sizes) <= MOST_WALKED
+        and (size := float(parts[place])) in sizes
+        and size not in parts[:place]
+    ):
         steps = (step for step in _steps_toward_one(size) if abs(math.log(step)) <= abs(math.log(size)) * 0.99)
         yield from (_replaced(case, size, step) for step in steps if step != size)
 

@@ -24,7 +24,7 @@ _NO_DERIVATIVE = Ruling(Verdict.ILL_POSED, "the derivative does not exist at thi
 class Comparison:
     """`suspects` are the elements of the example's row that are still to be judged."""
 
-    def __init__(self, problem: Problem, example: int, suspects: Sequence[int]) -> None:
+    def __init__(self, problem: Problem, example: int, suspects: Sequence[int], *, hasty: bool = False) -> None:
         self.problem, self.example, self.suspects = problem, example, list(suspects)
         self.stored = problem.inputs_of(example)
         # Arb's functions and our sweeps are the quicker. A failure must also stand by mpmath's, and by differences.
@@ -32,7 +32,7 @@ class Comparison:
         self.perturber = Perturber(self.oracle, problem.movable, problem.is_normwise)
         self._equality = problem.needs_equality(self.stored)
         self._notes: list[Ruling] = []
-        self._ratio = 0.0
+        self._ratio, self._hasty = 0.0, hasty
 
     def got(self, element: int) -> Num:
         value = self.problem.got[self.example, element]
@@ -170,6 +170,10 @@ class Comparison:
                 wanted = None if problem.is_normwise else pending
                 unit = base + self._spread(perturber.reach(threshold * problem.roundoff / 2, probe, wanted)) / threshold
             pending = self._over(pending, errors, unit)
+            if self._hasty and probe is not None and pending and errors[pending[0]] > 4 * threshold * unit[pending[0]]:
+                return self._failure(
+                    pending[0], threshold * unit[pending[0]], float(errors[pending[0]] / unit[pending[0]])
+                )
         one_by_one = problem.order and not problem.is_normwise and not problem.is_swept
         at_once = _ELEMENTS_AT_ONCE if one_by_one else max(len(pending), 1)
         for start in range(0, len(pending), at_once):
@@ -226,7 +230,7 @@ class Comparison:
             # The derivative is identically zero here, yet the terms that cancel to give that are rounded.
             count = len(problem.case.program.operands)
             inputs = [*self.oracle.inputs[:count], *map(abs, self.oracle.inputs[count:])]
-            terms = abs(self.oracle.at(inputs, vanishing, Magnitudes()))
+            terms = abs(self.oracle.at(inputs, vanishing, Magnitudes(by_gaps=True)))
             unit[vanishing] += [problem.roundoff * (y if mp.isfinite(y) else 0) for y in terms[vanishing]]
         return sensitivity, unit
 
@@ -267,7 +271,8 @@ class Comparison:
         self, i: int, tolerance: Num, ratio: float | None, exact: Num = None, condition: float | None = None
     ) -> Ruling:
         problem, got = self.problem, self.got(i)
-        recorded = ExactEvaluation(problem.split.core, self.stored, problem.negligible).element(i)
+        second = ExactEvaluation(problem.split.core, self.stored, problem.negligible)
+        recorded = self.oracle.values[i] if self._hasty else second.element(i)
         if problem.order and mp.isnan(recorded):
             return _NO_DERIVATIVE
         if not _agree(recorded, self.oracle.values[i], got):

@@ -4,14 +4,15 @@ from functools import partial
 
 import numpy as np
 
+from fuzzer.execution.staging import staged
 from fuzzer.model import Verdict
 from fuzzer.ops.data import inside_domains
-from fuzzer.ops.meaning import bound_to
 from fuzzer.ops.record import Bound
 from fuzzer.oracle.arithmetic import Arithmetic, Float64, Precise
 from fuzzer.oracle.evaluation import ExactEvaluation, QuickEvaluation
 from fuzzer.oracle.numbers import mp
 from fuzzer.oracle.summations import RangeWatch
+from fuzzer.verdict.large import LARGE
 from fuzzer.verdict.problem import Problem, Ruling
 from strategies.formats import Array, format_of, is_float, real_parts, widen
 
@@ -74,7 +75,7 @@ def for_failure(problem: Problem, example: int, oracle: ExactEvaluation) -> Ruli
                 return Ruling(Verdict.DOCUMENTED, limit.source)
         if (problem.order or not op.promises_nan) and not inside_domains(op, operands, problem.kwargs):
             return Ruling(Verdict.ILL_POSED, "an operand is outside the op's domain")
-        if problem.order and op.is_elementwise and _has_no_value(problem, operands):
+        if problem.order and _has_no_value(problem, operands):
             return Ruling(Verdict.ILL_POSED, "the function has no value at this point, so it has no derivative")
     if op.bound is Bound.NORMWISE and problem.flushes(problem.format) and _near_underflow(problem, oracle):
         return _SUBNORMAL_DIGITS
@@ -101,9 +102,13 @@ def _relative_error(problem: Problem, example: int, oracle: ExactEvaluation) -> 
 
 def _has_no_value(problem: Problem, operands: dict[str, Array]) -> bool:
     """Central differences step over the point itself."""
-    m, program = Precise(), problem.case.program
-    definition = bound_to(problem.op, problem.op.definition, list(operands), problem.kwargs, program.format)
-    return bool(np.any(m.isnan(m.numbers(np.ravel(definition(m, *map(m.load, operands.values())))))))
+    call = problem.case.changed(list(operands.values()), layers=())
+    # Hardware floats can only lose more values than mpmath does, so they go first.
+    for m in (Float64(), Precise())[: 1 if problem.work > LARGE else 2]:
+        outputs = staged(call.program).meaning.split.evaluate(m, [m.load(x) for x in call.inputs])
+        if not any(np.any(m.isnan(y)) for y in outputs):
+            return False
+    return True
 
 
 def _flushing_matters(problem: Problem, example: int, oracle: ExactEvaluation) -> bool:

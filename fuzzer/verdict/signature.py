@@ -35,7 +35,13 @@ def needs_of(case: Case) -> tuple[str, ...]:
     program = case.program
     needs = {layer.name for layer in program.layers if not TRANSFORMS[layer.name].order}
     needs |= {feed for layer in program.layers for feed in layer.feeds if feed != "argument"}
-    needs |= {f"{name}=" for name in (*dict(program.kwargs), *program.operands[len(staged(program).op.required) :])}
+    needs |= {
+        f"{name}="
+        for name in (
+            *(dict(program.kwargs).keys() - set(staged(program).op.mandatory)),
+            *program.operands[len(staged(program).op.required) :],
+        )
+    }
     needs |= {f"wrt {program.operands[layer.wrt]}" for layer in program.layers if 0 < layer.wrt < len(program.operands)}
     if program.view is not None and not order_of(program.layers):
         needs.add(f"output {program.view}")

@@ -38,12 +38,14 @@ class Effort:
     """Seconds of oracle time for one example and for a whole case. `thorough` asks for true ratios.
 
     With `most_lanes`, mpmath sees only so many of the lanes that the screen leaves; the others get no verdict.
+    `hasty` takes a gross error for a failure without confirming it, so its failures are only guesses.
     """
 
     example_seconds: float
     case_seconds: float
     thorough: bool = False
     most_lanes: int | None = None
+    hasty: bool = False
 
 
 class Survey:
@@ -189,7 +191,7 @@ class Survey:
             elements = np.flatnonzero(suspect[row]).tolist()
             if is_large(problem) and (ruling := large_ruling(problem, row, elements)):
                 return self._excused(row, ruling)
-            comparison = Comparison(problem, row, elements)
+            comparison = Comparison(problem, row, elements, hasty=self._effort.hasty)
             ruling = None if self._thorough else comparison.quick_pass()
             self._keep_values(row, comparison.oracle.rough)
             if ruling is None:
