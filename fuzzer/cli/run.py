@@ -61,6 +61,8 @@ def run(
       python -m fuzzer run jnp.sinc 'jax.scipy.special.*' --dtype float32 --time 2m
       python -m fuzzer run losses.py:cross_entropy --arg 'f32[B,V] in -50..50' --arg 'i32[B] in 0..V'
     """
+    from hypothesis.configuration import set_hypothesis_home_dir
+
     from fuzzer.campaign.run import Settings, run_campaign
     from fuzzer.cli import summary as summaries
     from fuzzer.cli.targets import ops_to_fuzz
@@ -71,6 +73,8 @@ def run(
     from fuzzer.findings.corpus import Corpus
     from strategies.values import FAMILIES
 
+    # Hypothesis keeps a cache, and would put it in the user's working directory.
+    set_hypothesis_home_dir(Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "jax-numerics-fuzzer")
     for family in families:
         if family not in FAMILIES:
             raise unknown_name("family of values", family, FAMILIES)

@@ -20,6 +20,7 @@ from strategies.layouts import BatchLayout, batch_layouts
 _WRAPPERS = ("jit", "jit", "jit", "vmap", "vmap", "vmap", "vmap", "scan", "checkpoint", "shard_map")
 _FIRST_ORDER = ("vjp", "jvp", "grad", "vjp", "jvp", "grad", "jacfwd", "jacrev")
 _DEEPEST = 3
+_JOINED_LANES = 8
 # A traced function is judged example by example, so it gets fewer than an elementwise op.
 _FUNCTION_LANES = 32
 
@@ -148,6 +149,10 @@ def _program(draw: st.DrawFn, op: Op, cell: Cell) -> Program:
     batches = [
         at for at, transform in enumerate(transforms) if transform.batches and at > max(needs_scalars, default=-1)
     ]
+    reverse = [at for at, transform in enumerate(transforms) if transform.order and transform.takes != "tangent"]
+    if any(transforms[at].batches and [at] != batches[:1] for at in range(max(reverse, default=0))):
+        # A derivative over that batch joins lanes into small arrays, which are judged one by one.
+        lanes = _JOINED_LANES
     if in_bulk:
         shapes = dict.fromkeys(shapes, () if needs_scalars or batches else (lanes,))
     inputs = tuple(Spec(shape, dtype_for(op.operand(name), fmt)) for name, shape in shapes.items())

@@ -2,19 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
 from fuzzer.model import Kind, Verdict
 from fuzzer.oracle.bounds import Perturber
-from fuzzer.oracle.evaluation import WORKING_BITS, Evaluation, ExactEvaluation, QuickEvaluation, exponent_range
-from fuzzer.oracle.numbers import Num, as_text, is_complex, mp, nearest, to_mp, to_python
-from fuzzer.oracle.summations import Magnitudes
+from fuzzer.oracle.evaluation import ExactEvaluation
+from fuzzer.oracle.numbers import Num, as_text, is_complex, mp, nearest, to_mp
 from fuzzer.verdict import excuses, kinks
-from fuzzer.verdict.allowance import allowance
 from fuzzer.verdict.problem import Problem, Ruling
-from strategies.formats import Array, is_float, real_parts
+from fuzzer.verdict.tolerance import Tolerance
+from strategies.formats import Array
 
 # Each element of a reverse-mode derivative costs evaluations of its own, so few are taken at a time.
 _ELEMENTS_AT_ONCE = 4
@@ -26,9 +24,8 @@ class Comparison:
 
     def __init__(self, problem: Problem, example: int, suspects: Sequence[int], *, hasty: bool = False) -> None:
         self.problem, self.example, self.suspects = problem, example, list(suspects)
-        self.stored = problem.inputs_of(example)
-        # Arb's functions and our sweeps are the quicker. A failure must also stand by mpmath's, and by differences.
-        self.oracle = ExactEvaluation(problem.split.core, self.stored, problem.negligible, arb=True, sweeps=True)
+        self.oracle = problem.oracle_for(example)
+        self.stored = self.oracle.stored
         self.perturber = Perturber(self.oracle, problem.movable, problem.is_normwise)
         self._equality = problem.needs_equality(self.stored)
         self._notes: list[Ruling] = []
@@ -137,48 +134,29 @@ class Comparison:
                 return self._failure(i, 0, None, exact=rounded)
         return None
 
-    @cached_property
-    def _bounder(self) -> Evaluation:
-        """A sensitivity needs one digit, which float64 gives far sooner for arrays of modest values."""
-        if (self.problem.order and not self.problem.is_swept) or self.perturber.size <= (
-            2 if self.problem.bits <= 32 else 64
-        ):
-            return self.oracle
-        sizes = abs(np.concatenate([real_parts(x) for x in self.stored if is_float(x.dtype)]))
-        quick = QuickEvaluation(self.problem.split.core, self.stored)
-        modest = np.all((sizes == 0) | ((sizes > 1e-60) & (sizes < 1e60)))
-        exact, got = np.array([to_python(y) for y in self.oracle.values]), self.problem.got[self.example]
-        # Its own error must be far below the one that is being judged, unless it has no more bits than JAX.
-        allowed = np.inf if self.problem.bits > 32 else 2.0**-20 * (abs(exact) + np.nan_to_num(abs(got - exact)))
-        sound = np.isfinite(quick.values) & (abs(quick.values - exact) <= allowed)
-        return quick if modest and sound[np.isfinite(exact)].all() else self.oracle
-
     def _bounded_failure(self, errors: dict[int, Num], true_ratio: bool) -> Ruling | None:
         problem, threshold = self.problem, self.problem.threshold
-        finite = np.array([y if mp.isfinite(y) else mp.zero for y in self.oracle.values], object)
-        base = np.where(problem.discrete, mp.zero, problem.magnitudes(finite) * problem.roundoff) + problem.floor
-        perturber = Perturber(self._bounder, problem.movable, problem.is_normwise)
         pending = sorted((i for i in errors if errors[i]), key=errors.__getitem__, reverse=True)
-        if pending and mp.isinf(errors[pending[0]]) and not problem.op.accumulates:
+        if not pending:
+            return None
+        tolerance = Tolerance(problem, self.example, self.oracle)
+        while pending and mp.isinf(errors[pending[0]]) and not problem.op.accumulates:
             # No bound covers a NaN, so none is worked out.
-            return self._confirmed(pending[:1], errors, base, base * mp.nan) or self._bounded_failure(
-                {i: errors[i] for i in pending[1:]}, true_ratio
-            )
-        for probe in () if true_ratio else (None, 0, 1):
-            unit = base
-            if probe is not None and any(mp.isfinite(errors[i]) for i in pending):
-                wanted = None if problem.is_normwise else pending
-                unit = base + self._spread(perturber.reach(threshold * problem.roundoff / 2, probe, wanted)) / threshold
+            if failure := self._confirmed([pending.pop(0)], errors, tolerance.base, tolerance.base * mp.nan):
+                return failure
+        pending = pending if true_ratio else self._over(pending, errors, tolerance.base)
+        for probe in (0, 1):
+            if true_ratio or not any(mp.isfinite(errors[i]) for i in pending):
+                break
+            unit = tolerance.from_one_move(pending, probe)
             pending = self._over(pending, errors, unit)
-            if self._hasty and probe is not None and pending and errors[pending[0]] > 4 * threshold * unit[pending[0]]:
-                return self._failure(
-                    pending[0], threshold * unit[pending[0]], float(errors[pending[0]] / unit[pending[0]])
-                )
+            if self._hasty and pending and errors[worst := pending[0]] > 4 * threshold * unit[worst]:
+                return self._failure(worst, threshold * unit[worst], float(errors[worst] / unit[worst]))
         one_by_one = problem.order and not problem.is_normwise and not problem.is_swept
         at_once = _ELEMENTS_AT_ONCE if one_by_one else max(len(pending), 1)
         for start in range(0, len(pending), at_once):
             chunk = pending[start : start + at_once]
-            sensitivity, unit = self._full_bound(perturber, chunk, base, errors)
+            unit, sensitivity = tolerance.in_full({i: errors[i] for i in chunk})
             over = self._over(chunk, errors, unit)
             # The worst element alone is tried first, as it usually settles the matter.
             for elements in filter(None, (over[:1], over[1:])):
@@ -186,53 +164,10 @@ class Comparison:
                     return failure
         return None
 
-    def _spread(self, changes: Array) -> Array:
-        return np.where(self.problem.discrete, 0, self.problem.magnitudes(changes))
-
     def _over(self, elements: Sequence[int], errors: dict[int, Num], unit: Array) -> list[int]:
         ratios = {i: float(errors[i] / unit[i]) for i in elements}
         self._ratio = max([self._ratio, *(ratio for ratio in ratios.values() if ratio <= self.problem.threshold)])
         return [i for i in elements if ratios[i] > self.problem.threshold]
-
-    def _full_bound(
-        self, perturber: Perturber, chunk: Sequence[int], base: Array, errors: dict[int, Num]
-    ) -> tuple[Array, Array]:
-        """The sensitivity, and the error that makes a ratio of 1."""
-        problem, exact = self.problem, self.oracle.values
-        wanted = None if problem.is_normwise else chunk
-        # The step must be small beside 1 as well as beside the input, or it could span whole periods of a sine.
-        step_bits = 64 + exponent_range([self.oracle.inputs[index] for index in problem.movable])[1]
-        step = mp.ldexp(1, -step_bits) if perturber.evaluation is self.oracle else 2.0**-30
-        with mp.workprec(WORKING_BITS + step_bits):
-            # Three probes do for an error that dwarfs them: their median is 1000 times too low once in a million.
-            is_costly = problem.is_normwise and perturber.evaluation is self.oracle and perturber.size > 8
-            sensitivity = self._spread(perturber.sensitivity(step, wanted, 3 if is_costly else None))
-            doubtful = (
-                errors[i] < 1000 * problem.threshold * (base[i] + sensitivity[i] * problem.roundoff) for i in chunk[:1]
-            )
-            if is_costly and any(doubtful):
-                sensitivity = self._spread(perturber.sensitivity(step, wanted))
-        unit = base + sensitivity * problem.roundoff
-        if not problem.split.core.lanewise:
-
-            def allowed(**probes: int) -> Array:
-                def effect(sums: float, literals: float) -> Array:
-                    return self._spread(perturber.noise_bound(sums, literals, wanted, **probes))
-
-                return allowance(problem, effect, unit / problem.roundoff)
-
-            extra = allowed(probes=3)
-            if any(problem.threshold * unit[i] < errors[i] < 1000 * (extra[i] + unit[i]) for i in chunk):
-                extra = allowed()
-            unit = unit + extra / problem.threshold
-        vanishing = [i for i in chunk if not exact[i] and sensitivity[i] <= problem.floor]
-        if problem.order and vanishing:
-            # The derivative is identically zero here, yet the terms that cancel to give that are rounded.
-            count = len(problem.case.program.operands)
-            inputs = [*self.oracle.inputs[:count], *map(abs, self.oracle.inputs[count:])]
-            terms = abs(self.oracle.at(inputs, vanishing, Magnitudes(by_gaps=True)))
-            unit[vanishing] += [problem.roundoff * (y if mp.isfinite(y) else 0) for y in terms[vanishing]]
-        return sensitivity, unit
 
     def _confirmed(self, over: Sequence[int], errors: dict[int, Num], unit: Array, sensitivity: Array) -> Ruling | None:
         """A linear bound misses double roots, nearby poles, jumps and kinks, so try finite perturbations."""

@@ -1,10 +1,10 @@
 """A case and JAX's outputs, laid out by example, with the numbers that set its bound."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from fuzzer.model import Case, Evidence, Kind, Verdict
 from fuzzer.model.digits import element_text
 from fuzzer.ops.record import Bound
 from fuzzer.oracle.arithmetic import Float64
-from fuzzer.oracle.evaluation import QuickEvaluation
+from fuzzer.oracle.evaluation import ExactEvaluation, QuickEvaluation
 from fuzzer.oracle.numbers import Num, as_text, mp
 from fuzzer.oracle.summations import Lengths
 from strategies.formats import Array, FloatFormat, format_of, is_float, widen
@@ -23,6 +23,8 @@ from strategies.formats import Array, FloatFormat, format_of, is_float, widen
 # By the width of the coarsest format. An 8-bit result has 3 or 4 significant bits, so 16 roundoffs would pass 0.
 THRESHOLDS = {8: 4.0, 16: 16.0, 32: 100.0, 64: 100.0}
 _SMALL_INTEGER = 256
+_MOST_KEPT = 256
+E = TypeVar("E")
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +42,8 @@ class Ruling:
 
 class Problem:
     """An example's outputs are one row of elements: all of the first output, then all of the next."""
+
+    _latest: ClassVar[tuple[Case | None, dict[Hashable, Any]]] = (None, {})
 
     def __init__(self, case: Case, outputs: Sequence[Array], product_roundoff: float | None = None) -> None:
         stage = staged(case.program)
@@ -133,6 +137,23 @@ class Problem:
 
     def inputs_of(self, example: int) -> list[Array]:
         return example_inputs(self.case, example)
+
+    def oracle_for(self, example: int) -> ExactEvaluation:
+        """With Arb's functions and our sweeps, the quicker. A failure must also stand by mpmath's, and differences."""
+        return self.evaluated(
+            ("exact", example, self.floor),
+            lambda: ExactEvaluation(self.split.core, self.inputs_of(example), self.negligible, arb=True, sweeps=True),
+        )
+
+    def evaluated(self, key: Hashable, make: Callable[[], E]) -> E:
+        """One evaluation for all the backends that are given these inputs, one after another."""
+        case, made = Problem._latest
+        if case is None or case.inputs is not self.case.inputs or case.program != self.case.program:
+            Problem._latest = (self.case, made := {})
+        if key not in made and len(made) < _MOST_KEPT:
+            made[key] = make()
+        evaluation: E = made.get(key) or make()
+        return evaluation
 
     def calls_of(self, example: int) -> list[dict[str, Array]]:
         """The operands, by name, of each of the op's own examples in this one. A derivative may join several."""

@@ -6,6 +6,7 @@ it just as JAX did.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -29,7 +30,7 @@ class Screen:
     """
 
     def __init__(self, problem: Problem, examples: Array, *, perturbing: bool = True) -> None:
-        self._problem = problem
+        self._problem, self._examples = problem, examples
         self._got = problem.got if len(examples) == len(problem.got) else problem.got[examples]
         self.values = np.full(self._got.shape, np.nan, self._got.dtype)
         self.ratios = np.full(self._got.shape, np.inf)
@@ -53,9 +54,9 @@ class Screen:
         got, core = self._got[rows], self._problem.split.core
         # A step relative to the input suits log near 0, and an absolute one suits exp there.
         for relative_step in (True, False)[: 1 + bool(self._differenced and perturbing)]:
-            evaluation = QuickEvaluation(
-                core, inputs, relative_step=relative_step, extended=self._extended and self._may_pass
-            )
+            options = {"relative_step": relative_step, "extended": self._extended and self._may_pass}
+            key = (self._examples[rows].tobytes(), *options.values())
+            evaluation = self._problem.evaluated(key, partial(QuickEvaluation, core, inputs, **options))
             try:
                 values, ratios = self._compare(evaluation, got, perturbing)
             except (OracleGaveUp, TypeError):
