@@ -121,3 +121,11 @@ def test_users_text_stays_text_in_a_draft():
     finding = finding_at(np.float32([1]), reason="<img src=x> ``` [link](x)\n# heading")
     prose = draft(replace(finding, upstream="<script>")).partition("````python")[0]
     assert r"\<img src=x\> \`\`\` \[link\](x) \# heading" in prose
+
+
+def test_a_half_shrunk_failure_is_kept_only_if_nothing_like_it_is_known(tmp_path):
+    corpus, unfinished = Corpus(tmp_path), replace(finding_at(np.float32([1e30]), region="huge"), cut_short=True)
+    known = corpus.add(finding_at(np.float32([1]), Severity.LOW))
+    assert corpus.add(unfinished).new
+    assert not corpus.add(replace(unfinished, signature=replace(unfinished.signature, region="tiny"))).new
+    assert {path.stem for path in corpus.paths()} == {known.finding.id, unfinished.id}

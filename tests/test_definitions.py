@@ -1,11 +1,15 @@
 """Every definition agrees with NumPy or SciPy at benign inputs, in float64 and in mpmath."""
 
+from contextlib import suppress
+from functools import reduce
+
+import jax
 import numpy as np
 import pytest
 
 from fuzzer.model import Spec
 from fuzzer.ops.calls import calls_of
-from fuzzer.ops.catalogue import all_ops
+from fuzzer.ops.catalogue import all_ops, by_any_name
 from fuzzer.ops.data import benign_operands
 from fuzzer.ops.meaning import meaning_of
 from fuzzer.oracle.arithmetic import Float64, Precise
@@ -45,3 +49,14 @@ def test_definition_agrees_with_its_twin(name):
                     assert residual.measure(*args, *expected, **keywords) < residual.threshold * 2.0**-53, call
                     compared += 1
     assert compared, "nothing finite was compared"
+
+
+@pytest.mark.skipif(jax.__version__ != "0.10.2", reason="the aliases are those of JAX 0.10.2")
+def test_names_are_aliases_just_where_they_are_one_object():
+    owners = {}
+    for name, op in by_any_name().items():
+        with suppress(AttributeError):
+            function = reduce(getattr, name.split(".")[1:], jax)
+            owners.setdefault(id(function), (function, set()))[1].add(op.name)
+    assert [names for _, names in owners.values() if len(names) > 1] == []
+    assert len(owners) == len({name for _, names in owners.values() for name in names})

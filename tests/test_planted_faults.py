@@ -131,7 +131,7 @@ def test_other_kinds(cli, plant, tmp_path, source, op, options, kind):
     assert_snippet_follows_the_fault(cli, plant, finding, tmp_path)
 
 
-@pytest.mark.parametrize(("trouble", "kind"), [("while True: pass", "hang"), ("os.abort()", "crash")])
+@pytest.mark.parametrize(("trouble", "kind"), [("time.sleep(1000)", "hang"), ("os.abort()", "crash")])
 def test_the_run_goes_on_after_losing_its_runner(cli, plant, tmp_path, trouble, kind):
     plant(AT_LARGE_INPUTS.format(trouble))
     summary = fuzz(cli, "jnp.floor", "jnp.exp", "--timeout", "1.5s", "--values", "dense", cases=4).json
@@ -143,3 +143,10 @@ def test_the_run_goes_on_after_losing_its_runner(cli, plant, tmp_path, trouble, 
     assert summary["values"] > 0
     if kind == "crash":
         assert_snippet_follows_the_fault(cli, plant, finding, tmp_path)
+
+
+def test_a_busy_hang_is_one_too_and_a_slow_machine_is_not(cli, plant):
+    plant(AT_LARGE_INPUTS.format("while True: pass"))
+    assert cli("check", "jnp.floor", 50, "--timeout", "1s", "--json").json["kind"] == "hang"
+    plant(AT_LARGE_INPUTS.format("[(time.sleep(0.1), sum(range(10**6))) for _ in range(25)]"))
+    assert cli("check", "jnp.floor", 50, "--timeout", "2s", "--json").json["verdict"] == "pass"

@@ -1,6 +1,7 @@
 """A stand-in for `jax.test_util.check_grads` whose tolerance follows the terms that are really summed."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -34,7 +35,7 @@ def _with_directions(case: Case, rng: np.random.Generator) -> Iterator[Case]:
             rng.uniform(1, 2, shape) * rng.choice((1, -1, 1j, -1j)[: 2 + 2 * fmt.is_complex], shape)
         )
     yield case.changed(inputs)
-    direction, results = inputs[-1], np.prod(staged(case.program).meaning.split.outputs[0].shape)
+    direction, results = inputs[-1], math.prod(staged(case.program).meaning.split.outputs[0].shape)
     if len(inputs) == count + 1 and direction.size > max(_LONGEST_SUM, 2 * results):
         blocks = np.arange(direction.size).reshape(direction.shape) // max(_LONGEST_SUM, direction.size // _MOST_BLOCKS)
         for block in range(blocks.max() + 1):

@@ -23,8 +23,8 @@ import numpy as np
 _PROGRAMS_BETWEEN_CLEARINGS = 150
 _TICK = 0.2
 _MOST_COMPILING_SECONDS = 120
-# Written to the log, it tells the parent to keep waiting.
-STILL_COMPILING = b"\0"
+# Written to the log, it tells the parent that we are busy, and so under the limit on processor time.
+STILL_WORKING = b"\0"
 
 
 def send(stream: IO[bytes], header: dict[str, Any], arrays: Any = ()) -> None:
@@ -68,12 +68,15 @@ class _Watch:
         return any("backend_compile" in each.f_code.co_name for each, _ in traceback.walk_stack(frame))
 
     def run(self) -> None:
+        used = 0.0
         while os.getppid() == self._parent:
             time.sleep(_TICK)
+            used, before = time.process_time() - time.thread_time(), used
+            if self.seconds and used - before > _TICK / 50:
+                os.write(2, STILL_WORKING)
             if self.seconds and self.compiling_left > 0 and self._is_compiling():
                 self.compiling_left -= _TICK
                 _limit_processor_time(self.seconds)
-                os.write(2, STILL_COMPILING)
         os._exit(1)
 
 

@@ -7,6 +7,7 @@ import select
 import signal
 import subprocess
 import tempfile
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -66,12 +67,6 @@ def processor() -> str:
             if line.startswith("model name"):
                 return line.partition(":")[2].strip()
     return platform.processor() or platform.machine()
-
-
-def _patience(seconds: float) -> float:
-    """Wall-clock seconds to wait for a child that is idle rather than spinning. A busy machine gets longer."""
-    load = os.getloadavg()[0] / (os.cpu_count() or 1)
-    return 1.25 * seconds * max(1.0, 2 * load)
 
 
 def _why_not_started(backend: Backend, message: str) -> str:
@@ -204,16 +199,13 @@ class Runner:
 
     def _exchange(self, request: dict[str, Any], inputs: Sequence[Array], seconds: float) -> Outcome:
         process = self._process
-        assert process and process.stdin and process.stdout and self._log
+        assert process and process.stdin and process.stdout
         hang = Outcome(problem=Kind.HANG, message=f"no result within {seconds:g} s")
         try:
             child.send(process.stdin, {**request, "seconds": seconds}, inputs)
-            heard = self._log_size()
-            while not select.select([process.stdout], [], [], _patience(seconds))[0]:
-                heard, before = self._log_size(), heard
-                if child.STILL_COMPILING not in os.pread(self._log.fileno(), heard - before, before):
-                    self.close()
-                    return hang
+            if not self._await_reply(process.stdout, seconds):
+                self.close()
+                return hang
             header, outputs = child.receive(process.stdout)
         except (EOFError, BrokenPipeError, ValueError):
             with suppress(subprocess.TimeoutExpired):
@@ -232,13 +224,23 @@ class Runner:
             )
         return Outcome(outputs, value=header.get("value"))
 
-    def _log_size(self) -> int:
-        return os.fstat(self._log.fileno()).st_size if self._log else 0
+    def _await_reply(self, replies: IO[bytes], seconds: float) -> bool:
+        """False if the child is idle for that long. One that is busy ends itself, however loaded the machine is."""
+        assert self._log is not None
+        log, busy_at = self._log.fileno(), time.monotonic()
+        heard = os.fstat(log).st_size
+        while not select.select([replies], [], [], 0.25)[0]:
+            news = os.pread(log, 2**20, heard)
+            heard += len(news)
+            busy_at = time.monotonic() if child.STILL_WORKING in news else busy_at
+            if time.monotonic() - busy_at > seconds:
+                return False
+        return True
 
     def _ending(self, status: int | None) -> str:
         assert self._log is not None
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 4000))
-        lines = self._log.read().replace(child.STILL_COMPILING, b"").decode(errors="replace").strip().splitlines()
+        lines = self._log.read().replace(child.STILL_WORKING, b"").decode(errors="replace").strip().splitlines()
         how = f"signal {signal.Signals(-status).name}" if status and status < 0 else f"exit status {status}"
         return f"the process ended with {how}" + (f" after printing: {lines[-1][:300]}" if lines else "")
 

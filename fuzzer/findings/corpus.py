@@ -4,12 +4,12 @@ import fcntl
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fuzzer.findings import codec
-from fuzzer.findings.merging import has_regressed, merged
+from fuzzer.findings.merging import has_regressed, is_likely_repeat, merged
 from fuzzer.model import Finding, UsageError, unknown_name
 
 MOST_BYTES = 64 * 2**20
@@ -137,6 +137,11 @@ class Corpus:
     def add(self, met: Finding) -> Saved:
         folder = re.sub(r"[^\w.-]+", "_", met.signature.op, flags=re.ASCII).strip(".")[:120] or "_"
         path = self.root / folder / f"{met.id}.json"
+        if met.cut_short and not path.exists():
+            for other in sorted(path.parent.glob("*.json")):
+                with suppress(UsageError):
+                    if is_likely_repeat((known := read_finding(other)).finding, met):
+                        return known
         with _changing(path.parent):
             stored = self._stored(path)
             finding = merged(stored, met) if stored else met
@@ -167,5 +172,7 @@ class Memory:
 
     def add(self, met: Finding) -> Saved:
         stored = self.findings.get(met.id)
+        if known := next((each for each in self.findings.values() if is_likely_repeat(each, met)), None):
+            return Saved(known, Path())
         self.findings[met.id] = merged(stored, met) if stored else met
         return Saved(self.findings[met.id], Path(), new=stored is None)

@@ -23,6 +23,12 @@ def has_regressed(stored: Finding, environment: Environment) -> bool:
     return stored.status is Status.FIXED and Sighting(environment, failed=True) not in stored.seen
 
 
+def is_likely_repeat(known: Finding, met: Finding) -> bool:
+    """A failure that time cut short has no true signature. Beside a known one like it, it would be a duplicate."""
+    alike = (known.op, known.kind) == (met.op, met.kind) and known.order <= met.order
+    return met.cut_short and alike and known.severity.rank >= met.severity.rank and known.status is not Status.FIXED
+
+
 def merged(stored: Finding, met: Finding) -> Finding:
     """A reproducer is replaced only by a better one, so that a file changes only when there is news."""
     regressed = any(has_regressed(stored, sighting.environment) for sighting in met.seen if sighting.failed)

@@ -82,6 +82,8 @@ class Finding:
     status: Status = Status.OPEN
     status_reason: str = ""
     upstream: str | None = None
+    # Shrinking was interrupted, so the signature may have needs that the cause does not. This is not stored.
+    cut_short: bool = False
 
     @property
     def id(self) -> str:

@@ -258,7 +258,7 @@ class Float64(Arithmetic):
         self._relative, self._extended = relative, extended
         self._real: Any = np.longdouble if extended else np.float64
         self._complex: Any = np.clongdouble if extended else np.complex128
-        self.pi, self.inf, self.nan = map(self._real, ("3.14159265358979323846264338327950288", np.inf, np.nan))
+        self.pi, self.inf, self.nan = map(self.number, ("3.14159265358979323846264338327950288", "inf", "nan"))
 
     def number(self, value: int | float | complex | str) -> Num:
         return self._complex(value) if isinstance(value, complex) else self._real(value)

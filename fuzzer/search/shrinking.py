@@ -61,7 +61,7 @@ class Shrinker:
         # Never going back to a case is what ends every loop.
         self._passed_through = {case.key}
         self._programs = {case.program}
-        self._deaths, self._effort = 0, SEARCHING
+        self._deaths, self._effort, self._is_finished = 0, SEARCHING, False
 
     def isolate(self) -> None:
         """The few moves that usually leave one plain call, and cost little."""
@@ -72,8 +72,9 @@ class Shrinker:
     def finish(self) -> None:
         self._guess_then_confirm(self._simplify_structure)
         self._guess_then_confirm(self._simplify_values)
+        self._is_finished = time.monotonic() < self._deadline
         if self.result.kind is Kind.HANG and self.case is not self._original[0]:
-            # A short wait can mistake a slow compilation for a hang.
+            # A short wait can mistake a slow call for a hang.
             confirmed = self._judge.judge(self.case, SEARCHING)
             self.case, self.result = (self.case, confirmed) if confirmed.kind is Kind.HANG else self._original
 
@@ -85,7 +86,8 @@ class Shrinker:
         worst = max([(self.case, self.result), *alike], key=lambda pair: pair[1].ratio or 0)
         if self._root:
             signature = replace(signature, region=signature_of(*self._root).region)
-        return Finding(signature, smallest, smallest if worst[0] is self.case else Reproducer.of(*worst))
+        strongest = smallest if worst[0] is self.case else Reproducer.of(*worst)
+        return Finding(signature, smallest, strongest, cut_short=not self._is_finished)
 
     def _simplify_structure(self) -> None:
         self._take(structure.as_vjp)

@@ -16,7 +16,7 @@ def _strata(problem: Problem, lanes: Array) -> Array:
     for x in problem.stacked[: len(problem.case.program.operands)]:
         wide = widen(x[lanes]) + 0.0
         key = 12 * key + 2 * np.digitize(abs(wide), (5e-324, low, 1, high, np.inf)) + (wide.real < 0)
-    return key
+    return np.asarray(key)
 
 
 def _taking_turns(strata: Array, priority: Array) -> Array:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -132,7 +133,7 @@ class Survey:
         self.rulings[row] = ruling
         self._open[row], self._skipped[row] = False, ruling.verdict is Verdict.UNCHECKED
 
-    def _record_all(self, marked: Array, ruling: Ruling) -> None:
+    def _record_all(self, marked: Any, ruling: Ruling) -> None:
         if (marked := marked & self._open).any():
             self._record(int(marked.argmax()), ruling)
             self._open &= ~marked
