@@ -42,6 +42,7 @@ def test_a_matrix_as_people_save_it(tmp_path, text):
         ("1,2\n3\n", "line 2"),
         ("1,2\n3,x\n", "'x' on line 2"),
         ("1,oops\n3,4\n", "'oops' on line 1"),
+        ("a,b\nn/a,2\n3,4\n", "'n/a' on line 2"),
         ("1,,2\n3,4,5\n", "line 1"),
         ("", "no row of numbers"),
         ("[1. 2. ... 9.]", "left values out"),

@@ -4,6 +4,7 @@ import ast
 import csv
 import math
 import re
+import unicodedata
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -86,11 +87,11 @@ def _is_number(text: str) -> bool:
 
 
 def _parse_table(text: str, what: str) -> Any:
-    """One row or one column gives a vector. Title and header rows, which have no number in front, are passed over."""
+    """One row or one column gives a vector. Title and header rows, which come first, are passed over."""
     lines = [
         (n, line)
         for n, line in enumerate(text.splitlines(), 1)
-        if line.strip(" \t,;") and not line.lstrip().startswith("#")
+        if line.strip(" \t,;") and not line.lstrip().startswith(("#", "```"))
     ]
     data = "\n".join(line.strip() for _, line in lines if _is_number(re.split(r"[;,\s]", line.strip())[0].strip('"')))
     delimiter = next((mark for mark in ";\t," if mark in data), None)
@@ -98,8 +99,11 @@ def _parse_table(text: str, what: str) -> Any:
     for number, line in lines:
         cells = _cells(line, delimiter)
         if bad := [cell for cell in cells if not _is_number(cell)]:
-            # A row of mostly numbers is data with a mistake in it, and must not vanish as a header.
-            if rows or (_is_number(cells[0]) and 2 * len(bad) <= len(cells)) or len(lines) == 1:
+            # A row as wide as the data with any number in it is data with a mistake, and must not vanish as a header.
+            is_data = len(bad) < len(cells) and (
+                len(cells) == len(_cells(lines[-1][1], delimiter)) or _is_number(cells[0])
+            )
+            if rows or is_data:
                 raise UsageError(f"{bad[0][:40]!r} on line {number} of {what} is not a number")
             if cells[0] == "" and len(cells) > 1:
                 raise UsageError(f"{what} seems to have a column of row labels; save it without the index")
@@ -129,7 +133,7 @@ def _read_file(path: Path) -> list[Any]:
     if path.suffix in (".npy", ".npz"):
         raise UsageError(f"{path} is not in NumPy's format")
     text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace").strip()
-    text = wrapped[1] if (wrapped := _WRAPPER.fullmatch(text)) else text
+    text = unicodedata.normalize("NFKC", wrapped[1] if (wrapped := _WRAPPER.fullmatch(text)) else text)
     return [_parse_nested(text, str(path)) if text.startswith("[") else _parse_table(text, str(path))]
 
 

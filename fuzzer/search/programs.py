@@ -20,6 +20,7 @@ from strategies.layouts import BatchLayout, batch_layouts
 _WRAPPERS = ("jit", "jit", "jit", "vmap", "vmap", "vmap", "vmap", "scan", "checkpoint", "shard_map")
 _FIRST_ORDER = ("vjp", "jvp", "grad", "vjp", "jvp", "grad", "jacfwd", "jacrev")
 _DEEPEST = 3
+_MOST_EVALUATIONS = 400
 _JOINED_LANES = 8
 # A traced function is judged example by example, so it gets fewer than an elementwise op.
 _FUNCTION_LANES = 32
@@ -135,6 +136,17 @@ def _feeds(draw: st.DrawFn, program: Program) -> tuple[str, ...]:
     )
 
 
+def _evaluations(program: Program) -> int:
+    """How often the oracle evaluates the definition to difference a case once."""
+    stage = staged(program)
+    if stage.meaning.split.core.lanewise:
+        return 1
+    numbers = [math.prod(x.example_shape) * (1 + program.format.is_complex) for x in stage.meaning.split.inputs]
+    layers = [(layer, TRANSFORMS[layer.name].order) for layer in program.layers]
+    passes = ((2 if layer.name == "jvp" else 2 * numbers[layer.wrt]) ** order for layer, order in layers)
+    return stage.meaning.split.count * math.prod(passes)
+
+
 def _program(draw: st.DrawFn, op: Op, cell: Cell) -> Program:
     fmt, stack = format_of(cell.dtype), draw(_stacks(op, cell))
     transforms = [TRANSFORMS[name] for name in stack]
@@ -177,6 +189,8 @@ def _program(draw: st.DrawFn, op: Op, cell: Cell) -> Program:
             program = replace(
                 program, layers=(*program.layers, Layer(name, feeds=_feeds(draw, program) if fed else ()))
             )
+    if cell.stack is None and order > 1 and _evaluations(program) > _MOST_EVALUATIONS:
+        raise ValueError("its second derivatives are too large for the oracle to difference in a moment")
     return replace(
         program, x64=needs_x64(program) or (not cell.plain and not function and draw(SOMETIMES) and draw(st.booleans()))
     )

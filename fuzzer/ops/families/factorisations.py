@@ -255,7 +255,8 @@ OPS = [
         _scipy_lu,
         {"a": ANY_MATRIX},
         keywords={"permute_l": ON},
-        calls=one_matrix("a"),
+        # JAX 0.10 refuses the batch axes that its docstring allows, which leaves nothing to judge. vmap has them.
+        calls=one_matrix("a", batched=False),
         result=lambda permute_l=False: "same" if permute_l else ("real", "same", "same"),
         residuals=(Residual(lu_residual), Residual(lu_structure)),
         unique=(),

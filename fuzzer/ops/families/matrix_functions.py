@@ -97,7 +97,8 @@ OPS = [
         _expm_frechet,
         {"A": ANY_MATRIX},
         keywords={"compute_expm": OFF},
-        calls=lambda budget: matrix_shapes(budget, SHORT_SIDE, square=True).map(
+        # JAX refuses most batch axes here, which leaves nothing to judge. vmap has them.
+        calls=lambda budget: matrix_shapes(budget, SHORT_SIDE, square=True, batched=False).map(
             lambda shape: Call({"A": shape, "E": shape})
         ),
         limits=(_SQUARINGS,),
