@@ -1,0 +1,136 @@
+"""The `sweep` verb."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from fuzzer.cli import options
+from fuzzer.errors import UsageError
+
+if TYPE_CHECKING:
+    from fuzzer.sweeping.plan import Plan
+    from fuzzer.sweeping.totals import Totals
+
+_SECONDS_BETWEEN_LOG_LINES = 30
+
+
+def _one(flag: str, given: tuple[str, ...], default: str) -> str:
+    if len(given) > 1:
+        raise UsageError(f"a sweep takes one {flag}, not {', '.join(given)}")
+    return given[0] if given else default
+
+
+@contextmanager
+def _progress(plan: "Plan") -> Iterator[Callable[["Totals"], None]]:
+    """A bar on a terminal, and a line now and then in a log. Both go to standard error."""
+    from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+    from fuzzer.model import Verdict
+
+    console, total, logged = options.console(errors=True), len(plan.positions), time.monotonic()
+    columns = (BarColumn(20), TimeRemainingColumn(), TextColumn("{task.description}", markup=False))
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("starting JAX", total=total)
+
+        def show(totals: "Totals") -> None:
+            nonlocal logged
+            state = f"{totals.swept / total:.0%} of {total:,} inputs, {totals.count(Verdict.FAIL):,} failing"
+            bar.update(task, completed=totals.swept, description=state)
+            if not console.is_terminal and time.monotonic() > logged + _SECONDS_BETWEEN_LOG_LINES:
+                logged = time.monotonic()
+                console.print(state)
+
+        yield show
+
+
+@click.command()
+@click.argument("target")
+@options.several("--dtype", "dtypes", "float32 (the default), float16, bfloat16 or a float8. One only.")
+@options.transforms
+@options.backends
+@options.keywords
+@click.option("--range", "span", metavar="LOW..HIGH", help="Only these inputs, with both ends.  [default: all]")
+@click.option("--output", metavar="K", help="Sweep this one of several outputs.")
+@click.option(
+    "--samples",
+    type=click.IntRange(min=1),
+    default=8,
+    show_default=True,
+    metavar="N",
+    help="Inputs that mpmath sees in each stretch that float64 cannot settle.",
+)
+@click.option("--plot", type=click.Path(path_type=Path, dir_okay=False), help="Draw error against input to this file.")
+@click.option(
+    "--workers", type=click.IntRange(min=1), metavar="N", help="Processes to sweep in.  [default: one for each core]"
+)
+@options.timeout
+@options.fail_on
+@options.as_json
+def sweep(
+    target: str,
+    dtypes: tuple[str, ...],
+    transforms: tuple[str, ...],
+    backends: tuple[str, ...],
+    keywords: tuple[str, ...],
+    span: str | None,
+    output: str | None,
+    samples: int,
+    plot: Path | None,
+    workers: int | None,
+    timeout: float | None,
+    fail_on: str,
+    as_json: bool,
+) -> int:
+    """Put every value of a dtype through a unary op.
+
+    TARGET is an elementwise op, or a function of yours from one scalar to one scalar.
+
+    \b
+    Example:
+      python -m fuzzer sweep jnp.tanh --dtype float16 --transform grad --plot tanh.png
+      python -m fuzzer sweep jnp.exp --range 1..100
+    """
+    from fuzzer.cli.targets import keywords_from, op_for
+    from fuzzer.execution.backends import find_backend
+    from fuzzer.measurement.plot import check_can_plot
+    from fuzzer.sweeping import report
+    from fuzzer.sweeping.plan import Plan, require_sweepable
+    from fuzzer.sweeping.plot import save_plot
+    from fuzzer.sweeping.positions import positions_in
+    from fuzzer.sweeping.run import run_sweep
+
+    fmt = require_sweepable(_one("--dtype", dtypes, "float32"))
+    plan = Plan(
+        target,
+        fmt.name,
+        positions_in(span, fmt),
+        _one("--transform", transforms, "eager"),
+        find_backend(_one("--backend", backends, "cpu")).name,
+        keywords_from(keywords, op_for(target, 1)),
+        output,
+        samples,
+        timeout or Plan.timeout,
+    )
+    # Whatever cannot be swept or drawn is refused before any work is done.
+    plan.case(plan.positions[:1])
+    if plot:
+        check_can_plot(plot)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with _progress(plan) as show:
+        totals = run_sweep(plan, workers or cores, show)
+    if as_json:
+        options.print_json(report.document(plan, totals))
+    else:
+        options.console().print(*report.lines(plan, totals), sep="\n")
+    if plot:
+        save_plot(plan, totals, plot)
+    if any(options.reaches(interval.severity, fail_on) for interval in totals.intervals):
+        return options.FAILURE
+    if totals.interrupted:
+        return options.INTERRUPTED
+    return options.NOTHING_CHECKED if totals.halted or not totals.values else options.NOTHING_TO_DO

@@ -1,0 +1,1 @@
+"""Every value of a dtype through a unary op."""

@@ -1,0 +1,153 @@
+import math
+
+import mpmath
+import numpy as np
+import pytest
+
+from fuzzer.execution.runner import Outcome
+from fuzzer.model import Kind, Severity
+from fuzzer.sweeping import run
+from fuzzer.sweeping.intervals import MOST_OF_A_KIND, Interval, merged
+from fuzzer.sweeping.plan import Plan
+from fuzzer.sweeping.positions import position_of, positions_in, values_at
+from fuzzer.sweeping.totals import Basis
+from strategies.formats import FORMATS, widen
+
+F16, F32 = FORMATS["float16"], FORMATS["float32"]
+
+
+def swept(judge, target, dtype, span=None, **fields):
+    """One block, through the shared judge."""
+    plan = Plan(target, dtype, positions_in(span, FORMATS[dtype]), **fields)
+    (block,) = plan.blocks()
+    return run.sweep_block(judge, plan, block)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"])
+def test_positions_hold_every_bit_pattern_once_and_in_order(dtype):
+    fmt = FORMATS[dtype]
+    plan = Plan("jnp.exp", dtype, positions_in(None, fmt))
+    values = np.concatenate([values_at(block, fmt) for block in plan.blocks()])
+    assert len(np.unique(values.view(f"u{values.itemsize}"))) == len(values) == 2**fmt.bits
+    numbers = widen(values)[~np.isnan(widen(values))]
+    assert (numbers[1:] >= numbers[:-1]).all()
+    assert widen(values_at(positions_in("-inf..inf", fmt), fmt)).tolist() == numbers.tolist()
+
+
+def test_narrow_windows_are_found_with_their_exact_ends(cli, plant):
+    # The last window lies where float64 underflows too, so that only a sample of its neighbours is judged.
+    plant("""
+        right = jnp.exp
+        def wrong(x):
+            y = jnp.where((x >= 3.25) & (x <= 3.5), right(x) * 2, right(x))
+            return jnp.where(x == 0.75, jnp.nan, jnp.where(x == -5000, 1, y))
+        jnp.exp = wrong
+    """)
+    ran = cli("sweep", "jnp.exp", "--dtype", "f16", "--json", "--plot", "errors.png")
+    found = [
+        (each["low"], each["high"], each["failures"], each["kind"], each["severity"]) for each in ran.json["intervals"]
+    ]
+    assert found == [
+        (-5000, -5000, 1, "inaccurate", "medium"),
+        (0.75, 0.75, 1, "nonfinite", "high"),
+        (3.25, 3.5, 129, "inaccurate", "high"),
+    ]
+    assert (ran.status, ran.json["failures"], ran.json["values"], ran.json["max_ulp"]) == (1, 131, 2**16, "inf")
+    with open("errors.png", "rb") as picture:
+        assert picture.read(4) == b"\x89PNG"
+
+
+def test_a_healthy_op_passes_and_its_maxima_agree_with_plain_mpmath(judge):
+    totals = swept(judge, "jnp.tanh", "float32", "4..4.001")
+    plan = Plan("jnp.tanh", "float32", positions_in("4..4.001", F32))
+    case = plan.case(plan.positions)
+    ulps, ratios = [], []
+    with mpmath.workprec(100):
+        for x, got in zip(case.inputs[0].tolist(), judge.run(case).outputs[0].tolist(), strict=True):
+            exact = mpmath.tanh(x)
+            ulps.append(float(abs(got - exact) * 2**24))
+            ratios.append(float(abs(got - exact) * 2**24 / (exact + x * mpmath.sech(x) ** 2)))
+    assert totals.count("pass") == totals.measured == len(ulps) > 2000
+    assert not totals.intervals
+    for name, errors in (("ulp", ulps), ("ratio", ratios)):
+        assert totals.peaks[name].size == pytest.approx(max(errors), rel=1e-6)
+        assert totals.peaks[name].position == plan.positions[np.argmax(errors)]
+
+
+def test_a_sample_fails_the_same_derivatives_as_judging_each_one(judge):
+    sampled, each = (swept(judge, "jnp.tanh", "bfloat16", "3..5", transform="grad", samples=n) for n in (2, 500))
+    assert sampled.counts["fail", Basis.SAMPLE] and not each.counts["fail", Basis.SAMPLE]
+    ends = [[(i.first, i.last, i.failing, i.severity) for i in totals.intervals] for totals in (sampled, each)]
+    assert ends[0] == ends[1] != []
+
+
+def test_what_float64_cannot_vouch_for_is_unchecked_and_never_passed(judge, monkeypatch):
+    # Differences of the cosine see nothing here, though its derivative, -x, is a normal number.
+    monkeypatch.setattr(Plan, "one_by_one", 40)
+    totals = swept(judge, "jnp.cos", "float32", "1e-20..1.001e-20", transform="grad", samples=2)
+    assert totals.count("pass") == totals.counts["pass", Basis.MPMATH] < 10
+    assert totals.count("unchecked") == totals.swept - totals.count("pass") > 10_000
+
+
+def test_a_formula_fails_where_float64_loses_it_too(cli, tmp_path):
+    (tmp_path / "versine.py").write_text("import jax.numpy as jnp\ndef f(x, scale): return scale * (1 - jnp.cos(x))")
+    ran = cli("sweep", "versine.py:f", "--kw", "scale=2", "--range", "1e-10..1.001e-10", "--json")
+    (interval,) = ran.json["intervals"]
+    assert ran.json["failures"] == ran.json["inputs"] == interval["inputs"] > 10_000
+    assert (interval["severity"], ran.status) == ("low", 0)
+
+
+def test_a_wrong_dtype_is_as_severe_as_at_an_ordinary_input(judge, monkeypatch):
+    run_case = judge.run
+    monkeypatch.setattr(judge, "run", lambda case, timeout=None: Outcome([widen(run_case(case).outputs[0])]))
+    plan = Plan("jnp.exp", "float16", positions_in(None, F16))
+    totals = run.sweep_block(judge, plan, plan.blocks()[0])
+    assert [(each.kind, each.severity) for each in totals.intervals] == [("wrong-type", "high")]
+    assert totals.halted and not totals.count("pass")
+
+
+def test_ctrl_c_reports_the_blocks_that_are_complete(cli, monkeypatch, judge):
+    sweep_block = run.sweep_block
+
+    def interrupted_at_zero(_, plan, block):
+        if block.start == position_of(0.0, F16):
+            raise KeyboardInterrupt
+        return sweep_block(judge, plan, block)
+
+    monkeypatch.setattr(run, "sweep_block", interrupted_at_zero)
+    ran = cli("sweep", "jnp.exp", "--dtype", "f16", "--range", "-1..1")
+    assert ran.status == 130
+    assert "Interrupted after 15,361 of 30,722 inputs" in ran.out
+    assert "up to -0.0" in ran.out
+
+
+def test_frayed_edges_merge_and_distant_windows_stay_apart():
+    def run_of(first, last, severity=Severity.LOW):
+        return Interval(first, last, Kind.INACCURATE, last - first + 1, 1, first, severity, math.inf, "")
+
+    frayed, apart = merged([run_of(90, 91), run_of(100, 200, Severity.HIGH), run_of(230, 230), run_of(900, 901)], F16)
+    assert (frayed.first, frayed.last, frayed.failing, frayed.severity, frayed.worst) == (90, 230, 104, "high", 100)
+    assert (apart.first, apart.last) == (900, 901)
+    scattered = merged([run_of(k * k, k * k) for k in range(5, 200)], F16)
+    assert len(scattered) == MOST_OF_A_KIND and sum(each.failing for each in scattered) == 195
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("jnp.add", "needs a unary op"),
+        ("jnp.sum", "works on whole arrays"),
+        ("jnp.exp --dtype float64", "2^64 values"),
+        ("jnp.exp --dtype complex64", "2^64 values"),
+        ("jnp.exp --dtype f16,bf16", "one --dtype"),
+        ("jnp.exp --range 2..1", "LOW at most HIGH"),
+        ("jnp.exp --dtype f16 --range 1e6..1e7", "no number in"),
+        ("jnp.exp --transform jacfwd(vmap)", "one batch axis"),
+        ("jnp.modf", "--output 0"),
+        ("jnp.exp --plot errors.txt", "must end in"),
+    ],
+)
+def test_what_cannot_be_swept_is_refused(cli, arguments, words):
+    ran = cli("sweep", *arguments.split())
+    assert ran.status == 2
+    assert words in ran.err
