@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# The tests' live faults and the corpus were recorded on this release. `make test JAX=jax` takes the newest.
+# The tests' live faults were recorded on this release. For another, give JAX and a VENV of its own.
 JAX ?= jax==0.10.2
+EXTRA ?= dev
 
 .PHONY: fuzz test lint
 
@@ -26,5 +27,5 @@ $(VENV)/.core: pyproject.toml
 
 $(VENV)/.dev: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable ".[dev]" "$(JAX)"
+	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRA)]" "$(JAX)"
 	touch $@ $(VENV)/.core

@@ -38,9 +38,8 @@ def measure(transform: str) -> None:
     parameters = sum(x.size for layer in layers for x in layer)
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     seconds = time.monotonic() - start
-    print(
-        f"{transform}: {result.verdict}, {result.values:,} values, {parameters:,} parameters, {seconds:.1f} s, {megabytes:.0f} MB"
-    )
+    work = f"{result.values:,} values, {parameters:,} parameters"
+    print(f"{transform}: {result.verdict}, {work}, {seconds:.1f} s, {megabytes:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -85,9 +85,7 @@ def _length(draw: st.DrawFn, n: int | None) -> int:
 
 
 @st.composite
-def ill_conditioned_sums(
-    draw: st.DrawFn, dtype: DTypeLike, n: int | None = None, *, level: int | None = None
-) -> Array:
+def ill_conditioned_sums(draw: st.DrawFn, dtype: DTypeLike, n: int | None = None, *, level: int | None = None) -> Array:
     """Vectors with sum|x| / |sum x| near 10**level. Shrinks toward three elements at level 0."""
     fmt = format_of(dtype)
     length, level = _length(draw, n), draw_level(draw, level, fmt)
@@ -108,9 +106,7 @@ def ill_conditioned_dots(
 
 
 @st.composite
-def offset_vectors(
-    draw: st.DrawFn, dtype: DTypeLike, n: int | None = None, *, level: int | None = None
-) -> Array:
+def offset_vectors(draw: st.DrawFn, dtype: DTypeLike, n: int | None = None, *, level: int | None = None) -> Array:
     """Vectors with |mean| / std near 10**level: the data that breaks a one-pass variance.
 
     Shrinks toward three elements at level 0.

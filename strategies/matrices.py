@@ -153,9 +153,7 @@ def matrices(
         sides = given or (draw(st.integers(2, 8)),)
         structure, spectrum = draw(st.sampled_from(structures)), draw(st.sampled_from(spectra))
         chosen, rng = draw_level(draw, level, fmt), np.random.default_rng(draw(seeds))
-        matrix = build_matrix(
-            rng, (sides[0], sides[-1]), structure, chosen, spectrum, is_complex=fmt.is_complex
-        )
+        matrix = build_matrix(rng, (sides[0], sides[-1]), structure, chosen, spectrum, is_complex=fmt.is_complex)
         return _stored(matrix, structure, fmt)
 
     return drawn_matrices()

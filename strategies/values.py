@@ -79,9 +79,7 @@ def _log_uniform(rng: Generator, n: int, low: float, high: float) -> Array:
 
 def _edges(rng: Generator, n: int, fmt: FloatFormat, _: Recipe) -> Array:
     factor = np.where(rng.random(n) < 0.1, 1, rng.uniform(1, 4, n))
-    return np.asarray(
-        _signs(rng, n) * np.where(rng.random(n) < 0.5, fmt.smallest_normal * factor, fmt.max / factor)
-    )
+    return np.asarray(_signs(rng, n) * np.where(rng.random(n) < 0.5, fmt.smallest_normal * factor, fmt.max / factor))
 
 
 def _thresholds(rng: Generator, n: int, fmt: FloatFormat, _: Recipe) -> Array:

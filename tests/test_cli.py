@@ -14,13 +14,28 @@ import pytest
 from fuzzer.cli import VERBS
 
 ROOT = Path(__file__).parent.parent
-FINDING_KEYS = {"id", "op", "kind", "severity", "order", "dtypes", "transform", "backend", "size", "ratio", "new", "path"}
+FINDING_KEYS = {
+    "id",
+    "op",
+    "kind",
+    "severity",
+    "order",
+    "dtypes",
+    "transform",
+    "backend",
+    "size",
+    "ratio",
+    "new",
+    "path",
+}
 
 
 def start(*arguments, **options):
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))}
     command = [sys.executable, "-m", "fuzzer", *map(str, arguments)]
-    return subprocess.Popen(command, env=environment, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options)
+    return subprocess.Popen(
+        command, env=environment, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options
+    )
 
 
 @pytest.mark.parametrize("verb", VERBS, ids=lambda verb: verb.name)
@@ -137,7 +152,9 @@ def test_ctrl_c_keeps_every_finding(plant, tmp_path, workers):
 
 @pytest.mark.skipif(jax.__version__ != "0.10.2", reason="these faults are known to be in JAX 0.10.2")
 def test_a_real_fault_is_found_shrunk_and_shown(cli, tmp_path):
-    summary = cli("run", "jax.scipy.special.i0", "--dtype", "float64", "--cases", 20, "--seed", 0, "--workers", 1, "--json")
+    summary = cli(
+        "run", "jax.scipy.special.i0", "--dtype", "float64", "--cases", 20, "--seed", 0, "--workers", 1, "--json"
+    )
     found = {(each["order"], each["kind"], each["severity"]): each for each in summary.json["findings"]}
     assert found[0, "nonfinite", "high"]["size"] == found[1, "inaccurate", "high"]["size"] == 1
     shown = cli("show", found[1, "inaccurate", "high"]["id"]).out

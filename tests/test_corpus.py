@@ -23,7 +23,9 @@ HERE = Sighting(Environment("0.10.2", "0.10.2", "cpu", "some processor"), failed
 
 def finding_at(x, severity=Severity.HIGH, reason="got 2.0, exact 1.0", region="ordinary", **options):
     case = case_for(find_op("jnp.linalg.norm"), [x], {"ord": np.inf}, **options)
-    reproducer = Reproducer(case, severity, reason, np.inf, 100.0, Evidence("elements", ("2.0",), ("1.0",), (0.1,), 0, (0,)))
+    reproducer = Reproducer(
+        case, severity, reason, np.inf, 100.0, Evidence("elements", ("2.0",), ("1.0",), (0.1,), 0, (0,))
+    )
     return Finding(Signature(case.program.target, 0, Kind.INACCURATE, region), reproducer, reproducer, seen=(HERE,))
 
 
@@ -41,7 +43,9 @@ def test_inputs_come_back_bit_for_bit(tmp_path, fmt, size):
 
 
 def test_a_file_names_no_path(tmp_path):
-    finding = finding_at(np.float32([1]), reason="raised in /home/someone/lib/jax/core.py", backend="python:/opt/bin/python")
+    finding = finding_at(
+        np.float32([1]), reason="raised in /home/someone/lib/jax/core.py", backend="python:/opt/bin/python"
+    )
     text = Corpus(tmp_path).add(finding).path.read_text()
     assert "someone" not in text
     assert "/opt" not in text

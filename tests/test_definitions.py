@@ -28,9 +28,7 @@ def test_definition_agrees_with_its_twin(name):
         operands = benign_operands(op, call, format_of(dtypes[number % len(dtypes)]), number)
         split = meaning_of(op, list(call.shapes), list(map(Spec.of, operands)), call.kwargs).split
         for example in range(min(split.count, 2)):
-            stored = [
-                np.asarray(place.gather(x)[example]) for place, x in zip(split.inputs, operands, strict=True)
-            ]
+            stored = [np.asarray(place.gather(x)[example]) for place, x in zip(split.inputs, operands, strict=True)]
             args, keywords = op.arguments(list(call.shapes), [Float64().load(x) for x in stored], call.kwargs)
             expected = twin_of(name)(*args, **keywords)
             if expected is None:

@@ -83,7 +83,14 @@ def other_releases():
     return {subprocess.check_output([path, *command], text=True).strip(): path for path in paths}
 
 
-@pytest.mark.parametrize("name", [name for name in SINGLE_OP if {*CASES[name]["faulty_in"]} - {"0.12.1"} and "0.10.2" not in CASES[name]["faulty_in"]])
+@pytest.mark.parametrize(
+    "name",
+    [
+        name
+        for name in SINGLE_OP
+        if {*CASES[name]["faulty_in"]} - {"0.12.1"} and "0.10.2" not in CASES[name]["faulty_in"]
+    ],
+)
 def test_on_an_old_release_that_has_it(name):
     release = next((release for release in CASES[name]["faulty_in"] if release in other_releases()), None)
     if release is None:

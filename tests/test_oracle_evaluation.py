@@ -135,9 +135,7 @@ Z, T = 0.5 - 1.25j, 2 + 0.75j
     [
         pytest.param(lambda m, z: z * z, Z, T, 2 * Z * T, 2 * Z * T, id="holomorphic"),
         pytest.param(lambda m, z: m.conj(z), Z, T, T.conjugate(), T.conjugate(), id="conjugate"),
-        pytest.param(
-            lambda m, z: m.abs2(z), Z, 3.0, 2 * (Z.conjugate() * T).real, 6 * Z.conjugate(), id="to real"
-        ),
+        pytest.param(lambda m, z: m.abs2(z), Z, 3.0, 2 * (Z.conjugate() * T).real, 6 * Z.conjugate(), id="to real"),
         pytest.param(lambda m, z: m.imag(z), Z, 3.0, T.imag, -3j, id="imaginary part"),
         pytest.param(lambda m, x: x * Z, 1.5, T, Z * T.real, (Z * T).real, id="from real"),
     ],

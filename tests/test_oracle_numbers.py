@@ -124,9 +124,7 @@ def test_functions_agree_with_float64_at_the_ends_of_the_range(name):
             if (name == "besseli" and abs(args[1]) == 1e300) or (mp.isnan(precise) and args == (0,)):
                 assert not np.isfinite(quick)
             else:
-                np.testing.assert_allclose(
-                    nearest(precise, FORMATS["float64"]), quick, 1e-12, err_msg=str(args)
-                )
+                np.testing.assert_allclose(nearest(precise, FORMATS["float64"]), quick, 1e-12, err_msg=str(args))
 
 
 @pytest.mark.parametrize("q", ["0.49", "1e-20", "1e-299", "1e-301", "1e-3000"])

@@ -224,9 +224,7 @@ def bessel_j_cases():
     cases = []
     for n, x, listed in boost_rows("bessel_j_int"):
         core = reference_of("jsp.special.bessel_jn", v=max(1, int(n)))
-        cases.append(
-            (defined_by(lambda m, x, core=core, n=int(n): core(m, [x])[0][n], lanewise=False), [x], listed)
-        )
+        cases.append((defined_by(lambda m, x, core=core, n=int(n): core(m, [x])[0][n], lanewise=False), [x], listed))
     return cases
 
 

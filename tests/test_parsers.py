@@ -83,7 +83,25 @@ def test_typed_values(parse, text, value):
     assert parse(text) == value
 
 
-PIECES = [*"[](),;. -+=:\n", "..", "1", "0", "e9", "j", "inf", "nan", "s", "h", "f32", "i32", "in", "V", "jit", "٣", "\0"]
+PIECES = [
+    *"[](),;. -+=:\n",
+    "..",
+    "1",
+    "0",
+    "e9",
+    "j",
+    "inf",
+    "nan",
+    "s",
+    "h",
+    "f32",
+    "i32",
+    "in",
+    "V",
+    "jit",
+    "٣",
+    "\0",
+]
 
 
 @pytest.mark.parametrize("parse", [parse_operands, parse_duration, parse_spec, parse_stack])

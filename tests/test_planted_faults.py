@@ -5,8 +5,6 @@ import sys
 
 import pytest
 
-pytestmark = pytest.mark.newest
-
 SMALL_ERROR = """
 exp = jnp.exp
 jnp.exp = lambda x: exp(x) * (1 + 1e-4)
@@ -93,6 +91,7 @@ def test_a_small_relative_error_is_one_finding_with_a_life(cli, plant, tmp_path)
     assert cli("replay", "--strict").status == 0
 
 
+@pytest.mark.newest
 def test_a_wrong_batching_rule_keeps_its_vmap(cli, plant, tmp_path):
     plant(WRONG_BATCHING)
     findings = fuzz(cli, "jnp.cbrt", cases=1, transform="jit(vmap)").json["findings"]
@@ -102,6 +101,7 @@ def test_a_wrong_batching_rule_keeps_its_vmap(cli, plant, tmp_path):
     assert_snippet_follows_the_fault(cli, plant, worst, tmp_path)
 
 
+@pytest.mark.newest
 def test_a_wrong_derivative_is_one_finding_in_every_mode(cli, plant, tmp_path):
     plant(WRONG_DERIVATIVE)
     (finding,) = fuzz(cli, "jnp.sin", cases=30, transform="jvp,vjp,eager").json["findings"]
@@ -145,6 +145,7 @@ def test_the_run_goes_on_after_losing_its_runner(cli, plant, tmp_path, trouble, 
         assert_snippet_follows_the_fault(cli, plant, finding, tmp_path)
 
 
+@pytest.mark.newest
 def test_a_busy_hang_is_one_too_and_a_slow_machine_is_not(cli, plant):
     plant(AT_LARGE_INPUTS.format("while True: pass"))
     assert cli("check", "jnp.floor", 50, "--timeout", "1s", "--json").json["kind"] == "hang"

@@ -155,6 +155,4 @@ def test_the_manual_runs_and_names_everything():
         for name, test in names.items():
             if name.startswith("test_"):
                 seed(0)(test)()
-    assert [
-        name for name in (*s.__all__, *s.FAMILIES, *s.STRUCTURES, *s.SPECTRA) if f"`{name}" not in manual
-    ] == []
+    assert [name for name in (*s.__all__, *s.FAMILIES, *s.STRUCTURES, *s.SPECTRA) if f"`{name}" not in manual] == []

@@ -27,9 +27,7 @@ def test_sides_cross_every_rung_of_the_ladder():
     [(0, 4, 0, 1), (2, 3, 0, 50), (1, 6, 3, 100), (3, 3, 2, 8)],
 )
 def test_shapes_keep_their_bounds(min_rank, max_rank, min_side, max_size):
-    for shape in samples(
-        shapes(min_rank=min_rank, max_rank=max_rank, min_side=min_side, max_size=max_size), 60
-    ):
+    for shape in samples(shapes(min_rank=min_rank, max_rank=max_rank, min_side=min_side, max_size=max_size), 60):
         assert min_rank <= len(shape) <= max_rank
         assert all(side >= min_side for side in shape)
         assert math.prod(shape) <= max_size

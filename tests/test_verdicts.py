@@ -45,6 +45,8 @@ def test_the_ratio_allows_for_the_condition_number(roundoffs, verdict):
         ("jnp.log", f32(-1), f32(np.nan), "eager", "pass", None, None),
         ("jnp.log", f32(1e-41), f32(-np.inf), "eager", "documented", None, None),
         ("jnp.log", f32(1e30), f32(60), "eager", "fail", "inaccurate", "medium"),
+        ("jax.scipy.special.gammaln", f32(-np.inf), f32(np.inf), "eager", "pass", None, None),
+        ("jax.scipy.special.gammaln", f32(0), f32(np.inf), "eager", "pass", None, None),
         ("jnp.floor", f32(2.9999998), f32(3), "eager", "fail", "inaccurate", "high"),
         ("jnp.sqrt", f32(0), f32(np.inf), "grad", "ill-posed", None, None),
         ("jnp.abs", f32(0), f32(0.3), "grad", "pass", None, None),
@@ -66,6 +68,21 @@ def test_one_number(name, x, got, transform, verdict, kind, severity):
 )
 def test_a_subgradient_is_judged_as_a_whole(got, verdict):
     assert verdict_on("jnp.max", [f32([2, 2, 1])], f32(got), transform="grad").verdict == verdict
+
+
+def test_a_derivative_is_not_judged_where_the_function_has_no_value():
+    assert verdict_on("jnp.corrcoef", [f32([1, 1])], f32([np.nan] * 2), transform="grad").verdict == "ill-posed"
+
+
+def test_a_derivative_that_vanishes_identically_keeps_the_rounding_of_its_terms():
+    # The correlation of two points is 1 or -1 wherever they lie. Its terms are 1 / gap.
+    x = f32([[3.224, 3.226], [0.3, 0.2]])
+    assert verdict_on("jnp.corrcoef", [x], f32([[5e-4, 0], [0, 0]]), transform="vjp").verdict == "pass"
+    assert verdict_on("jnp.corrcoef", [x], f32([[1, 0], [0, 0]]), transform="vjp").verdict == "fail"
+
+
+def test_an_infinity_beside_the_domain_excuses_nothing():
+    assert verdict_on("jax.scipy.special.rel_entr", [f32(0), f32(0.625)], f32(0.625)).verdict == "fail"
 
 
 def test_a_sum_may_take_any_order_but_not_lose_a_term():
@@ -138,7 +155,16 @@ def test_the_python_interface_takes_a_function_or_its_name():
 @pytest.mark.newest
 @pytest.mark.parametrize(
     "transform",
-    ["jit(vmap(grad))", "vmap(hessian)", "jacrev(checkpoint)", "vjp(jvp)", "jvp(vjp)", "vjp(vjp(vmap))", "scan(jacfwd)", "jit(shard_map(vjp))"],
+    [
+        "jit(vmap(grad))",
+        "vmap(hessian)",
+        "jacrev(checkpoint)",
+        "vjp(jvp)",
+        "jvp(vjp)",
+        "vjp(vjp(vmap))",
+        "scan(jacfwd)",
+        "jit(shard_map(vjp))",
+    ],
 )
 @pytest.mark.parametrize("dtype", [f32, np.complex64])
 def test_every_transform_means_what_jax_means(transform, dtype):

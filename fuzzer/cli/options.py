@@ -1,5 +1,6 @@
 """Options and exit statuses that the verbs share."""
 
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -83,6 +84,11 @@ fail_on = click.option(
     help="The least severity that exits 1.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+
+
+def cores() -> int:
+    """Those that this process may use, which in a container can be far fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def reaches(severity: str, threshold: str) -> bool:

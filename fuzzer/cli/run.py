@@ -9,11 +9,6 @@ import click
 from fuzzer.cli import options
 
 
-def _cores() -> int:
-    """Those that this process may use, which in a container can be far fewer than the machine has."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 @click.command()
 @click.argument("targets", nargs=-1, metavar="[TARGET]...")
 @options.operands
@@ -88,7 +83,7 @@ def run(
         backends=tuple(find_backend(name).name for name in backends or ["cpu"]),
         families=families or None,
         timeout=timeout or DEFAULT_TIMEOUT,
-        workers=workers or _cores(),
+        workers=workers or options.cores(),
     )
     store = Corpus(corpus or Path("corpus"))
     store.require_writable()

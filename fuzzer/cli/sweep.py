@@ -1,6 +1,5 @@
 """The `sweep` verb."""
 
-import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -120,9 +119,8 @@ def sweep(
     plan.case(plan.positions[:1])
     if plot:
         check_can_plot(plot)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with _progress(plan) as show:
-        totals = run_sweep(plan, workers or cores, show)
+        totals = run_sweep(plan, workers or options.cores(), show)
     if as_json:
         options.print_json(report.document(plan, totals))
     else:

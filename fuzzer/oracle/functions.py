@@ -114,6 +114,11 @@ def _log_abs_gamma(x: Num) -> Num:
     return mp.inf if x <= 0 and mp.isint(x) else mp.loggamma(x).real
 
 
+def _log_abs_gamma_float64(x: Num) -> Num:
+    # C99 has +inf at both infinities, where SciPy returns its argument.
+    return np.where(np.isinf(x), np.inf, sc.gammaln(x))[()]
+
+
 def _erfc(x: Num) -> Num:
     # mpmath's erfc overflows a float on the way at large x; there the tail is U(1/2, 1/2, x^2) * e^-x^2.
     if abs(x) < 1e6 or is_complex(x):
@@ -183,7 +188,7 @@ FUNCTIONS: dict[str, Function] = {
     "sign": Function(mp.sign, np.sign, any_exponent=True),
     "gamma": _same_name("gamma", sc.gamma),
     "rgamma": _same_name("rgamma", sc.rgamma),
-    "gammaln": Function(_log_abs_gamma, sc.gammaln, lambda x: flint.acb(x).lgamma().real),
+    "gammaln": Function(_log_abs_gamma, _log_abs_gamma_float64, lambda x: flint.acb(x).lgamma().real),
     "digamma": _same_name("digamma", sc.digamma),
     "erf": Function(_erf, sc.erf, lambda x: x.erf()),
     "erfc": Function(_erfc, sc.erfc, lambda x: x.erfc()),

@@ -135,8 +135,8 @@ class Magnitudes(Summation):
         self._by_gaps = by_gaps
 
     def slope(self, m: Arithmetic, ahead: Num, behind: Num, step: Num, x: Num, direction: Num) -> Num:
-        # A function that ignores a shift of all its inputs turns on the scale of their gaps.
-        gaps = np.diff(np.sort(m.real(np.ravel(x)[: None if self._by_gaps else 1])))
+        # A function may turn on the scale of its least input, or, if it ignores a shift of all, of their gaps.
+        gaps = np.diff(np.sort([m.number(0), *m.real(np.ravel(x))])) if self._by_gaps else np.zeros(0)
         size = min([m.max(abs(x)), *gaps[gaps > 0]])
         return m.zeros(np.shape(ahead)) + m.max(abs(ahead)) * m.max(abs(direction)) / (size or 1)
 

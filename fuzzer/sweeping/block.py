@@ -216,7 +216,9 @@ class _Block:
                 with suppress(OracleGaveUp, TimeoutError), time_limit(_EFFORT.example_seconds):
                     comparison, estimated = Comparison(problem, lane, [0]), self._estimates.ulps[lane]
                     exact = comparison.oracle.values[0]
-                    self._estimates.correct(lane, to_python(exact).real, result.ratio or _ratio(comparison))
+                    # A pass by finite perturbation reports the threshold, and not the ratio itself.
+                    known = None if result.ratio == result.threshold else result.ratio
+                    self._estimates.correct(lane, to_python(exact).real, known or _ratio(comparison))
                     if result.kind is Kind.NONFINITE:
                         self._estimates.ulps[lane] = np.inf
                     elif not math.isclose(estimated, self._estimates.ulps[lane], rel_tol=1 / 16, abs_tol=1 / 16):

@@ -187,7 +187,7 @@ class Comparison:
             # The nearby values of one lane span its sensitivity already.
             spanned = problem.split.core.lanewise and not problem.order and mp.isfinite(sensitivity[i])
             if kinks.within(got, values, tolerance - (amount * sensitivity[i] if spanned else 0), problem.format.max):
-                at_kink = bool(problem.order)
+                at_kink, self._ratio = bool(problem.order), problem.threshold
                 continue
             if problem.order and not mp.isfinite(got) and kinks.is_kink(self.perturber, problem.negligible):
                 return Ruling(Verdict.ILL_POSED, "the function has a kink here, so it has no derivative")

@@ -14,9 +14,7 @@ import scipy
 
 @cache
 def _written_out():
-    modules = [
-        importlib.import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)
-    ]
+    modules = [importlib.import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
     return {name: twin for module in modules for name, twin in module.TWINS.items()}
 
 

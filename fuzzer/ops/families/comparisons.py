@@ -74,16 +74,12 @@ def _nan_to_num(
     return replaced(m.real(x)) + 1j * replaced(m.imag(x)) if m.is_complex(x) else replaced(x)
 
 
-def _isclose(
-    m: Arithmetic, a: Num, b: Num, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
-) -> Num:
+def _isclose(m: Arithmetic, a: Num, b: Num, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Num:
     within = m.isfinite(a) & m.isfinite(b) & (abs(a - b) <= atol + rtol * abs(b))
     return within | (a == b) | (equal_nan & m.isnan(a) & m.isnan(b))
 
 
-def _allclose(
-    m: Arithmetic, a: Num, b: Num, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
-) -> Num:
+def _allclose(m: Arithmetic, a: Num, b: Num, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Num:
     return np.all(_isclose(m, a, b, rtol, atol, equal_nan))
 
 

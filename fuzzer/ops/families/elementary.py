@@ -76,9 +76,7 @@ OPS = [
     *_inverse("cosh", Domain(1)),
     *_inverse("tanh", UNIT_INTERVAL),
     # JAX takes complex operands too, but does not say which branch it means.
-    *also_named(
-        Op("jax.numpy.arctan2", lambda m, y, x: m.atan2(y, x), dtypes=EVERY_REAL, promises_nan=True), "atan2"
-    ),
+    *also_named(Op("jax.numpy.arctan2", lambda m, y, x: m.atan2(y, x), dtypes=EVERY_REAL, promises_nan=True), "atan2"),
     Op("jax.numpy.sinc", _sinc, dtypes=EVERY_FLOAT),
     Op("jax.numpy.i0", lambda m, x: m.besseli(0, abs(x)), dtypes=EVERY_REAL),
 ]
