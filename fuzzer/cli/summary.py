@@ -108,7 +108,7 @@ def _not_checked(summary: Summary) -> Iterator[str]:
     for reason in dict.fromkeys(summary.skipped.values()):
         yield f"skipped {_some([op for op, why in summary.skipped.items() if why == reason])}: {reason}"
     if left_out := summary.tally.values_left_out:
-        yield f"{_count(left_out, 'value')} that only mpmath could judge, beyond its sample: mostly zeros, and repeats of a failure"
+        yield f"{_count(left_out, 'value')} beyond the sample for mpmath: mostly zeros, and repeats of a failure"
     if summary.not_reached:
         yield f"{_count(len(summary.not_reached), 'op')} not reached before the end: {_some(summary.not_reached)}"
 

@@ -19,8 +19,14 @@ from strategies.shapes import sides
 MOST_ELEMENTS = 10_000_000
 _DTYPES = {
     **{name: name for name in (*FORMATS, "bool", "int32", "uint32")},
-    **{"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"},
-    **{"c64": "complex64", "c128": "complex128", "i32": "int32", "u32": "uint32"},
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "f32": "float32",
+    "f64": "float64",
+    "c64": "complex64",
+    "c128": "complex128",
+    "i32": "int32",
+    "u32": "uint32",
 }
 _SPEC = re.compile(r"(?P<dtype>\w+)(?:\[(?P<shape>[^\]]*)\])?(?:(?:in|:|=)?(?P<range>.+))?", re.ASCII)
 _SIDE = re.compile(
