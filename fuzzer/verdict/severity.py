@@ -13,6 +13,7 @@ from fuzzer.oracle.evaluation import QuickEvaluation
 from fuzzer.oracle.numbers import OracleGaveUp
 from fuzzer.oracle.summations import Magnitudes
 from strategies.formats import Array, format_of, is_float, real_parts
+from strategies.values import Recipe
 
 
 def _has_special_value(inputs: Sequence[Array]) -> bool:
@@ -33,8 +34,10 @@ def typical_output(program: Program) -> float:
     split, count = stage.meaning.split, len(program.operands)
     shapes = [(64,) if split.core.lanewise else placement.example_shape for placement in split.inputs]
     call = Call(dict(zip(program.operands, shapes, strict=False)), dict(program.kwargs))
+    # Not all ones, along which the derivative of a softmax or a variance is zero.
     directions = [
-        np.ones(shape, spec.dtype) for shape, spec in zip(shapes[count:], program.inputs[count:], strict=True)
+        Recipe("unit", index).expand(spec.dtype, shape)
+        for index, (shape, spec) in enumerate(zip(shapes[count:], program.inputs[count:], strict=True))
     ]
     outputs, terms = [], []
     for seed in range(1 if split.core.lanewise else 3):
