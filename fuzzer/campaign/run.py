@@ -167,12 +167,7 @@ class _Campaign:
         )
         visit = replace(visit, function=self._functions.get(op))
         if settings.cases:
-            plan = visit.plan()
-            share = (
-                0
-                if isinstance(plan, str)
-                else min(len(plan[1]) * len(settings.backends), settings.cases - self._promised)
-            )
+            share = min(12 * len(settings.backends), settings.cases - self._promised)
             self._promised += share
             visit = replace(visit, most_cases=share)
         # A failure that is met at the last moment is still worth shrinking.
@@ -180,12 +175,12 @@ class _Campaign:
 
     def _wait(self, schedule: Schedule) -> None:
         for future in wait(self._running, timeout=1, return_when=FIRST_COMPLETED).done:
-            op = self._running[future].op
+            visit = self._running[future]
             report = self._take_in(future)
             if report and report.interrupted:
                 raise KeyboardInterrupt
-            if report and not self._settings.cases:
-                schedule.charge(op, report.seconds)
+            if report:
+                schedule.learn(visit.op, visit.cell, report, timed=not self._settings.cases)
         if self._promised == self._settings.cases and not self._running:
             # Visits that stopped early have left some cases over.
             self._promised = self.summary.tally.cases

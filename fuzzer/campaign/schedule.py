@@ -1,14 +1,16 @@
-"""The order of visits: every op gets its cheap, likely cases before any op gets more."""
+"""The order of visits: every op gets its cheap, likely cases; then time goes to the unexplored and the promising."""
 
 import heapq
 import itertools
 import random
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from fuzzer.execution.functions import FunctionOp
 from fuzzer.execution.transforms import TRANSFORMS
 from fuzzer.ops.record import Op
+from fuzzer.search.explorer import Report
 from fuzzer.search.programs import Cell
 
 # (dtype, derivative order), by how many faults each has shown for its cost.
@@ -21,10 +23,28 @@ _FIRST_CELLS = (
     ("float64", 1),
     ("float32", 2),
     ("bfloat16", 0),
+    ("float64", 2),
 )
 _FUNCTION_STACKS = (("vmap",), ("vjp", "vmap"), ("vjp", "vmap", "jit"), ("jit",), ("jvp", "vmap"), ("vjp",), ())
-_SECONDS_A_TURN = 2
-_ORDERS = (0, 0, 0, 0, 1, 1, 1, 2)
+_DTYPE_WEIGHTS = {"float32": 4, "float64": 2}
+_ORDER_WEIGHTS = (4, 3, 1)
+# A visit that takes longer than this counts as several turns.
+_SECONDS_A_TURN = 1
+# What earlier campaigns gave an op holds it back by this many turns at most, since JAX may have changed.
+_LONGEST_HEAD_START = 8
+
+
+@dataclass(frozen=True)
+class Explored:
+    """What one op has had, in this campaign and in those before it.
+
+    `cells` counts drawn programs by "dtype/order". `turns` is what its visits have been charged.
+    """
+
+    visits: int = 0
+    turns: float = 0.0
+    seconds: float = 0.0
+    cells: dict[str, int] = field(default_factory=dict)
 
 
 def seed_for(seed: int, *parts: object) -> int:
@@ -32,28 +52,42 @@ def seed_for(seed: int, *parts: object) -> int:
     return zlib.crc32(repr((seed, *parts)).encode())
 
 
-def _cells_of(op: Op, usable: Sequence[str], stacks: Sequence[tuple[str, ...]], seed: int) -> Iterator[Cell]:
-    """An endless sequence of cells for one op, in dtypes that it takes."""
+def _with_stack(dtype: str, stack: tuple[str, ...], *, plain: bool = False) -> Cell:
+    return Cell(dtype, sum(TRANSFORMS[name].order for name in stack), stack, plain)
+
+
+def _key(dtype: str, order: int) -> str:
+    return f"{dtype}/{order}"
+
+
+def _least_explored(usable: Sequence[str], explored: Explored, rng: random.Random) -> Cell:
+    """The dtype and order that are furthest behind their share."""
+
+    def progress(pair: tuple[str, int]) -> float:
+        share = _DTYPE_WEIGHTS.get(pair[0], 1) * _ORDER_WEIGHTS[pair[1]]
+        return (explored.cells.get(_key(*pair), 0) + rng.uniform(0.5, 1.5)) / share
+
+    # Derivatives in 8 bits have no digit left to judge.
+    return Cell(*min(((d, order) for d in usable for order in range(1 if "float8" in d else 3)), key=progress))
+
+
+def _cell(op: Op, usable: Sequence[str], stacks: Sequence[tuple[str, ...]], explored: Explored, seed: int) -> Cell:
+    number = explored.visits
     if isinstance(op, FunctionOp):
         # What users run: the function and its gradient, batched and not.
-        turns = itertools.cycle(itertools.product(stacks or _FUNCTION_STACKS, usable))
-        yield from (
-            Cell(dtype, sum(TRANSFORMS[name].order for name in stack), stack, plain=True) for stack, dtype in turns
-        )
+        turns = list(itertools.product(stacks or _FUNCTION_STACKS, usable))
+        stack, dtype = turns[number % len(turns)]
+        return _with_stack(dtype, stack, plain=True)
     if stacks:
-        for dtype, stack in itertools.cycle(itertools.product(usable, stacks)):
-            yield Cell(dtype, sum(TRANSFORMS[name].order for name in stack), stack)
+        pairs = list(itertools.product(usable, stacks))
+        return _with_stack(*pairs[number % len(pairs)])
     first = [(dtype, order) for dtype, order in _FIRST_CELLS if dtype in usable]
     first += [(dtype, 0) for dtype in usable if (dtype, 0) not in first]
-    rng = random.Random(seed_for(seed, op.name))
-    # Derivatives in 8 bits have no digit left to judge.
-    weighted = [dtype for dtype in usable for _ in range({"float32": 4, "float64": 2}.get(dtype, 1))]
-    for number in itertools.count():
-        if number < len(first):
-            yield Cell(*first[number], plain=True)
-        if number >= 2:
-            dtype = rng.choice(weighted)
-            yield Cell(dtype, 0 if dtype.startswith("float8") else rng.choice(_ORDERS))
+    # Three plain visits, then plain and drawn ones by turns until each plain cell has had one, then one in eight.
+    plain = number if number < 3 else number // 2 + 1 if number % 2 == 0 else None
+    if plain is not None and (plain < len(first) or number % 8 == 0):
+        return Cell(*first[plain if plain < len(first) else number // 8 % len(first)], plain=True)
+    return _least_explored(usable, explored, random.Random(seed_for(seed, op.name, number)))
 
 
 def _visiting_order(ops: Sequence[Op], seed: int) -> list[Op]:
@@ -65,31 +99,60 @@ def _visiting_order(ops: Sequence[Op], seed: int) -> list[Op]:
 
 
 class Schedule:
-    """Ops take turns. With `charge`, a slow op sits some out, so that each gets a like share of the time."""
+    """Ops take turns, those that have had the fewest first. `explored` goes on from what it is given."""
 
-    def __init__(self, ops: Sequence[Op], dtypes: Sequence[str], stacks: Sequence[tuple[str, ...]], seed: int) -> None:
-        usable = {op.name: [dtype for dtype in op.dtypes if not dtypes or dtype in dtypes] for op in ops}
-        usable |= {op.name: list(dtypes) for op in ops if dtypes and isinstance(op, FunctionOp)}
-        self.unusable = [op for op in ops if not usable[op.name]]
-        ordered = _visiting_order([op for op in ops if usable[op.name]], seed)
-        self._cells = {op.name: enumerate(_cells_of(op, usable[op.name], stacks, seed)) for op in ordered}
-        self._queue = [(0.0, place, op.name) for place, op in enumerate(ordered)]
-        self._debts = dict.fromkeys(self._cells, 0.0)
+    def __init__(
+        self,
+        ops: Sequence[Op],
+        dtypes: Sequence[str],
+        stacks: Sequence[tuple[str, ...]],
+        seed: int,
+        explored: Mapping[str, Explored] | None = None,
+    ) -> None:
+        self._usable = {op.name: [dtype for dtype in op.dtypes if not dtypes or dtype in dtypes] for op in ops}
+        self._usable |= {op.name: list(dtypes) for op in ops if dtypes and isinstance(op, FunctionOp)}
+        self._stacks, self._seed = stacks, seed
+        self.unusable = [op for op in ops if not self._usable[op.name]]
+        self._ops = {op.name: op for op in _visiting_order([op for op in ops if self._usable[op.name]], seed)}
+        self.explored = dict(explored or {})
+        had = {name: self.explored.get(name, Explored()).turns for name in self._ops}
+        least = min(had.values(), default=0.0)
+        self._queue = sorted(
+            (min(had[name] - least, _LONGEST_HEAD_START), place, name) for place, name in enumerate(self._ops)
+        )
+        self._debts = dict.fromkeys(self._ops, 0.0)
 
     def next_turn(self) -> tuple[str, int, Cell] | None:
-        """The op, the number of this visit to it, and the cell."""
+        """The op, the number of visits that it has had, and the cell."""
         while self._queue:
-            round_, place, op = heapq.heappop(self._queue)
-            if op not in self._cells:
+            turn, place, name = heapq.heappop(self._queue)
+            if name not in self._ops:
                 continue
-            debt, self._debts[op] = self._debts[op], 0
-            heapq.heappush(self._queue, (round_ + (debt or 1), place, op))
+            debt, self._debts[name] = self._debts[name], 0
+            heapq.heappush(self._queue, (turn + (debt or 1), place, name))
             if not debt:
-                return op, *next(self._cells[op])
+                return self._visit(name)
         return None
 
-    def charge(self, op: str, seconds: float) -> None:
-        self._debts[op] += max(seconds / _SECONDS_A_TURN - 1, 0)
+    def _visit(self, name: str) -> tuple[str, int, Cell]:
+        before = self.explored.get(name, Explored())
+        cell = _cell(self._ops[name], self._usable[name], self._stacks, before, self._seed)
+        key = _key(cell.dtype, cell.order)
+        cells = before.cells if cell.plain else {**before.cells, key: before.cells.get(key, 0) + 1}
+        self.explored[name] = replace(before, visits=before.visits + 1, turns=before.turns + 1, cells=cells)
+        return name, before.visits, cell
+
+    def learn(self, op: str, cell: Cell, report: Report, *, timed: bool) -> None:
+        """With `timed`, a slow op sits some turns out, and a promising one gets an early turn."""
+        before = self.explored.get(op, Explored())
+        debt = max(report.seconds / _SECONDS_A_TURN - 1, 0) if timed else 0
+        self.explored[op] = replace(before, seconds=before.seconds + report.seconds, turns=before.turns + debt)
+        if op not in self._ops:
+            return
+        self._debts[op] += debt
+        if timed and report.is_promising and before.visits > 1:
+            # Half a turn sooner, but never before an op that has had no visit.
+            self._queue = sorted((turn - 0.5 * (name == op), place, name) for turn, place, name in self._queue)
 
     def drop(self, op: str) -> None:
-        self._cells.pop(op, None)
+        self._ops.pop(op, None)

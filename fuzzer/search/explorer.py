@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fuzzer.errors import UsageError, own_fault
-from fuzzer.model import Case, Finding, Kind, Program, Result, Sighting, Verdict
+from fuzzer.model import Case, Finding, Kind, Result, Sighting, Verdict
 from fuzzer.ops.catalogue import find_op
 from fuzzer.ops.record import Op
 from fuzzer.search.drawing import draw_plan
@@ -17,7 +17,6 @@ from fuzzer.search.programs import Cell
 from fuzzer.search.shrinking import CLEAR_MARGIN, SHORT_TIMEOUT, Shrinker, strength
 from fuzzer.verdict.judge import Judge
 from fuzzer.verdict.signature import signature_of
-from strategies.values import Recipe
 
 _HANGS = "hangs"
 
@@ -42,14 +41,17 @@ class Visit:
     function: Op | None = None
     # Cases to judge, in place of drawn ones.
     given: tuple[Case, ...] = ()
-
-    def plan(self) -> tuple[Program, list[list[Recipe]]] | str:
-        return draw_plan(self.function or find_op(self.op), self.cell, self.seed, self.families)
+    # How many visits the op has had, and the corpus's findings about it.
+    number: int = 0
+    known: tuple[Finding, ...] = ()
 
 
 @dataclass
 class Tally:
-    """`set_aside` counts cases by op, verdict and reason, for the verdicts that are neither pass nor fail."""
+    """`set_aside` counts cases by op, verdict and reason, for the verdicts that are neither pass nor fail.
+
+    `coverage` counts them by op, dtype, transform and verdict.
+    """
 
     programs: int = 0
     values: int = 0
@@ -59,12 +61,15 @@ class Tally:
     set_aside: Counter[tuple[str, Verdict, str]] = field(default_factory=Counter)
     cases_by_op: Counter[str] = field(default_factory=Counter)
     judged_by_op: Counter[str] = field(default_factory=Counter)
+    coverage: Counter[tuple[str, str, str, Verdict]] = field(default_factory=Counter)
 
     @property
     def cases(self) -> int:
         return self.verdicts.total()
 
-    def count(self, op: str, result: Result) -> None:
+    def count(self, op: str, result: Result, case: Case | None = None) -> None:
+        if case is not None:
+            self.coverage[op, case.program.format.name, case.program.transform, result.verdict] += 1
         self.values += result.values
         self.values_left_out += result.left_out
         self.examples_passed += result.passed
@@ -85,13 +90,18 @@ class Tally:
 
 @dataclass
 class Report:
-    """What a visit saw. `misfit` says why the op has no program in that cell."""
+    """What a visit saw. `misfit` says why the op has no program in that cell.
+
+    `met` has the ids of known findings that were met again. A promising visit found something, or nearly did.
+    """
 
     seen: set[Any]
     tally: Tally = field(default_factory=Tally)
     findings: list[Finding] = field(default_factory=list)
     misfit: str | None = None
     interrupted: bool = False
+    met: set[str] = field(default_factory=set)
+    is_promising: bool = False
     seconds: float = 0.0
 
 
@@ -123,7 +133,8 @@ class _Explorer:
             for case in itertools.takewhile(lambda _: not self._is_over(), self._visit.given):
                 self._try(case)
             return
-        plan = self._visit.plan()
+        visit = self._visit
+        plan = draw_plan(visit.function or find_op(visit.op), visit.cell, visit.seed, visit.families)
         if isinstance(plan, str):
             self.report.misfit = plan
             return
@@ -148,7 +159,7 @@ class _Explorer:
         if hangs and results[0].kind is Kind.HANG:
             results = [Result(Verdict.UNCHECKED, "the op is known to hang, so it was given little time")]
         first = results[0]
-        self.report.tally.count(self._visit.op, first)
+        self.report.tally.count(self._visit.op, first, case)
         for result in results:
             if result.failed and self._is_unseen(case, result):
                 self._shrink(case, result)
