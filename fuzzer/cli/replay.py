@@ -1,6 +1,7 @@
 """The `replay` verb."""
 
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
 
 import click
@@ -40,6 +41,7 @@ def replay(
     """
     from fuzzer.execution.runner import DEFAULT_TIMEOUT
     from fuzzer.findings import replay as replaying
+    from fuzzer.findings.confirming import Confirmer
     from fuzzer.findings.corpus import Corpus
     from fuzzer.model import Status
     from fuzzer.reports.terminal import by_urgency
@@ -49,16 +51,16 @@ def replay(
     store = Corpus(corpus or Path("corpus")) if references else existing_corpus(corpus)
     findings = [store.find(reference) for reference in references] or by_urgency(store.load())
     console, outcomes = options.console(errors=as_json), []
-    with Judge(timeout=timeout or DEFAULT_TIMEOUT) as judge:
+    with Judge(timeout=timeout or DEFAULT_TIMEOUT) as judge, closing(Confirmer(judge.timeout)) as confirmer:
         for backend in backends:
             judge.runners[backend].start()
         for saved in findings:
             for chosen in backends or [None]:
-                outcome = replaying.replay(judge, saved, chosen, replaying.from_modules(modules))
+                outcome = replaying.replay(judge, saved, chosen, replaying.from_modules(modules), confirmer)
                 outcomes.append((outcome, chosen or saved.finding.smallest.case.backend))
                 if update:
                     replaying.record(outcome)
-                why = f": {one_line(outcome.reason)}" if outcome.status == "skipped" else ""
+                why = f": {one_line(outcome.reason)}" if outcome.status in ("skipped", "fixed") else ""
                 where = f" on {chosen}" if len(backends) > 1 else ""
                 about = f"{saved.finding.severity:<7}{saved.finding.id}  {title(saved.finding)}"
                 console.print(f"{outcome.status:<11}{about}{where}{why}")

@@ -6,6 +6,8 @@ ends to one version of NumPy.
 
 from __future__ import annotations
 
+import ctypes
+import importlib
 import json
 import os
 import signal
@@ -14,6 +16,7 @@ import threading
 import time
 import traceback
 import warnings
+from contextlib import suppress
 from typing import IO, Any
 
 import ml_dtypes  # noqa: F401  (JAX's own dependency; it teaches NumPy the names of bfloat16 and float8)
@@ -25,6 +28,10 @@ _TICK = 0.2
 _MOST_COMPILING_SECONDS = 120
 # Written to the log, it tells the parent that we are busy, and so under the limit on processor time.
 STILL_WORKING = b"\0"
+# With this argument the process imports JAX, and leaves all the work to copies of itself, one after another.
+FORKING = "--forking"
+_RETIRED = 75
+_PR_SET_PDEATHSIG = 1
 
 
 def send(stream: IO[bytes], header: dict[str, Any], arrays: Any = ()) -> None:
@@ -73,7 +80,8 @@ class _Watch:
             time.sleep(_TICK)
             used, before = time.process_time() - time.thread_time(), used
             if self.seconds and used - before > _TICK / 50:
-                os.write(2, STILL_WORKING)
+                with suppress(OSError):
+                    os.write(2, STILL_WORKING)
             if self.seconds and self.compiling_left > 0 and self._is_compiling():
                 self.compiling_left -= _TICK
                 _limit_processor_time(self.seconds)
@@ -108,20 +116,63 @@ def _answer(request: dict[str, Any], buffers: list[bytes], functions: dict[Any, 
     return {}, [np.asarray(output) for output in jax.tree_util.tree_leaves(outputs)]
 
 
+def _end_with_parent() -> None:
+    """Where the kernel offers this, it also ends native code that never lets the watch run."""
+    with suppress(AttributeError, OSError):
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+
+
+def _is_safe_to_fork() -> bool:
+    """JAX has no threads until it first computes. Those of NumPy's BLAS stop at a fork, so one is tried."""
+    if not os.path.isdir("/proc/self/task"):
+        return False
+    if not (trial := os.fork()):
+        os._exit(0)
+    os.waitpid(trial, 0)
+    return len(os.listdir("/proc/self/task")) == 1
+
+
+def _fork_successors() -> bool:
+    """Returns True in each copy, or else False at once. Forking takes a twentieth of the time of importing JAX."""
+    importlib.import_module("jax")
+    if not _is_safe_to_fork():
+        return False
+    while successor := os.fork():
+        status = os.waitstatus_to_exitcode(os.waitpid(successor, 0)[1])
+        if status < 0:
+            os.kill(os.getpid(), -status)
+        if status != _RETIRED:
+            os._exit(status)
+        if "jax.scipy.stats" not in sys.modules:
+            # A second finding is likely to have more after it, so what many of them need is imported once.
+            for name in ("scipy.linalg", "jax.scipy.linalg", "jax.scipy.special", "jax.scipy.stats"):
+                with suppress(ImportError):
+                    importlib.import_module(name)
+            if not _is_safe_to_fork():
+                return False
+    _end_with_parent()
+    return True
+
+
 def serve() -> None:
+    _end_with_parent()
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     # Whatever the code under test prints or reads must not touch the messages.
     os.dup2(2, 1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    warnings.simplefilter("ignore")
+    has_successor = FORKING in sys.argv and _fork_successors()
     watch = _Watch()
     threading.Thread(target=watch.run, daemon=True).start()
-    warnings.simplefilter("ignore")
     functions: dict[Any, Any] = {}
     while True:
         try:
             request, buffers = _read(requests)
         except EOFError:
             os._exit(0)
+        if request.get("retire"):
+            send(replies, {"value": has_successor})
+            os._exit(_RETIRED)
         watch.seconds, watch.compiling_left = request["seconds"], _MOST_COMPILING_SECONDS
         _limit_processor_time(watch.seconds)
         try:

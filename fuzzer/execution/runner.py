@@ -1,22 +1,21 @@
 """Run cases in a child process, which is replaced when it hangs, crashes or grows old."""
 
 import os
-import platform
 import re
 import select
 import signal
 import subprocess
-import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
-from pathlib import Path
 from typing import IO, Any
 
 from fuzzer.execution import child
 from fuzzer.execution.backends import BACKENDS, OLDEST_JAX, Backend, find_backend
+from fuzzer.execution.processes import ending_text, resident_bytes, scratch_file
+from fuzzer.execution.processes import processor as processor
 from fuzzer.execution.staging import staged
 from fuzzer.execution.text import FUNCTION, definition_lines, imports
 from fuzzer.model import Case, Environment, Kind, UsageError
@@ -26,6 +25,9 @@ from strategies.formats import Array
 DEFAULT_TIMEOUT = 10.0
 _STARTUP_SECONDS = 120.0
 _PROGRAMS_IN_A_LIFE = 1000
+_MOST_GROWTH_BYTES = 450 * 2**20
+# Code that crashes dies of other signals. These come from a person, or from a kernel that is short of memory.
+_KILLED = (-signal.SIGKILL, -signal.SIGTERM)
 _DESCRIBE = (
     "import jax, jaxlib.version\n"
     "answer = [jax.__version__, jaxlib.version.__version__, jax.devices()[0].platform, jax.devices()[0].device_kind]"
@@ -61,14 +63,6 @@ class Outcome:
     value: Any = None
 
 
-def processor() -> str:
-    with suppress(OSError):
-        for line in Path("/proc/cpuinfo").read_text().splitlines():
-            if line.startswith("model name"):
-                return line.partition(":")[2].strip()
-    return platform.processor() or platform.machine()
-
-
 def _why_not_started(backend: Backend, message: str) -> str:
     if unknown := re.search(r"Unknown flags? in XLA_FLAGS: *(.*)", message):
         return f"this XLA does not know the flag {unknown[1].strip()}"
@@ -92,8 +86,14 @@ def _canaries_on_cpu(_settings: tuple[tuple[str, str], ...]) -> dict[str, str]:
 
 
 class Runner:
+    """`kills` counts the times that its process was killed from outside, and the request made again."""
+
+    _arguments: tuple[str, ...] = ()
+
     def __init__(self, backend: Backend) -> None:
-        self.backend = backend
+        self.backend, self.kills = backend, 0
+        self._refusal: Unavailable | None = None
+        self._was_killed, self._bytes_at_start = False, 0
         self._process: subprocess.Popen[bytes] | None = None
         self._log: IO[bytes] | None = None
         self._programs: set[Any] = set()
@@ -110,19 +110,41 @@ class Runner:
 
     def run(self, case: Case, seconds: float = DEFAULT_TIMEOUT) -> Outcome:
         stage = staged(case.program)
-        if len(self._programs) >= _PROGRAMS_IN_A_LIFE:
+        if case.program not in self._programs and self._is_old():
             self.close()
-        self.start()
-        self._programs.add(case.program)
         text = "\n".join([*imports(stage), *definition_lines(stage), *self.backend.epilogue])
-        return self._exchange(
-            {"text": text, "name": FUNCTION, "call": True, "x64": case.program.x64}, case.inputs, seconds
-        )
+        request = {"text": text, "name": FUNCTION, "call": True, "x64": case.program.x64}
+
+        def attempt() -> Outcome:
+            self.start()
+            self._programs.add(case.program)
+            return self._exchange(request, case.inputs, seconds)
+
+        return self._again_if_killed(attempt)
+
+    def _is_old(self) -> bool:
+        growth = resident_bytes(self._process.pid) - self._bytes_at_start if self._process else 0
+        return len(self._programs) >= _PROGRAMS_IN_A_LIFE or growth > _MOST_GROWTH_BYTES
+
+    def _again_if_killed(self, attempt: Callable[[], Outcome]) -> Outcome:
+        outcome = attempt()
+        if not (outcome.problem is Kind.CRASH and self._was_killed):
+            return outcome
+        self.kills += 1
+        return attempt()
+
+    def renew(self) -> None:
+        """The next case runs in a process that has run no other."""
+        self.close()
 
     def ask(self, text: str) -> Outcome:
         """Run lines that set `answer` to something that JSON can hold. It comes back as `value`."""
-        self.start()
-        return self._ask(text)
+
+        def attempt() -> Outcome:
+            self.start()
+            return self._ask(text)
+
+        return self._again_if_killed(attempt)
 
     def canary_digest(self, expression: str) -> str:
         epilogue = "\n".join(self.backend.epilogue)
@@ -147,22 +169,35 @@ class Runner:
 
     def start(self) -> None:
         """Raises UsageError if this backend does not work here."""
+        if self._refusal:
+            raise self._refusal.with_traceback(None)
         if self._process is not None and self._process.poll() is None:
             return
-        self.close()
+        self.kills += self._process is not None and self._process.returncode in _KILLED
+        try:
+            self._start_process()
+        except BaseException as error:
+            self.close()
+            # Asking again, for each finding that needs this backend, would cost a second each time.
+            self._refusal = error if isinstance(error, Unavailable) and not self._description else None
+            raise
+
+    def _start_process(self) -> None:
         first = not self._description
         if first and (obstacle := self.backend.obstacle()):
             raise Unavailable(self.backend.name, obstacle)
-        self._spawn()
-        try:
-            outcome = self._ask(_DESCRIBE)
-            if outcome.problem:
-                raise Unavailable(self.backend.name, _why_not_started(self.backend, outcome.message))
-            if first:
-                self._prove(outcome.value[0])
-        except BaseException:
-            self.close()
-            raise
+
+        def attempt() -> Outcome:
+            self._spawn()
+            return self._ask(_DESCRIBE)
+
+        outcome = self._again_if_killed(attempt)
+        if outcome.problem:
+            raise Unavailable(self.backend.name, _why_not_started(self.backend, outcome.message))
+        assert self._process is not None
+        self._bytes_at_start = resident_bytes(self._process.pid)
+        if first:
+            self._prove(outcome.value[0])
         self._description = outcome.value
 
     def _prove(self, version: str) -> None:
@@ -177,7 +212,8 @@ class Runner:
             )
 
     def _spawn(self) -> None:
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115  (it lives as long as the child)
+        self.close()
+        self._log = scratch_file()
         command = [
             self.backend.interpreter,
             "-c",
@@ -186,7 +222,7 @@ class Runner:
         try:
             # In a session of its own, Ctrl-C reaches only us, and is not mistaken for a crash.
             self._process = subprocess.Popen(
-                [*command, child.__file__],
+                [*command, child.__file__, *self._arguments],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
@@ -210,7 +246,7 @@ class Runner:
         except (EOFError, BrokenPipeError, ValueError):
             with suppress(subprocess.TimeoutExpired):
                 process.wait(5)
-            ending = self._ending(process.returncode)
+            ending, self._was_killed = self._ending(process.returncode), process.returncode in _KILLED
             self.close()
             return hang if process.returncode == -signal.SIGPROF else Outcome(problem=Kind.CRASH, message=ending)
         except BaseException:
@@ -241,19 +277,46 @@ class Runner:
         assert self._log is not None
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 4000))
         lines = self._log.read().replace(child.STILL_WORKING, b"").decode(errors="replace").strip().splitlines()
-        how = f"signal {signal.Signals(-status).name}" if status and status < 0 else f"exit status {status}"
-        return f"the process ended with {how}" + (f" after printing: {lines[-1][:300]}" if lines else "")
+        return f"the process ended with {ending_text(status)}" + (
+            f" after printing: {lines[-1][:300]}" if lines else ""
+        )
+
+
+class FreshRunner(Runner):
+    """Cheap to renew: each of its processes is forked from one that has imported JAX and computed nothing."""
+
+    _arguments = (child.FORKING,)
+
+    def _prove(self, version: str) -> None:
+        """The runner that saw the failure has done that, and a canary would leave this process used."""
+
+    def renew(self) -> None:
+        if self._process is None or not self._programs:
+            return
+        self._programs.clear()
+        # Describing starts the successor's backend, which must not count against the time of a case.
+        if not self._exchange({"retire": True}, (), _STARTUP_SECONDS).value or self._ask(_DESCRIBE).problem:
+            self.close()
 
 
 class Runners:
     """One runner for each backend, started when it is first needed."""
 
-    def __init__(self) -> None:
+    def __init__(self, kind: type[Runner] = Runner) -> None:
+        self._kind = kind
         self._runners: dict[str, Runner] = {}
+
+    @property
+    def kills(self) -> int:
+        return sum(runner.kills for runner in self._runners.values())
+
+    def renew(self) -> None:
+        for runner in self._runners.values():
+            runner.renew()
 
     def __getitem__(self, name: str) -> Runner:
         if name not in self._runners:
-            self._runners[name] = Runner(find_backend(name))
+            self._runners[name] = self._kind(find_backend(name))
         return self._runners[name]
 
     def close(self) -> None:

@@ -15,8 +15,10 @@ import numpy as np
 from fuzzer.execution.functions import stored_function
 from fuzzer.execution.staging import staged
 from fuzzer.execution.transforms import TRANSFORMS
+from fuzzer.findings.life import with_fixes_marked
 from fuzzer.model import (
     Case,
+    Environment,
     Evidence,
     Finding,
     Layer,
@@ -35,6 +37,7 @@ from strategies.formats import FORMATS, Array
 FORMAT = 1
 MOST_ELEMENTS = 10_000_000
 _MOST_INLINE = 256
+_MOST_SIGHTINGS = 1000
 _INTEGER_DTYPES = ("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 _ABSOLUTE_PATH = re.compile(r"(?<![\w.)\]])(?:/[\w.@+~-]+)+/(?=[\w.-])")
 
@@ -72,6 +75,13 @@ class _Reproducer(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True
     function: _Function | None = None
 
 
+class _Sighting(msgspec.Struct, omit_defaults=True):
+    environment: Environment
+    failed: bool
+    fixed: bool = False
+    flaky: bool = False
+
+
 class _File(msgspec.Struct, forbid_unknown_fields=True):
     format: int
     id: str
@@ -79,7 +89,7 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
     status: Status
     status_reason: str
     upstream: str | None
-    seen: tuple[Sighting, ...]
+    seen: Annotated[list[_Sighting], msgspec.Meta(max_length=_MOST_SIGHTINGS)]
     smallest: _Reproducer
     worst: _Reproducer | None
     others: list[_Reproducer]
@@ -152,7 +162,7 @@ def encode(finding: Finding) -> tuple[str, dict[str, bytes]]:
         finding.status,
         finding.status_reason,
         finding.upstream,
-        finding.seen,
+        [_Sighting(**vars(each)) for each in finding.seen[-_MOST_SIGHTINGS:]],
         of_reproducer(finding.smallest),
         None if finding.worst is finding.smallest else of_reproducer(finding.worst),
         [of_reproducer(other) for other in finding.others],
@@ -232,6 +242,10 @@ def decode(data: bytes, read_beside: Callable[[str], bytes]) -> Finding:
         raise ValueError("it is nested too deeply") from None
     if stored.id != stored.signature.id:
         raise ValueError(f"its id should be {stored.signature.id}, which its signature gives, and is {stored.id!r}")
-    return Finding(
-        stored.signature, smallest, worst, others, stored.seen, stored.status, stored.status_reason, stored.upstream
+    seen = tuple(
+        Sighting(each.environment, each.failed, each.fixed and not each.failed, each.flaky and each.failed)
+        for each in stored.seen
+    )
+    return with_fixes_marked(
+        Finding(stored.signature, smallest, worst, others, seen, stored.status, stored.status_reason, stored.upstream)
     )

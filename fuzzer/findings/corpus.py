@@ -1,18 +1,16 @@
 """A directory of findings, as <op>/<id>.json. A file is written whole or not at all."""
 
-import fcntl
 import os
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fuzzer.findings import codec
-from fuzzer.findings.merging import has_regressed, is_likely_repeat, merged
+from fuzzer.findings.files import bytes_of, changing, set_aside, write_whole
+from fuzzer.findings.life import regressions
+from fuzzer.findings.merging import is_likely_repeat, is_new, merged
 from fuzzer.model import Finding, UsageError, unknown_name
-
-MOST_BYTES = 64 * 2**20
 
 
 @dataclass(frozen=True)
@@ -33,63 +31,30 @@ class Saved:
         )
 
 
-def _bytes_of(path: Path) -> bytes:
-    if not path.is_file():
-        raise ValueError(f"{path.name} is missing, or is not a plain file")
-    if path.stat().st_size > MOST_BYTES:
-        raise ValueError(f"{path.name} is larger than {MOST_BYTES // 2**20} MB")
-    return path.read_bytes()
+Announce = Callable[[Saved], object]
 
 
 def read_finding(path: Path) -> Saved:
     try:
-        return Saved(codec.decode(_bytes_of(path), lambda name: _bytes_of(path.parent / name)), path)
+        return Saved(codec.decode(bytes_of(path), lambda name: bytes_of(path.parent / name)), path)
     except (OSError, ValueError) as error:
         raise UsageError(f"{path} cannot be read: {error}") from None
-
-
-def _write_whole(path: Path, data: bytes) -> None:
-    if path.is_file() and path.read_bytes() == data:
-        return
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        partial.unlink(missing_ok=True)
-        with partial.open("xb") as stream:
-            stream.write(data)
-            stream.flush()
-            os.fsync(stream.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def write_finding(path: Path, finding: Finding) -> None:
     text, beside = codec.encode(finding)
     for name, data in beside.items():
-        _write_whole(path.parent / name, data)
-    _write_whole(path, text.encode())
+        write_whole(path.parent / name, data)
+    write_whole(path, text.encode())
     for stale in path.parent.glob(f"{finding.id}-*.npy"):
         if stale.name not in beside:
             stale.unlink()
 
 
-@contextmanager
-def _changing(directory: Path) -> Iterator[None]:
-    """Lock a directory, so that two campaigns do not undo each other's changes."""
-    try:
-        directory.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(directory, os.O_RDONLY)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield
-        finally:
-            os.close(descriptor)
-    except OSError as error:
-        raise UsageError(f"cannot write to {directory}: {error.strerror}. Findings saved earlier are intact.") from None
-
-
 def change_finding(path: Path, change: Callable[[Finding], Finding]) -> Saved:
-    with _changing(path.parent):
+    if path.parent.is_symlink() and not path.resolve().is_relative_to(path.parent.parent.resolve()):
+        raise UsageError(f"{path.parent} is a link that leads out of the corpus, so nothing is written there")
+    with changing(path.parent):
         finding = change(read_finding(path).finding)
         write_finding(path, finding)
     return Saved(finding, path)
@@ -105,21 +70,36 @@ class Corpus:
 
     def require_writable(self) -> None:
         """Better to learn this before a campaign than at its first finding."""
-        with _changing(self.root):
+        with changing(self.root):
             if not os.access(self.root, os.W_OK):
                 raise PermissionError(0, "Permission denied")
 
     def paths(self) -> list[Path]:
-        return sorted(self.root.glob("*/*.json"))
+        return [path for folder in self._folders() for path in _files_in(folder)]
+
+    def _folders(self) -> list[Path]:
+        return sorted(folder for folder in self.root.glob("*") if folder.is_dir())
+
+    def path_of(self, op: str, finding_id: str) -> Path:
+        folder = re.sub(r"[^\w.-]+", "_", op, flags=re.ASCII).strip(".")[:120] or "_"
+        return self.root / folder / f"{finding_id}.json"
 
     def load(self) -> list[Saved]:
         """Every finding that can be read. The rest are named in `problems`."""
-        self.problems, loaded = [], []
-        for path in self.paths():
+        self.problems = []
+        return self._read(self.paths())
+
+    def about(self, op: str) -> list[Saved]:
+        """The same for one op, which is far quicker in a large corpus."""
+        return [saved for saved in self._read(_files_in(self.path_of(op, "_").parent)) if saved.finding.op == op]
+
+    def _read(self, paths: Iterable[Path]) -> list[Saved]:
+        loaded = []
+        for path in paths:
             try:
                 loaded.append(read_finding(path))
             except UsageError as error:
-                self.problems.append(str(error))
+                self.problems += [str(error)] * (str(error) not in self.problems)
         return loaded
 
     def find(self, reference: str) -> Saved:
@@ -134,34 +114,59 @@ class Corpus:
             raise unknown_name(f"finding in {self.root}:", reference, (path.stem for path in paths))
         return read_finding(matches[0])
 
-    def add(self, met: Finding) -> Saved:
-        folder = re.sub(r"[^\w.-]+", "_", met.signature.op, flags=re.ASCII).strip(".")[:120] or "_"
-        path = self.root / folder / f"{met.id}.json"
+    def add(self, met: Finding, announce: Announce = lambda _: None) -> Saved:
+        """`announce` hears of the outcome before it is written, so that a kill cannot make news look known."""
+        path = self.path_of(met.op, met.id)
         if met.cut_short and not path.exists():
-            for other in sorted(path.parent.glob("*.json")):
-                with suppress(UsageError):
-                    if is_likely_repeat((known := read_finding(other)).finding, met):
-                        return known
-        with _changing(path.parent):
-            stored = self._stored(path)
-            finding = merged(stored, met) if stored else met
-            write_finding(path, finding)
-        if stored is None:
-            return Saved(finding, path, new=True)
-        regressed = any(has_regressed(stored, sighting.environment) for sighting in met.seen if sighting.failed)
-        return Saved(finding, path, finding.severity.rank > stored.severity.rank, regressed)
+            for known in self.about(met.op):
+                if is_likely_repeat(known.finding, met):
+                    announce(known)
+                    return known
+        return self.update(met, lambda stored: _outcome(stored, met, path), announce)
+
+    def update(self, about: Finding, change: Callable[[Finding | None], Saved], announce: Announce) -> Saved:
+        """`change` gets the stored finding with the same id, if there is one."""
+        path = self.path_of(about.op, about.id)
+        with changing(self.root):
+            if path.parent.is_symlink() or path.parent.is_file():
+                self._set_aside(path.parent, f"{path.parent} is not a plain directory")
+        with changing(path.parent):
+            saved = replace(change(self._stored(path)), path=path)
+            announce(saved)
+            write_finding(path, saved.finding)
+        return saved
 
     def _stored(self, path: Path) -> Finding | None:
         if not path.exists():
             return None
         try:
-            return read_finding(path).finding
+            stored = read_finding(path).finding
         except UsageError as error:
-            # It may hold someone's edits, or a newer format, so it is moved and never overwritten.
-            aside = next(name for n in range(1, 10**6) if not (name := path.with_suffix(f".unread{n}")).exists())
-            path.rename(aside)
-            self.problems.append(f"{error}. It was moved to {aside.name}.")
+            self._set_aside(path, str(error))
             return None
+        if stored.id != path.stem:
+            self._set_aside(path, f"{path} holds the finding {stored.id}")
+            return None
+        return stored
+
+    def _set_aside(self, path: Path, why: str) -> None:
+        self.problems = [each for each in self.problems if each != why]
+        self.problems.append(f"{why}. It was moved to {set_aside(path).name}.")
+
+
+def _files_in(folder: Path) -> list[Path]:
+    try:
+        return [folder / name for name in sorted(os.listdir(folder)) if name.endswith(".json")]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise UsageError(f"{folder} cannot be read: {error.strerror}") from None
+
+
+def _outcome(stored: Finding | None, met: Finding, path: Path) -> Saved:
+    if stored is None:
+        return Saved(met, path, new=True)
+    return Saved(merged(stored, met), path, is_new(stored, met), bool(regressions(stored, met.seen)))
 
 
 class Memory:
@@ -169,10 +174,14 @@ class Memory:
 
     def __init__(self) -> None:
         self.findings: dict[str, Finding] = {}
+        self.problems: list[str] = []
 
-    def add(self, met: Finding) -> Saved:
-        stored = self.findings.get(met.id)
-        if known := next((each for each in self.findings.values() if is_likely_repeat(each, met)), None):
-            return Saved(known, Path())
-        self.findings[met.id] = merged(stored, met) if stored else met
-        return Saved(self.findings[met.id], Path(), new=stored is None)
+    def about(self, op: str) -> list[Saved]:
+        return [Saved(finding, Path()) for finding in self.findings.values() if finding.op == op]
+
+    def add(self, met: Finding, announce: Announce = lambda _: None) -> Saved:
+        known = next((each for each in self.about(met.op) if is_likely_repeat(each.finding, met)), None)
+        saved = known or _outcome(self.findings.get(met.id), met, Path())
+        announce(saved)
+        self.findings[saved.finding.id] = saved.finding
+        return saved

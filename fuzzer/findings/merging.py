@@ -1,9 +1,9 @@
 """What happens when a finding is met again."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
-from fuzzer.model import Environment, Finding, Reproducer, Sighting, Status
+from fuzzer.findings.life import regressions, with_sightings
+from fuzzer.model import Finding, Reproducer, Status
 from fuzzer.search.shrinking import CLEAR_MARGIN, strength
 
 
@@ -12,44 +12,44 @@ def _merit(reproducer: Reproducer) -> tuple[int, int, bool, int]:
     return rank, -len(reproducer.case.program.layers), margin >= CLEAR_MARGIN / 8, -reproducer.case.size
 
 
-def with_sightings(finding: Finding, sightings: Iterable[Sighting]) -> Finding:
-    """The latest sighting in each environment is the one that counts."""
-    latest = {sighting.environment: sighting for sighting in (*finding.seen, *sightings)}
-    return replace(finding, seen=tuple(latest.values()))
+def is_settled(finding: Finding) -> bool:
+    """Whether meeting it again, at no higher severity, could be no news anywhere."""
+    return not (finding.status is Status.FIXED or finding.flaky or any(each.fixed for each in finding.seen))
 
 
-def has_regressed(stored: Finding, environment: Environment) -> bool:
-    """Whether a failure here is news: it was fixed, and this is not a place that was known still to fail."""
-    return stored.status is Status.FIXED and Sighting(environment, failed=True) not in stored.seen
+def is_new(stored: Finding, met: Finding) -> bool:
+    """It has become more severe, which may be a second cause, or it has been confirmed at last."""
+    return not met.flaky and (stored.flaky or met.severity.rank > stored.severity.rank)
 
 
 def is_likely_repeat(known: Finding, met: Finding) -> bool:
     """A failure that time cut short has no true signature. Beside a known one like it, it would be a duplicate."""
     alike = (known.op, known.kind) == (met.op, met.kind) and known.order <= met.order
-    return met.cut_short and alike and known.severity.rank >= met.severity.rank and known.status is not Status.FIXED
+    return met.cut_short and alike and known.severity.rank >= met.severity.rank and is_settled(known)
 
 
 def merged(stored: Finding, met: Finding) -> Finding:
     """A reproducer is replaced only by a better one, so that a file changes only when there is news."""
-    regressed = any(has_regressed(stored, sighting.environment) for sighting in met.seen if sighting.failed)
-    # The reproducers of a fixed fault may no longer fail, so the new ones come first.
-    first, second = (met, stored) if regressed else (stored, met)
+    if met.flaky:
+        return with_sightings(stored, met.seen) if stored.flaky else stored
+    # The reproducers of a fixed or flaky fault may not fail, so the new ones come first.
+    renewed = stored.flaky or bool(regressions(stored, met.seen))
+    first, second = (met, stored) if renewed else (stored, met)
     by_dtype: dict[str, Reproducer] = {}
     for reproducer in (first.smallest, *first.others, second.smallest, *second.others):
         known = by_dtype.get(reproducer.dtype)
-        if known is None or (not regressed and _merit(reproducer) > _merit(known)):
+        if known is None or (not renewed and _merit(reproducer) > _merit(known)):
             by_dtype[reproducer.dtype] = reproducer
     smallest = (
         met.smallest
-        if regressed
+        if renewed
         else max(by_dtype.values(), key=lambda each: (each.severity.rank, each.dtype == "float32"))
     )
-    worst = met.worst if regressed or (met.worst.ratio or 0) > 2 * (stored.worst.ratio or 0) else stored.worst
+    worst = met.worst if renewed or (met.worst.ratio or 0) > 2 * (stored.worst.ratio or 0) else stored.worst
     return replace(
         with_sightings(stored, met.seen),
         smallest=smallest,
         worst=worst,
         others=tuple(each for each in by_dtype.values() if each is not smallest),
-        status=Status.OPEN if regressed else stored.status,
         upstream=stored.upstream or met.upstream,
     )

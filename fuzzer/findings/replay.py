@@ -1,16 +1,17 @@
 """Run stored findings again."""
 
 import os
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
+from fuzzer.errors import own_fault
 from fuzzer.execution.functions import load_function
+from fuzzer.findings.confirming import Confirmer
 from fuzzer.findings.corpus import Saved, change_finding
-from fuzzer.findings.merging import has_regressed, with_sightings
-from fuzzer.model import Case, Environment, Finding, Sighting, Status, UsageError, Verdict
+from fuzzer.findings.life import has_regressed, still_failing, why_not_fixed, with_sightings
+from fuzzer.model import Case, Sighting, UsageError, Verdict
 from fuzzer.verdict.judge import REPLAYING, Judge
 
 FunctionFor = Callable[[str], Callable[..., Any] | None]
@@ -29,21 +30,6 @@ class Replay:
     status: Replayed
     reason: str
     sighting: Sighting | None = None
-
-
-def _release(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)[:3]]
-
-
-def _why_not_fixed(finding: Finding, here: Environment) -> str | None:
-    """A pass shows a fix only where the fault used to be."""
-    failing = [sighting.environment for sighting in finding.seen if sighting.failed]
-    alike = [seen for seen in failing if (seen.backend, seen.processor) == (here.backend, here.processor)]
-    if failing and not alike:
-        return f"it passes here, but was only seen on {failing[0].backend} with {failing[0].processor}"
-    if any(_release(seen.jax) > _release(here.jax) for seen in alike):
-        return "it passes here, but was seen to fail on a later JAX"
-    return None
 
 
 def runnable(case: Case, function_for: FunctionFor | None) -> Case:
@@ -67,8 +53,17 @@ def from_modules(modules: Sequence[str]) -> FunctionFor:
     return lambda name: load_function(name)[1] if name.rpartition(":")[0] in allowed else None
 
 
-def replay(judge: Judge, saved: Saved, backend: str | None = None, function_for: FunctionFor | None = None) -> Replay:
-    """On `backend`, or else on the one where the finding was made. Any of its reproducers may show it."""
+def replay(
+    judge: Judge,
+    saved: Saved,
+    backend: str | None = None,
+    function_for: FunctionFor | None = None,
+    confirmer: Confirmer | None = None,
+) -> Replay:
+    """On `backend`, or else on the one where the finding was made. Any of its reproducers may show it.
+
+    With a `confirmer`, a failure that would be news must show in a fresh process too.
+    """
     finding, unjudged = saved.finding, None
     try:
         for reproducer in dict.fromkeys(finding.reproducers):
@@ -76,27 +71,32 @@ def replay(judge: Judge, saved: Saved, backend: str | None = None, function_for:
             environment = judge.environment(case)
             result = judge.judge(case, REPLAYING)
             if result.failed:
-                status = Replayed.REGRESSED if has_regressed(finding, environment) else Replayed.REPRODUCED
-                return Replay(saved, status, result.reason, Sighting(environment, failed=True))
+                regressed = has_regressed(finding, environment)
+                doubted = bool(confirmer and (regressed or finding.flaky) and not confirmer.fails(case))
+                sighting = Sighting(environment, failed=True, flaky=doubted if confirmer else finding.flaky)
+                if doubted:
+                    return Replay(saved, Replayed.SKIPPED, "it failed, and then passed in a fresh process", sighting)
+                return Replay(saved, Replayed.REGRESSED if regressed else Replayed.REPRODUCED, result.reason, sighting)
             if result.verdict is Verdict.UNCHECKED or (
                 result.verdict is not Verdict.PASS and reproducer is finding.smallest
             ):
                 unjudged = unjudged or f"{result.verdict}: {result.reason}"
     except (UsageError, ValueError) as error:
         return Replay(saved, Replayed.SKIPPED, str(error))
+    except Exception as error:
+        # One edited file must not keep the rest from being replayed.
+        return Replay(saved, Replayed.SKIPPED, own_fault(error))
     if unjudged:
         return Replay(saved, Replayed.SKIPPED, unjudged)
-    doubt = _why_not_fixed(finding, environment)
-    status = Replayed.SKIPPED if doubt else Replayed.FIXED
-    return Replay(saved, status, doubt or "every reproducer is inside its bound", Sighting(environment, failed=False))
+    if doubt := why_not_fixed(finding, environment):
+        return Replay(saved, Replayed.SKIPPED, doubt, Sighting(environment, failed=False))
+    fix = Sighting(environment, failed=False, fixed=True)
+    others = [f"{each.backend} with {each.processor}" for each in still_failing(with_sightings(finding, [fix]))]
+    rest = f"; it stays open on {', '.join(others)}" if others else ""
+    return Replay(saved, Replayed.FIXED, f"every reproducer is inside its bound{rest}", fix)
 
 
 def record(outcome: Replay) -> None:
     """Write what a replay saw into the finding's file."""
-
-    def updated(finding: Finding) -> Finding:
-        status = {Replayed.FIXED: Status.FIXED, Replayed.REGRESSED: Status.OPEN}.get(outcome.status, finding.status)
-        return replace(with_sightings(finding, [outcome.sighting] if outcome.sighting else []), status=status)
-
-    if outcome.sighting:
-        change_finding(outcome.saved.path, updated)
+    if sighting := outcome.sighting:
+        change_finding(outcome.saved.path, lambda finding: with_sightings(finding, [sighting]))

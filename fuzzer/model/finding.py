@@ -39,8 +39,12 @@ class Environment:
 
 @dataclass(frozen=True)
 class Sighting:
+    """A pass is `fixed` where the fault used to be. A failure is `flaky` if a fresh process did not repeat it."""
+
     environment: Environment
     failed: bool
+    fixed: bool = False
+    flaky: bool = False
 
 
 class Status(StrEnum):
@@ -125,6 +129,12 @@ class Finding:
     @property
     def severity(self) -> Severity:
         return self.smallest.severity
+
+    @property
+    def flaky(self) -> bool:
+        """It has never been confirmed."""
+        telling = [each for each in self.seen if each.failed or each.fixed]
+        return bool(telling) and all(each.flaky for each in telling)
 
     @property
     def reproducers(self) -> tuple[Reproducer, ...]:

@@ -49,6 +49,7 @@ def finding_document(saved: Saved) -> dict[str, Any]:
         "new": saved.new,
         "regressed": saved.regressed,
         "status": finding.status,
+        "flaky": finding.flaky,
         "title": title(finding),
         "reason": finding.smallest.reason,
         "path": str(saved.path),
@@ -74,7 +75,10 @@ def detail_document(saved: Saved) -> dict[str, Any]:
         "needs": finding.signature.needs,
         "status_reason": finding.status_reason,
         "upstream": finding.upstream,
-        "seen": [asdict(sighting.environment) | {"failed": sighting.failed} for sighting in finding.seen],
+        "seen": [
+            asdict(each.environment) | {"failed": each.failed, "fixed": each.fixed, "flaky": each.flaky}
+            for each in finding.seen
+        ],
         "smallest": _reproducer_document(finding.smallest),
         "worst": _reproducer_document(finding.worst),
         "others": [_reproducer_document(other) for other in finding.others],

@@ -21,6 +21,7 @@ def by_urgency(findings: Iterable[Saved]) -> list[Saved]:
 def headline(saved: Saved) -> Text:
     finding = saved.finding
     state = "regressed" if saved.regressed else finding.status if finding.status is not Status.OPEN else ""
+    state = state or "flaky" * finding.flaky
     return Text.assemble(
         (f"{finding.severity:<7}", _SEVERITY_STYLES[finding.severity]),
         (finding.id, "cyan"),
@@ -45,12 +46,8 @@ def details(saved: Saved) -> Iterator[Text]:
     rows += [("also", _seen(other)) for other in finding.others]
     for sighting in finding.seen:
         seen = sighting.environment
-        rows.append(
-            (
-                "fails on" if sighting.failed else "passes on",
-                f"jax {seen.jax}, jaxlib {seen.jaxlib}, {seen.backend}, {seen.processor}",
-            )
-        )
+        how = "flaky" if sighting.flaky else "fails" if sighting.failed else "fixed" if sighting.fixed else "passes"
+        rows.append((f"{how} on", f"jax {seen.jax}, jaxlib {seen.jaxlib}, {seen.backend}, {seen.processor}"))
     rows.append(("status", ": ".join(filter(None, (finding.status, finding.status_reason)))))
     rows += [("upstream", finding.upstream)] if finding.upstream else []
     yield headline(saved)
