@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from fuzzer.cli import options
+from fuzzer.cli.bisect import bisect
 from fuzzer.errors import UsageError
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ def existing_corpus(path: Path | None) -> "Corpus":
     return corpus
 
 
-def _find(reference: str, corpus: Path | None) -> "Saved":
+def find_finding(reference: str, corpus: Path | None) -> "Saved":
     from fuzzer.findings.corpus import Corpus
 
     return Corpus(corpus or Path("corpus")).find(reference)
@@ -76,7 +77,7 @@ def show(reference: str, corpus: Path | None, as_json: bool) -> None:
     from fuzzer.reports.documents import detail_document
     from fuzzer.reports.terminal import details
 
-    saved = _find(reference, corpus)
+    saved = find_finding(reference, corpus)
     if as_json:
         options.print_json(detail_document(saved))
     else:
@@ -105,7 +106,7 @@ def report(reference: str, form: str, corpus: Path | None, as_json: bool) -> Non
     from fuzzer.reports.markdown import draft
     from fuzzer.reports.snippet import snippet
 
-    finding = _find(reference, corpus).finding
+    finding = find_finding(reference, corpus).finding
     text = (draft if form == "md" else snippet)(finding)
     if as_json:
         options.print_json({"id": finding.id, "format": form, "text": text})
@@ -132,7 +133,7 @@ def accept(reference: str, reason: str, corpus: Path | None, as_json: bool) -> N
 
     if not reason.strip():
         raise UsageError("--reason must say why the finding is accepted")
-    path = _find(reference, corpus).path
+    path = find_finding(reference, corpus).path
     saved = change_finding(path, lambda finding: replace(finding, status=Status.ACCEPTED, status_reason=reason))
     if as_json:
         options.print_json(detail_document(saved))
@@ -159,7 +160,7 @@ def explain(reference: str, modules: tuple[str, ...], corpus: Path | None, as_js
     from fuzzer.reports.terminal import result_lines
     from fuzzer.verdict.judge import Judge
 
-    finding = _find(reference, corpus).finding
+    finding = find_finding(reference, corpus).finding
     try:
         case = runnable(finding.smallest.case, from_modules(modules))
         staged(case.program)
@@ -174,4 +175,4 @@ def explain(reference: str, modules: tuple[str, ...], corpus: Path | None, as_js
     return options.NOTHING_CHECKED if result.verdict == "unchecked" else options.NOTHING_TO_DO
 
 
-VERBS = (list_findings, show, explain, report, accept)
+VERBS = (list_findings, show, explain, report, accept, bisect)
