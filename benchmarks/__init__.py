@@ -1,1 +1,1 @@
-"""Measurements that are too slow for the tests. Run each as `python -m benchmarks.NAME`."""
+"""Measurements that are too slow for the tests. `python -m benchmarks` runs all, `python -m benchmarks.NAME` one."""

@@ -46,6 +46,8 @@ class Domain:
 
     def store(self, values: Array, fmt: FloatFormat) -> Array:
         """Fold real values and round them. One that rounding pushed outside becomes a plain inner point."""
+        if self == REALS and values.size and -fmt.max <= values.min() <= values.max() <= fmt.max:
+            return fmt.round(values)
         folded = self.fold(values)
         # Folding adds an end of the domain, which must not make a finite value overflow.
         stored = widen(fmt.round(np.where(np.isfinite(values), np.clip(folded, -fmt.max, fmt.max), folded)))

@@ -61,8 +61,10 @@ class Recipe:
         if not size:
             return np.zeros(0)
         values = FAMILIES[self.family](rng, size, fmt, self)
-        values = np.where(np.isfinite(values), np.clip(values, -fmt.max, fmt.max), values)
-        values[rng.integers(size, size=len(self.planted))] = self.planted
+        if not -fmt.max <= values.min() <= values.max() <= fmt.max:
+            values = np.where(np.isfinite(values), np.clip(values, -fmt.max, fmt.max), values)
+        if self.planted:
+            values[rng.integers(size, size=len(self.planted))] = self.planted
         return values
 
 
@@ -70,7 +72,7 @@ Family = Callable[[Generator, int, FloatFormat, Recipe], Array]
 
 
 def _signs(rng: Generator, n: int) -> Array:
-    return rng.choice((-1.0, 1.0), n)
+    return np.where(rng.random(n) < 0.5, -1.0, 1.0) if n < 256 else rng.integers(2, size=n, dtype=bool) * 2.0 - 1
 
 
 def _log_uniform(rng: Generator, n: int, low: float, high: float) -> Array:
@@ -102,7 +104,11 @@ def _non_finite(rng: Generator, n: int, _fmt: FloatFormat, _: Recipe) -> Array:
 
 def _mixed(rng: Generator, n: int, fmt: FloatFormat, recipe: Recipe) -> Array:
     names = ("dense", "dense", "ordinary", "exponents", "halves", "near-integers", "thresholds", "edges")
-    return np.choose(rng.integers(len(names), size=n), [FAMILIES[name](rng, n, fmt, recipe) for name in names])
+    values, chosen = np.empty(n), rng.integers(len(names), size=n, dtype=np.int8)
+    for number, name in enumerate(names):
+        if len(places := np.flatnonzero(chosen == number)):
+            values[places] = FAMILIES[name](rng, len(places), fmt, recipe)
+    return values
 
 
 # Simplest first: that is the order of shrinking.
@@ -126,6 +132,10 @@ FAMILIES: dict[str, Family] = {
 }
 FINITE_FAMILIES = tuple(name for name in FAMILIES if name not in ("subnormal", "non-finite"))
 ORDINARY_FAMILIES = ("integers", "halves", "constant", "unit", "dense", "ordinary")
+# What `recipes` draws from. A repeat is drawn more often.
+LEVELS = (0, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 9, 12, 15)
+SCALES = tuple(step / 16 for step in sorted(range(-16, 17), key=abs))
+PLANTINGS: tuple[tuple[float, ...], ...] = ((),) * 6 + ((0.0,), (1.0,), (0.0, 1.0, -1.0))
 
 
 def _check_families(families: Iterable[str]) -> None:
@@ -141,9 +151,9 @@ def recipes(families: Iterable[str] = FINITE_FAMILIES) -> st.SearchStrategy[Reci
         Recipe,
         family=st.sampled_from(families),
         seed=seeds,
-        level=st.sampled_from((0, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 9, 12, 15)),
-        scale=st.sampled_from([step / 16 for step in sorted(range(-16, 17), key=abs)]),
-        planted=st.sampled_from(((),) * 6 + ((0.0,), (1.0,), (0.0, 1.0, -1.0))),
+        level=st.sampled_from(LEVELS),
+        scale=st.sampled_from(SCALES),
+        planted=st.sampled_from(PLANTINGS),
     )
 
 

@@ -55,6 +55,8 @@ class Program:
     x64: bool = False
     highest_precision: bool = False
     function: Any = None
+    # For experiments, and never stored: XLA's options, under one more jit.
+    compiler_options: tuple[tuple[str, Any], ...] = ()
 
     @property
     def transform(self) -> str:

@@ -115,6 +115,9 @@ class Result:
     explanation: Explanation | None = None
     # The lanes or batch members that passed, whatever the verdict on the others.
     passed: int = 0
+    # The examples that came nearest to failing and did not, nearest first, and the first's share of the threshold.
+    near_misses: tuple[int, ...] = field(default=(), repr=False)
+    nearness: float = field(default=0.0, repr=False)
     report: str = field(default="", repr=False)
 
     def __str__(self) -> str:

@@ -1,8 +1,9 @@
 """The data for a program. Hypothesis draws recipes, and NumPy expands them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from fuzzer.model import Program, Spec
 from fuzzer.ops.data import fill, prepared
 from fuzzer.ops.record import Call, Op
 from strategies.formats import Array, format_of
-from strategies.values import Recipe, recipes
+from strategies.values import LEVELS, PLANTINGS, SCALES, Recipe
 
 # One case for each entry, in this order. A program that is slow to call takes only the first few.
 _FOR_LANES = ("mixed", "dense", "halves", "thresholds", "ordinary", "exponents", "near-integers", "edges", "unit")
@@ -23,15 +24,22 @@ _NOW_AND_THEN = ("non-finite", "constant", "exponents", "thresholds", "edges", "
 # A user's ranges have no NaN in them.
 _FINITE = ("constant", "exponents", "thresholds", "mixed")
 _MILD = ("unit", "dense", "halves", "constant")
+_SEEDS = range(2**32)
+
+# Chooses one of the options.
+Pick = Callable[[Sequence[Any]], Any]
+
+
+def recompiles(program: Program) -> bool:
+    """Whether JAX compiles it again at every call."""
+    names = [layer.name for layer in program.layers]
+    has_feeds = any(layer.feeds for layer in program.layers)
+    return has_feeds or ("jit" not in names[-1:] and bool({"scan", "shard_map"} & {*names}))
 
 
 def case_count(program: Program) -> int | None:
     """How many cases a program gets, if not one of each family."""
-    names = [layer.name for layer in program.layers]
-    recompiles = any(layer.feeds for layer in program.layers) or (
-        "jit" not in names[-1:] and {"scan", "shard_map"} & {*names}
-    )
-    if recompiles:
+    if recompiles(program):
         return 2
     size = max(math.prod(spec.shape) for spec in program.inputs)
     if staged(program).op.is_elementwise:
@@ -39,29 +47,52 @@ def case_count(program: Program) -> int | None:
     return 3 if size > 2000 else None
 
 
+def on_scalars(program: Program) -> bool:
+    """Whether each example is a few numbers, rather than arrays."""
+    stage = staged(program)
+    return stage.op.is_elementwise or not any(spec.shape for spec in stage.operand_specs)
+
+
+def recipe_row(program: Program, number: int, pick: Pick, families: Sequence[str] | None = None) -> list[Recipe]:
+    """A recipe for each input of the case with this number. The cases go through the families in turn."""
+    has_matrices, chosen = _has_matrices(program), families or _usual_families(program)
+    family = chosen[number % len(chosen)] or pick(_FINITE if program.function else _NOW_AND_THEN)
+    level = pick(LEVELS) % (3 + 2 * program.format.bits // 8) if has_matrices else pick(LEVELS)
+    # Hypothesis likes to repeat its choices, which the number makes up for.
+    row = [Recipe(family, pick(_SEEDS) + number, level, pick(SCALES), pick(PLANTINGS))]
+    for index in range(1, len(program.inputs)):
+        # Mostly alike, now and then mild beside the first, or tied with it.
+        relation = pick(("alike", "alike", "alike", "alike", "tied", *_MILD))
+        own = replace(row[0], seed=row[0].seed + 1000 * index * (relation != "tied"))
+        row.append(Recipe(relation, own.seed) if relation in _MILD else own)
+    if len(program.operands) > 1 and not has_matrices and pick((False, True)):
+        row[0], row[len(program.operands) - 1] = row[len(program.operands) - 1], row[0]
+    return row
+
+
+def _has_matrices(program: Program) -> bool:
+    return any(staged(program).op.operand(name).structures for name in program.operands)
+
+
+def _usual_families(program: Program) -> tuple[str | None, ...]:
+    """None stands for one of the rarer ones."""
+    return (*(_FOR_LANES if on_scalars(program) else _FOR_MATRICES if _has_matrices(program) else _FOR_ARRAYS), None)
+
+
+@cache
+def _positions(count: int) -> st.SearchStrategy[int]:
+    return st.sampled_from(range(count)) if count < 100 else st.integers(0, count - 1)
+
+
 @st.composite
 def recipe_rows(draw: st.DrawFn, program: Program, families: Sequence[str] | None = None) -> list[list[Recipe]]:
-    """For each case, a recipe for each input."""
-    op = staged(program).op
-    has_matrices = any(op.operand(name).structures for name in program.operands)
-    on_scalars = op.is_elementwise or not any(spec.shape for spec in staged(program).operand_specs)
-    usual = _FOR_LANES if on_scalars else _FOR_MATRICES if has_matrices else _FOR_ARRAYS
-    chosen = list(families or (*usual, draw(st.sampled_from(_FINITE if program.function else _NOW_AND_THEN))))
-    rows = []
-    for number in range(case_count(program) or len(chosen)):
-        first = draw(recipes([chosen[number % len(chosen)]]))
-        if has_matrices:
-            first = replace(first, level=first.level % (3 + 2 * format_of(program.inputs[0].dtype).bits // 8))
-        row = [replace(first, seed=first.seed + number)]
-        for index in range(1, len(program.inputs)):
-            # Mostly alike, now and then mild beside the first, or tied with it.
-            relation = draw(st.sampled_from(("alike", "alike", "alike", "alike", "tied", *_MILD)))
-            own = replace(row[0], seed=row[0].seed + 1000 * index * (relation != "tied"))
-            row.append(Recipe(relation, own.seed) if relation in _MILD else own)
-        if len(program.operands) > 1 and not has_matrices and draw(st.booleans()):
-            row[0], row[len(program.operands) - 1] = row[len(program.operands) - 1], row[0]
-        rows.append(row)
-    return rows
+    """The recipes of a program's first cases."""
+
+    def pick(options: Sequence[Any]) -> Any:
+        return options[draw(_positions(len(options)))]
+
+    count = case_count(program) or len(families or _usual_families(program))
+    return [recipe_row(program, number, pick, families) for number in range(count)]
 
 
 def _direction(spec: Spec, recipe: Recipe) -> Array:

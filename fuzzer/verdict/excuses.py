@@ -52,7 +52,8 @@ def singular(problem: Problem, example: int) -> Ruling | None:
     for operands in problem.calls_of(example):
         condition = partial(_condition, problem, operands)
         # float64 settles it where its own rounding is far from mattering.
-        if not condition(Float64()) * reach < 1e-3 and not condition(Precise()) * reach < 1:
+        quick = condition(Float64())
+        if not quick * reach < (0.5 if quick < 1e9 else 1e-3) and not condition(Precise()) * reach < 1:
             return _SINGULAR
     return None
 

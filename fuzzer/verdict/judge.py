@@ -186,4 +186,6 @@ def _result(problem: Problem, survey: Survey, example: int | None, ruling: Rulin
         example=example,
         evidence=ruling.evidence,
         passed=survey.passed,
+        near_misses=survey.near_misses,
+        nearness=survey.nearness,
     )

@@ -19,6 +19,8 @@ from fuzzer.verdict.problem import Problem
 from strategies.formats import Array
 
 _SHARE = 1 / 4
+# A ratio past this share of the threshold is worth a search of its neighbours, so it must allow for conditioning.
+NEAR_SHARE = 1 / 16
 # Lanes are screened in blocks that stay in the processor's cache.
 _BLOCK = 16384
 
@@ -46,7 +48,9 @@ class Screen:
             block = slice(start, start + _BLOCK)
             self._screen([x[block] for x in inputs], block, perturbing=False)
         # Perturbing costs several evaluations, so only the lanes that it could help get them.
-        again = np.flatnonzero((np.isinf(self.ratios) & (self.values != self._got)).any(1))
+        is_near = self.ratios > NEAR_SHARE * problem.threshold
+        may_help = (self.values != self._got) & (bool(self._differenced) | np.isfinite(self.values))
+        again = np.flatnonzero((is_near & may_help).any(1))
         if self._may_pass and len(again):
             self._screen([x[again] for x in inputs], again, perturbing=True)
 
@@ -96,11 +100,12 @@ class Screen:
         tolerance = base = limit * problem.roundoff * sizes + limit * problem.floor
         perturber = Perturber(evaluation, problem.movable, problem.is_normwise)
 
-        def unsettled() -> bool:
-            return perturbing and bool(np.any(proven & problem.compared & (error > tolerance)))
+        def unsettled(share: float = 1) -> bool:
+            return perturbing and bool(np.any(proven & problem.compared & (error > share * tolerance)))
 
-        for probe in range(3):
-            if unsettled():
+        # One number has only one way to move.
+        for probe in range(1 if problem.split.core.lanewise and perturber.size == len(got) else 3):
+            if unsettled(1 if probe else NEAR_SHARE / _SHARE):
                 reach = problem.magnitudes(as_rows(perturber.reach(limit * problem.roundoff, probe)))
                 # Differences in float64 can be mere noise, and then so is their reach.
                 tolerance = np.maximum(tolerance, base + (np.minimum(reach, sizes / 8) if self._differenced else reach))

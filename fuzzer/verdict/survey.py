@@ -21,7 +21,7 @@ from fuzzer.verdict.large import is_large, large_ruling
 from fuzzer.verdict.problem import Problem, Ruling
 from fuzzer.verdict.residuals import residual_ruling
 from fuzzer.verdict.sampling import chosen_lanes
-from fuzzer.verdict.screen import Screen
+from fuzzer.verdict.screen import NEAR_SHARE, Screen
 from fuzzer.verdict.signature import region_of
 from fuzzer.verdict.statistics import ENOUGH_OUTPUTS, Statistics
 from strategies.formats import Array, is_float
@@ -29,6 +29,7 @@ from strategies.formats import Array, is_float
 # A ratio with its sensitivity costs an evaluation for each input, so `thorough` stops at this many elements.
 _THOROUGH_ELEMENTS = 256
 _AUDITED_LANES = 2
+_MOST_NEAR_MISSES = 8
 # A relative error past this is more than reduced precision would cause.
 _SLIGHT = 2.0**-6
 _MOST_FOR_STATISTICS = 64
@@ -62,6 +63,9 @@ class Survey:
         # Examples that get no verdict, and those that have not been ruled anything but a pass.
         self._skipped, self._open = np.zeros(count, bool), np.ones(count, bool)
         self._exact = np.full((count, size), np.nan, problem.got.dtype)
+        self._ratios = np.zeros(count)
+        self.near_misses: tuple[int, ...] = ()
+        self.nearness = 0.0
         self._twins: list[tuple[Array, Array]] = []
         if not problem.split.core.lanewise:
             self._merge_twins(np.arange(count))
@@ -82,6 +86,16 @@ class Survey:
             self._open[rows], self._skipped[rows] = self._open[originals], self._skipped[originals]
         self.values = int(count - self._skipped.sum()) * size
         self.passed = int((self._open & ~self._skipped).sum())
+        self._note_near_misses()
+
+    def _note_near_misses(self) -> None:
+        # A pass by finite perturbation has the threshold for its ratio, and is near a pole or a kink, not a fault.
+        threshold = self._problem.threshold
+        near = np.flatnonzero(self._ratios > NEAR_SHARE * threshold)
+        near = near[self._open[near] & (self._ratios[near] < threshold)]
+        if len(near):
+            near = near[np.argsort(-self._ratios[near], kind="stable")[:_MOST_NEAR_MISSES]]
+            self.near_misses, self.nearness = tuple(near.tolist()), float(self._ratios[near[0]]) / threshold
 
     def _is_slightly_degraded(self, run_plain: Callable[[Case], Array | None]) -> bool:
         """Products of reduced precision make every example suspect, and each large one takes a second to bound."""
@@ -129,6 +143,7 @@ class Survey:
     def _record(self, row: int, ruling: Ruling) -> None:
         if ruling.verdict is Verdict.PASS:
             self.ratio = max(self.ratio, ruling.ratio or 0)
+            self._ratios[row] = self._ratios[row] or ruling.ratio or 0
             return
         self.rulings[row] = ruling
         self._open[row], self._skipped[row] = False, ruling.verdict is Verdict.UNCHECKED
@@ -162,8 +177,10 @@ class Survey:
         def screen_all() -> None:
             screen, where = Screen(problem, rows), slice(None) if len(rows) == len(suspect) else rows
             self._exact[where] = screen.values
-            suspect[where] &= np.isinf(screen.ratios)
-            self.ratio = max(self.ratio, float(np.max(screen.ratios, where=screen.ratios < np.inf, initial=0)))
+            suspect[where] &= (left := np.isinf(screen.ratios))
+            passed = np.where(left, 0, screen.ratios)
+            self._ratios[where] = passed[:, 0] if passed.shape[1] == 1 else passed.max(1)
+            self.ratio = max(self.ratio, float(self._ratios.max()))
 
         self._limited(screen_all)
         if problem.flushes(problem.format):

@@ -1,0 +1,10 @@
+"""Run the benchmarks of docs/benchmarks.md, each in a process of its own."""
+
+import subprocess
+import sys
+
+NAMES = ("throughput", "recall", "planted", "profile", "audit", "sweeps", "latency", "network", "coverage")
+
+for name in NAMES:
+    print(f"\n== {name}", flush=True)
+    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)

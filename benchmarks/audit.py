@@ -1,0 +1,99 @@
+"""Does the screen pass anything that mpmath fails?
+
+Inputs come from the hard families. Every other result is spoiled by a few to a few hundred roundoffs, so that many lie
+near the bound. Of the lanes that the screen then passes, half of those audited are the ones it passed most narrowly.
+"""
+
+import argparse
+import itertools
+import random
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from fuzzer.model import Case, Verdict
+from fuzzer.ops.catalogue import select_ops
+from fuzzer.oracle.deadline import time_limit
+from fuzzer.oracle.evaluation import WORKING_BITS
+from fuzzer.oracle.numbers import OracleGaveUp, mp
+from fuzzer.reports.wording import call_text
+from fuzzer.search.drawing import draw_plan
+from fuzzer.search.inputs import inputs_from
+from fuzzer.search.programs import Cell
+from fuzzer.verdict import excuses
+from fuzzer.verdict.elements import Comparison
+from fuzzer.verdict.judge import Judge
+from fuzzer.verdict.problem import Problem
+from fuzzer.verdict.screen import Screen
+from strategies.formats import format_of, is_float, widen
+
+_HARD = ("thresholds", "edges", "exponents", "near-integers", "mixed", "halves")
+_CELLS = [("float32", 0)] * 3 + [("float32", 1), ("float32", 2), ("float64", 0), ("complex64", 0)]
+_CELLS += [("float16", 0), ("bfloat16", 0), ("bfloat16", 1)]
+
+
+def _spoiled(y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    if not is_float(y.dtype):
+        return y
+    fmt = format_of(y.dtype)
+    error = rng.choice((0, 0, 1, -1), y.shape) * 2 ** rng.uniform(1, 9, y.shape) * fmt.unit_roundoff
+    return fmt.round(widen(y) * (1 + error))
+
+
+def audited(judge: Judge, case: Case, count: int, rng: np.random.Generator) -> Iterator[tuple[Verdict, str]]:
+    """mpmath's verdict on up to `count` lanes that the screen passes."""
+    if (outcome := judge.run(case)).problem:
+        return
+    with mp.workprec(WORKING_BITS), np.errstate(all="ignore"):
+        problem = Problem(case, [_spoiled(y, rng) for y in outcome.outputs])
+        ratios = Screen(problem, np.arange(problem.split.count)).ratios.max(1)
+        for x in (x.reshape(len(x), -1) for x in problem.stacked if is_float(x.dtype)):
+            # The judge sets these aside before the screen.
+            ratios[(excuses.subnormals(problem, x) | ~np.isfinite(x)).any(1)] = np.inf
+        lanes = np.flatnonzero(np.isfinite(ratios))
+        lanes = lanes[problem.distinct(lanes)[0]] if len(lanes) else lanes
+        narrowest = np.argsort(-ratios[lanes])[: count // 2]
+        for lane in (*lanes[narrowest], *rng.permutation(np.delete(lanes, narrowest))[: count // 2]):
+            try:
+                with time_limit(1):
+                    comparison = Comparison(problem, int(lane), range(problem.got.shape[1]))
+                    ruling = comparison.quick_pass() or comparison.ruling()
+                    if ruling.verdict is Verdict.FAIL:
+                        ruling = excuses.for_failure(problem, int(lane), comparison.oracle) or ruling
+            except (OracleGaveUp, TimeoutError):
+                yield Verdict.UNCHECKED, ""
+                return
+            failed = ruling.verdict is Verdict.FAIL
+            yield ruling.verdict, f"{problem.inputs_of(int(lane))}: {ruling.reason}" if failed else ""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("targets", nargs="*")
+    parser.add_argument("--lanes", type=int, default=1_000_000)
+    parser.add_argument("--seed", type=int, default=0)
+    options, verdicts, names = parser.parse_args(arguments), Counter[Verdict](), set()
+    ops = [op for op in select_ops(options.targets) if op.is_elementwise]
+    rng, choices = np.random.default_rng(options.seed), random.Random(options.seed)
+    with Judge(timeout=2) as judge:
+        for number, op in enumerate(itertools.cycle(choices.sample(ops, len(ops)))):
+            if verdicts.total() >= options.lanes:
+                break
+            dtype, order = choices.choice([cell for cell in _CELLS if cell[0] in op.dtypes] or [(op.dtypes[0], 0)])
+            plan = draw_plan(op, Cell(dtype, order, plain=True), options.seed + number, _HARD)
+            # As many as take mpmath about the same time.
+            count = (200 if op.family.startswith(("special", "stats")) else 3000) // 8**order
+            for row in () if isinstance(plan, str) else plan[1]:
+                case = Case(plan[0], inputs_from(plan[0], row))
+                for verdict, failure in audited(judge, case, max(count, 8), rng):
+                    verdicts[verdict] += 1
+                    names.add(op.name)
+                    if failure:
+                        print(f"{call_text(case)[:60]} in {dtype} at {failure}", flush=True)
+    counts = ", ".join(f"{verdicts[verdict]:,} {verdict}" for verdict in Verdict)
+    print(f"{verdicts.total():,} lanes of {len(names)} ops passed the screen. By mpmath: {counts}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,94 @@
+"""What a campaign asks of a worker, and what it gets back."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from fuzzer.model import Case, Finding, Result, Verdict
+from fuzzer.ops.record import Op
+from fuzzer.search.programs import Cell
+
+
+@dataclass(frozen=True)
+class Visit:
+    """Plain data that fixes the inputs. `seen` holds what earlier visits to this op have shrunk already.
+
+    No case starts after `seconds`, and shrinking stops `grace` seconds after that. Without `most_cases`, the clock
+    decides how many further cases a program gets.
+    """
+
+    op: str
+    cell: Cell
+    seed: int
+    backends: tuple[str, ...] = ("cpu",)
+    families: tuple[str, ...] | None = None
+    seen: frozenset[Any] = frozenset()
+    most_cases: int | None = None
+    seconds: float = float("inf")
+    grace: float = 0
+    # The op's record, if it is not in the catalogue.
+    function: Op | None = None
+    # Cases to judge, in place of drawn ones.
+    given: tuple[Case, ...] = ()
+    # How many visits the op has had, and the corpus's findings about it.
+    number: int = 0
+    known: tuple[Finding, ...] = ()
+
+
+@dataclass
+class Tally:
+    """`set_aside` counts cases by op, verdict and reason, for the verdicts that are neither pass nor fail.
+
+    `coverage` counts them by op, dtype, transform and verdict.
+    """
+
+    programs: int = 0
+    values: int = 0
+    values_left_out: int = 0
+    examples_passed: int = 0
+    verdicts: Counter[Verdict] = field(default_factory=Counter)
+    set_aside: Counter[tuple[str, Verdict, str]] = field(default_factory=Counter)
+    cases_by_op: Counter[str] = field(default_factory=Counter)
+    judged_by_op: Counter[str] = field(default_factory=Counter)
+    coverage: Counter[tuple[str, str, str, Verdict]] = field(default_factory=Counter)
+
+    @property
+    def cases(self) -> int:
+        return self.verdicts.total()
+
+    def count(self, op: str, result: Result, case: Case | None = None) -> None:
+        if case is not None:
+            self.coverage[op, case.program.format.name, case.program.transform, result.verdict] += 1
+        self.values += result.values
+        self.values_left_out += result.left_out
+        self.examples_passed += result.passed
+        self.verdicts[result.verdict] += 1
+        self.cases_by_op[op] += 1
+        self.judged_by_op[op] += result.verdict is not Verdict.UNCHECKED
+        if result.verdict not in (Verdict.PASS, Verdict.FAIL):
+            self.set_aside[op, result.verdict, result.reason.partition(" (")[0]] += 1
+
+    def add(self, other: "Tally") -> None:
+        for name, value in vars(other).items():
+            setattr(
+                self,
+                name,
+                getattr(self, name).__iadd__(value) if isinstance(value, Counter) else getattr(self, name) + value,
+            )
+
+
+@dataclass
+class Report:
+    """What a visit saw. `misfit` says why the op has no program in that cell.
+
+    `met` has the ids of known findings that were met again. A promising visit found something, or nearly did.
+    """
+
+    seen: set[Any]
+    tally: Tally = field(default_factory=Tally)
+    findings: list[Finding] = field(default_factory=list)
+    misfit: str | None = None
+    interrupted: bool = False
+    met: set[str] = field(default_factory=set)
+    is_promising: bool = False
+    seconds: float = 0.0
