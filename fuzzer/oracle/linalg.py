@@ -136,10 +136,12 @@ def scaled_condition(m: Arithmetic, a: Array) -> float:
     if not a.size:
         return 1.0
     magnitudes, inverse_magnitudes = abs(a), abs(inverse(m, a))
-    vector: Num = m.numbers(np.ones((len(a), 1)))
+    if not m.isfinite(inverse_magnitudes).all():
+        return math.inf
+    product, vector = m.matrix_product(inverse_magnitudes, magnitudes), m.numbers(np.ones((len(a), 1)))
     growth = m.number(1)
     for _ in range(12):
-        vector = m.matrix_product(inverse_magnitudes, m.matrix_product(magnitudes, vector))
-        growth = m.max(vector)
+        vector = m.matrix_product(product, vector)
+        growth = vector.max()
         vector = vector / growth
     return float(growth) if m.isfinite(growth) else math.inf
