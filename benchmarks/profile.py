@@ -98,6 +98,7 @@ def main(arguments: list[str] | None = None) -> None:
                 stack = next(iter(report.tally.coverage), "   ")[2]
                 counts = f"{report.tally.cases} cases, {report.tally.values} values, {len(report.findings)} findings"
                 print(f"{report.seconds:5.2f} s {op} {cell.dtype} {stack}: {counts}; {parts}", flush=True)
+                print(*(f"        {each.id} {each!r:.200}\n" for each in report.findings), sep="", end="")
         signal.setitimer(signal.ITIMER_PROF, 0)
     total = sum(judge.seconds.values())
     print(f"{len(tally.cases_by_op)} ops, {tally.cases / total:,.1f} cases/s, {tally.values / total:,.0f} values/s")

@@ -38,8 +38,6 @@ NOT_FAILED = {
     "betaln-negative-integer": "ill-posed",
     # On a branch cut either side is the value at an input next to the stored one.
     "sqrt-complex-negative-zero": "pass",
-    # The error is some 130 roundoffs of the result and 55 of the bound, which allows for a condition number of 1.3.
-    "log1p-float64-window": "pass",
     # Matrix functions have a normwise bound, and one roundoff of the entry 1e9 changes the result entirely.
     "expm-overscaling": "pass",
     # The system has no solution, so no answer is right.

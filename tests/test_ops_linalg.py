@@ -94,7 +94,7 @@ def test_matrices_drawn_for_sqrtm_have_a_principal_root():
     np.testing.assert_allclose(np.sort_complex(np.linalg.eigvals(drawn)), [-1 - 3j, -1 + 3j, 4])
 
 
-@pytest.mark.parametrize(("p", "verdict"), [([0, 1, 2], "documented"), ([1, 2, 0], "fail")])
+@pytest.mark.parametrize(("p", "verdict"), [([0, 1, 2], "ill-posed"), ([1, 2, 0], "fail")])
 def test_only_a_leading_zero_makes_a_root_nan(p, verdict):
     case = case_for(find_op("jnp.roots"), [p], {"strip_zeros": False})
     with Judge() as judge:

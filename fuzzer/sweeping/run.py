@@ -12,6 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
 
+from fuzzer.execution.memory import keep_freed_memory
 from fuzzer.sweeping.block import sweep_block
 from fuzzer.sweeping.plan import Plan
 from fuzzer.sweeping.totals import Totals
@@ -31,6 +32,7 @@ def _start_worker(parent: int, plan: Plan) -> None:
     # Ctrl-C reaches the whole process group, and only the parent acts on it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=exit_with_parent, daemon=True).start()
+    keep_freed_memory()
     _in_worker.append((Judge(timeout=plan.timeout), plan))
 
 
@@ -63,6 +65,7 @@ def _in_pool(plan: Plan, workers: int) -> Generator[Totals]:
 
 def run_sweep(plan: Plan, workers: int = 1, on_progress: Callable[[Totals], object] = lambda _: None) -> Totals:
     """Ctrl-C ends it, with the blocks that are complete."""
+    keep_freed_memory()
     totals, start = Totals(), time.monotonic()
     workers = min(workers, len(plan.blocks()) // _BLOCKS_FOR_A_WORKER)
     try:
