@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
+from fuzzer.composing.record import PROGRAMS, composition_of, is_composed
 from fuzzer.execution.functions import FunctionOp, function_meaning
 from fuzzer.execution.transforms import TRANSFORMS, Site
 from fuzzer.model import Layer, Program, Spec
@@ -68,8 +69,9 @@ def needs_x64(program: Program) -> bool:
 
 @lru_cache(maxsize=64)
 def staged(program: Program) -> Staged:
-    op = program.function or find_op(program.target)
-    _check_names(op, program)
+    op = PROGRAMS if is_composed(program) else program.function or find_op(program.target)
+    if op is not PROGRAMS:
+        _check_names(op, program)
     if sum(layer.name == "shard_map" for layer in program.layers) > 1:
         raise ValueError("one shard_map cannot go inside another on the same devices")
     levels: list[Sequence[Spec]] = [program.inputs]
@@ -77,7 +79,9 @@ def staged(program: Program) -> Staged:
         levels.insert(0, inner_specs(layer, levels[0]))
     if len(levels[0]) != len(program.operands):
         raise ValueError(f"{program.transform} of {op.name} does not take {len(program.inputs)} inputs")
-    if isinstance(op, FunctionOp):
+    if op is PROGRAMS:
+        meaning = composition_of(program).meaning
+    elif isinstance(op, FunctionOp):
         meaning = function_meaning(op, levels[0], dict(program.kwargs), program.view, program.x64)
     else:
         meaning = meaning_of(op, program.operands, levels[0], dict(program.kwargs), program.view)

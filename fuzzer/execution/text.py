@@ -4,6 +4,7 @@ import math
 import re
 from typing import Any
 
+from fuzzer.composing.record import PROGRAMS, composition_of
 from fuzzer.execution.staging import Staged
 from fuzzer.execution.transforms import TRANSFORMS
 from fuzzer.ops.meaning import view_of
@@ -32,6 +33,8 @@ def literal(value: Any) -> str:
 def _op_text(staged: Staged) -> str:
     op, program = staged.op, staged.program
     name = op.callee
+    if op is PROGRAMS:
+        return name
     by_name = [f"{operand}={operand}" for operand in program.operands[len(op.required) :]]
     values = {key: literal(value) for key, value in program.kwargs}
     if op.template:
@@ -58,6 +61,7 @@ def imports(staged: Staged) -> list[str]:
 def definition_lines(staged: Staged) -> list[str]:
     """Lines that define FUNCTION."""
     lines: list[str] = []
+    own = composition_of(staged.program).lines if staged.op is PROGRAMS else []
     expression = _op_text(staged)
     for site in staged.sites:
         write = TRANSFORMS[site.layer.name].text
@@ -66,7 +70,9 @@ def definition_lines(staged: Staged) -> list[str]:
             lines.append(f"{FUNCTION}{len(lines)} = {expression}")
             expression = f"{FUNCTION}{len(lines) - 1}"
         expression = write(site, expression)
+    if options := dict(staged.program.compiler_options):
+        expression = f"jax.jit({expression}, compiler_options={options!a})"
     if staged.program.highest_precision:
         body = f'    with jax.default_matmul_precision("highest"): return ({expression})(*inputs)'
-        return [*lines, f"def {FUNCTION}(*inputs):", body]
-    return [*lines, f"{FUNCTION} = {expression}"]
+        return [*own, *lines, f"def {FUNCTION}(*inputs):", body]
+    return [*own, *lines, f"{FUNCTION} = {expression}"]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fuzzer.composing.record import is_composed
 from fuzzer.execution.examples import example_inputs
 from fuzzer.execution.staging import needs_x64, staged
 from fuzzer.execution.transforms import TRANSFORMS, order_of
@@ -22,7 +23,9 @@ def region_of(program: Program, inputs: Sequence[Array]) -> str:
     if not np.isfinite(values).all():
         return "non-finite"
     scale = "huge" if sizes.max() > high * 1.01 else "tiny" if np.any((sizes > 0) & (sizes < low * 0.99)) else ""
-    if any(x.ndim for x in operands) if program.function else not find_op(program.target).is_elementwise:
+    if is_composed(program) or (
+        any(x.ndim for x in operands) if program.function else not find_op(program.target).is_elementwise
+    ):
         return scale or "ordinary"
     sign = "negative " if (values < 0).any() else ""
     if values.size == 1:

@@ -1,0 +1,82 @@
+"""Find the pass or flag of XLA without which a failure goes away, by compiling again with each turned off."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from fuzzer.model import Case, Kind, Result, Verdict
+from fuzzer.verdict.judge import TRYING, Judge
+
+# A dump's files are called MODULE.NUMBER.PIPELINE.after_PASS.before_NEXT.txt, and follow each pass that did something.
+_DUMPED = re.compile(r"\.\d{4}\.[^.]*\.after_([\w-]+)\.before_")
+_MOST_PASSES = 24
+
+
+@dataclass(frozen=True)
+class Switch:
+    """`name` is the part of XLA that setting `option` to `value` turns off."""
+
+    name: str
+    option: str
+    value: Any
+
+    @property
+    def flag(self) -> str:
+        """As XLA_FLAGS takes it."""
+        return f"--{self.option}={str(self.value).lower() if isinstance(self.value, bool) else self.value}"
+
+
+def _without_pass(name: str) -> Switch:
+    return Switch(f"{name} pass", "xla_disable_hlo_passes", name)
+
+
+# The most specific come first: a fault in a library kernel also goes away if the simplifier does not lead up to it.
+_USUAL = (
+    Switch("YNNPACK kernels", "xla_cpu_experimental_ynn_fusion_type", ""),
+    Switch("LLVM optimisation", "xla_backend_optimization_level", 0),
+    _without_pass("algsimp"),
+    _without_pass("constant_folding"),
+    _without_pass("fusion"),
+)
+_FURTHER = (
+    Switch("fusion emitters", "xla_cpu_use_fusion_emitters", False),
+    Switch("excess precision", "xla_allow_excess_precision", False),
+    Switch("multi-threaded Eigen", "xla_cpu_multi_thread_eigen", False),
+)
+
+
+def _compiled_with(judge: Judge, case: Case, *options: tuple[str, Any]) -> Result:
+    return judge.judge(case.changed(compiler_options=options), TRYING)
+
+
+def _mends(judge: Judge, case: Case, switch: Switch) -> bool:
+    return _compiled_with(judge, case, (switch.option, switch.value)).verdict is Verdict.PASS
+
+
+def first_switch(judge: Judge, case: Case, result: Result) -> Switch | None:
+    """For a case whose outermost transform is a plain jit."""
+    if result.kind is Kind.HANG or not case.program.layers:
+        return None
+    return next((switch for switch in _USUAL if _mends(judge, case, switch)), None)
+
+
+def _passes_that_act(judge: Judge, case: Case) -> Iterator[Switch]:
+    with tempfile.TemporaryDirectory() as folder:
+        judge.run(case.changed(compiler_options=(("xla_dump_to", folder), ("xla_dump_hlo_pass_re", ".*"))))
+        names = [match[1] for file in sorted(os.listdir(folder)) if (match := _DUMPED.search(file))]
+    return map(_without_pass, [name for name in dict.fromkeys(names) if name != "pipeline-start"][:_MOST_PASSES])
+
+
+def mending_switches(judge: Judge, case: Case, result: Result) -> list[Switch]:
+    """Every one that was tried and makes the case pass, the most specific first."""
+    # Options need one jit around everything, and that alone may hide the fault.
+    if result.kind is Kind.HANG or not _compiled_with(judge, case, ("xla_disable_hlo_passes", "")).failed:
+        return []
+    switches = [*_USUAL, *_FURTHER]
+    # XLA aborts without some of its passes, so those are tried only in a process that can be replaced.
+    if case.program.function is None or case.program.function.is_importable:
+        switches += _passes_that_act(judge, case)
+    return [switch for switch in dict.fromkeys(switches) if _mends(judge, case, switch)]

@@ -1,0 +1,1 @@
+"""Draw programs of several ops, and reduce those that fail."""
