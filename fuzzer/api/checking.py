@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from fuzzer.api.subjects import LOCK, Function, shared_judge, subject_of
+from fuzzer.composing.record import is_composed
 from fuzzer.errors import Untraceable, unknown_name
 from fuzzer.execution.staging import staged
 from fuzzer.model import Case, Explanation, Result, Severity, Verdict
@@ -47,7 +48,12 @@ def judged(judge: Judge, case: Case, *, explaining: bool = False, with_exact: bo
     if result.failed and (explaining or traced is not None):
         result = diagnosed(judge, case, result)
     size = max(result.values, case.size + sum(x.size for x in (traced.constants if traced else ())))
-    if with_exact and result.verdict is not Verdict.UNCHECKED and size <= _MOST_FOR_EXACT:
+    if (
+        with_exact
+        and not is_composed(case.program)
+        and result.verdict is not Verdict.UNCHECKED
+        and size <= _MOST_FOR_EXACT
+    ):
         with suppress(TimeoutError, OracleGaveUp):
             result = replace(result, exact=exact_outputs(_as_judged(case), _SECONDS_FOR_EXACT))
     return replace(result, report="\n".join(line.plain for line in result_lines(case, result)))

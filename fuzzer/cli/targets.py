@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fuzzer.cli.values import parse_keyword, parse_operands
+from fuzzer.composing.record import PROGRAMS
 from fuzzer.errors import UsageError
 from fuzzer.execution.functions import FunctionOp, function_op, is_function_name, load_function
 from fuzzer.execution.operand_specs import parse_spec, with_operands
@@ -17,6 +18,8 @@ def _function(target: str, count: int, trusting: bool) -> FunctionOp:
 
 def op_for(target: str, count: int, *, trusting: bool = False) -> Op:
     """`count` is the number of operands, which a user's function does not tell."""
+    if target == PROGRAMS.name:
+        raise UsageError("programs is a target of `run` alone; to check a program, give it as file.py:function")
     return _function(target, count, trusting) if is_function_name(target) else find_op(target)
 
 
@@ -39,7 +42,7 @@ def ops_to_fuzz(
     targets: Sequence[str], operands: Sequence[str], keywords: Sequence[str], *, trusting: bool
 ) -> list[Op]:
     functions = [target for target in targets if is_function_name(target)]
-    listed = [target for target in targets if target not in functions]
+    listed = [target for target in targets if target not in (*functions, PROGRAMS.name)]
     if (operands or keywords) and not functions:
         raise UsageError(
             "--arg and --kw describe a function of your own; a catalogued op draws its operands and keywords"
@@ -48,4 +51,5 @@ def ops_to_fuzz(
         raise UsageError(f"say what {functions[0]} takes, with one --arg for each operand, such as --arg 'f32[4,V]'")
     specs, kwargs = [parse_spec(text) for text in operands], keywords_from(keywords)
     own = [with_operands(_function(target, len(specs), trusting), specs, kwargs) for target in functions]
-    return [*own, *(select_ops(listed) if listed or not functions else ())]
+    composed = [PROGRAMS] if PROGRAMS.name in targets or not targets else []
+    return [*own, *(select_ops(listed) if listed or not targets else ()), *composed]

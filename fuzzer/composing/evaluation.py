@@ -172,9 +172,7 @@ def _scan(
     return _stacked(seen[::order], 0) if stacked else carry
 
 
-def _while(
-    evaluator: Evaluator, body: Block, carry: Value, limit: Value, *, start: int, step: int, test: str
-) -> Value:
+def _while(evaluator: Evaluator, body: Block, carry: Value, limit: Value, *, start: int, step: int, test: str) -> Value:
     """The body takes the carry and the counter."""
     _, goes_on, sign = TESTS[test]
     if limit.shape or limit.dtype != "int32" or type(start) is not int or type(step) is not int or step * sign < 1:

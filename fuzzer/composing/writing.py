@@ -72,10 +72,10 @@ class Writer:
         named = [self._types[operand] for operand in step.operands if isinstance(operand, str)]
         dtype, count = (named or [self._types[step.name]])[0].dtype, len(step.operands[: form.data])
         write: Callable[[float, str], str] = _typed if form.typed_literals else lambda x, of: _data(_number(x, of))
-        operands = [
-            operand if isinstance(operand, str) else write(operand, dtype) if place < count else str(int(operand))
-            for place, operand in enumerate(step.operands)
-        ]
+        operands = [x if isinstance(x, str) else write(x, dtype) for x in step.operands[:count]]
+        # The starts of a slice must share a dtype, and with x64 a plain integer has 64 bits.
+        is_mixed = any(isinstance(x, str) for x in step.operands[count:])
+        operands += [_counter(x) if is_mixed else str(int(x)) for x in step.operands[count:]]
         derived = form.fields(*(spec.shape for spec in named), **settings) if form.fields else {}
         low, high = (-math.inf, math.inf) if kind_of(dtype) == "f" else range_of(dtype)
         rest = {key: value for key, value in settings.items() if f"{{{key}}}" not in form.text and key not in derived}

@@ -3,11 +3,14 @@
 import linecache
 import math
 import os
+from dataclasses import replace
 
 import numpy as np
 
+from fuzzer.composing.record import is_composed
 from fuzzer.diagnosis.causes import Cause, Culprit, Investigation
 from fuzzer.diagnosis.remedies import working_remedies
+from fuzzer.diagnosis.switches import mending_switches
 from fuzzer.errors import UsageError
 from fuzzer.model import Case, Evidence, Explanation, Result
 from fuzzer.oracle.deadline import time_limit
@@ -19,6 +22,8 @@ _SECONDS = 60
 
 def _culprit(case: Case, result: Result) -> Culprit:
     evidence = result.evidence
+    if is_composed(case.program) and evidence is not None and evidence.check == "elements":
+        return Culprit(Cause.BACKEND, "no rounding of the program as it is written gives this result")
     if evidence is not None and evidence.check == "direction":
         return Culprit(Cause.DERIVATIVE_RULE, "at this kink the result is no subgradient")
     if evidence is None or evidence.check != "elements":
@@ -47,6 +52,10 @@ def explanation_of(judge: Judge, case: Case, result: Result, *, remedies: bool =
         return Explanation(None, f"the cause could not be traced: {error}", result.blame, left, bits, working)
     # More precision cannot mend a rule that is wrong in exact arithmetic.
     working = working_remedies(judge, case) if remedies and culprit.cause is not Cause.DERIVATIVE_RULE else ()
+    switches = mending_switches(judge, case, result) if remedies and culprit.cause is Cause.BACKEND else []
+    if switches:
+        culprit = replace(culprit, detail=f"{culprit.detail}, and it goes away without XLA's {switches[0].name}")
+        working = (*(f"set XLA_FLAGS={switch.flag}" for switch in switches), *working)
     # A catalogued op's formula is JAX's own.
     is_users = case.program.function is not None and culprit.cause not in (Cause.BACKEND, Cause.REDUCED_PRODUCTS)
     source = culprit.step.source if culprit.step and case.program.function else culprit.source

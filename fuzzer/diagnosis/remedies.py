@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 
+from fuzzer.composing.record import is_composed
 from fuzzer.errors import UsageError
 from fuzzer.execution.backends import find_backend
 from fuzzer.execution.local import built, run_here
@@ -43,9 +44,10 @@ def _trials(case: Case) -> Iterator[Trial]:
     if find_backend(case.backend).product_roundoff:
         advice = 'pass precision="highest" to the products, or use jax.default_matmul_precision("highest")'
         yield advice, case, _at_highest_precision(case)
-    if fmt.bits < 32:
+    # A composed program states its dtypes, so wider inputs would not widen it.
+    if fmt.bits < 32 and not is_composed(program):
         yield f"compute in float32, and round the result to {fmt.name}", case, _widened(case, "float32")
-    elif fmt.bits == 32:
+    elif fmt.bits == 32 and not is_composed(program):
         yield (
             f"compute in float64, and round the result to {fmt.name}",
             case.changed(x64=True),
@@ -60,7 +62,8 @@ def working_remedies(judge: Judge, case: Case) -> tuple[str, ...]:
     for advice, trial, function in _trials(case):
         # Some backends exist only in a process of their own, where these cannot be tried.
         with suppress(UsageError):
-            outcome = run_here(trial, function)
+            # A case that crashes or hangs must not do so in this process, where a runner can take it.
+            outcome = run_here(trial, function) if function else judge.run(trial)
             if not outcome.problem and judge.survey_outputs(case, outcome.outputs, TRYING)[0].verdict is Verdict.PASS:
                 working.append(advice)
     return tuple(working)

@@ -2,7 +2,8 @@
 
 import re
 
-from fuzzer.model import Finding
+from fuzzer.composing.record import is_composed
+from fuzzer.model import Case, Finding
 from fuzzer.reports.snippet import snippet
 from fuzzer.reports.wording import call_text, one_line, title, why_not_rounding
 
@@ -22,6 +23,17 @@ def code_block(text: str, language: str = "") -> str:
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 
 
+def _stablehlo(case: Case) -> str:
+    """What XLA is given, for a fault that needs the compiler. A user's function is not imported for this."""
+    program = case.program
+    if program.function is not None or not (is_composed(program) or "jit" in program.transform):
+        return ""
+    from fuzzer.diagnosis.lowering import stablehlo_of
+
+    text = stablehlo_of(case)
+    return f"<details><summary>StableHLO</summary>\n\n{code_block(text, 'mlir')}\n\n</details>" if text else ""
+
+
 def draft(finding: Finding) -> str:
     smallest, heading = finding.smallest, title(finding)
     further = [each for each in dict.fromkeys(finding.reproducers) if each is not smallest]
@@ -33,12 +45,13 @@ def draft(finding: Finding) -> str:
     ]
     emulated = smallest.case.backend.startswith("emulated")
     parts = [
-        f"# {escaped(heading[0].upper() + heading[1:] if heading.startswith('the ') else heading)}",
+        f"# {escaped(heading[0].upper() + heading[1:] if heading.startswith(('the ', 'a ')) else heading)}",
         "### Description",
         f"{code_span(call_text(smallest.case))}: {escaped(smallest.reason)}.",
         why_not_rounding(smallest, finding.signature.kind),
         *["This backend is emulated on a CPU. It has not been seen on real hardware."] * emulated,
         code_block(snippet(finding), "python"),
+        _stablehlo(smallest.case),
         *["It also fails here:"] * bool(further),
         "\n".join(f"- {code_span(call_text(each.case))}: {escaped(each.reason)}" for each in further),
         f"Related: {escaped(finding.upstream)}" if finding.upstream else "",

@@ -9,6 +9,9 @@ import zlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
+from fuzzer.composing.record import PROGRAMS
 from fuzzer.execution.backends import find_backend
 from fuzzer.execution.runner import DEFAULT_TIMEOUT
 from fuzzer.execution.staging import Staged, staged
@@ -20,6 +23,7 @@ from fuzzer.reports.wording import nested, one_line, title
 from strategies.formats import Array
 
 _MOST_WRITTEN_OUT = 100
+_LONGEST_PERIOD = 31
 
 
 def _real(text: str) -> str:
@@ -46,6 +50,9 @@ def _array(array: Array) -> str:
         texts = [f"complex({real}, {imaginary})" for real, imaginary in zip(texts[::2], texts[1::2], strict=True)]
     if array.size > 4 and array.tobytes() == array.ravel()[:1].tobytes() * array.size:
         return f"jnp.full({array.shape}, {texts[0]}, {dtype})"
+    for period in range(2, min(_LONGEST_PERIOD, array.size // 3) + 1):
+        if array.tobytes() == np.resize(array.ravel()[:period], array.size).tobytes():
+            return f"jnp.array(np.resize({_list(texts[:period])}, {array.shape}), {dtype})"
     if array.size <= _MOST_WRITTEN_OUT:
         return f"jnp.array({nested(array, texts)}, {dtype})"
     packed = base64.b64encode(zlib.compress(array.tobytes(), 9)).decode()
@@ -118,9 +125,10 @@ def _value_check(stage: Staged, evidence: Evidence, call: str) -> list[str]:
         close = "np.mean(abs((got - exact) / tolerance) ** 2) <= 1"
     elif evidence.exact[0] == "nan":
         close = "np.isnan(got)"
+    oracle = "NumPy in float64" if stage.op is PROGRAMS else "mpmath"
     return [
         got,
-        f"exact = {numbers([_number(text) for text in evidence.exact])}  # mpmath, from the stored inputs",
+        f"exact = {numbers([_number(text) for text in evidence.exact])}  # {oracle}, from the stored inputs",
         f"tolerance = {numbers([f'{each:.3g}' for each in evidence.tolerance])}  # for rounding and conditioning",
         'print("got", got, "exact", exact)',
         f"raise SystemExit(0 if {close} else 1)",

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from fuzzer.composing.record import composition_of, is_composed, ops_of
 from fuzzer.execution.staging import staged
 from fuzzer.model import Case, Finding, Kind, Reproducer, UsageError
 from fuzzer.model.digits import element_text
@@ -32,6 +33,9 @@ def one_line(text: str) -> str:
 def title(finding: Finding) -> str:
     signature = finding.signature
     case, region = finding.smallest.case, signature.region
+    if is_composed(case.program):
+        symptom = "gives wrong values" if signature.kind is Kind.INACCURATE else _SYMPTOMS[signature.kind]
+        return one_line(f"a composed program {symptom} ({', '.join(signature.needs)})")
     # The signature's region lies at the edge of the fault, which may be far from the reproducer.
     with suppress(UsageError):
         region = region if region == "any" else region_of(case.program, case.inputs)
@@ -52,19 +56,30 @@ def array_text(array: Array) -> str:
     return nested(array, [element_text(value) for value in array.flat])
 
 
+def program_lines(case: Case) -> list[str]:
+    """The source of a composed program. There is none for any other, or for one that cannot be read."""
+    with suppress(ValueError):
+        return composition_of(case.program).lines if is_composed(case.program) else []
+    return []
+
+
 def call_text(case: Case) -> str:
     """The case in one line, such as `grad(jnp.sinc)(0.001) in float32`."""
     program = case.program
     function = program.target.replace("jax.numpy.", "jnp.").rpartition("<locals>.")[2].removeprefix("__main__:")
+    if program_lines(case):
+        function = " > ".join(step.form for step in ops_of(composition_of(program).block))
+        function = function if program.layers else f"({function})"
     for layer in program.layers:
         function = f"{layer.name}({function})"
     try:
         stage = staged(program)
-        names = [f"{name}=" * (index >= len(stage.op.required)) for index, name in enumerate(stage.names)]
+        by_position = len(program.operands if is_composed(program) else stage.op.required)
+        names = [f"{name}=" * (index >= by_position) for index, name in enumerate(stage.names)]
     except ValueError:
         names = [""] * len(case.inputs)
     arguments = [name + array_text(x) for name, x in zip(names, case.inputs, strict=True)]
-    arguments += [f"{name}={value!r}" for name, value in program.kwargs]
+    arguments += [f"{name}={value!r}" for name, value in program.kwargs if not is_composed(program)]
     view = (
         "" if program.view is None else f", {'output' if program.view.isdecimal() else 'seen through'} {program.view}"
     )
@@ -81,6 +96,13 @@ def why_not_rounding(reproducer: Reproducer, kind: Kind) -> str:
     evidence, ratio = reproducer.evidence, reproducer.ratio
     if evidence is None or evidence.check == "type":
         return "This is not a matter of rounding."
+    if is_composed(reproducer.case.program):
+        if not any(evidence.tolerance):
+            return "No step rounds on the way to this element, in any order of evaluation, so it should be exact."
+        return (
+            "With every step rounded as badly as it may be, the program as written is still within "
+            f"{evidence.tolerance[0]:.3g} of the exact value here."
+        )
     if evidence.check == "residual":
         return (
             "The residual is a backward error, so it does not grow with the condition number. "

@@ -19,7 +19,14 @@ _MONOTONIC = (
 )
 # None of these has a slope over 1.13.
 _WAVY = ("jnp.sin", "jnp.cos", "jax.nn.gelu", "jax.nn.silu")
-_COMPARISONS = {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">=", "equal": "==", "not_equal": "!="}
+_COMPARISONS = {
+    "less": "<",
+    "less_equal": "<=",
+    "greater": ">",
+    "greater_equal": ">=",
+    "equal": "==",
+    "not_equal": "!=",
+}
 
 
 def defined_as(name: str) -> Callable[..., Any]:

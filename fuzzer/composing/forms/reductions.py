@@ -116,7 +116,9 @@ def _conv(
     feature_group_count: int = 1,
     batch_group_count: int = 1,
 ) -> Any:
-    image, taps = (dict(zip(*pair, strict=True)) for pair in zip(dimension_numbers, (x.shape, kernel.shape), strict=False))
+    image, taps = (
+        dict(zip(*pair, strict=True)) for pair in zip(dimension_numbers, (x.shape, kernel.shape), strict=False)
+    )
     spatial = [letter for letter in taps if letter not in "OI"]
     if image["C"] != taps["I"] * feature_group_count or min(feature_group_count, batch_group_count) != 1:
         raise ValueError("the kernel's channels and the groups do not fit the image")

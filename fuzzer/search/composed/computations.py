@@ -80,7 +80,10 @@ def reduce(b: Builder, x: str) -> str:
 
 
 def order(b: Builder, x: str) -> str:
-    axis, form = b.axis(x), b.pick("cumsum", "cumsum", "cummax", "cummin", "sort", "top_k", "argsort", "argmax", "argmin")
+    axis, form = (
+        b.axis(x),
+        b.pick("cumsum", "cumsum", "cummax", "cummin", "sort", "top_k", "argsort", "argmax", "argmin"),
+    )
     if form == "top_k":
         return b.add(form, x, k=short_side(b))
     return b.add(form, x, axis=axis, reverse=b.pick(None, True) if form.startswith("cum") else None)

@@ -63,7 +63,9 @@ def single_call(case: Case) -> Case | None:
     except UsageError:
         return None
     feeds = tuple("argument" if x in block.parameters else "constant" for x in step.operands)
-    return call.changed(layers=(Layer("jit", feeds=feeds if "constant" in feeds else ()),) if case.program.layers else ())
+    return call.changed(
+        layers=(Layer("jit", feeds=feeds if "constant" in feeds else ()),) if case.program.layers else ()
+    )
 
 
 def explore_programs(judge: Judge, visit: "Visit", report: "Report", found: Callable[[Finding], object]) -> None:
@@ -152,7 +154,9 @@ class _Visitor:
             return False
         for known in self._visit.known:
             if known.id == signature.id and known.severity.rank >= severity.rank and known.status != "fixed":
-                self._found(replace(known, seen=self._sightings(reducer.case)))
+                self._report.met.add(known.id)
+                if (sightings := self._sightings(reducer.case))[0] not in known.seen:
+                    self._found(replace(known, seen=sightings))
                 return False
         return True
 
@@ -194,5 +198,8 @@ class _Visitor:
         return tuple(others)
 
     def _finding(self, reducer: Reducer, switch: Switch | None, *, cut_short: bool) -> Finding:
-        shown, signature = Reproducer.of(reducer.case, reducer.result), signature_for(reducer.case, reducer.result, switch)
+        shown, signature = (
+            Reproducer.of(reducer.case, reducer.result),
+            signature_for(reducer.case, reducer.result, switch),
+        )
         return Finding(signature, shown, shown, seen=self._sightings(reducer.case), cut_short=cut_short)

@@ -94,7 +94,9 @@ def _vmap(b: Builder, x: str) -> str:
     if (count := b.shape(x)[axis]) > _MOST_ROWS:
         raise ValueError("the reference takes the examples one by one")
     others = [b.indices((count,), b.shape(x)[-1])] if b.chance(0.5) else []
-    rows = [b.evaluator.rows(b.evaluator.values[name], own)[0] for name, own in zip([x, *others], (axis, 0), strict=False)]
+    rows = [
+        b.evaluator.rows(b.evaluator.values[name], own)[0] for name, own in zip([x, *others], (axis, 0), strict=False)
+    ]
 
     def example(row: str, index: str | None = None) -> str:
         indexed = b.pick(movements.dynamic_slice, movements.dynamic_update_slice, movements.gather)

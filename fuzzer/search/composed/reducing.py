@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from fuzzer.composing.record import ops_of
 from fuzzer.execution.staging import fits
@@ -15,6 +14,7 @@ from fuzzer.verdict.judge import Judge
 
 Edit = Callable[[Draft, edits.Values], Iterator[Draft]]
 
+_LARGE = 1000
 _MOST_PROGRAMS = 300
 _MOST_CASES = 1200
 # Each of these costs a new process.
@@ -29,7 +29,7 @@ class Reducer:
         self._judge, self._deadline = judge, deadline
         self.case, self.result = case, result
         # Never trying a case twice is what ends every loop.
-        self._tried: set[Any] = {case.key[:2] + (hash(case.key),)}
+        self._tried = {hash(case.key)}
         self._programs, self._deaths = {case.program}, 0
 
     @property
@@ -45,7 +45,9 @@ class Reducer:
     def finish(self) -> None:
         for _ in range(3):
             before = self.case
-            self._repeat(edits.plainer_data) if self.result.kind in WRONG_VALUES and self.case.size > 999 else None
+            # Data with a short period survive any cut.
+            if self.case.size > _LARGE:
+                self._repeat(edits.plainer_data)
             self._shorten()
             self._repeat(edits.smaller_settings)
             self.isolate()
@@ -56,7 +58,7 @@ class Reducer:
     def failure(self, draft: Draft) -> tuple[Case, Result] | None:
         """The draft's case and result, if it fails in the same way, and no more mildly."""
         case = draft.case(self.case.program.layers, self.case.backend)
-        key = case.key[:2] + (hash(case.key),)
+        key = hash(case.key)
         if key in self._tried or self._is_spent(case) or not fits(case.program):
             return None
         self._tried.add(key)
