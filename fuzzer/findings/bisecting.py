@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from itertools import pairwise
 
-from fuzzer.execution.backends import find_backend
+from fuzzer.execution.backends import Backend, find_backend
 from fuzzer.execution.releases import NotInstalled, Releases, release_key
 from fuzzer.execution.runner import Runner, Runners, Unavailable
 from fuzzer.model import Case, Finding, Kind, Verdict
@@ -84,23 +84,20 @@ def releases_seen(finding: Finding, releases: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(by_key[key] for key in keys if key in by_key))
 
 
-class _UnderInterpreter(Runners):
+def _runners_under(python: str) -> Runners:
     """The backend `python:PATH`, with the flags or the emulation of whichever backend a case names."""
 
-    def __init__(self, path: str) -> None:
-        super().__init__()
-        self._interpreter = find_backend(f"python:{path}").interpreter
+    class Elsewhere(Runner):
+        def __init__(self, backend: Backend) -> None:
+            super().__init__(replace(backend, interpreter=find_backend(f"python:{python}").interpreter))
 
-    def __getitem__(self, name: str) -> Runner:
-        if name not in self._runners:
-            self._runners[name] = Runner(replace(find_backend(name), interpreter=self._interpreter))
-        return self._runners[name]
+    return Runners(Elsewhere)
 
 
 def try_release(releases: Releases, release: str, cases: Sequence[Case], kind: Kind, timeout: float) -> Trial:
     """It fails if any of the cases does, and passes only if the first does."""
     try:
-        with Judge(_UnderInterpreter(releases.interpreter(release)), timeout) as judge:
+        with Judge(_runners_under(releases.interpreter(release)), timeout) as judge:
             if (found := judge.environment(cases[0]).jax) != release:
                 return Trial(release, State.SKIPPED, f"its interpreter imports JAX {found}; see PYTHONPATH")
             results = []

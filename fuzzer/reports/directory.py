@@ -1,12 +1,34 @@
 """Write a night's reports into a directory."""
 
-import os
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from fuzzer.model import UsageError
+from fuzzer.findings.files import write_whole, writing_to
+from fuzzer.reports.digest import digest
 from fuzzer.reports.documents import to_json
+from fuzzer.reports.junit import junit
 from fuzzer.reports.night import Night
+from fuzzer.reports.night_document import night_document
+from fuzzer.reports.overview import snippet_or_reason
+from fuzzer.reports.plots.pool import measure_profiles
+from fuzzer.reports.plots.profile import Profile
+from fuzzer.reports.web_page import web_page
+
+
+def _write_all(directory: Path, texts: Mapping[str, str]) -> list[Path]:
+    """None is replaced until all are on disk, so a full disk does not leave reports of two different nights."""
+    staged = {directory / name: directory / f".{name}.next" for name in texts}
+    with writing_to(directory):
+        try:
+            for path, waiting in staged.items():
+                write_whole(waiting, texts[path.name].encode())
+            for path, waiting in staged.items():
+                waiting.replace(path)
+        finally:
+            for waiting in staged.values():
+                waiting.unlink(missing_ok=True)
+    return list(staged)
 
 
 def write_reports(
@@ -14,15 +36,24 @@ def write_reports(
 ) -> list[Path]:
     """The files written, the page first.
 
-    Measuring for the plots takes at most `plot_seconds`, in `workers` processes. `modules` are those that the user
-    has named, and so the only ones imported to measure a user's function.
+    They are written at once without plots, and again with those that `workers` processes can measure while leaving
+    time to finish within `plot_seconds`. `modules` are those that the user has named, and so the only ones imported
+    to measure a user's function.
     """
-    entries = [{"id": entry.finding.id, "news": entry.news} for entry in night.by_urgency]
-    path, partial = directory / "report.json", directory / f".report.json.{os.getpid()}.partial"
-    try:
-        directory.mkdir(parents=True, exist_ok=True)
-        partial.write_text(to_json({"seed": night.seed, "seconds": night.seconds, "findings": entries}))
-        partial.replace(path)
-    except OSError as error:
-        raise UsageError(f"cannot write the reports to {directory}: {error.strerror}") from None
-    return [path]
+    start, entries = time.monotonic(), night.by_urgency
+    snippets = {entry.finding.id: snippet_or_reason(entry) for entry in entries}
+
+    def with_plots(profiles: Mapping[str, Profile | str]) -> dict[str, str]:
+        return {
+            "report.html": web_page(night, profiles, snippets),
+            "report.json": to_json(night_document(night, profiles)) + "\n",
+        }
+
+    others = {"summary.md": digest(night), "junit.xml": junit(night, snippets)}
+    before_writing, none_yet = time.monotonic(), measure_profiles(entries, 0)
+    paths = _write_all(directory, with_plots(none_yet) | others)
+    now = time.monotonic()
+    profiles = measure_profiles(entries, plot_seconds - (now - start) - (now - before_writing), workers, modules)
+    if profiles != none_yet:
+        _write_all(directory, with_plots(profiles))
+    return paths

@@ -1,0 +1,190 @@
+"""Measure the error and its bound along a trail through a finding. Every point's verdict is the judge's."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from fuzzer.model import Case, Evidence, Kind, Reproducer, Result, Verdict
+from fuzzer.oracle.arithmetic import Precise
+from fuzzer.oracle.deadline import time_limit
+from fuzzer.oracle.evaluation import WORKING_BITS
+from fuzzer.oracle.numbers import OracleGaveUp, mp
+from fuzzer.reports.plots.neighbours import Trail, trail_through
+from fuzzer.reports.plots.profile import RELATIVE_ERROR, Point, Profile
+from fuzzer.verdict.elements import Comparison
+from fuzzer.verdict.judge import Judge, trusts_its_rules
+from fuzzer.verdict.problem import Problem
+from fuzzer.verdict.survey import Effort
+from fuzzer.verdict.tolerance import Tolerance
+from strategies.formats import Array
+
+_EFFORT = Effort(example_seconds=2, case_seconds=3, most_lanes=8)
+_HALVINGS = 5
+# After each of these halvings, so many more steps close in on the edges of the failure.
+_REFINEMENTS = {3: 2, 5: 5}
+_FEWEST_POINTS, _POINTS_FOR_AN_OUTLINE = 4, 10
+# Past this many inputs, one element's own bound costs too much, and the judge's ratio is shown in its place.
+_MOST_INPUTS_FOR_A_BOUND = 128
+_LEAST_SPREAD_OF_CONDITION = 30
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """Absolute, or in the unit of `measure`. `size` is what a relative error is relative to."""
+
+    measure: str
+    error: float | None = None
+    bound: float | None = None
+    size: float = 1.0
+    condition: float | None = None
+
+
+_ELEMENT, _RESIDUAL, _RATIO = "error", "residual", "error / bound"
+
+
+def _place(problem: Problem, evidence: Evidence) -> tuple[int, int]:
+    """The example and the element of its row that the evidence is about."""
+    if evidence.check == "residual":
+        return evidence.indices[0], 0
+    index = problem.split.outputs[evidence.output].index.reshape(problem.split.count, -1)
+    example, element = np.argwhere(index == evidence.indices[0])[0].tolist()
+    return example, element + sum(problem.sizes[: evidence.output])
+
+
+def _element_reading(problem: Problem, evidence: Evidence, failed: bool) -> _Reading:
+    example, i = _place(problem, evidence)
+    comparison = Comparison(problem, example, [i])
+    got, exact = comparison.got(i), comparison.oracle.values[i]
+    if not (mp.isfinite(exact) and abs(exact) <= problem.format.max and (failed or mp.isfinite(got))):
+        return _Reading(_ELEMENT, math.inf if failed else None)
+    error = abs(got - exact) if mp.isfinite(got) else mp.inf
+    size = problem.magnitudes(comparison.oracle.values)[i]
+    if problem.discrete[i] or problem.needs_equality(comparison.stored):
+        return _Reading(_ELEMENT, float(error), 0.0, float(size))
+    unit, sensitivity = Tolerance(problem, example, comparison.oracle).in_full({i: error})
+    condition = float(sensitivity[i] / size) if size else None
+    return _Reading(_ELEMENT, float(error), float(problem.threshold * unit[i]), float(size), condition)
+
+
+def _residual_reading(problem: Problem, evidence: Evidence) -> _Reading:
+    op, example, names, load = problem.op, evidence.indices[0], problem.case.program.operands, Precise().load
+    residual = next(each for each in op.residuals if each.measure.__name__ == evidence.name)
+    outputs = [load(place.gather(y)[example]) for place, y in zip(problem.split.outputs, problem.outputs, strict=True)]
+    args, keywords = op.arguments(names, list(map(load, problem.inputs_of(example))), problem.kwargs)
+    error = float(residual.measure(*args, *outputs, **keywords))
+    return _Reading(_RESIDUAL, None if math.isnan(error) else error, residual.threshold * problem.roundoff)
+
+
+class _Measurer:
+    def __init__(self, judge: Judge, reproducer: Reproducer, evidence: Evidence) -> None:
+        self._judge, self._evidence = judge, evidence
+        self._is_one_element = evidence.check == "elements" and len(evidence.indices) == 1
+        self.measure = _RATIO
+        if evidence.check == "residual":
+            self.measure = _RESIDUAL
+        elif self._is_one_element and reproducer.case.size <= _MOST_INPUTS_FOR_A_BOUND:
+            self.measure = _RATIO if trusts_its_rules(reproducer.case) else _ELEMENT
+
+    def judged(self, case: Case) -> tuple[Result, _Reading]:
+        result = self._judge.judge(case, _EFFORT)
+        if result.got is None:
+            return result, _Reading(self.measure)
+        if self.measure == _RATIO:
+            return result, self._ratio_reading(result)
+        outputs: Sequence[Array] = result.got if isinstance(result.got, tuple) else [result.got]
+        # Another element than the finding's may be the one that fails here.
+        own = result.evidence if result.evidence and result.evidence.check == self._evidence.check else self._evidence
+        with (
+            suppress(OracleGaveUp, TimeoutError, ZeroDivisionError),
+            time_limit(_EFFORT.example_seconds),
+            mp.workprec(WORKING_BITS),
+            np.errstate(all="ignore"),
+        ):
+            problem = Problem(case, outputs)
+            if self.measure == _RESIDUAL:
+                return result, _residual_reading(problem, own)
+            return result, _element_reading(problem, own, result.kind is Kind.NONFINITE)
+        return result, _Reading(self.measure)
+
+    def _ratio_reading(self, result: Result) -> _Reading:
+        # The ratio of a pass is that of its worst element, which cannot stand beside a failure's RMS error.
+        comparable = result.failed or (result.verdict is Verdict.PASS and self._is_one_element)
+        if comparable and result.ratio is not None and result.threshold:
+            return _Reading(_RATIO, result.ratio / result.threshold, 1.0)
+        return _Reading(_RATIO)
+
+
+def _positions(trail: Trail, failed: dict[float, bool]) -> Iterator[float]:
+    """Coarse to fine, so that any first few span the trail. `failed` is kept up to date by the caller."""
+    start, length = math.log(trail.low), math.log(trail.high) - math.log(trail.low)
+    yield from (trail.low, trail.high)
+    for halving in range(1, _HALVINGS + 1):
+        yield from (math.exp(start + length * odd / 2**halving) for odd in range(1, 2**halving, 2))
+        for _ in range(0 if trail.is_random else _REFINEMENTS.get(halving, 0)):
+            edges = [(a, b) for a, b in pairwise(sorted(failed)) if failed[a] != failed[b] and a > 0 and b < math.inf]
+            below, above = [e for e in edges if e[1] <= trail.stored], [e for e in edges if e[0] >= trail.stored]
+            yield from (math.sqrt(a) * math.sqrt(b) for a, b in below[-1:] + above[:1])
+
+
+def _profile(trail: Trail, readings: dict[float, tuple[Result, _Reading]], method: str) -> Profile:
+    own = readings[trail.stored][1]
+    is_relative = own.measure == _ELEMENT and own.size > 0
+    conditions = [each.condition for _, each in readings.values() if each.condition]
+    by_condition = (
+        trail.is_random and bool(own.condition) and max(conditions) > _LEAST_SPREAD_OF_CONDITION * min(conditions)
+    )
+    points = []
+    for position, (result, reading) in readings.items():
+        point = Point(position, result.verdict, reading.error, reading.bound, stored=position == trail.stored)
+        if is_relative and reading.size:
+            error, bound = (value and value / reading.size for value in (reading.error, reading.bound))
+            point = replace(point, error=error, bound=bound)
+        elif is_relative:
+            point = replace(point, error=math.inf if result.failed else None, bound=None)
+        if not by_condition or reading.condition:
+            points.append(replace(point, x=reading.condition or 0.0) if by_condition else point)
+    y_label = own.measure if own.measure != _ELEMENT else RELATIVE_ERROR if is_relative else "absolute error"
+    ordered = tuple(sorted(points, key=lambda point: point.x))
+    return Profile("condition number" if by_condition else trail.label, y_label, ordered, trail.negative, method)
+
+
+def measure(judge: Judge, reproducer: Reproducer, seconds: float) -> Profile | str:
+    """The profile, or why there is none. It takes about `seconds`, or up to three times that for an outline."""
+    case, evidence = reproducer.case, reproducer.evidence
+    assert evidence is not None
+    here, measurer = judge.environment(case), _Measurer(judge, reproducer, evidence)
+    result, reading = measurer.judged(case)
+    if result.got is None or result.verdict is Verdict.UNCHECKED or result.kind is Kind.WRONG_TYPE:
+        return f"its own input could not be measured again: {result.reason}"
+    is_over = reading.error is not None and reading.error > (reading.bound or 0)
+    if measurer.measure != _RATIO and result.failed and not is_over:
+        # The judge holds it to another bound than this one, as it does a composed program.
+        measurer.measure = _RATIO
+        result, reading = measurer.judged(case)
+    outputs = result.got if isinstance(result.got, tuple) else [result.got]
+    trail = trail_through(case, _place(Problem(case, outputs), evidence)[0])
+    if trail is None or not trail.low < trail.high:
+        return "it has no finite, continuous operand to vary"
+    readings, failed, seen = {trail.stored: (result, reading)}, {trail.stored: result.failed}, {case.key}
+    start, ending = time.monotonic(), ""
+    for position in _positions(trail, failed):
+        if time.monotonic() - start > seconds * (1 if len(readings) >= _POINTS_FOR_AN_OUTLINE else 3):
+            ending = " Time ran out before the finer steps."
+            break
+        near = trail.case_at(position)
+        if near.key not in seen and not math.isclose(position, trail.stored):
+            seen.add(near.key)
+            result, reading = measurer.judged(near)
+            readings[position], failed[position] = (result, reading), result.failed
+            if result.kind in (Kind.HANG, Kind.CRASH):
+                # Each would cost seconds, and they come in whole regions.
+                ending = f" Measuring stopped at a {result.kind}, at {position:.3g}."
+                break
+    if len(readings) < _FEWEST_POINTS:
+        return f"too few inputs near it could be measured.{ending}".removesuffix(".")
+    return _profile(trail, readings, f"Measured on JAX {here.jax} ({here.backend}) by {trail.method}.{ending}")

@@ -1,0 +1,31 @@
+"""What a plot shows, as plain data."""
+
+from dataclasses import dataclass
+
+from fuzzer.model import Verdict
+
+RELATIVE_ERROR = "relative error"
+
+
+@dataclass(frozen=True)
+class Point:
+    """`error` and `bound` are None where there is nothing finite to measure. A wrong inf or NaN has error inf."""
+
+    x: float
+    verdict: Verdict
+    error: float | None = None
+    bound: float | None = None
+    # Whether this is the finding's own input.
+    stored: bool = False
+
+
+@dataclass(frozen=True)
+class Profile:
+    """`x` is a magnitude, and with `negative` that of a negative number. `points` are in its order."""
+
+    x_label: str
+    y_label: str
+    points: tuple[Point, ...]
+    negative: bool = False
+    # How the inputs were chosen, and what ran them.
+    method: str = ""

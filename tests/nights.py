@@ -1,0 +1,103 @@
+"""Made-up nights, for the tests of their reports."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+
+from fuzzer.execution.cases import case_for
+from fuzzer.execution.functions import stored_function
+from fuzzer.model import (
+    Case,
+    Environment,
+    Evidence,
+    Finding,
+    Kind,
+    Program,
+    Reproducer,
+    Severity,
+    Sighting,
+    Signature,
+    Spec,
+    Status,
+    Verdict,
+)
+from fuzzer.ops.catalogue import find_op
+from fuzzer.reports.night import Entry, News, Night
+
+HERE = Environment("0.10.2", "0.10.2", "cpu", "some processor")
+# Markup of every kind that a report is written in, and characters that XML or UTF-8 cannot hold.
+AWKWARD = (
+    "</script></pre>\"'><img src=x onerror=\"document.title='ran'\"> {{ 7*7 }} ]]> <!-- &amp; [a](b) **c** `d` | @e"
+    "\n# heading\nraise SystemExit(7)\r\x00\x1b[31m\x0b\u202e\ud800\uffff end"
+)
+
+
+def finding_of(op, severity=Severity.HIGH, dtype="float32", backend="cpu", region="small", kind=Kind.INACCURATE):
+    case = case_for(find_op(op), [0.5], {}, dtype=dtype, backend=backend)
+    evidence = Evidence("elements", ("0.4797",), ("0.479425539",), (5e-6,), 0, (0,), condition=0.9)
+    reproducer = Reproducer(case, severity, "got 0.4797, exact 0.479425539", 5000.0, 100.0, evidence)
+    seen = (Sighting(replace(HERE, backend=backend), failed=True),)
+    return Finding(Signature(case.program.target, 0, kind, region), reproducer, reproducer, seen=seen)
+
+
+def small_night():
+    return Night(
+        seed=41,
+        seconds=90.0,
+        environments=[HERE],
+        entries=[
+            Entry(finding_of("jnp.tan"), News.KNOWN),
+            Entry(finding_of("jnp.cos", Severity.MEDIUM, "float64"), News.REGRESSED),
+            Entry(finding_of("jnp.sinh", Severity.LOW, "bfloat16", "emulated-bf16"), News.NEW),
+            Entry(finding_of("jnp.sin"), News.NEW),
+            Entry(finding_of("jnp.exp"), News.FIXED),
+            Entry(finding_of("jnp.log", kind=Kind.CRASH), News.FLAKY),
+            Entry(finding_of("jnp.sqrt", backend="gpu"), News.SKIPPED, "the backend gpu is not available"),
+        ],
+        coverage={
+            ("jax.numpy.sin", "float32", "eager", Verdict.PASS): 10,
+            ("jax.numpy.sin", "float32", "jit(grad)", Verdict.FAIL): 2,
+            ("jax.numpy.sin", "float64", "grad", Verdict.PASS): 5,
+            ("jax.numpy.exp", "float32", "jit", Verdict.PASS): 7,
+            ("jax.numpy.i0", "float64", "vmap", Verdict.UNCHECKED): 3,
+        },
+        set_aside={("jax.numpy.i0", Verdict.UNCHECKED, "mpmath gave up"): 3},
+        skipped={"jax.scipy.special.erfcx": "this JAX lacks it"},
+        not_reached=["jax.numpy.cbrt"],
+    )
+
+
+def awkward_night():
+    """AWKWARD stands wherever text can come from a user, a file or an error."""
+    name, x = f"{AWKWARD}.py:loss".replace("\ud800", ""), np.float32(0.5)
+    function = stored_function(name, ["x"], [Spec((), "float32")], is_importable=True)
+    case = Case(Program(name, ("x",), (Spec.of(x),), (("mode", AWKWARD),), function=function), (np.asarray(x),))
+    reproducer = replace(finding_of("jnp.sin").smallest, case=case, reason=AWKWARD)
+    seen = Environment(AWKWARD, AWKWARD, AWKWARD, AWKWARD)
+    signature = Signature(name, 0, Kind.INACCURATE, "any", (AWKWARD,))
+    finding = Finding(signature, reproducer, reproducer, (), (Sighting(seen, True),), upstream=AWKWARD)
+    accepted = replace(finding_of("jnp.cos"), status=Status.ACCEPTED, status_reason=AWKWARD)
+    return Night(
+        seed=1,
+        seconds=1.0,
+        environments=[seen],
+        entries=[Entry(finding, News.NEW, AWKWARD), Entry(accepted, News.KNOWN)],
+        coverage={(AWKWARD, "float32", "eager", Verdict.UNCHECKED): 1},
+        set_aside={(AWKWARD, Verdict.UNCHECKED, AWKWARD): 1},
+        skipped={f"{AWKWARD}2": AWKWARD},
+        not_reached=[f"{AWKWARD}3"],
+        warnings=[AWKWARD],
+        started=AWKWARD,
+    )
+
+
+def large_night(ops=500, findings=400, stacks=("eager", "jit", "vmap", "grad", "jit(vmap(grad))")):
+    rng, names = np.random.default_rng(0), [f"jax.numpy.op{k}" for k in range(ops)]
+    cells = itertools.product(names, ("float32", "float64", "float16", "bfloat16"), stacks)
+    coverage = {(*cell, Verdict.PASS): int(rng.integers(1, 200)) for cell in cells}
+    entries = [
+        Entry(finding_of(("jnp.sin", "jnp.cos")[k % 2], list(Severity)[k % 3], region=f"r{k}"), list(News)[k % 5])
+        for k in range(findings)
+    ]
+    return Night(seed=7, seconds=28800.0, environments=[HERE], entries=entries, coverage=coverage)
