@@ -47,7 +47,7 @@ SHOWN_BY: dict[str, Callable[[SimpleNamespace], bool]] = {
     "erfcx-zero-band": lambda r: r.order == 0 and r.x[0].min() > 0 and 0.95 < r.size**2 / math.log(r.format.max) < 1.05,
     "betainc-tiny-a": lambda r: r.order == 0 and 0 < r.size < 8 * r.format.smallest_normal,
     "i0-grad-at-zero": lambda r: r.order == 1 and r.size == 0,
-    "betaln-grad2-equal-args": lambda r: r.order == 2 and np.array_equal(*r.x[:2]),
+    "betaln-grad2-equal-args": lambda r: r.order == 2 and r.finite and r.x[0].min() > 0 and np.array_equal(*r.x[:2]),
     "rel-entr-zero-p": lambda r: r.order == 0 and r.size == 0 and r.x[1].min() > 0,
     "hyp1f1-asymptotic-misuse": lambda r: r.order == 0 and abs(r.x[2]).max() >= 100 and r.x[1].max() > 5,
     "betaln-float64-accuracy": lambda r: (

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from fuzzer.composing.record import PROGRAMS
 from fuzzer.execution.functions import FunctionOp
 from fuzzer.execution.transforms import TRANSFORMS
 from fuzzer.ops.record import Op
@@ -18,10 +19,10 @@ _FIRST_CELLS = (
     ("float32", 0),
     ("float32", 1),
     ("float64", 0),
+    ("float32", 2),
     ("float16", 0),
     ("complex64", 0),
     ("float64", 1),
-    ("float32", 2),
     ("bfloat16", 0),
     ("float64", 2),
 )
@@ -32,6 +33,8 @@ _ORDER_WEIGHTS = (4, 3, 1)
 _SECONDS_A_TURN = 1
 # What earlier campaigns gave an op holds it back by this many turns at most, since JAX may have changed.
 _LONGEST_HEAD_START = 8
+# Composed programs get this much time for each op that is beside them.
+_FOR_PROGRAMS = 0.2
 
 
 @dataclass(frozen=True)
@@ -78,14 +81,16 @@ def _cell(op: Op, usable: Sequence[str], stacks: Sequence[tuple[str, ...]], expl
         turns = list(itertools.product(stacks or _FUNCTION_STACKS, usable))
         stack, dtype = turns[number % len(turns)]
         return _with_stack(dtype, stack, plain=True)
+    if op is PROGRAMS and not stacks:
+        return Cell(usable[number // 2 % len(usable)] if number % 2 or "float32" not in usable else "float32")
     if stacks:
         pairs = list(itertools.product(usable, stacks))
         return _with_stack(*pairs[number % len(pairs)])
     first = [(dtype, order) for dtype, order in _FIRST_CELLS if dtype in usable]
     first += [(dtype, 0) for dtype in usable if (dtype, 0) not in first]
-    # Three plain visits, then plain and drawn ones by turns until each plain cell has had one, then one in eight.
-    plain = number if number < 3 else number // 2 + 1 if number % 2 == 0 else None
-    if plain is not None and (plain < len(first) or number % 8 == 0):
+    # Plain visits come first, then alternate with drawn ones until each plain cell has had one, then are one in eight.
+    plain = number if number < 6 else number // 2 + 3 if number % 2 else None
+    if plain is not None and (plain < len(first) or number % 8 == 7):
         return Cell(*first[plain if plain < len(first) else number // 8 % len(first)], plain=True)
     return _least_explored(usable, explored, random.Random(seed_for(seed, op.name, number)))
 
@@ -117,19 +122,20 @@ class Schedule:
         self.explored = dict(explored or {})
         had = {name: self.explored.get(name, Explored()).turns for name in self._ops}
         least = min(had.values(), default=0.0)
-        self._queue = sorted(
-            (min(had[name] - least, _LONGEST_HEAD_START), place, name) for place, name in enumerate(self._ops)
-        )
+        # A round's turns are spread over it, so that one with shorter steps comes in between.
+        self._steps = dict.fromkeys(self._ops, 1.0) | {PROGRAMS.name: 1 / max(1, _FOR_PROGRAMS * len(self._ops))}
+        starts = {name: place / len(self._ops) for place, name in enumerate(self._ops)} | {PROGRAMS.name: 0.02}
+        self._queue = sorted((min(had[name] - least, _LONGEST_HEAD_START) + starts[name], name) for name in self._ops)
         self._debts = dict.fromkeys(self._ops, 0.0)
 
     def next_turn(self) -> tuple[str, int, Cell] | None:
         """The op, the number of visits that it has had, and the cell."""
         while self._queue:
-            turn, place, name = heapq.heappop(self._queue)
+            turn, name = heapq.heappop(self._queue)
             if name not in self._ops:
                 continue
             debt, self._debts[name] = self._debts[name], 0
-            heapq.heappush(self._queue, (turn + (debt or 1), place, name))
+            heapq.heappush(self._queue, (turn + (debt or self._steps[name]), name))
             if not debt:
                 return self._visit(name)
         return None
@@ -139,20 +145,21 @@ class Schedule:
         cell = _cell(self._ops[name], self._usable[name], self._stacks, before, self._seed)
         key = _key(cell.dtype, cell.order)
         cells = before.cells if cell.plain else {**before.cells, key: before.cells.get(key, 0) + 1}
-        self.explored[name] = replace(before, visits=before.visits + 1, turns=before.turns + 1, cells=cells)
+        turns = before.turns + self._steps[name]
+        self.explored[name] = replace(before, visits=before.visits + 1, turns=turns, cells=cells)
         return name, before.visits, cell
 
     def learn(self, op: str, cell: Cell, report: Report, *, timed: bool) -> None:
         """With `timed`, a slow op sits some turns out, and a promising one gets an early turn."""
         before = self.explored.get(op, Explored())
-        debt = max(report.seconds / _SECONDS_A_TURN - 1, 0) if timed else 0
+        debt = max(report.seconds / _SECONDS_A_TURN - 1, 0) * self._steps.get(op, 1) if timed else 0
         self.explored[op] = replace(before, seconds=before.seconds + report.seconds, turns=before.turns + debt)
         if op not in self._ops:
             return
         self._debts[op] += debt
         if timed and report.is_promising and before.visits > 1:
             # Half a turn sooner, but never before an op that has had no visit.
-            self._queue = sorted((turn - 0.5 * (name == op), place, name) for turn, place, name in self._queue)
+            self._queue = sorted((turn - self._steps[op] / 2 * (name == op), name) for turn, name in self._queue)
 
     def drop(self, op: str) -> None:
         self._ops.pop(op, None)

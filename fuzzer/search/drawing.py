@@ -1,11 +1,14 @@
 """Seeded draws from Hypothesis, outside any test."""
 
-from collections.abc import Sequence
-from typing import TypeVar
+import math
+from collections.abc import Hashable, Sequence, Set
+from typing import Any, TypeVar
 
 from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
 from hypothesis import strategies as st
 
+from fuzzer.execution.staging import staged
+from fuzzer.execution.transforms import order_of
 from fuzzer.model import Program
 from fuzzer.ops.record import Op
 from fuzzer.search.inputs import recipe_rows
@@ -13,7 +16,8 @@ from fuzzer.search.programs import Cell, programs
 from strategies.values import Recipe
 
 T = TypeVar("T")
-_TRIES = 4
+_TRIES = 3
+_CANDIDATES = 5
 
 
 def draws(strategy: st.SearchStrategy[T], count: int, number: int) -> list[T]:
@@ -38,17 +42,47 @@ def draws(strategy: st.SearchStrategy[T], count: int, number: int) -> list[T]:
     return drawn
 
 
-def _second_draw(strategy: st.SearchStrategy[T], number: int) -> T:
-    """Hypothesis starts with the simplest value, whatever the seed, so take the one after it."""
-    return draws(strategy, 2, number)[-1]
+def _outline(value: object) -> Hashable:
+    """Tuples and fractions have too many values to try each, so numbers among them count by their signs."""
+    if isinstance(value, tuple):
+        return frozenset(tuple(map(_sign, item)) if isinstance(item, tuple) else _sign(item) for item in value)
+    return _sign(value) if isinstance(value, float) else value
+
+
+def _sign(value: Any) -> Hashable:
+    return (value > 0) - (value < 0) if isinstance(value, int | float) else value
+
+
+def traits_of(program: Program) -> set[Hashable]:
+    """What a fault may hang on, alone and in pairs with the dtype and the order of the derivative."""
+    specs = staged(program).operand_specs
+    traits: set[Hashable] = {*program.operands, *(name for name, _ in program.kwargs)}
+    traits |= {frozenset(traits), *((name, _outline(value)) for name, value in program.kwargs)}
+    traits |= {(name, len(value), len(specs[0].shape)) for name, value in program.kwargs if isinstance(value, tuple)}
+    traits |= {("rank", index, len(spec.shape)) for index, spec in enumerate(specs)}
+    traits |= {("side", side.bit_length()) for spec in specs for side in spec.shape}
+    traits |= {("size", max(math.prod(spec.shape) for spec in specs).bit_length())}
+    traits |= {(layer.name, layer.wrt, axis) for layer in program.layers for axis in layer.in_axes or (None,)}
+    return {(trait, beside) for trait in traits for beside in (None, program.format.name, order_of(program.layers))}
 
 
 def draw_plan(
-    op: Op, cell: Cell, number: int, families: Sequence[str] | None = None
+    op: Op, cell: Cell, number: int, families: Sequence[str] | None = None, tried: Set[Hashable] = frozenset()
 ) -> tuple[Program, list[list[Recipe]]] | str:
-    """A program and the recipes of its cases, or the reason why this op has no program in this cell."""
+    """A program and the recipes of its first cases, or the reason why this op has no program in this cell.
+
+    Drawing costs far less than compiling, so several are drawn. The one with most traits not yet `tried` is taken.
+    """
+
+    def merit(program: Program) -> tuple[bool, int]:
+        is_empty = not all(math.prod(spec.shape) for spec in program.inputs)
+        return not (cell.plain and is_empty), len(traits_of(program) - tried)
+
+    count = 1 if op.is_elementwise and (cell.plain or cell.stack is not None) and not op.optional else _CANDIDATES
     for attempt in range(_TRIES):
-        program = _second_draw(programs(op, cell), number + attempt)
-        if isinstance(program, Program):
-            return program, _second_draw(recipe_rows(program, families), number)
-    return str(program)
+        # Hypothesis starts with the simplest value, whatever the seed.
+        drawn = draws(programs(op, cell), 1 + count, number + attempt)
+        if fitting := [each for each in drawn[1:] or drawn if isinstance(each, Program)]:
+            program = max(fitting, key=merit)
+            return program, draws(recipe_rows(program, families), 2, number)[-1]
+    return str(drawn[-1])

@@ -5,10 +5,11 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from fuzzer.composing.record import PROGRAMS
 from fuzzer.errors import UsageError, own_fault
 from fuzzer.model import Case, Finding, Kind, Result, Sighting, Status, Verdict
 from fuzzer.ops.catalogue import find_op
-from fuzzer.search.drawing import draw_plan
+from fuzzer.search.drawing import draw_plan, traits_of
 from fuzzer.search.shrinking import CLEAR_MARGIN, SHORT_TIMEOUT, Shrinker, strength
 from fuzzer.search.trials import Trials
 from fuzzer.search.visits import Report, Tally, Visit
@@ -18,6 +19,8 @@ from fuzzer.verdict.signature import signature_of
 __all__ = ["Report", "Tally", "Visit", "explore"]
 
 _HANGS = "hangs"
+_UNHURRIED_SECONDS = 1.5
+_MOST_LOOKS = 3
 
 
 def explore(judge: Judge, visit: Visit, found: Callable[[Finding], object] | None = None) -> Report:
@@ -40,6 +43,8 @@ class _Explorer:
     def __init__(self, judge: Judge, visit: Visit, found: Callable[[Finding], object] | None) -> None:
         self._judge, self._visit = judge, visit
         self._stop_at = time.monotonic() + visit.seconds
+        unhurried = _UNHURRIED_SECONDS * (1 + visit.number / 4) if visit.most_cases is None else float("inf")
+        self._hurry_at = time.monotonic() + unhurried
         self.report = Report(set(visit.seen))
         self._found = found or self.report.findings.append
 
@@ -49,11 +54,18 @@ class _Explorer:
                 self._try(case)
             return
         visit = self._visit
-        plan = draw_plan(visit.function or find_op(visit.op), visit.cell, visit.seed, visit.families)
+        if visit.op == PROGRAMS.name:
+            # That module hands single ops back to this one.
+            from fuzzer.search.composed.exploring import explore_programs
+
+            explore_programs(self._judge, visit, self.report, self._found)
+            return
+        plan = draw_plan(visit.function or find_op(visit.op), visit.cell, visit.seed, visit.families, visit.seen)
         if isinstance(plan, str):
             self.report.misfit = plan
             return
         self.report.tally.programs += 1
+        self.report.seen |= traits_of(plan[0])
         backends, trials = list(visit.backends), Trials(self._judge, visit, *plan)
         for case in trials:
             for backend in list(backends):
@@ -87,17 +99,29 @@ class _Explorer:
 
     def _is_unseen(self, case: Case, result: Result) -> bool:
         """True also for a stronger failure than has been shrunk so far, which makes a better reproducer."""
-        rank, margin = strength(result)
-        level, key = 2 * rank + (margin >= CLEAR_MARGIN), (signature_of(case, result), case.program.format.name)
-        unseen = (key, level) not in self.report.seen
-        self.report.seen.update((key, weaker) for weaker in range(level + 1))
-        return unseen
+        (rank, margin), signature, seen = strength(result), signature_of(case, result), self.report.seen
+        level, key = 2 * rank + (margin >= CLEAR_MARGIN), (signature, case.program.format.name)
+        # Another dtype or a clearer case of a failure can wait for a later visit, and other cells should not.
+        if (key, level) in seen or ((signature, rank) in seen and time.monotonic() > self._hurry_at):
+            return False
+        seen.update((key, weaker) for weaker in range(level + 1))
+        seen.update((signature, weaker) for weaker in range(rank + 1))
+        return True
+
+    def _forget(self, case: Case, result: Result) -> None:
+        """This failure came down to a simpler one. The next that looks like it may not, so a few more get a look."""
+        seen, signature = self.report.seen, signature_of(case, result)
+        if look := next((look for look in range(1, _MOST_LOOKS) if (signature, "look", look) not in seen), None):
+            seen.add((signature, "look", look))
+            seen -= {(key, level) for key in (signature, (signature, case.program.format.name)) for level in range(6)}
 
     def _shrink(self, case: Case, result: Result) -> None:
         shrinker = Shrinker(self._judge, case, result, self._stop_at + self._visit.grace)
         try:
             shrinker.isolate()
             changed = signature_of(shrinker.case, shrinker.result) != signature_of(case, result)
+            if changed:
+                self._forget(case, result)
             if changed and not self._is_unseen(shrinker.case, shrinker.result):
                 return
             if known := self._known_as(shrinker.case, shrinker.result):

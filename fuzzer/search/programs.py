@@ -54,13 +54,15 @@ def _stacks(draw: st.DrawFn, op: Op, cell: Cell) -> tuple[str, ...]:
         return cell.stack
     if op.forward_only and cell.order:
         return ("jvp",) * cell.order
+    # An eager call compiles each of its primitives apart, and a derivative has dozens.
+    if cell.order == 2 and not op.is_elementwise and (cell.plain or draw(SOMETIMES)):
+        # A whole Hessian is affordable only for a handful of elements, which an op may treat apart.
+        return ("jvp", "jvp", "jit")
+    if cell.plain and cell.order:
+        first = "grad" if op.is_elementwise and op.result != "complex" else "vjp"
+        return (first if cell.order == 1 else "hessian", *("vmap",) * op.is_elementwise, "jit")
     if cell.plain:
-        derivatives = (
-            [("grad",) if op.is_elementwise and op.result != "complex" else ("vjp",), ("hessian",)][cell.order - 1]
-            if cell.order
-            else ()
-        )
-        return derivatives + ("vmap",) * (op.is_elementwise and bool(derivatives))
+        return ()
     stack = [draw(st.sampled_from(_FIRST_ORDER)) for _ in range(cell.order)]
     if cell.order == 2 and draw(st.booleans()):
         stack = ["hessian"]
@@ -69,6 +71,8 @@ def _stacks(draw: st.DrawFn, op: Op, cell: Cell) -> tuple[str, ...]:
     for _ in range(min(draw(st.sampled_from((1, 0, 1, 1, 2, 3))), _DEEPEST - len(stack))):
         outermost = not draw(SOMETIMES)
         stack.insert(len(stack) if outermost else draw(st.integers(0, len(stack))), draw(st.sampled_from(_WRAPPERS)))
+    if len(stack) < _DEEPEST and "jit" not in stack and draw(st.booleans()):
+        stack.append("jit")
     return tuple(stack)
 
 
@@ -80,7 +84,7 @@ def _budgets(op: Op, fmt: FloatFormat, stack: Sequence[str], plain: bool) -> Seq
     if passes:
         return (4,) if passes > 1 else (9,) if order > 1 or plain else (6, 9, 16)
     if order or plain:
-        return (16,)
+        return (16, 25)
     if fmt.bits > 32:
         return (9, 16, 64, 200)
     return (9, 16, 16, 64, 64, 300, 1300) if op.bound is Bound.NORMWISE else (9, 16, 64, 64, 600, 600, 5000, 70_000)

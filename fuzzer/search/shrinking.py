@@ -15,7 +15,7 @@ import numpy as np
 
 from fuzzer.execution.staging import fits
 from fuzzer.execution.transforms import order_of
-from fuzzer.model import Case, Finding, Kind, Reproducer, Result
+from fuzzer.model import Case, Finding, Kind, Layer, Program, Reproducer, Result
 from fuzzer.search import structure_moves as structure
 from fuzzer.search import value_moves as values
 from fuzzer.verdict.judge import GUESSING, SEARCHING, Judge
@@ -61,13 +61,14 @@ class Shrinker:
         # Never going back to a case is what ends every loop.
         self._passed_through = {case.key}
         self._programs = {case.program}
+        self._compiled: dict[Program, Program] = {}
         self._deaths, self._effort, self._is_finished = 0, SEARCHING, False
 
     def isolate(self) -> None:
         """The few moves that usually leave one plain call, and cost little."""
         self._take(structure.isolated)
         self._repeat(structure.lower_orders, any_kind=True)
-        self._repeat(structure.isolated, structure.fewer_settings)
+        self._repeat(structure.isolated, structure.fewer_settings, values.untied)
 
     def finish(self) -> None:
         self._guess_then_confirm(self._simplify_structure)
@@ -135,9 +136,29 @@ class Shrinker:
         return next(((case, result) for result in results if result.kind is guess.kind), None)
 
     def _simplify_values(self) -> None:
-        self._repeat(values.plain_signs, values.plain_elements)
-        self._walk()
-        self._repeat(structure.fewer_settings, values.fewer_digits)
+        self._compiled = self._compiled_twin()
+        try:
+            self._repeat(values.plain_signs, values.plain_elements)
+            self._walk()
+            self._repeat(structure.fewer_settings, values.fewer_digits)
+        finally:
+            self._compiled = {}
+
+    def _compiled_twin(self) -> dict[Program, Program]:
+        """JAX traces an eager derivative again at each call. Under jit a guess costs a hundredth of that."""
+        program = self.case.program
+        if self._effort is not GUESSING or not self.result.evidence or not order_of(program.layers):
+            return {}
+        twin = replace(program, layers=(*program.layers, Layer("jit")))
+        if program.layers[-1].name == "jit" or self.case.size > _MOST_IN_WORST:
+            return {}
+        failures = self._guessed(self.case, twin)
+        return {program: twin} if any(result.kind is self.result.kind for result in failures) else {}
+
+    def _guessed(self, case: Case, twin: Program) -> list[Result]:
+        outcome = self._judge.run(replace(case, program=twin), min(SHORT_TIMEOUT, self._judge.timeout))
+        self._deaths += outcome.problem in (Kind.HANG, Kind.CRASH)
+        return [] if outcome.problem else self._judge.survey_outputs(case, outcome.outputs, GUESSING)
 
     def _walk(self) -> None:
         """Go on through milder failures to the region's edge, but show the last that is among the strongest."""
@@ -151,6 +172,9 @@ class Shrinker:
                 rank, margin = strength(self.result)
                 best = max(best, (rank, margin))
                 shown = (self.case, self.result) if (rank, 3 * margin) >= best else shown
+        # The walk itself makes ties, as at 1.
+        while self._take(values.untied, any_strength=True):
+            pass
         self._root, (self.case, self.result) = (self.case, self.result), shown
         self._passed_through = {self.case.key}
 
@@ -194,7 +218,10 @@ class Shrinker:
                 return []
             self._programs.add(candidate.program)
             timeout = min(SHORT_TIMEOUT, self._judge.timeout) if self.result.kind is Kind.HANG else None
-            results = self._judge.survey(candidate, self._effort, timeout)
-            self._deaths += results[0].kind in (Kind.HANG, Kind.CRASH)
+            if twin := self._compiled.get(candidate.program):
+                results = self._guessed(candidate, twin)
+            else:
+                results = self._judge.survey(candidate, self._effort, timeout)
+                self._deaths += results[0].kind in (Kind.HANG, Kind.CRASH)
             self._tried[key] = [result for result in results if result.failed]
         return self._tried[key]

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
 from fuzzer.execution.staging import staged
 from fuzzer.model import Case, Result
+from fuzzer.verdict.signature import tied_operands
 from strategies.formats import Array, format_of, is_float, real_parts
 
 # With more distinct magnitudes than this, they change only all at once.
@@ -107,6 +109,12 @@ def off_zero(case: Case, _: Result) -> Iterator[Case]:
     if staged(case.program).op.is_elementwise and not case.program.format.is_complex:
         near_zero = case.program.format.ordinary[0]
         yield from (_mapped(case, lambda x: np.where(x == 0, near_zero, x), [i]) for i in _free_operands(case))
+
+
+def untied(case: Case, _: Result) -> Iterator[Case]:
+    """If a failure outlives the tie between two operands, the tie is not its cause."""
+    if tied := tied_operands(case.program, case.inputs):
+        yield from (_mapped(case, partial(np.multiply, factor), tied[-1:]) for factor in (2, 1.25, 0.75))
 
 
 def toward_one(place: int | None, case: Case, _: Result) -> Iterator[Case]:

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from fuzzer.composing.record import is_composed
+from fuzzer.verdict.composed import composed_result
 from fuzzer.execution.backends import find_backend
 from fuzzer.execution.examples import without_variants
 from fuzzer.execution.runner import DEFAULT_TIMEOUT, Outcome, Runners
@@ -114,6 +116,8 @@ class Judge:
         shown = outputs[0] if len(outputs) == 1 else tuple(outputs)
         if not any(y.size for y in outputs):
             return [Result(Verdict.PASS, "the result is empty, with the right shape and dtype", ratio=0.0, got=shown)]
+        if is_composed(case.program):
+            return [composed_result(case, outputs)]
         with mp.workprec(WORKING_BITS), np.errstate(all="ignore"):
             problem = Problem(case, outputs)
             survey = Survey(problem, effort, self._plain_row)

@@ -1,5 +1,7 @@
 """Choose which lanes mpmath sees, when the screen leaves more than there is time for."""
 
+import itertools
+
 import numpy as np
 
 from fuzzer.verdict.problem import Problem
@@ -16,6 +18,8 @@ def _strata(problem: Problem, lanes: Array) -> Array:
     for x in problem.stacked[: len(problem.case.program.operands)]:
         wide = widen(x[lanes]) + 0.0
         key = 12 * key + 2 * np.digitize(abs(wide), (5e-324, low, 1, high, np.inf)) + (wide.real < 0)
+    for x, y in itertools.combinations(problem.stacked[: len(problem.case.program.operands)], 2):
+        key = 2 * key + (x[lanes] == y[lanes])
     return np.asarray(key)
 
 

@@ -61,7 +61,10 @@ def typical_output(program: Program) -> float:
 def _rms(rows: Sequence[Array]) -> float:
     sizes = abs(np.concatenate([np.zeros(0), *rows]))
     sizes = sizes[np.isfinite(sizes)]
-    return float(np.sqrt(np.mean(sizes**2))) if sizes.size else 0.0
+    if not sizes.any():
+        return 0.0
+    # An input beside a pole says nothing of what is typical, and would make light of every error.
+    return float(np.sqrt(np.mean(np.minimum(sizes, 8 * np.median(sizes[sizes > 0])) ** 2)))
 
 
 def severity_of(program: Program, inputs: Sequence[Array], kind: Kind, error_in_bounds: float = np.inf) -> Severity:

@@ -13,6 +13,14 @@ from fuzzer.ops.catalogue import find_op
 from strategies.formats import Array, is_float, real_parts
 
 
+def tied_operands(program: Program, inputs: Sequence[Array]) -> list[int]:
+    """The positions of lone numbers that equal an earlier operand, and are not zero."""
+    if program.function or not find_op(program.target).is_elementwise:
+        return []
+    lone = {i: x.item() for i, x in enumerate(inputs[: len(program.operands)]) if x.size == 1 and is_float(x.dtype)}
+    return [i for i, x in lone.items() if 0 < abs(x) < np.inf and any(x == lone[k] for k in lone if k < i)]
+
+
 def region_of(program: Program, inputs: Sequence[Array]) -> str:
     """A coarse name for where one example's operands lie. Tangents play no part."""
     operands = [x for x in inputs[: len(program.operands)] if is_float(x.dtype)]
@@ -28,6 +36,8 @@ def region_of(program: Program, inputs: Sequence[Array]) -> str:
     ):
         return scale or "ordinary"
     sign = "negative " if (values < 0).any() else ""
+    if tied_operands(program, inputs) and not scale:
+        return sign + "tied"
     if values.size == 1:
         return sign + (scale or ("zero" if not sizes[0] else "small" if sizes[0] < 1 else "large"))
     return sign + (scale or ("ordinary" if sizes.all() or program.format.is_complex else "zero"))

@@ -166,10 +166,17 @@ def _paddings(draw: st.DrawFn, lengths: Shape, *, named: bool) -> Any:
     return tuple((draw(end), draw(end)) for end in ends)
 
 
+_WIDE = st.sampled_from((8, 16, 4, 9))
+
+
 def _conv_calls(*, dilations: st.SearchStrategy[bool], layouts: bool = False, groups: bool = False) -> Calls:
     @st.composite
     def calls(draw: st.DrawFn, budget: int) -> Call:
         batch, inputs, outputs, *rest = draw(shapes(min_rank=4, max_rank=6, min_side=1, max_size=2 * budget))
+        if budget >= 64 and draw(st.booleans()):
+            # Kernels change method once the channels fill a vector register.
+            inputs, outputs = draw(_WIDE), draw(_WIDE)
+            batch, *rest = draw(shapes(min_rank=2, max_rank=3, min_side=1, max_size=min(budget, 600) // 4))
         lengths, rank = tuple(rest), len(rest)
         kwargs: dict[str, Any] = {"window_strides": draw(small_steps(rank))}
         kwargs |= {key: draw(small_steps(rank)) for key in ("lhs_dilation", "rhs_dilation") if draw(dilations)}

@@ -157,7 +157,7 @@ def _several_axes_calls(kind: str, count: int | None) -> Calls:
         if draw(st.booleans()):
             chosen = draw(st.permutations(range(len(shape))))[: count or draw(st.integers(1, len(shape)))]
             kwargs["axes"] = axes = tuple(axis - len(shape) * draw(SOMETIMES) for axis in chosen)
-        if draw(SOMETIMES) or (shape[axes[-1]] == 1 and kind in _FROM_HALF):
+        if draw(st.booleans()) or (shape[axes[-1]] == 1 and kind in _FROM_HALF):
             if not count and "axes" not in kwargs:
                 # Without `axes`, the last len(s) axes are transformed.
                 axes = axes[-draw(st.integers(1, len(axes))) :]
@@ -170,7 +170,8 @@ def _several_axes_calls(kind: str, count: int | None) -> Calls:
 def _op(name: str, kind: str, definition: Callable[..., Num], calls: Calls) -> Op:
     dtypes: tuple[str, ...]
     if "dct" in kind:
-        norms, dtypes, result = ["ortho", "backward"], WIDE, "same"
+        # JAX may refuse SciPy's "forward", and must not take it for something else.
+        norms, dtypes, result = ["ortho", "backward", "ortho", "backward", "forward"], WIDE, "same"
     else:
         norms, result = ["ortho", "forward", "backward"], "real" if kind in _FROM_HALF else "complex"
         dtypes = WIDE_REAL if kind in ("rfft", "ihfft") else WIDE if kind in _FROM_HALF else REAL_AND_COMPLEX
