@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from fuzzer.composing.record import is_composed
-from fuzzer.verdict.composed import composed_result
 from fuzzer.execution.backends import find_backend
 from fuzzer.execution.examples import without_variants
 from fuzzer.execution.runner import DEFAULT_TIMEOUT, Outcome, Runners
@@ -15,6 +14,7 @@ from fuzzer.execution.transforms import order_of
 from fuzzer.model import Case, Environment, Evidence, Kind, Result, Severity, Verdict
 from fuzzer.oracle.evaluation import WORKING_BITS
 from fuzzer.oracle.numbers import mp
+from fuzzer.verdict.composed import composed_result
 from fuzzer.verdict.problem import Problem, Ruling
 from fuzzer.verdict.severity import severity_of
 from fuzzer.verdict.survey import Effort, Survey
