@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import signal
 import time as clock
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,8 +16,10 @@ from hypothesis import strategies as st
 
 from fuzzer.api.checking import AccuracyWarning
 from fuzzer.api.subjects import LOCK, Function, catalogued, name_of, shared_judge, trusts
-from fuzzer.campaign.run import Settings, Summary, run_campaign
+from fuzzer.campaign.run import run_campaign
 from fuzzer.campaign.schedule import seed_for
+from fuzzer.campaign.settings import Settings
+from fuzzer.campaign.summary import Summary, entry_for
 from fuzzer.durations import parse_duration
 from fuzzer.errors import UsageError
 from fuzzer.execution.backends import find_backend
@@ -146,6 +149,8 @@ class Search:
     def run(self, store: Corpus | Memory) -> dict[str, Saved]:
         """The findings that were met, by id. Raises if nothing could be checked, and warns if a part could not."""
         summary = self._from_strategies(store) if self.drawn else run_campaign(self.settings, store)
+        if summary.trouble:
+            raise UsageError(summary.trouble)
         if summary.interrupted:
             raise KeyboardInterrupt
         tally = summary.tally
@@ -160,11 +165,11 @@ class Search:
 
     def _from_strategies(self, store: Corpus | Memory) -> Summary:
         assert self.drawn is not None
-        settings, summary, seen = self.settings, Summary(self.settings), frozenset[Any]()
+        settings, summary, seen = self.settings, Summary(self.settings.seed), frozenset[Any]()
         stop_at = clock.monotonic() + (settings.seconds or math.inf)
 
         def save(finding: Finding) -> None:
-            summary.findings[finding.id] = store.add(finding).after(summary.findings.get(finding.id))
+            summary.note(entry_for(store.add(finding)))
 
         for number in itertools.count():
             left = None if settings.cases is None else settings.cases - summary.tally.cases
@@ -176,7 +181,7 @@ class Search:
             visit = replace(visit, seconds=stop_at - clock.monotonic(), grace=10, given=tuple(cases))
             report = explore(shared_judge(), visit, save)
             summary.tally.add(report.tally)
-            seen, summary.interrupted = frozenset(report.seen), report.interrupted
+            seen, summary.signal = frozenset(report.seen), signal.SIGINT if report.interrupted else None
         return summary
 
 

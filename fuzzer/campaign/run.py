@@ -4,207 +4,219 @@ import math
 import signal
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from fuzzer.campaign.jobs import Census, Exploration, Recheck
+from fuzzer.campaign.ledger import Ledger, Listener
+from fuzzer.campaign.rechecks import rechecks
 from fuzzer.campaign.schedule import Schedule, seed_for
-from fuzzer.campaign.workers import InProcess, Pool, Workers
+from fuzzer.campaign.settings import Settings
+from fuzzer.campaign.stopping import signals_noted
+from fuzzer.campaign.summary import Summary
+from fuzzer.errors import UsageError
 from fuzzer.execution.functions import FunctionOp
-from fuzzer.execution.inventory import present_ops
-from fuzzer.execution.runner import DEFAULT_TIMEOUT
-from fuzzer.findings.corpus import Corpus, Memory, Saved
-from fuzzer.model import Finding, Result, Verdict
-from fuzzer.ops.record import Op
-from fuzzer.search.explorer import Report, Tally, Visit
+from fuzzer.findings.corpus import Corpus, Memory
+from fuzzer.model import Finding
 from fuzzer.search.programs import Cell
-from fuzzer.verdict.judge import Judge
+from fuzzer.search.visits import Report, Visit
+from fuzzer.workers.cluster import Cluster
+from fuzzer.workers.jobs import Done, Packed
+from fuzzer.workers.pool import InProcess, Pool, Workers
 
-_SECONDS_TO_STOP = 5
+_SECONDS_TO_STOP = 4
 # An op that has no program in this many cells in a row is left alone.
 _MOST_MISFITS = 12
+_CASES_A_VISIT = 12
+_MOST_LOSSES_IN_A_ROW = 20
 
 
-@dataclass(frozen=True)
-class Settings:
-    """Empty `dtypes` or `stacks` mean all. With neither `seconds` nor `cases` a campaign never ends."""
-
-    ops: Sequence[Op]
-    seed: int
-    seconds: float | None = 60
-    cases: int | None = None
-    dtypes: tuple[str, ...] = ()
-    stacks: tuple[tuple[str, ...], ...] = ()
-    backends: tuple[str, ...] = ("cpu",)
-    families: tuple[str, ...] | None = None
-    timeout: float = DEFAULT_TIMEOUT
-    workers: int = 1
-
-
-@dataclass
-class Summary:
-    """`skipped` gives the reason for each op that could not be run at all."""
-
-    settings: Settings
-    tally: Tally = field(default_factory=Tally)
-    findings: dict[str, Saved] = field(default_factory=dict)
-    skipped: dict[str, str] = field(default_factory=dict)
-    seconds: float = 0.0
-    interrupted: bool = False
-
-    @property
-    def not_reached(self) -> list[str]:
-        return [
-            op.name
-            for op in self.settings.ops
-            if op.name not in self.tally.judged_by_op and op.name not in self.skipped
-        ]
+def workers_for(settings: Settings, summary: Summary, stored: Sequence[Finding] = ()) -> Workers:
+    """`stored` are the findings that they will be asked to replay."""
+    has_functions = any(isinstance(op, FunctionOp) for op in settings.ops)
+    if settings.scheduler and has_functions:
+        raise UsageError("a function of your own is fuzzed in the process that imports it, so leave out --scheduler")
+    if settings.scheduler:
+        others = [finding.smallest.case.backend for finding in stored]
+        return Cluster(settings.scheduler, settings.timeout, settings.backends, others, summary.warn)
+    return (
+        Pool(settings.workers, settings.timeout)
+        if settings.workers and not has_functions
+        else InProcess(settings.timeout)
+    )
 
 
-@contextmanager
-def _sigterm_interrupts() -> Iterator[None]:
-    try:
-        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    except ValueError:  # Only the main thread may set a handler.
-        yield
-        return
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+def run_campaign(settings: Settings, corpus: Corpus | Memory) -> Summary:
+    summary = Summary(settings.seed)
+    with closing(workers_for(settings, summary)) as workers:
+        Campaign(settings, Ledger(summary, corpus, Listener()), workers).run()
+    return summary
 
 
-Progress = Callable[[Summary, str, Saved | None], None]
+class Campaign:
+    """It goes on from what the ledger's summary holds: its time, its cases and what it has explored."""
 
-
-def run_campaign(settings: Settings, corpus: Corpus | Memory, on_progress: Progress = lambda *_: None) -> Summary:
-    """`on_progress` hears of each op as it is visited, and of each finding when it is first met."""
-    campaign = _Campaign(settings, corpus, on_progress)
-    with _sigterm_interrupts(), Judge(timeout=settings.timeout) as judge:
-        campaign.run(judge)
-    return campaign.summary
-
-
-class _Campaign:
-    def __init__(self, settings: Settings, corpus: Corpus | Memory, on_progress: Progress) -> None:
-        self.summary, self._settings = Summary(settings), settings
-        self._corpus, self._on_progress = corpus, on_progress
-        self._start = time.monotonic()
-        self._functions = {op.name: op for op in settings.ops if isinstance(op, FunctionOp)}
+    def __init__(self, settings: Settings, ledger: Ledger, workers: Workers, start: float | None = None) -> None:
+        """`start` is when this sitting began, by `time.monotonic`."""
+        self._settings, self._ledger, self._summary, self._workers = settings, ledger, ledger.summary, workers
+        self._start = (start or time.monotonic()) - self._summary.seconds
+        self._ops = settings.shard.ops_among(settings.ops)
+        self._functions = {op.name: op for op in self._ops if isinstance(op, FunctionOp)}
         self._seen: defaultdict[str, frozenset[Any]] = defaultdict(frozenset)
         self._misfits: Counter[str] = Counter()
-        self._running: dict[Future[Report], Visit] = {}
+        self._visiting: Counter[str] = Counter()
         # Cases that have been handed out and may not yet be in the tally.
-        self._promised = 0
+        self._promised, self._losses = self._summary.tally.cases, 0
 
-    def run(self, judge: Judge) -> None:
-        settings = self._settings
-        # Tracing has started JAX in this process, which must then not fork.
-        alone = settings.workers == 1 or bool(self._functions)
-        workers: Workers = InProcess(judge, self._save) if alone else Pool(settings.workers, settings.timeout)
-        try:
-            if listed := [op for op in settings.ops if op.name not in self._functions]:
-                present = set.union(*(present_ops(judge.runners[name], listed) for name in settings.backends))
-                self.summary.skipped = {op.name: "this JAX lacks it" for op in listed if op.name not in present}
-            if not alone:
-                judge.runners.close()
-            self._visit_all(workers)
-        except KeyboardInterrupt:
-            self.summary.interrupted = True
-            workers.interrupt()
-            with suppress(KeyboardInterrupt):
-                for future in wait(self._running, timeout=_SECONDS_TO_STOP).done:
-                    self._take_in(future)
-        finally:
-            workers.close()
-            self.summary.seconds = time.monotonic() - self._start
+    def run(self, stored: Sequence[Finding] = ()) -> None:
+        """`stored` are replayed first. Raises UsageError only if the campaign cannot begin."""
+        summary = self._summary
+        summary.ops = [op.name for op in self._ops]
+        with signals_noted(summary, raising=isinstance(self._workers, InProcess)):
+            try:
+                self._take_census()
+                self._replay(stored)
+                self._visit_all()
+                self._wait_while(lambda: self._workers.busy > 0, self._settings.grace + 1)
+            except KeyboardInterrupt:
+                summary.signal = summary.signal or signal.SIGINT
+            except UsageError as error:
+                if not (summary.tally.cases or summary.entries):
+                    raise
+                summary.trouble = summary.trouble or str(error)
+            finally:
+                self._recall_workers()
+                summary.seconds = time.monotonic() - self._start
 
     @property
     def _seconds_left(self) -> float:
         return (self._settings.seconds or math.inf) - (time.monotonic() - self._start)
 
-    def _visit_all(self, workers: Workers) -> None:
-        settings = self._settings
-        schedule = Schedule(
-            [op for op in settings.ops if op.name not in self.summary.skipped],
-            settings.dtypes,
-            settings.stacks,
-            settings.seed,
-        )
-        self.summary.skipped |= {op.name: f"it takes only {', '.join(op.dtypes)}" for op in schedule.unusable}
-        while (
-            self._seconds_left > 0
-            and self.summary.tally.cases < (settings.cases or math.inf)
-            and (turn := schedule.next_turn())
-        ):
+    def _goes_on(self, overtime: float = 0) -> bool:
+        return self._seconds_left + overtime > 0 and not self._summary.interrupted
+
+    def _wait_while(self, condition: Callable[[], object], overtime: float = 0) -> bool:
+        """False if the campaign ends first."""
+        while True:
+            self._summary.seconds = time.monotonic() - self._start
+            self._ledger.listener.on_tick()
+            if not (goes_on := self._goes_on(overtime)) or not condition():
+                return goes_on
+            self._workers.wait(0.25)
+
+    def _recall_workers(self) -> None:
+        give_up_at = time.monotonic() + _SECONDS_TO_STOP
+        with suppress(KeyboardInterrupt, UsageError):
+            while self._workers.busy and time.monotonic() < give_up_at:
+                self._workers.interrupt()
+                self._workers.wait(0.25)
+
+    def _answer(self, done: Done) -> Any:
+        """None if the job was lost."""
+        if done.refusal:
+            raise done.refusal
+        for _ in range(done.kills):
+            self._summary.warn("a runner process was killed from outside; it was replaced, and its case run again")
+        self._losses = self._losses + 1 if done.lost else 0
+        if done.lost and self._goes_on():
+            self._summary.warn(f"{done.lost}; the campaign went on without that job")
+        if self._losses >= _MOST_LOSSES_IN_A_ROW:
+            raise UsageError(f"{self._losses} jobs in a row were lost: {done.lost}")
+        return done.answer
+
+    def _take_census(self) -> None:
+        listed = tuple(op.name for op in self._ops if op.name not in self._functions)
+        backends, summary, present = self._settings.backends, self._summary, dict[str, set[str]]()
+
+        def note(backend: str, done: Done) -> None:
+            if answer := self._answer(done):
+                environment, present[backend] = answer
+                summary.environments += [environment] * (environment not in summary.environments)
+
+        # Every worker gets one, so that all start their JAX at once.
+        while listed and (missing := [name for name in backends if name not in present]):
+            for backend in (missing * self._workers.count)[: max(self._workers.count, len(missing))]:
+                self._workers.submit(Census((backend,), listed), partial(note, backend))
+            if not self._wait_while(lambda: self._workers.busy and len(present) < len(backends), math.inf):
+                return
+        summary.skipped = {op: "this JAX lacks it" for op in listed if not any(op in each for each in present.values())}
+
+    def _replay(self, stored: Sequence[Finding]) -> None:
+        def note(finding: Finding, done: Done) -> None:
+            if done.refusal or not (answer := self._answer(done)):
+                self._ledger.not_replayed(finding, str(done.refusal or done.lost))
+            else:
+                self._ledger.replayed(finding, *answer)
+
+        # Replays get half of the time at most, so that a large corpus does not end all search.
+        early = -(self._settings.seconds or 0) / 2
+        for finding, backend in rechecks(stored, self._settings):
+            if self._wait_while(lambda: self._workers.busy >= self._workers.count, early):
+                self._ledger.listener.on_visit(f"the replay of {finding.id}")
+                job = Recheck(Packed.of(finding), (backend,), self._settings.modules)
+                self._workers.submit(job, partial(note, finding))
+            else:
+                self._ledger.not_replayed(finding)
+        if stored:
+            self._wait_while(lambda: self._workers.busy, early)
+
+    def _visit_all(self) -> None:
+        settings, summary, most = self._settings, self._summary, self._settings.cases or math.inf
+        ops = [op for op in self._ops if op.name not in summary.skipped]
+        schedule = Schedule(ops, settings.dtypes, settings.stacks, settings.seed, summary.explored)
+        summary.explored = schedule.explored
+        summary.skipped |= {op.name: f"it takes only {', '.join(op.dtypes)}" for op in schedule.unusable}
+        while self._wait_while(self._must_wait) and summary.tally.cases < most and (turn := schedule.next_turn()):
             op, number, cell = turn
             # For a set number of cases, each visit must know all that the op's earlier ones saw, whatever the timing.
-            while len(self._running) >= workers.count or (settings.cases and self._must_wait(op)):
-                self._wait(schedule)
-            if op in self.summary.skipped:
+            if settings.cases and not self._wait_while(partial(self._visiting.get, op)):
+                return
+            if op in summary.skipped:
                 schedule.drop(op)
-            elif self._promised < (settings.cases or math.inf) and self._seconds_left > 0:
-                self._on_progress(self.summary, op, None)
-                visit = self._visit(op, number, cell)
-                self._running[workers.submit(visit)] = visit
-                if workers.count == 1:
-                    self._wait(schedule)
-        while self._running:
-            self._wait(schedule)
+                continue
+            visit = self._visit(op, number, cell)
+            self._ledger.listener.on_visit(op)
+            self._visiting[op] += 1
+            self._workers.submit(Exploration(visit), partial(self._take_in, schedule, visit), self._ledger.found)
 
-    def _must_wait(self, op: str) -> bool:
-        if not self._running:
-            return False
-        return self._promised == self._settings.cases or any(visit.op == op for visit in self._running.values())
+    def _must_wait(self) -> bool:
+        if not self._settings.cases or self._promised < self._settings.cases:
+            return not self._workers.idle_backends(self._settings.backends)
+        if not self._visiting.total():
+            # Visits that stopped early have left some cases over.
+            self._promised = self._summary.tally.cases
+        return self._visiting.total() > 0
 
     def _visit(self, op: str, number: int, cell: Cell) -> Visit:
         settings = self._settings
-        visit = Visit(
-            op, cell, seed_for(settings.seed, op, number), settings.backends, settings.families, self._seen[op]
-        )
-        visit = replace(visit, function=self._functions.get(op))
+        seed = seed_for(settings.seed, op, number, *[settings.shard.number] * (settings.shard.count > 1))
+        visit = Visit(op, cell, seed, settings.backends, settings.families, self._seen[op], number=number)
+        visit = replace(visit, function=self._functions.get(op), seconds=self._seconds_left, grace=settings.grace)
         if settings.cases:
-            share = min(12 * len(settings.backends), settings.cases - self._promised)
+            share = min(_CASES_A_VISIT * len(settings.backends), settings.cases - self._promised)
             self._promised += share
-            visit = replace(visit, most_cases=share)
-        # A failure that is met at the last moment is still worth shrinking.
-        return replace(visit, seconds=self._seconds_left, grace=max(10, (settings.seconds or 0) / 20))
+            return replace(visit, most_cases=share)
+        # On a mixed cluster, a worker that has only some of the backends still has work.
+        backends = self._workers.idle_backends(settings.backends) or settings.backends
+        return replace(visit, backends=backends, known=self._ledger.known(op))
 
-    def _wait(self, schedule: Schedule) -> None:
-        for future in wait(self._running, timeout=1, return_when=FIRST_COMPLETED).done:
-            visit = self._running[future]
-            report = self._take_in(future)
-            if report and report.interrupted:
-                raise KeyboardInterrupt
-            if report:
-                schedule.learn(visit.op, visit.cell, report, timed=not self._settings.cases)
-        if self._promised == self._settings.cases and not self._running:
-            # Visits that stopped early have left some cases over.
-            self._promised = self.summary.tally.cases
-
-    def _take_in(self, future: Future[Report]) -> Report | None:
-        visit, tally = self._running.pop(future), self.summary.tally
-        try:
-            report = future.result()
-        except BrokenProcessPool:
-            tally.count(visit.op, Result(Verdict.UNCHECKED, "a worker process died during the visit"))
-            return None
-        except KeyboardInterrupt:
-            return None
-        for finding in report.findings:
-            self._save(finding)
-        tally.add(report.tally)
-        self._seen[visit.op] |= report.seen
-        self._misfits[visit.op] = self._misfits[visit.op] + 1 if report.misfit else 0
-        if report.misfit and self._misfits[visit.op] >= _MOST_MISFITS and visit.op not in tally.cases_by_op:
-            self.summary.skipped[visit.op] = report.misfit
-        return report
-
-    def _save(self, finding: Finding) -> None:
-        earlier = self.summary.findings.get(finding.id)
-        self.summary.findings[finding.id] = saved = self._corpus.add(finding).after(earlier)
-        if earlier is None:
-            self._on_progress(self.summary, finding.signature.op, saved)
+    def _take_in(self, schedule: Schedule, visit: Visit, done: Done) -> None:
+        op, summary = visit.op, self._summary
+        self._visiting[op] -= 1
+        report: Report | None = self._answer(done)
+        if report is None:
+            if self._goes_on():
+                summary.tally.count_loss(visit, done.lost)
+            return
+        summary.tally.add(report.tally)
+        self._ledger.met_again(each for each in visit.known if each.id in report.met)
+        self._seen[op] |= report.seen
+        self._misfits[op] = self._misfits[op] + 1 if report.misfit else 0
+        if report.misfit and self._misfits[op] >= _MOST_MISFITS and op not in summary.tally.cases_by_op:
+            summary.skipped[op] = report.misfit
+        schedule.learn(op, visit.cell, report, timed=not self._settings.cases)
+        if report.interrupted and isinstance(self._workers, InProcess):
+            raise KeyboardInterrupt

@@ -8,12 +8,21 @@ from typing import NoReturn
 import click
 
 from fuzzer import __version__
-from fuzzer.cli import accuracy, check, inventory, replay, run, sweep, triage
+from fuzzer.cli import accuracy, check, inventory, merge, replay, run, sweep, triage
 from fuzzer.cli.config import project_defaults
 from fuzzer.cli.options import BAD_USAGE, INTERRUPTED
 from fuzzer.errors import UsageError
 
-VERBS = (run.run, replay.replay, check.check, accuracy.accuracy, sweep.sweep, *triage.VERBS, *inventory.VERBS)
+VERBS = (
+    run.run,
+    replay.replay,
+    check.check,
+    accuracy.accuracy,
+    sweep.sweep,
+    *triage.VERBS,
+    merge.merge,
+    *inventory.VERBS,
+)
 
 
 @click.group(commands=VERBS, context_settings={"help_option_names": ["--help"], "max_content_width": 100})

@@ -9,9 +9,22 @@ import click
 
 from fuzzer.errors import UsageError, unknown_name
 
-_KEYS = ("dtype", "transform", "backend", "time", "timeout", "cases", "seed", "workers", "corpus", "out", "fail-on")
+_KEYS = (
+    "dtype",
+    "transform",
+    "backend",
+    "time",
+    "timeout",
+    "cases",
+    "seed",
+    "workers",
+    "scheduler",
+    "corpus",
+    "out",
+    "fail-on",
+)
 # Elsewhere these options filter or override what is stored, which a campaign's defaults should not do.
-_ONLY_FOR = {"dtype": {"run"}, "transform": {"run"}, "backend": {"run", "check"}, "out": {"run"}}
+_ONLY_FOR = {"dtype": {"run"}, "transform": {"run"}, "backend": {"run", "check"}, "out": {"run"}, "time": {"run"}}
 
 
 def project_defaults(verbs: Sequence[click.Command], path: Path = Path("pyproject.toml")) -> dict[str, dict[str, Any]]:

@@ -1,8 +1,8 @@
 """The `run` verb."""
 
-import os
-import secrets
+import time
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -22,81 +22,38 @@ from fuzzer.cli import options
 @click.option("--cases", type=click.IntRange(min=1), metavar="N", help="Stop after this many cases.")
 @click.option("--seed", type=click.IntRange(min=0), metavar="N", help="Repeat an earlier run.  [default: a fresh one]")
 @click.option(
-    "--workers", type=click.IntRange(min=1), metavar="N", help="Processes to fuzz in.  [default: one for each core]"
+    "--out",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Replay the corpus first, and keep the campaign's state and reports here.",
 )
+@click.option("--resume", is_flag=True, help="Go on with the campaign in --out, if it was cut off.")
+@click.option(
+    "--workers",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Processes to fuzz in; with 0, this one.  [default: one for each core]",
+)
+@click.option("--scheduler", metavar="ADDRESS", help="Fuzz on the workers of this Dask scheduler.")
+@click.option("--shard", metavar="I/N", help="Do one of N parts, which `merge` brings together.")
+@options.modules
 @options.timeout
 @options.corpus
 @options.fail_on
 @options.as_json
-def run(
-    targets: tuple[str, ...],
-    operands: tuple[str, ...],
-    keywords: tuple[str, ...],
-    trusting: bool,
-    dtypes: tuple[str, ...],
-    transforms: tuple[str, ...],
-    backends: tuple[str, ...],
-    families: tuple[str, ...],
-    seconds: float | None,
-    cases: int | None,
-    seed: int | None,
-    workers: int | None,
-    timeout: float | None,
-    corpus: Path | None,
-    fail_on: str,
-    as_json: bool,
-) -> int:
+def run(**given: Any) -> int:
     """Fuzz ops, shrink what fails, and save it to the corpus.
 
-    A TARGET is a public name, a glob of them, module:function or file.py:function.
-    With none, the whole catalogue is fuzzed.
+    A TARGET is a public name, a glob of them, module:function, file.py:function, or `programs` for composed programs.
+    With none, the whole catalogue is fuzzed, and composed programs get a share.
 
     \b
     Example:
       python -m fuzzer run jnp.sinc 'jax.scipy.special.*' --dtype float32 --time 2m
       python -m fuzzer run losses.py:cross_entropy --arg 'f32[B,V] in -50..50' --arg 'i32[B] in 0..V'
+      python -m fuzzer run --time 8h --out nightly
     """
-    from hypothesis.configuration import set_hypothesis_home_dir
+    start = time.monotonic()
+    from fuzzer.cli.campaigning import campaign
 
-    from fuzzer.campaign.run import Settings, run_campaign
-    from fuzzer.cli import summary as summaries
-    from fuzzer.cli.targets import ops_to_fuzz
-    from fuzzer.errors import unknown_name
-    from fuzzer.execution.backends import find_backend
-    from fuzzer.execution.runner import DEFAULT_TIMEOUT
-    from fuzzer.execution.transforms import parse_stack
-    from fuzzer.findings.corpus import Corpus
-    from strategies.values import FAMILIES
-
-    # Hypothesis keeps a cache, and would put it in the user's working directory.
-    set_hypothesis_home_dir(Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "jax-numerics-fuzzer")
-    for family in families:
-        if family not in FAMILIES:
-            raise unknown_name("family of values", family, FAMILIES)
-    settings = Settings(
-        ops_to_fuzz(targets, operands, keywords, trusting=trusting),
-        seed=secrets.randbelow(2**31) if seed is None else seed,
-        seconds=seconds or (None if cases else 60),
-        cases=cases,
-        dtypes=dtypes,
-        stacks=tuple(map(parse_stack, transforms)),
-        backends=tuple(find_backend(name).name for name in backends or ["cpu"]),
-        families=families or None,
-        timeout=timeout or DEFAULT_TIMEOUT,
-        workers=workers or options.cores(),
-    )
-    store = Corpus(corpus or Path("corpus"))
-    store.require_writable()
-    with summaries.progress_display(settings) as on_progress:
-        summary = run_campaign(settings, store, on_progress)
-    for problem in store.problems:
-        options.console(errors=True).print(f"warning: {problem}")
-    if as_json:
-        options.print_json(summaries.document(summary))
-    else:
-        summaries.show(summary, fail_on, corpus)
-    if summaries.to_act_on(summary, fail_on):
-        return options.FAILURE
-    if summary.interrupted:
-        return options.INTERRUPTED
-    return options.NOTHING_TO_DO if summary.tally.judged_by_op.total() else options.NOTHING_CHECKED
+    return campaign(start, **given)

@@ -1,75 +1,43 @@
-"""What `run` shows while it works, and when it ends."""
+"""What `run` shows when it ends."""
 
 import shlex
-import time
+import signal
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-from rich.text import Text
-
-from fuzzer.campaign.run import Settings, Summary
+from fuzzer.campaign.summary import Summary
 from fuzzer.cli import options
 from fuzzer.findings.corpus import Saved
-from fuzzer.model import Status, Verdict
+from fuzzer.model import Severity, Verdict
 from fuzzer.reports.documents import finding_document
+from fuzzer.reports.night import Entry, News
+from fuzzer.reports.overview import snippet_or_reason, unchecked
 from fuzzer.reports.terminal import brief, by_urgency, headline
-from fuzzer.reports.wording import one_line
+from fuzzer.reports.wording import counted, one_line
 
-_SECONDS_BETWEEN_LOG_LINES = 30
 _MOST_LISTED = 5
+_MOST_KNOWN = 20
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+def to_act_on(summary: Summary, fail_on: Severity) -> list[Saved]:
+    night = summary.night(fail_on)
+    return by_urgency(saved for key, saved in summary.findings.items() if night.calls_for_action(summary.entries[key]))
 
 
-@contextmanager
-def progress_display(settings: Settings) -> Iterator[Callable[[Summary, str, Saved | None], None]]:
-    """A bar on a terminal, and a line now and then in a log. Both go to standard error."""
-    console = options.console(errors=True)
-    console.print(
-        f"Fuzzing {_count(len(settings.ops), 'op')} on {', '.join(settings.backends)} with --seed {settings.seed}"
-    )
-    start = logged = time.monotonic()
-    columns = (TimeElapsedColumn(), BarColumn(20), TextColumn("{task.description}", markup=False))
-    with Progress(
-        *columns, console=console, transient=True, auto_refresh=False, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task("starting JAX", total=1)
-
-        def on_progress(summary: Summary, op: str, saved: Saved | None) -> None:
-            nonlocal logged
-            now, cases = time.monotonic(), summary.tally.cases
-            state = f"{_count(cases, 'case')}, {_count(len(summary.findings), 'finding')}; at {op}"
-            done = max((now - start) / (settings.seconds or float("inf")), cases / (settings.cases or float("inf")))
-            bar.update(task, completed=min(done, 0.999), description=state, refresh=True)
-            if saved:
-                console.print(Text.assemble("new    " if saved.new else "known  ", headline(saved)))
-            elif not console.is_terminal and now - logged > _SECONDS_BETWEEN_LOG_LINES:
-                console.print(f"{now - start:.0f} s: {state}")
-                logged = now
-
-        yield on_progress
+def _with(summary: Summary, news: News) -> list[Entry]:
+    return [entry for entry in summary.entries.values() if entry.news is news]
 
 
-def to_act_on(summary: Summary, fail_on: str) -> list[Saved]:
-    return by_urgency(
-        saved
-        for saved in summary.findings.values()
-        if (saved.new or saved.regressed)
-        and saved.finding.status is not Status.ACCEPTED
-        and options.reaches(saved.finding.severity, fail_on)
-    )
+def _unsaved(summary: Summary) -> list[Entry]:
+    return [entry for entry in summary.entries.values() if entry.path is None]
 
 
-def document(summary: Summary) -> dict[str, Any]:
+def document(summary: Summary, fail_on: Severity, page: Path | None) -> dict[str, Any]:
     tally = summary.tally
     return {
-        "seed": summary.settings.seed,
+        "seed": summary.seed,
         "seconds": round(summary.seconds, 2),
         "programs": tally.programs,
         "cases": tally.cases,
@@ -77,6 +45,11 @@ def document(summary: Summary) -> dict[str, Any]:
         "values_left_out": tally.values_left_out,
         "verdicts": {verdict: tally.verdicts[verdict] for verdict in Verdict},
         "findings": [finding_document(saved) for saved in by_urgency(summary.findings.values())],
+        "fixed": [entry.finding.id for entry in _with(summary, News.FIXED)],
+        "not_replayed": [{"id": entry.finding.id, "reason": entry.note} for entry in _with(summary, News.SKIPPED)],
+        "unsaved": [
+            {"id": entry.finding.id, "snippet": "".join(snippet_or_reason(entry))} for entry in _unsaved(summary)
+        ],
         "not_judged": [
             {"op": op, "verdict": verdict, "reason": reason, "cases": count}
             for (op, verdict, reason), count in tally.set_aside.most_common()
@@ -85,6 +58,8 @@ def document(summary: Summary) -> dict[str, Any]:
         "skipped": [{"op": op, "reason": reason} for op, reason in summary.skipped.items()],
         "not_reached": summary.not_reached,
         "interrupted": summary.interrupted,
+        "warnings": summary.night(fail_on).warnings,
+        "report": page and str(page),
     }
 
 
@@ -93,32 +68,32 @@ def _some(names: list[str]) -> str:
     return ", ".join(names[:3]) + more
 
 
-def _not_checked(summary: Summary) -> Iterator[str]:
-    cases: Counter[str] = Counter()
-    ops: dict[str, list[str]] = {}
-    for (op, verdict, reason), count in summary.tally.set_aside.items():
-        if verdict is Verdict.UNCHECKED:
-            cases[reason] += count
-            ops.setdefault(reason, []).append(op)
-    for reason, count in cases.most_common(_MOST_LISTED):
-        yield f"{_count(count, 'case')} of {_some(ops[reason])}: {reason}"
-    if len(cases) > _MOST_LISTED:
-        rest = sum(count for _, count in cases.most_common()[_MOST_LISTED:])
-        yield f"{_count(rest, 'case')} for other reasons (see --json)"
-    for reason in dict.fromkeys(summary.skipped.values()):
-        yield f"skipped {_some([op for op, why in summary.skipped.items() if why == reason])}: {reason}"
+def _not_checked(summary: Summary, fail_on: Severity) -> Iterator[str]:
+    gaps = unchecked(summary.night(fail_on))
+    of_cases = [gap for gap in gaps if gap.cases]
+    for gap in of_cases[:_MOST_LISTED]:
+        yield f"{counted(gap.cases, 'case')} of {_some(gap.ops)}: {gap.reason}"
+    if rest := sum(gap.cases for gap in of_cases[_MOST_LISTED:]):
+        yield f"{counted(rest, 'case')} for other reasons (see --json)"
+    yield from (f"skipped {_some(gap.ops)}: {gap.reason}" for gap in gaps if gap.what == "skipped")
     if left_out := summary.tally.values_left_out:
-        yield f"{_count(left_out, 'value')} beyond the sample for mpmath: mostly zeros, and repeats of a failure"
+        yield f"{counted(left_out, 'value')} beyond the sample for mpmath: mostly zeros, and repeats of a failure"
+    for reason, count in Counter(entry.note for entry in _with(summary, News.SKIPPED)).most_common(_MOST_LISTED):
+        yield f"{counted(count, 'stored finding')}: {reason}"
     if summary.not_reached:
-        yield f"{_count(len(summary.not_reached), 'op')} not reached before the end: {_some(summary.not_reached)}"
+        yield f"{counted(len(summary.not_reached), 'op')} not reached before the end: {_some(summary.not_reached)}"
 
 
-def show(summary: Summary, fail_on: str, corpus: Path | None) -> None:
+def show(summary: Summary, fail_on: Severity, corpus: Path | None, page: Path | None) -> None:
     console, tally, urgent = options.console(), summary.tally, to_act_on(summary, fail_on)
-    if summary.interrupted:
-        console.print("Interrupted. Every finding so far is saved.", style="bold")
+    if summary.signal:
+        stopped = f"Stopped by {signal.Signals(summary.signal).name}. Every finding so far is saved"
+        console.print(stopped + ", and --resume goes on from here" * bool(page) + ".", style="bold")
+    for entry in _unsaved(summary):
+        console.print(f"\nFinding {entry.finding.id} could not be saved, so here is its snippet:", style="bold")
+        console.print("".join(snippet_or_reason(entry)))
     if urgent:
-        console.print(f"\n{_count(len(urgent), 'finding')} to act on", style="bold")
+        console.print(f"\n{counted(len(urgent), 'finding')} to act on", style="bold")
         for saved in urgent:
             console.print(brief(saved))
         where = f" --corpus {shlex.quote(str(corpus))}" if corpus else ""
@@ -128,14 +103,24 @@ def show(summary: Summary, fail_on: str, corpus: Path | None) -> None:
         console.print(
             f"\nNothing new at {fail_on} severity or above." if checked else "\nNothing could be checked.", style="bold"
         )
+    if fixed := _with(summary, News.FIXED):
+        console.print(f"\n{counted(len(fixed), 'finding')} fixed", style="bold")
+        console.print(*(headline(Saved(entry.finding, Path())) for entry in fixed), sep="\n")
     if rest := by_urgency(saved for saved in summary.findings.values() if saved not in urgent):
-        console.print(f"\n{_count(len(rest), 'other finding')}: known, or below {fail_on} severity", style="bold")
-        for saved in rest:
-            console.print(headline(saved))
+        console.print(
+            f"\n{counted(len(rest), 'other finding')}: known, flaky or below {fail_on} severity", style="bold"
+        )
+        console.print(*map(headline, rest[:_MOST_KNOWN]), sep="\n")
+        if len(rest) > _MOST_KNOWN:
+            console.print(f"and {len(rest) - _MOST_KNOWN} more, which `list` shows")
     verdicts = ", ".join(f"{tally.verdicts[verdict]:,} {verdict}" for verdict in Verdict)
-    work = f"{_count(tally.programs, 'program')}, {_count(tally.values, 'value')}, {summary.seconds:.0f} s"
-    console.print(f"\n{_count(tally.cases, 'case')}: {verdicts} ({work}, --seed {summary.settings.seed})")
-    if gaps := list(_not_checked(summary)):
+    work = f"{counted(tally.programs, 'program')}, {counted(tally.values, 'value')}, {summary.seconds:.0f} s"
+    console.print(f"\n{counted(tally.cases, 'case')}: {verdicts} ({work}, --seed {summary.seed})")
+    if gaps := list(_not_checked(summary, fail_on)):
         console.print("Not checked", style="bold")
         for line in gaps:
             console.print(f"  {one_line(line)}")
+    for warning in summary.night(fail_on).warnings[bool(summary.trouble) :]:
+        console.print(f"warning: {one_line(warning)}")
+    if page:
+        console.print(f"Report: {page}")

@@ -116,7 +116,7 @@ def _answer(request: dict[str, Any], buffers: list[bytes], functions: dict[Any, 
     return {}, [np.asarray(output) for output in jax.tree_util.tree_leaves(outputs)]
 
 
-def _end_with_parent() -> None:
+def end_with_parent() -> None:
     """Where the kernel offers this, it also ends native code that never lets the watch run."""
     with suppress(AttributeError, OSError):
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
@@ -150,12 +150,12 @@ def _fork_successors() -> bool:
                     importlib.import_module(name)
             if not _is_safe_to_fork():
                 return False
-    _end_with_parent()
+    end_with_parent()
     return True
 
 
 def serve() -> None:
-    _end_with_parent()
+    end_with_parent()
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     # Whatever the code under test prints or reads must not touch the messages.
     os.dup2(2, 1)

@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 import numpy as np
@@ -33,6 +33,8 @@ from fuzzer.model import (
 from fuzzer.model.digits import from_texts, to_texts
 from fuzzer.model.program import FEEDS
 from strategies.formats import FORMATS, Array
+
+T = TypeVar("T")
 
 FORMAT = 1
 MOST_ELEMENTS = 10_000_000
@@ -221,22 +223,32 @@ def _reproducer(stored: _Reproducer, read_beside: Callable[[str], bytes]) -> Rep
     return Reproducer(case, stored.severity, stored.reason, ratio, stored.threshold, stored.evidence)
 
 
-def decode(data: bytes, read_beside: Callable[[str], bytes]) -> Finding:
-    """Raises ValueError, naming the fault, for anything but a whole finding."""
+def versioned(data: bytes, kind: type[T], number: int, what: str) -> T:
+    """Raises ValueError, naming the fault, for anything but a JSON document of this kind and format."""
     try:
         document = json.loads(data)
         version = document.get("format") if isinstance(document, dict) else None
         if type(version) is not int:
-            raise ValueError('it has no "format" number, so it is not a finding')
-        if version != FORMAT:
-            raise ValueError(f"it has format {version}, and this release reads format {FORMAT}; upgrade the fuzzer")
-        stored = msgspec.convert(document, _File)
+            raise ValueError(f'it has no "format" number, so it is not {what}')
+        if version != number:
+            raise ValueError(f"it has format {version}, and this release reads format {number}; upgrade the fuzzer")
+        return msgspec.convert(document, kind)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"it is not valid JSON: {error}") from None
+    except (msgspec.ValidationError, OverflowError) as error:
+        raise ValueError(str(error)) from None
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def decode(data: bytes, read_beside: Callable[[str], bytes]) -> Finding:
+    """Raises ValueError, naming the fault, for anything but a whole finding."""
+    stored = versioned(data, _File, FORMAT, "a finding")
+    try:
         smallest = _reproducer(stored.smallest, read_beside)
         worst = _reproducer(stored.worst, read_beside) if stored.worst else smallest
         others = tuple(_reproducer(other, read_beside) for other in stored.others)
-    except json.JSONDecodeError as error:
-        raise ValueError(f"it is not valid JSON: {error}") from None
-    except (msgspec.ValidationError, OverflowError, EOFError, MemoryError) as error:
+    except (OverflowError, EOFError, MemoryError) as error:
         raise ValueError(str(error)) from None
     except RecursionError:
         raise ValueError("it is nested too deeply") from None

@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from fuzzer.execution.runner import FreshRunner, Runners
-from fuzzer.model import Case, Finding
+from fuzzer.model import Case, Finding, Kind
+from fuzzer.search.shrinking import SHORT_TIMEOUT
 from fuzzer.verdict.judge import REPLAYING, Judge
 
 
@@ -16,12 +17,14 @@ class Confirmer:
     def close(self) -> None:
         self._judge.runners.close()
 
-    def fails(self, case: Case) -> bool:
+    def fails(self, case: Case, timeout: float | None = None) -> bool:
         self._judge.runners.renew()
-        return self._judge.judge(case, REPLAYING).failed
+        return self._judge.judge(case, REPLAYING, timeout).failed
 
     def confirmed(self, finding: Finding) -> Finding:
         """The same finding, marked flaky if it does not repeat."""
-        if self.fails(finding.smallest.case):
+        # A campaign that is ending cannot wait out a hang for a second time.
+        is_pressed = finding.cut_short and finding.kind is Kind.HANG
+        if self.fails(finding.smallest.case, min(SHORT_TIMEOUT, self._judge.timeout) if is_pressed else None):
             return finding
         return replace(finding, seen=tuple(replace(each, flaky=each.failed) for each in finding.seen))

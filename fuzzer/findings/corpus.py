@@ -124,7 +124,9 @@ class Corpus:
                     return known
         return self.update(met, lambda stored: _outcome(stored, met, path), announce)
 
-    def update(self, about: Finding, change: Callable[[Finding | None], Saved], announce: Announce) -> Saved:
+    def update(
+        self, about: Finding, change: Callable[[Finding | None], Saved], announce: Announce = lambda _: None
+    ) -> Saved:
         """`change` gets the stored finding with the same id, if there is one."""
         path = self.path_of(about.op, about.id)
         with changing(self.root):
@@ -175,6 +177,9 @@ class Memory:
     def __init__(self) -> None:
         self.findings: dict[str, Finding] = {}
         self.problems: list[str] = []
+
+    def path_of(self, op: str, finding_id: str) -> Path:
+        return Path()
 
     def about(self, op: str) -> list[Saved]:
         return [Saved(finding, Path()) for finding in self.findings.values() if finding.op == op]

@@ -48,7 +48,7 @@ def why_not_fixed(finding: Finding, here: Environment) -> str | None:
     return None
 
 
-def _outweighs(sighting: Sighting, earlier: Sighting) -> bool:
+def outweighs(sighting: Sighting, earlier: Sighting) -> bool:
     """A fix and a confirmed failure overrule what went before. A chance failure overrules only a bare pass."""
     return sighting.fixed or (sighting.failed and not (sighting.flaky and (earlier.failed or earlier.fixed)))
 
@@ -61,7 +61,7 @@ def with_sightings(finding: Finding, sightings: Iterable[Sighting]) -> Finding:
     """A regression opens it again. It is fixed as a whole once it is fixed in every place where it has failed."""
     latest, sightings = {each.environment: each for each in finding.seen}, list(sightings)
     for sighting in sightings:
-        if _outweighs(sighting, latest.setdefault(sighting.environment, sighting)):
+        if outweighs(sighting, latest.setdefault(sighting.environment, sighting)):
             latest[sighting.environment] = sighting
     changed = replace(finding, seen=tuple(latest.values()))
     if regressions(finding, sightings):

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fuzzer.findings.life import regressions, with_sightings
+from fuzzer.findings.life import outweighs, regressions, still_failing, with_sightings
 from fuzzer.model import Finding, Reproducer, Status
 from fuzzer.search.shrinking import CLEAR_MARGIN, strength
 
@@ -53,3 +53,15 @@ def merged(stored: Finding, met: Finding) -> Finding:
         others=tuple(each for each in by_dtype.values() if each is not smallest),
         upstream=stored.upstream or met.upstream,
     )
+
+
+def combined(stored: Finding, other: Finding) -> Finding:
+    """Two copies of a finding, each with a history. Where they differ about one environment, `other` is believed."""
+    seen = {each.environment: each for each in stored.seen}
+    seen |= {each.environment: each for each in other.seen if outweighs(each, seen.get(each.environment, each))}
+    seen |= {each.environment: each for each in other.seen if each.environment not in seen}
+    both = replace(merged(stored, other), seen=tuple(seen.values()), status=Status.OPEN)
+    if any(each.fixed for each in both.seen) and not still_failing(both):
+        return replace(both, status=Status.FIXED)
+    accepted = next((each for each in (stored, other) if each.status is Status.ACCEPTED), None)
+    return replace(both, status=Status.ACCEPTED, status_reason=accepted.status_reason) if accepted else both

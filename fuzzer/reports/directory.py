@@ -14,6 +14,9 @@ from fuzzer.reports.overview import snippet_or_reason
 from fuzzer.reports.plots.pool import measure_profiles
 from fuzzer.reports.plots.profile import Profile
 from fuzzer.reports.web_page import web_page
+from fuzzer.workers.pool import Workers
+
+PAGE = "report.html"
 
 
 def _write_all(directory: Path, texts: Mapping[str, str]) -> list[Path]:
@@ -32,11 +35,16 @@ def _write_all(directory: Path, texts: Mapping[str, str]) -> list[Path]:
 
 
 def write_reports(
-    night: Night, directory: Path, *, plot_seconds: float = 0, workers: int = 1, modules: Sequence[str] = ()
+    night: Night,
+    directory: Path,
+    *,
+    plot_seconds: float = 0,
+    workers: Workers | None = None,
+    modules: Sequence[str] = (),
 ) -> list[Path]:
     """The files written, the page first.
 
-    They are written at once without plots, and again with those that `workers` processes can measure while leaving
+    They are written at once without plots, and again with those that `workers` can measure while leaving
     time to finish within `plot_seconds`. `modules` are those that the user has named, and so the only ones imported
     to measure a user's function.
     """
@@ -45,12 +53,12 @@ def write_reports(
 
     def with_plots(profiles: Mapping[str, Profile | str]) -> dict[str, str]:
         return {
-            "report.html": web_page(night, profiles, snippets),
+            PAGE: web_page(night, profiles, snippets),
             "report.json": to_json(night_document(night, profiles)) + "\n",
         }
 
     others = {"summary.md": digest(night), "junit.xml": junit(night, snippets)}
-    before_writing, none_yet = time.monotonic(), measure_profiles(entries, 0)
+    before_writing, none_yet = time.monotonic(), measure_profiles(entries)
     paths = _write_all(directory, with_plots(none_yet) | others)
     now = time.monotonic()
     profiles = measure_profiles(entries, plot_seconds - (now - start) - (now - before_writing), workers, modules)

@@ -9,7 +9,7 @@ from fuzzer.errors import UsageError, own_fault
 from fuzzer.model import Environment, Finding, Status, Verdict
 from fuzzer.reports.night import Entry, News, Night
 from fuzzer.reports.snippet import snippet
-from fuzzer.reports.wording import one_line
+from fuzzer.reports.wording import counted, one_line
 
 MEANINGS = {
     News.NEW: "Not in the corpus before, or more severe than it was.",
@@ -20,10 +20,6 @@ MEANINGS = {
     News.SKIPPED: "In the corpus, but not judged this time. They may still fail.",
 }
 _MOST_SNIPPET_CHARACTERS = 20_000
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def duration_text(seconds: float) -> str:

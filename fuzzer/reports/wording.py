@@ -30,6 +30,10 @@ def one_line(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def title(finding: Finding) -> str:
     signature = finding.signature
     case, region = finding.smallest.case, signature.region

@@ -34,7 +34,7 @@ def explore(judge: Judge, visit: Visit, found: Callable[[Finding], object] | Non
         raise
     except Exception as error:
         # One bad program must not end a night's campaign.
-        explorer.report.tally.count(visit.op, Result(Verdict.UNCHECKED, own_fault(error)))
+        explorer.report.tally.count_loss(visit, own_fault(error))
     explorer.report.seconds = time.monotonic() - start
     return explorer.report
 

@@ -46,35 +46,46 @@ class Tally:
     values: int = 0
     values_left_out: int = 0
     examples_passed: int = 0
-    verdicts: Counter[Verdict] = field(default_factory=Counter)
     set_aside: Counter[tuple[str, Verdict, str]] = field(default_factory=Counter)
+    coverage: Counter[tuple[str, str, str, Verdict]] = field(default_factory=Counter)
+    # These three are sums over the coverage, kept because they are asked for after every case.
+    verdicts: Counter[Verdict] = field(default_factory=Counter)
     cases_by_op: Counter[str] = field(default_factory=Counter)
     judged_by_op: Counter[str] = field(default_factory=Counter)
-    coverage: Counter[tuple[str, str, str, Verdict]] = field(default_factory=Counter)
 
     @property
     def cases(self) -> int:
         return self.verdicts.total()
 
-    def count(self, op: str, result: Result, case: Case | None = None) -> None:
-        if case is not None:
-            self.coverage[op, case.program.format.name, case.program.transform, result.verdict] += 1
+    def cover(self, op: str, dtype: str, transform: str, verdict: Verdict, cases: int = 1) -> None:
+        self.coverage[op, dtype, transform, verdict] += cases
+        self.verdicts[verdict] += cases
+        self.cases_by_op[op] += cases
+        self.judged_by_op[op] += cases * (verdict is not Verdict.UNCHECKED)
+
+    def count(self, op: str, result: Result, case: Case) -> None:
+        self._count(op, case.program.format.name, case.program.transform, result)
+
+    def count_loss(self, visit: Visit, reason: str) -> None:
+        """A visit that broke off counts as one case that was not checked."""
+        self._count(visit.op, visit.cell.dtype, "unknown", Result(Verdict.UNCHECKED, reason))
+
+    def _count(self, op: str, dtype: str, transform: str, result: Result) -> None:
+        self.cover(op, dtype, transform, result.verdict)
         self.values += result.values
         self.values_left_out += result.left_out
         self.examples_passed += result.passed
-        self.verdicts[result.verdict] += 1
-        self.cases_by_op[op] += 1
-        self.judged_by_op[op] += result.verdict is not Verdict.UNCHECKED
         if result.verdict not in (Verdict.PASS, Verdict.FAIL):
             self.set_aside[op, result.verdict, result.reason.partition(" (")[0]] += 1
 
     def add(self, other: "Tally") -> None:
-        for name, value in vars(other).items():
-            setattr(
-                self,
-                name,
-                getattr(self, name).__iadd__(value) if isinstance(value, Counter) else getattr(self, name) + value,
-            )
+        self.programs += other.programs
+        self.values += other.values
+        self.values_left_out += other.values_left_out
+        self.examples_passed += other.examples_passed
+        self.set_aside.update(other.set_aside)
+        for key, cases in other.coverage.items():
+            self.cover(*key, cases)
 
 
 @dataclass

@@ -1,0 +1,71 @@
+"""What a campaign is asked to do."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from fuzzer.composing.record import PROGRAMS
+from fuzzer.errors import UsageError
+from fuzzer.execution.runner import DEFAULT_TIMEOUT
+from fuzzer.model import Finding
+from fuzzer.ops.record import Op
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One of `count` campaigns that divide the work without talking to each other. Numbers start at 1."""
+
+    number: int = 1
+    count: int = 1
+
+    @staticmethod
+    def parse(text: str) -> "Shard":
+        match = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", text, re.ASCII)
+        if not match or not 1 <= int(match[1]) <= int(match[2]):
+            raise UsageError(f"--shard takes I/N with I from 1 to N, such as 2/4, not {text!r}")
+        return Shard(int(match[1]), int(match[2]))
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.count}"
+
+    def _owners(self, ops: Sequence[Op]) -> dict[str, int]:
+        """Composed programs, and ops that are too few to go round, have none: every shard gives them other inputs."""
+        names = sorted(op.name for op in ops if op is not PROGRAMS)
+        return {name: place % self.count + 1 for place, name in enumerate(names) if len(names) >= self.count}
+
+    def ops_among(self, ops: Sequence[Op]) -> list[Op]:
+        owners = self._owners(ops)
+        return [op for op in ops if owners.get(op.name, self.number) == self.number]
+
+    def findings_among(self, findings: Iterable[Finding], ops: Sequence[Op]) -> list[Finding]:
+        """The shard that fuzzes an op also replays it, so that two shards do not disagree about one finding."""
+        owners = self._owners(ops)
+        return [each for each in findings if owners.get(each.op, int(each.id, 16) % self.count + 1) == self.number]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Empty `dtypes` or `stacks` mean all. With neither `seconds` nor `cases` a campaign never ends.
+
+    With no `workers` and no `scheduler`, visits run in this process.
+    """
+
+    ops: Sequence[Op]
+    seed: int
+    seconds: float | None = 60
+    cases: int | None = None
+    dtypes: tuple[str, ...] = ()
+    stacks: tuple[tuple[str, ...], ...] = ()
+    backends: tuple[str, ...] = ("cpu",)
+    families: tuple[str, ...] | None = None
+    timeout: float = DEFAULT_TIMEOUT
+    workers: int = 0
+    scheduler: str | None = None
+    shard: Shard = Shard()
+    # Those whose functions stored findings may import.
+    modules: tuple[str, ...] = ()
+
+    @property
+    def grace(self) -> float:
+        """How long a failure that is met at the last moment may still be shrunk."""
+        return min(max(8, (self.seconds or 0) / 20), 60)

@@ -1,0 +1,163 @@
+"""From the options of `run` to a campaign, and from its summary to an exit status."""
+
+import secrets
+from collections.abc import Mapping
+from contextlib import closing, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fuzzer.campaign import nightly
+from fuzzer.campaign.ledger import Ledger
+from fuzzer.campaign.run import Campaign, workers_for
+from fuzzer.campaign.settings import Settings
+from fuzzer.campaign.state import FILE, Request, State, read_state
+from fuzzer.campaign.summary import Summary
+from fuzzer.cli import options
+from fuzzer.cli import summary as summaries
+from fuzzer.cli.progress import progress_display
+from fuzzer.cli.targets import ops_to_fuzz
+from fuzzer.errors import UsageError, unknown_name
+from fuzzer.execution.backends import find_backend
+from fuzzer.execution.functions import is_function_name
+from fuzzer.execution.runner import DEFAULT_TIMEOUT
+from fuzzer.execution.transforms import parse_stack
+from fuzzer.findings.corpus import Corpus
+from fuzzer.findings.files import set_aside, writing_to
+from fuzzer.model import Severity
+from fuzzer.reports.directory import PAGE
+from fuzzer.workers.jobs import prepare_own_process
+from strategies.values import FAMILIES
+
+_FLAGS = {"targets": "TARGET", "operands": "--arg", "keywords": "--kw", "trusting": "--trust-custom-gradients"}
+_FLAGS |= {"dtypes": "--dtype", "transforms": "--transform", "backends": "--backend", "families": "--values"}
+
+
+def _settings(request: Request, *, scheduler: str | None, modules: tuple[str, ...], **how: Any) -> Settings:
+    for family in request.families:
+        if family not in FAMILIES:
+            raise unknown_name("family of values", family, FAMILIES)
+    assert request.seed is not None
+    # An interpreter's path means something only on the machine that runs it.
+    backends = [x if scheduler and x.startswith("python:") else find_backend(x).name for x in request.backends]
+    return Settings(
+        ops_to_fuzz(request.targets, request.operands, request.keywords, trusting=request.trusting),
+        request.seed,
+        request.seconds,
+        request.cases,
+        request.dtypes,
+        tuple(map(parse_stack, request.transforms)),
+        tuple(backends or ["cpu"]),
+        request.families or None,
+        scheduler=scheduler,
+        shard=request.parsed_shard,
+        modules=(*modules, *(target.rpartition(":")[0] for target in request.targets if is_function_name(target))),
+        **how,
+    )
+
+
+def _to_resume(earlier: Request, given: Mapping[str, Any], out: Path) -> Request:
+    """Only its length may change. What names code to run must be named again, since a file never decides that."""
+    named = {key: value for key, value in given.items() if value not in (None, (), False) or type(value) is int}
+    for key, value in named.items():
+        if key not in ("seconds", "cases") and value != (stored := getattr(earlier, key)):
+            had = " ".join(stored) if isinstance(stored, tuple) else stored
+            raise UsageError(
+                f"the campaign in {out} has another {_FLAGS.get(key, f'--{key}')} ({had or 'none'}); "
+                "give the same, or leave out --resume to begin a new one"
+            )
+    for key in ("targets", "backends"):
+        if key not in named and (code := next(filter(is_function_name, getattr(earlier, key)), None)):
+            raise UsageError(f"the campaign in {out} runs {code}; to resume it, give its {_FLAGS[key]} again")
+    return replace(earlier, **named)
+
+
+def _earlier_state(out: Path, warnings: list[str], *, resume: bool) -> State | None:
+    try:
+        return read_state(out)
+    except UsageError as error:
+        if resume:
+            raise
+        with writing_to(out):
+            warnings.append(f"{error}. It was moved to {set_aside(out / FILE).name}.")
+        return None
+
+
+def _begin(given: Mapping[str, Any], earlier: State | None, store: Corpus) -> tuple[Request, Summary]:
+    request = Request(**given)
+    seed = secrets.randbelow(2**31) if request.seed is None else request.seed
+    request = replace(request, seed=seed, seconds=request.seconds or (None if request.cases else 60))
+    # A set number of cases must give the same findings wherever it is run, so nothing steers it.
+    return request, nightly.next_night(seed, earlier, store, is_steered=not request.cases)
+
+
+def _carry_out(
+    request: Request, summary: Summary, store: Corpus, out: Path | None, fail_on: Severity, start: float, **how: Any
+) -> Path | None:
+    """Returns the page, if one was written."""
+    settings = _settings(request, **how)
+    store.require_writable()
+    stored = nightly.to_replay(settings, store, summary, everything=not request.targets) if out else []
+    directory = nightly.Directory(out, request, summary) if out else None
+    with closing(workers_for(settings, summary, stored)) as workers:
+        with progress_display(settings, summary, directory) as listener:
+            Campaign(settings, Ledger(summary, store, listener), workers, start).run(stored)
+        summary.warnings |= dict.fromkeys(store.problems, 1)
+        try:
+            seconds = nightly.seconds_for_plots(settings, summary)
+            return directory.finish(fail_on, seconds, workers, settings.modules) if directory else None
+        except UsageError as error:
+            summary.trouble = summary.trouble or str(error)
+            return None
+
+
+def campaign(
+    start: float,
+    *,
+    out: Path | None,
+    resume: bool,
+    workers: int | None,
+    scheduler: str | None,
+    modules: tuple[str, ...],
+    timeout: float | None,
+    corpus: Path | None,
+    fail_on: str,
+    as_json: bool,
+    **given: Any,
+) -> int:
+    """`given` holds the fields of a Request."""
+    if resume and not out:
+        raise UsageError("--resume needs the --out of the campaign to go on with")
+    prepare_own_process()
+    store, warnings = Corpus(corpus or Path("corpus")), list[str]()
+    how = {"workers": options.cores() if workers is None else workers, "scheduler": scheduler, "modules": modules}
+    with nightly.claimed(out, store) if out else nullcontext():
+        earlier = _earlier_state(out, warnings, resume=resume) if out else None
+        if out and resume and earlier:
+            request, summary = _to_resume(earlier.request, given, out), nightly.resumed(earlier, store)
+        else:
+            request, summary = _begin(given, earlier, store)
+            warnings += [f"there was no campaign to resume in {out}, so a new one began"] * resume
+        summary.warnings |= dict.fromkeys(warnings, 1)
+        if out and resume and earlier and earlier.finished and request == earlier.request:
+            options.console(errors=True).print(f"The campaign in {out} has run to its end; a longer --time extends it.")
+            page: Path | None = out / PAGE
+        else:
+            page = _carry_out(
+                request, summary, store, out, Severity(fail_on), start, timeout=timeout or DEFAULT_TIMEOUT, **how
+            )
+    if as_json:
+        options.print_json(summaries.document(summary, Severity(fail_on), page))
+    else:
+        summaries.show(summary, Severity(fail_on), corpus, page)
+    return _status(summary, Severity(fail_on))
+
+
+def _status(summary: Summary, fail_on: Severity) -> int:
+    if summary.trouble:
+        raise UsageError(summary.trouble)
+    if summaries.to_act_on(summary, fail_on):
+        return options.FAILURE
+    if summary.signal:
+        return 128 + summary.signal
+    return options.NOTHING_TO_DO if summary.tally.judged_by_op.total() else options.NOTHING_CHECKED

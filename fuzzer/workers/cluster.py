@@ -1,0 +1,221 @@
+"""Workers on a Dask cluster. Jobs and findings travel as messages, so no file system is shared.
+
+Each of Dask's threads tends a worker process, as those of the local pool do: the oracle's precision and its time
+limits belong to a process, and Dask cannot stop a task that is running.
+"""
+
+import asyncio
+import logging
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from fuzzer import __version__
+from fuzzer.errors import UsageError
+from fuzzer.execution.runner import Runners
+from fuzzer.model import Finding
+from fuzzer.workers.jobs import Done, Found, Job
+from fuzzer.workers.pool import Then, ignore
+from fuzzer.workers.process import WorkerProcess
+
+_SECONDS_TO_CONNECT = 15
+_SECONDS_WITHOUT_WORKERS = 60
+_SECONDS_BETWEEN_COUNTS = 2
+
+# On each of Dask's workers: the processes of every campaign, and those of them that have no job.
+_processes: dict[str, list[WorkerProcess]] = {}
+_idle: dict[str, list[WorkerProcess]] = {}
+
+
+def _perform(campaign: str, timeout: float, job: Job) -> tuple[list[Finding], Done]:
+    findings: list[Finding] = []
+    idle = _idle.setdefault(campaign, [])
+    try:
+        process = idle.pop()
+    except IndexError:
+        _processes.setdefault(campaign, []).append(process := WorkerProcess(timeout))
+    try:
+        return findings, process.perform(job, findings.append)
+    finally:
+        idle.append(process)
+
+
+def _interrupt(campaign: str) -> None:
+    for process in set(_processes.get(campaign, ())) - set(_idle.get(campaign, ())):
+        process.interrupt()
+
+
+def _retire(campaign: str) -> None:
+    for process in _processes.pop(campaign, ()):
+        process.retire()
+    for process in _idle.pop(campaign, ()):
+        process.close()
+
+
+def _obstacles(backends: Sequence[str]) -> dict[str, str]:
+    """Why each backend that does not work here does not."""
+    runners, obstacles = Runners(), {}
+    for name in backends:
+        try:
+            runners[name].start()
+        except UsageError as error:
+            obstacles[name] = str(error)
+        finally:
+            runners.close()
+    return obstacles
+
+
+async def _describe(backends: Sequence[str]) -> tuple[str, dict[str, str]]:
+    return __version__, await asyncio.to_thread(_obstacles, backends)
+
+
+@dataclass(frozen=True)
+class _Member:
+    threads: int
+    backends: frozenset[str]
+
+
+@dataclass(frozen=True)
+class _Sent:
+    address: str
+    then: Then
+    found: Found
+
+
+class Cluster:
+    """A job goes to a worker that has its backends. Workers may come and go, and `warn` hears of any that is unfit.
+
+    Some worker must have each of the `needed` backends. Jobs may also ask for the `optional` ones.
+    """
+
+    def __init__(
+        self, address: str, timeout: float, needed: Sequence[str], optional: Sequence[str], warn: Callable[[str], None]
+    ) -> None:
+        try:
+            import distributed
+        except ImportError:
+            raise UsageError("--scheduler needs Dask; run `pip install 'jax-numerics-fuzzer[dask]'`") from None
+        self._address, self._timeout, self._warn, self._campaign = address, timeout, warn, uuid.uuid4().hex
+        self._needed, self._backends = needed, list(dict.fromkeys([*needed, *optional]))
+        self._members: dict[str, _Member] = {}
+        self._asked: set[str] = set()
+        self._obstacles: dict[str, str] = {}
+        self._sent: dict[Any, _Sent] = {}
+        self._counted_at = self._staffed_at = time.monotonic()
+        # Whatever goes wrong is said once, by us.
+        logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
+        with self._talking():
+            self._client = distributed.Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+        try:
+            self._count()
+            while not self._asked:
+                self.wait(1)
+            for name in (name for name in needed if not self._having([name])):
+                reason = self._obstacles.get(name, "none has the same release of the fuzzer as this machine")
+                raise UsageError(f"no worker of {address} can run {name}: {reason}")
+        except BaseException:
+            self.close()
+            raise
+
+    @contextmanager
+    def _talking(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            reason = str(error).partition("\n")[0][:200] or type(error).__name__
+            raise UsageError(f"the Dask scheduler at {self._address} cannot be reached: {reason}") from None
+
+    def _count(self) -> None:
+        with self._talking():
+            threads = self._client.nthreads()
+            joined = sorted(threads.keys() - self._asked)
+            answers = self._client.run(_describe, self._backends, workers=joined, on_error="return") if joined else {}
+        self._asked = set(threads)
+        self._members = {address: member for address, member in self._members.items() if address in threads}
+        for address, answer in answers.items():
+            if isinstance(answer, BaseException):
+                self._warn(f"a Dask worker was left out, as it cannot run the fuzzer: {answer}")
+            elif answer[0] != __version__:
+                self._warn(f"a Dask worker was left out, as it has release {answer[0]} of the fuzzer")
+            else:
+                self._members[address] = _Member(threads[address], frozenset(self._backends) - answer[1].keys())
+                self._obstacles |= answer[1]
+        self._counted_at = now = time.monotonic()
+        if self._members and all(self._having([name]) for name in self._needed):
+            self._staffed_at = now
+        elif now - self._staffed_at > _SECONDS_WITHOUT_WORKERS:
+            needed = ", ".join(self._needed)
+            raise UsageError(f"{self._address} has had no workers for {needed} in {_SECONDS_WITHOUT_WORKERS} s")
+
+    def _having(self, backends: Sequence[str]) -> list[str]:
+        return [address for address, member in self._members.items() if member.backends >= set(backends)]
+
+    def _room(self, address: str) -> int:
+        return self._members[address].threads - sum(sent.address == address for sent in self._sent.values())
+
+    @property
+    def busy(self) -> int:
+        return len(self._sent)
+
+    @property
+    def count(self) -> int:
+        return sum(member.threads for member in self._members.values())
+
+    def idle_backends(self, wanted: Sequence[str]) -> tuple[str, ...]:
+        idle = (member for address, member in self._members.items() if self._room(address))
+        return max((tuple(name for name in wanted if name in each.backends) for each in idle), key=len, default=())
+
+    def submit(self, job: Job, then: Then, found: Found = ignore) -> None:
+        while not (idle := list(filter(self._room, able := self._having(job.backends)))):
+            if not able and not (len(job.backends) == 1 and job.backends[0] in self._needed):
+                reasons = [self._obstacles[name] for name in job.backends if name in self._obstacles]
+                why = f"no worker can run {' and '.join(job.backends)}" + "".join(f": {each}" for each in reasons[:1])
+                then(Done(refusal=UsageError(why)))
+                return
+            self.wait(1)
+        # A worker with a rare backend is kept for the jobs that need it.
+        address = min(idle, key=lambda each: len(self._members[each].backends))
+        with self._talking():
+            future = self._client.submit(_perform, self._campaign, self._timeout, job, workers=[address], pure=False)
+        self._sent[future] = _Sent(address, then, found)
+
+    def wait(self, seconds: float) -> None:
+        give_up_at = time.monotonic() + seconds
+        while True:
+            if time.monotonic() - self._counted_at > _SECONDS_BETWEEN_COUNTS:
+                self._count()
+            for future, sent in self._sent.items():
+                if future.done() or sent.address not in self._members:
+                    self._collect(future, self._sent.pop(future))
+                    return
+            if time.monotonic() >= give_up_at:
+                return
+            time.sleep(0.02)
+
+    def _collect(self, future: Any, sent: _Sent) -> None:
+        findings: list[Finding] = []
+        done = Done(lost="a Dask worker left during its job")
+        try:
+            findings, done = future.result(timeout=_SECONDS_TO_CONNECT) if future.done() else (findings, done)
+        except Exception as error:
+            done = Done(lost=f"a job on Dask ended with {type(error).__name__}")
+        for finding in findings:
+            sent.found(finding)
+        sent.then(done)
+
+    def _on_all(self, function: Callable[[str], None]) -> None:
+        # If the scheduler is gone, its workers' processes end by themselves once they are idle.
+        with suppress(Exception):
+            if self._members and self._client.status == "running":
+                self._client.run(function, self._campaign, workers=list(self._members), on_error="ignore")
+
+    def interrupt(self) -> None:
+        self._on_all(_interrupt)
+
+    def close(self) -> None:
+        self._on_all(_retire)
+        with suppress(Exception):
+            self._client.close(timeout=2)

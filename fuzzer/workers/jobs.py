@@ -1,0 +1,82 @@
+"""What a worker is given, what it works with, and what comes back."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from hypothesis.configuration import set_hypothesis_home_dir
+
+from fuzzer.errors import UsageError, own_fault
+from fuzzer.execution.memory import keep_freed_memory
+from fuzzer.findings import codec
+from fuzzer.findings.confirming import Confirmer
+from fuzzer.model import Finding
+from fuzzer.verdict.judge import Judge
+
+Found = Callable[[Finding], object]
+
+
+class Job(Protocol):
+    """Plain data. Findings go to `found` as they are made, so that they outlive the worker."""
+
+    @property
+    def backends(self) -> tuple[str, ...]: ...
+
+    def perform(self, bench: "Bench", found: Found) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Done:
+    """A job has an `answer`, or was refused as bad usage, or else was `lost` for the reason given.
+
+    `kills` counts the runners that were killed from outside meanwhile.
+    """
+
+    answer: Any = None
+    refusal: UsageError | None = None
+    lost: str = ""
+    kills: int = 0
+
+
+class Bench:
+    """One worker's runners, which stay warm from job to job."""
+
+    def __init__(self, timeout: float) -> None:
+        self.judge, self.confirmer = Judge(timeout=timeout), Confirmer(timeout)
+
+    def perform(self, job: Job, found: Found) -> Done:
+        before = self.judge.runners.kills
+        try:
+            return Done(job.perform(self, found), kills=self.judge.runners.kills - before)
+        except UsageError as error:
+            return Done(refusal=error)
+        except Exception as error:
+            return Done(lost=own_fault(error))
+
+    def close(self) -> None:
+        self.judge.runners.close()
+        self.confirmer.close()
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A finding as its corpus file would have it, since a user's function cannot be pickled."""
+
+    text: str
+    beside: dict[str, bytes]
+
+    @staticmethod
+    def of(finding: Finding) -> "Packed":
+        return Packed(*codec.encode(finding))
+
+    def unpacked(self) -> Finding:
+        return codec.decode(self.text.encode(), self.beside.__getitem__)
+
+
+def prepare_own_process() -> None:
+    """Settings for the whole process, which a caller of the Python interface must not get."""
+    keep_freed_memory()
+    # Hypothesis keeps a cache, and would put it in the user's working directory.
+    set_hypothesis_home_dir(Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "jax-numerics-fuzzer")

@@ -1,0 +1,119 @@
+"""Workers on this machine, and what every kind of workers offers."""
+
+import queue
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol
+
+from fuzzer.errors import own_fault
+from fuzzer.model import Finding
+from fuzzer.workers.jobs import Bench, Done, Found, Job
+from fuzzer.workers.process import WorkerProcess
+
+Then = Callable[[Done], object]
+
+
+class Workers(Protocol):
+    """Callbacks are made in the caller's thread, from `submit` or `wait`. `busy` counts the jobs under way."""
+
+    @property
+    def busy(self) -> int: ...
+
+    @property
+    def count(self) -> int: ...
+
+    def idle_backends(self, wanted: Sequence[str]) -> tuple[str, ...]:
+        """As many of these as one idle worker has."""
+
+    def submit(self, job: Job, then: Then, found: Found = ...) -> None: ...
+
+    def wait(self, seconds: float) -> None:
+        """Until some callback has been made, or for this long."""
+
+    def interrupt(self) -> None:
+        """Make every job end at once, with what it has."""
+
+    def close(self) -> None: ...
+
+
+def ignore(_: Finding) -> None:
+    """For jobs that make no findings."""
+
+
+class InProcess:
+    """Each job is done before `submit` returns, and Ctrl-C reaches it directly."""
+
+    busy, count = 0, 1
+
+    def __init__(self, timeout: float) -> None:
+        self._bench = Bench(timeout)
+
+    def idle_backends(self, wanted: Sequence[str]) -> tuple[str, ...]:
+        return tuple(wanted)
+
+    def submit(self, job: Job, then: Then, found: Found = ignore) -> None:
+        then(self._bench.perform(job, found))
+
+    def wait(self, seconds: float) -> None:
+        """Nothing is ever under way."""
+
+    def interrupt(self) -> None:
+        """Nothing is ever under way."""
+
+    def close(self) -> None:
+        self._bench.close()
+
+
+class Pool:
+    """Processes, each tended by a thread. One that dies costs only its own job, and not the findings that it made."""
+
+    def __init__(self, count: int, timeout: float) -> None:
+        self.count = count
+        # A worker ends with the thread that started it, and these threads last as long as the pool.
+        self._threads = ThreadPoolExecutor(count)
+        self._all = [WorkerProcess(timeout) for _ in range(count)]
+        self._idle = list(self._all)
+        self._callbacks: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+
+    @property
+    def busy(self) -> int:
+        return self.count - len(self._idle)
+
+    def idle_backends(self, wanted: Sequence[str]) -> tuple[str, ...]:
+        return tuple(wanted) if self._idle else ()
+
+    def submit(self, job: Job, then: Then, found: Found = ignore) -> None:
+        while not self._idle:
+            self.wait(1)
+        self._threads.submit(self._tend, self._idle.pop(), job, then, found)
+
+    def _tend(self, worker: WorkerProcess, job: Job, then: Then, found: Found) -> None:
+        try:
+            done = worker.perform(job, lambda finding: self._callbacks.put(lambda: found(finding)))
+        except Exception as error:
+            worker.close()
+            self._callbacks.put(lambda error=error: self._finish(worker, then, Done(lost=own_fault(error))))  # type: ignore[misc]
+        else:
+            self._callbacks.put(lambda: self._finish(worker, then, done))
+
+    def _finish(self, worker: WorkerProcess, then: Then, done: Done) -> None:
+        self._idle.append(worker)
+        then(done)
+
+    def wait(self, seconds: float) -> None:
+        try:
+            callback = self._callbacks.get(timeout=max(seconds, 0))
+        except queue.Empty:
+            return
+        callback()
+
+    def interrupt(self) -> None:
+        for worker in set(self._all) - set(self._idle):
+            worker.interrupt()
+
+    def close(self) -> None:
+        for worker in self._all:
+            worker.retire()
+        self._threads.shutdown()
+        for worker in self._all:
+            worker.close()
