@@ -6,6 +6,8 @@ Names are imported on first use, so that the command line starts quickly.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from fuzzer.version import VERSION
+
 if TYPE_CHECKING:
     from fuzzer.api.accuracy import accuracy as accuracy
     from fuzzer.api.checking import AccuracyWarning as AccuracyWarning
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
     from fuzzer.oracle.numbers import OracleGaveUp as OracleGaveUp
     from fuzzer.tracing.registry import register_reference as register_reference
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 _HOMES = {
     **dict.fromkeys(("AccuracyWarning", "assert_accurate", "check", "exact", "explain"), "api.checking"),

@@ -1,12 +1,21 @@
 import json
 import os
+import subprocess
+import sys
 import textwrap
 from dataclasses import dataclass
 
+import psutil
 import pytest
 
 from fuzzer.cli import main
 from fuzzer.verdict.judge import Judge
+
+# A test run in the background has SIGINT ignored, which its children would inherit.
+_AS_FROM_A_TERMINAL = (
+    "import os, signal, sys; signal.signal(signal.SIGINT, signal.SIG_DFL); "
+    "os.execv(sys.executable, [sys.executable, *sys.argv[1:]])"
+)
 
 
 @pytest.fixture(scope="session")
@@ -49,7 +58,27 @@ def plant(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
 
     def write(source):
-        preamble = "import os, time, jax, jax.numpy as jnp, numpy as np\n"
-        (folder / "sitecustomize.py").write_text(preamble + textwrap.dedent(source))
+        fault = "import os, time, jax, jax.numpy as jnp, numpy as np\n" + textwrap.dedent(source)
+        # A campaign and its workers never load JAX, and would only start more slowly.
+        is_runner = "not any(word == '-m' or 'fuzzer.workers' in word for word in sys.orig_argv)"
+        (folder / "sitecustomize.py").write_text(f"import sys\nif {is_runner}:\n    exec({fault!r})\n")
 
     return write
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts the command line as a shell would, in a process of its own."""
+    processes = []
+
+    def run(*arguments):
+        command = [sys.executable, "-c", _AS_FROM_A_TERMINAL, "-m", "fuzzer", *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        processes.append(psutil.Popen(command, cwd=tmp_path, start_new_session=True, **pipes))
+        return processes[-1]
+
+    yield run
+    for process in processes:
+        if process.poll() is None:
+            process.kill()
+        process.communicate()

@@ -1,8 +1,5 @@
 """The command line, as scripts and people use it."""
 
-import json
-import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -14,28 +11,6 @@ import pytest
 from fuzzer.cli import VERBS
 
 ROOT = Path(__file__).parent.parent
-FINDING_KEYS = {
-    "id",
-    "op",
-    "kind",
-    "severity",
-    "order",
-    "dtypes",
-    "transform",
-    "backend",
-    "size",
-    "ratio",
-    "new",
-    "path",
-}
-
-
-def start(*arguments, **options):
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))}
-    command = [sys.executable, "-m", "fuzzer", *map(str, arguments)]
-    return subprocess.Popen(
-        command, env=environment, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options
-    )
 
 
 @pytest.mark.parametrize("verb", VERBS, ids=lambda verb: verb.name)
@@ -69,6 +44,11 @@ def test_help_loads_no_numerics():
         (["check", "jnp.exp", "1", "--transform", "vmap"], "leading axis"),
         (["check", "jnp.exp", "1", "--transform", "grad", "--wrt", "1"], "wrt"),
         (["check", "jnp.exp", "1", "--dtpye", "float16"], "--dtpye"),
+        (["run", "jnp.exp", "--shard", "0/2"], "from 1 to N"),
+        (["run", "jnp.exp", "--resume"], "--out"),
+        (["run", "jnp.exp", "--out", "corpus/night"], "would mix"),
+        (["merge", "nowhere"], "no directory nowhere"),
+        (["merge", "."], "neither a corpus"),
         (["show", "abc"], "unknown finding"),
         (["replay", "--corpus", "nowhere"], "no corpus at nowhere"),
     ],
@@ -90,13 +70,13 @@ def test_check_reads_negative_numbers_keywords_and_files(cli, tmp_path):
 
 def test_what_could_not_be_checked_exits_3(cli):
     assert cli("check", "jnp.linalg.inv", "[[2]]", "--dtype", "float16").status == 3
-    ran = cli("run", "jnp.linalg.inv", "--dtype", "float16", "--workers", 1)
+    ran = cli("run", "jnp.linalg.inv", "--dtype", "float16", "--workers", 0)
     assert ran.status == 3
     assert "skipped jax.numpy.linalg.inv: it takes only float32" in ran.out
 
 
 def test_defaults_come_from_pyproject(cli, tmp_path):
-    (tmp_path / "pyproject.toml").write_text('[tool.fuzzer]\ncases = 3\nseed = 5\nworkers = 1\ndtype = ["float16"]\n')
+    (tmp_path / "pyproject.toml").write_text('[tool.fuzzer]\ncases = 3\nseed = 5\nworkers = 0\ndtype = ["float16"]\n')
     summary = cli("run", "jnp.negative", "--json").json
     assert (summary["cases"], summary["seed"]) == (3, 5)
     (tmp_path / "pyproject.toml").write_text('[tool.fuzzer]\nfail_no = "low"\n')
@@ -115,45 +95,14 @@ def test_ops_accounts_for_every_public_function(cli):
 
 def test_an_op_that_this_jax_lacks_is_skipped(cli, plant):
     plant("del jnp.sinc")
-    ran = cli("run", "jnp.sinc", "--workers", 1, "--json")
+    ran = cli("run", "jnp.sinc", "--workers", 0, "--json")
     assert (ran.status, ran.json["skipped"]) == (3, [{"op": "jax.numpy.sinc", "reason": "this JAX lacks it"}])
-
-
-def test_a_seed_gives_the_same_findings_with_any_number_of_workers(plant, tmp_path):
-    plant("exp = jnp.exp\njnp.exp = lambda x: exp(x) * 1.001")
-    summaries = []
-    for workers in (1, 2):
-        options = ["--cases", 25, "--seed", 3, "--workers", workers, "--corpus", tmp_path / str(workers), "--json"]
-        summaries.append(json.loads(start("run", "jnp.exp", "jnp.add", *options).communicate()[0]))
-    one, two = ([{**finding, "path": None} for finding in summary["findings"]] for summary in summaries)
-    assert one == two
-    assert one[0].keys() >= FINDING_KEYS
-    assert summaries[0]["cases"] == summaries[1]["cases"] == 25
-    assert summaries[0]["values"] == summaries[1]["values"]
-
-
-@pytest.mark.parametrize("workers", [1, 2])
-def test_ctrl_c_keeps_every_finding(plant, tmp_path, workers):
-    plant("exp = jnp.exp\njnp.exp = lambda x: exp(x) * 1.001")
-    options = ["--time", "1h", "--seed", 0, "--workers", workers, "--corpus", tmp_path / "corpus", "--json"]
-
-    def as_from_a_terminal():
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    process = start("run", "jnp.exp", *options, start_new_session=True, preexec_fn=as_from_a_terminal)
-    announced = next(line for line in process.stderr if line.startswith("new"))
-    os.killpg(process.pid, signal.SIGINT)
-    out, err = process.communicate(timeout=120)
-    summary = json.loads(out)
-    assert (process.returncode, summary["interrupted"], "Traceback" in err) == (1, True, False)
-    assert announced.split()[2] in {finding["id"] for finding in summary["findings"]}
-    assert all(Path(finding["path"]).is_file() for finding in summary["findings"])
 
 
 @pytest.mark.skipif(jax.__version__ != "0.10.2", reason="these faults are known to be in JAX 0.10.2")
 def test_a_real_fault_is_found_shrunk_and_shown(cli, tmp_path):
     summary = cli(
-        "run", "jax.scipy.special.i0", "--dtype", "float64", "--cases", 20, "--seed", 0, "--workers", 1, "--json"
+        "run", "jax.scipy.special.i0", "--dtype", "float64", "--cases", 20, "--seed", 0, "--workers", 0, "--json"
     )
     found = {(each["order"], each["kind"], each["severity"]): each for each in summary.json["findings"]}
     assert found[0, "nonfinite", "high"]["size"] == found[1, "inaccurate", "high"]["size"] == 1

@@ -46,7 +46,7 @@ jnp.floor = troubled
 
 
 def fuzz(cli, *arguments, cases=10, dtype="float32", transform="eager"):
-    options = ["--cases", cases, "--dtype", dtype, "--transform", transform, "--seed", 0, "--workers", 1, "--json"]
+    options = ["--cases", cases, "--dtype", dtype, "--transform", transform, "--seed", 0, "--workers", 0, "--json"]
     return cli("run", *arguments, *options)
 
 

@@ -58,7 +58,7 @@ def _settings(request: Request, *, scheduler: str | None, modules: tuple[str, ..
 
 def _to_resume(earlier: Request, given: Mapping[str, Any], out: Path) -> Request:
     """Only its length may change. What names code to run must be named again, since a file never decides that."""
-    named = {key: value for key, value in given.items() if value not in (None, (), False) or type(value) is int}
+    named = {key: value for key, value in given.items() if value is not None and value is not False and value != ()}
     for key, value in named.items():
         if key not in ("seconds", "cases") and value != (stored := getattr(earlier, key)):
             had = " ".join(stored) if isinstance(stored, tuple) else stored

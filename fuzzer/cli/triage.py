@@ -47,7 +47,7 @@ def list_findings(targets: tuple[str, ...], dtypes: tuple[str, ...], corpus: Pat
     from fuzzer.reports.terminal import by_urgency, headline
     from fuzzer.reports.wording import one_line
 
-    store, listed = existing_corpus(corpus), [target for target in targets if ":" not in target]
+    store, listed = existing_corpus(corpus), [x for x in targets if ":" not in x and x != "programs"]
     ops = {*targets, *(op.name for op in (select_ops(listed) if listed else ()))} if targets else None
     findings = [
         saved

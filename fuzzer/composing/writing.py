@@ -79,7 +79,8 @@ class Writer:
         derived = form.fields(*(spec.shape for spec in named), **settings) if form.fields else {}
         low, high = (-math.inf, math.inf) if kind_of(dtype) == "f" else range_of(dtype)
         rest = {key: value for key, value in settings.items() if f"{{{key}}}" not in form.text and key not in derived}
-        return form.text.format(
+        text: str = form.text
+        return text.format(
             *operands,
             **{key: _data(value) for key, value in {**settings, **derived}.items()},
             rest=_keywords(rest),

@@ -275,11 +275,11 @@ class Runner:
 
     def _ending(self, status: int | None) -> str:
         assert self._log is not None
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 4000))
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 20_000))
         lines = self._log.read().replace(child.STILL_WORKING, b"").decode(errors="replace").strip().splitlines()
-        return f"the process ended with {ending_text(status)}" + (
-            f" after printing: {lines[-1][:300]}" if lines else ""
-        )
+        # XLA follows the message of a failed check with a stack trace.
+        told = [line.partition("] ")[2] for line in lines if re.match(r"F\d{4} .*\] ", line)] or lines
+        return f"the process ended with {ending_text(status)}" + (f" after printing: {told[-1][:300]}" if told else "")
 
 
 class FreshRunner(Runner):

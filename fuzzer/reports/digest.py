@@ -6,7 +6,7 @@ from fuzzer.model import Verdict
 from fuzzer.reports import overview
 from fuzzer.reports.markdown import code_span, escaped
 from fuzzer.reports.night import Entry, News, Night
-from fuzzer.reports.wording import call_text, title
+from fuzzer.reports.wording import call_text, counted, title
 
 _MOST_LISTED = 25
 _MOST_CHARACTERS = 300
@@ -40,7 +40,7 @@ def _entry_lines(entry: Entry) -> str:
 
 def _gap_line(gap: overview.Gap) -> str:
     some = ", ".join(map(_quoted, gap.ops[:3])) + f" and {len(gap.ops) - 3:,} more" * (len(gap.ops) > 3)
-    amount = overview.counted(gap.cases, "case") if gap.cases else f"{overview.counted(len(gap.ops), 'op')} {gap.what}"
+    amount = counted(gap.cases, "case") if gap.cases else f"{counted(len(gap.ops), 'op')} {gap.what}"
     return f"- {amount} ({some}): {_quoted(gap.reason)}"
 
 
@@ -68,7 +68,7 @@ def _parts(night: Night) -> Iterator[str]:
     gaps, skipped = overview.unchecked(night), len(by_news[News.SKIPPED])
     if gaps or skipped:
         yield "## Not checked"
-        findings = [f"- {overview.counted(skipped, 'finding')} in the corpus, which may still fail"] * bool(skipped)
+        findings = [f"- {counted(skipped, 'finding')} in the corpus, which may still fail"] * bool(skipped)
         yield _listed([*findings, *map(_gap_line, gaps[:10])], len(findings) + len(gaps))
     yield "Plots, snippets, known findings and coverage are in report.html."
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from fuzzer.findings.corpus import Saved
 from fuzzer.model import Case, Reproducer, Result
-from fuzzer.reports.wording import call_text, title
+from fuzzer.reports.wording import call_text, program_lines, title
 from strategies.formats import widen
 
 
@@ -60,6 +60,7 @@ def _reproducer_document(reproducer: Reproducer) -> dict[str, Any]:
     evidence = reproducer.evidence
     return {
         "call": call_text(reproducer.case),
+        "program": "\n".join(program_lines(reproducer.case)) or None,
         "severity": reproducer.severity,
         "ratio": reproducer.ratio,
         "reason": reproducer.reason,

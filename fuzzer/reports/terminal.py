@@ -6,7 +6,7 @@ from rich.text import Text
 
 from fuzzer.findings.corpus import Saved
 from fuzzer.model import Case, Reproducer, Result, Severity, Status, Verdict
-from fuzzer.reports.wording import array_text, call_text, one_line, ratio_text, title, why_not_rounding
+from fuzzer.reports.wording import array_text, call_text, one_line, program_lines, ratio_text, title, why_not_rounding
 
 _SEVERITY_STYLES = {Severity.HIGH: "bold red", Severity.MEDIUM: "yellow", Severity.LOW: "dim"}
 _VERDICT_STYLES = {Verdict.PASS: "bold green", Verdict.FAIL: "bold red"}
@@ -20,7 +20,7 @@ def by_urgency(findings: Iterable[Saved]) -> list[Saved]:
 
 def headline(saved: Saved) -> Text:
     finding = saved.finding
-    state = "regressed" if saved.regressed else finding.status if finding.status is not Status.OPEN else ""
+    state: str = "regressed" if saved.regressed else finding.status if finding.status is not Status.OPEN else ""
     state = state or "flaky" * finding.flaky
     return Text.assemble(
         (f"{finding.severity:<7}", _SEVERITY_STYLES[finding.severity]),
@@ -54,6 +54,7 @@ def details(saved: Saved) -> Iterator[Text]:
     yield from (
         Text.assemble((f"  {label:<10}", "dim"), one_line(text)) for label, text in [*rows, ("file", str(saved.path))]
     )
+    yield from (Text(f"  {line}") for line in program_lines(finding.smallest.case))
 
 
 def result_lines(case: Case, result: Result) -> Iterator[Text]:

@@ -6,22 +6,29 @@ limits belong to a process, and Dask cannot stop a task that is running.
 
 import asyncio
 import logging
+import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
-from fuzzer import __version__
 from fuzzer.errors import UsageError
 from fuzzer.execution.runner import Runners
 from fuzzer.model import Finding
+from fuzzer.version import VERSION
 from fuzzer.workers.jobs import Done, Found, Job
 from fuzzer.workers.pool import Then, ignore
 from fuzzer.workers.process import WorkerProcess
 
-_SECONDS_TO_CONNECT = 15
+T = TypeVar("T")
+
+_SECONDS_TO_ANSWER = 15
+# A worker that joins starts JAX once for each backend.
+_SECONDS_TO_DESCRIBE = 300
 _SECONDS_WITHOUT_WORKERS = 60
 _SECONDS_BETWEEN_COUNTS = 2
 
@@ -69,7 +76,7 @@ def _obstacles(backends: Sequence[str]) -> dict[str, str]:
 
 
 async def _describe(backends: Sequence[str]) -> tuple[str, dict[str, str]]:
-    return __version__, await asyncio.to_thread(_obstacles, backends)
+    return VERSION, await asyncio.to_thread(_obstacles, backends)
 
 
 @dataclass(frozen=True)
@@ -107,8 +114,9 @@ class Cluster:
         self._counted_at = self._staffed_at = time.monotonic()
         # Whatever goes wrong is said once, by us.
         logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
-        with self._talking():
-            self._client = distributed.Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+        self._client = self._ask(
+            lambda: distributed.Client(address, timeout=_SECONDS_TO_ANSWER, set_as_default=False), 1
+        )
         try:
             self._count()
             while not self._asked:
@@ -120,25 +128,34 @@ class Cluster:
             self.close()
             raise
 
-    @contextmanager
-    def _talking(self) -> Iterator[None]:
+    def _ask(self, call: Callable[[], T], seconds: float = 0) -> T:
+        """Dask's own time limit does not cover a peer that takes the connection and then says nothing."""
+        answer: Future[T] = Future()
+
+        def ask() -> None:
+            try:
+                answer.set_result(call())
+            except Exception as error:
+                answer.set_exception(error)
+
+        threading.Thread(target=ask, daemon=True).start()
         try:
-            yield
+            return answer.result(seconds + _SECONDS_TO_ANSWER)
         except Exception as error:
-            reason = str(error).partition("\n")[0][:200] or type(error).__name__
+            reason = str(error).partition("\n")[0][:200] or "it does not answer"
             raise UsageError(f"the Dask scheduler at {self._address} cannot be reached: {reason}") from None
 
     def _count(self) -> None:
-        with self._talking():
-            threads = self._client.nthreads()
-            joined = sorted(threads.keys() - self._asked)
-            answers = self._client.run(_describe, self._backends, workers=joined, on_error="return") if joined else {}
+        threads = self._ask(self._client.nthreads)
+        joined = sorted(threads.keys() - self._asked)
+        describe = partial(self._client.run, _describe, self._backends, workers=joined, on_error="return")
+        answers = self._ask(describe, _SECONDS_TO_DESCRIBE) if joined else {}
         self._asked = set(threads)
         self._members = {address: member for address, member in self._members.items() if address in threads}
         for address, answer in answers.items():
             if isinstance(answer, BaseException):
                 self._warn(f"a Dask worker was left out, as it cannot run the fuzzer: {answer}")
-            elif answer[0] != __version__:
+            elif answer[0] != VERSION:
                 self._warn(f"a Dask worker was left out, as it has release {answer[0]} of the fuzzer")
             else:
                 self._members[address] = _Member(threads[address], frozenset(self._backends) - answer[1].keys())
@@ -178,9 +195,8 @@ class Cluster:
             self.wait(1)
         # A worker with a rare backend is kept for the jobs that need it.
         address = min(idle, key=lambda each: len(self._members[each].backends))
-        with self._talking():
-            future = self._client.submit(_perform, self._campaign, self._timeout, job, workers=[address], pure=False)
-        self._sent[future] = _Sent(address, then, found)
+        send = partial(self._client.submit, _perform, self._campaign, self._timeout, job, workers=[address], pure=False)
+        self._sent[self._ask(send)] = _Sent(address, then, found)
 
     def wait(self, seconds: float) -> None:
         give_up_at = time.monotonic() + seconds
@@ -199,7 +215,7 @@ class Cluster:
         findings: list[Finding] = []
         done = Done(lost="a Dask worker left during its job")
         try:
-            findings, done = future.result(timeout=_SECONDS_TO_CONNECT) if future.done() else (findings, done)
+            findings, done = future.result(timeout=_SECONDS_TO_ANSWER) if future.done() else (findings, done)
         except Exception as error:
             done = Done(lost=f"a job on Dask ended with {type(error).__name__}")
         for finding in findings:
@@ -208,14 +224,15 @@ class Cluster:
 
     def _on_all(self, function: Callable[[str], None]) -> None:
         # If the scheduler is gone, its workers' processes end by themselves once they are idle.
-        with suppress(Exception):
-            if self._members and self._client.status == "running":
-                self._client.run(function, self._campaign, workers=list(self._members), on_error="ignore")
+        if self._members and self._client.status == "running":
+            members = list(self._members)
+            with suppress(UsageError):
+                self._ask(partial(self._client.run, function, self._campaign, workers=members, on_error="ignore"))
 
     def interrupt(self) -> None:
         self._on_all(_interrupt)
 
     def close(self) -> None:
         self._on_all(_retire)
-        with suppress(Exception):
-            self._client.close(timeout=2)
+        with suppress(UsageError):
+            self._ask(partial(self._client.close, timeout=2))

@@ -12,6 +12,7 @@ import threading
 import time
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
+from typing import Any
 
 from fuzzer.execution.child import end_with_parent
 from fuzzer.execution.processes import ending_text, resident_bytes
@@ -58,7 +59,7 @@ class WorkerProcess:
     def _bytes(self) -> int:
         return resident_bytes(self._started[0].pid) if self._started else 0
 
-    def _receive(self, connection: Connection) -> object:
+    def _receive(self, connection: Connection) -> Any:
         stuck_at = time.monotonic() + _STUCK_SECONDS
         while not connection.poll(0.5):
             if self._bytes > _MOST_BYTES:

@@ -158,7 +158,7 @@ FORMS = [
     _moving("flip", lambda x, *, axis: np.flip(x, axis), "jnp.flip({0}, {axis})"),
     _moving("roll", lambda x, *, shift, axis: np.roll(x, shift, axis), "jnp.roll({0}, {shift}, {axis})"),
     _moving("repeat", _repeat, "jnp.repeat({0}, {repeats}, {axis})"),
-    _moving("tril", lambda x, *, k: np.where(np.tri(*x.shape[-2:], k=k, dtype=bool), x, 0), "jnp.tril({0}, {k})"),
+    _moving("tril", lambda x, *, k: np.where(np.tri(x.shape[-2], x.shape[-1], k, bool), x, 0), "jnp.tril({0}, {k})"),
     _moving("gather", _gather, "{0}.at[{skipped}{selectors}].get(mode={mode}, fill_value={nought})", data=1),
     _moving("take_along_axis", _take_along, "jnp.take_along_axis({0}, {1}, {axis}, mode='clip')", "gather", data=1),
     _scatter_form("set", None, Law.MOVES, "fib"),

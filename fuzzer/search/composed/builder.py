@@ -48,6 +48,8 @@ class Builder:
         return self.rng.random() < probability
 
     def pick(self, *choices: T) -> T:
+        if not choices:
+            raise ValueError("nothing fits")
         return self.rng.choice(choices)
 
     def shape(self, name: str) -> Shape:

@@ -151,7 +151,8 @@ def conv(b: Builder, x: str) -> str:
     layouts = b.pick(last, last, first, tuple("".join(b.rng.sample(each, len(each))) for each in last))
     image = dict(zip(layouts[0], b.shape(x), strict=True))
     by = b.pick("", "", "", "", "C", "C", "N")
-    groups = b.pick(*(k for k in (2, 3, 4, image[by]) if image[by] % k == 0)) if by else 1
+    # XLA's CPU backend spends time on the square of the number of groups, and thousands would look like a hang.
+    groups = b.pick(*(k for k in (2, 3, 4, min(image[by], 256)) if image[by] % k == 0)) if by else 1
     sides = {letter: b.pick(1, 1, 2, 3, 3, min(image[letter], 7)) for letter in spatial}
     sides |= {"I": image["C"] // (groups if by == "C" else 1), "O": groups * b.pick(1, 2, 3, 4, 8, 16)}
     strides, padding, base, spread = _sliding(b, [True] * len(spatial))
@@ -175,7 +176,7 @@ def softmax(b: Builder, x: str) -> str:
 
 def normalise(b: Builder, x: str) -> str:
     """Take a statistic of each row out of the row, as layer, RMS and max normalisation do."""
-    along = {"axis": (b.axis(x),), "keepdims": True}
+    along: dict[str, Any] = {"axis": (b.axis(x),), "keepdims": True}
     if b.exact or b.chance(0.5):
         statistic = b.add(b.pick("max", "sum", "sum" if b.exact else "mean"), x, **along)
         x = b.add(b.pick("subtract", "subtract", "multiply" if b.exact else "divide"), x, statistic)

@@ -207,5 +207,7 @@ def plainer_constants(draft: Draft, _: Values) -> Iterator[Draft]:
 
 def is_single(block: Block) -> bool:
     """Whether it is one plain step on arguments, literals and constants."""
-    *before, last = block.steps or [None]
-    return bool(last and not last.blocks and block.results == (last.name,) and all(s.form in SOURCES for s in before))
+    if not block.steps:
+        return False
+    *before, last = block.steps
+    return not last.blocks and block.results == (last.name,) and all(step.form in SOURCES for step in before)

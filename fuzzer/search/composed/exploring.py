@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from random import Random
-from typing import TYPE_CHECKING
 
 from fuzzer.composing.forms import FORMS
 from fuzzer.composing.graph import Block
@@ -14,19 +13,17 @@ from fuzzer.composing.values import literal_value
 from fuzzer.diagnosis.switches import Switch, first_switch
 from fuzzer.errors import UsageError, own_fault
 from fuzzer.execution.cases import case_for
-from fuzzer.model import Case, Finding, Layer, Reproducer, Result, Sighting, Signature, Verdict
+from fuzzer.model import Case, Finding, Kind, Layer, Reproducer, Result, Sighting, Signature, Verdict
 from fuzzer.ops.catalogue import find_op
 from fuzzer.search.composed import edits
 from fuzzer.search.composed.draft import JIT, Draft
 from fuzzer.search.composed.growing import draw_program
 from fuzzer.search.composed.reducing import WRONG_VALUES, Reducer
+from fuzzer.search.visits import Report, Visit
 from fuzzer.verdict.composed import reference_for
 from fuzzer.verdict.judge import Judge
 from fuzzer.verdict.signature import region_of
 from strategies.formats import REAL_DTYPES
-
-if TYPE_CHECKING:
-    from fuzzer.search.explorer import Report, Visit
 
 _PROGRAMS_A_VISIT = 24
 # These only bring data into the shape that a fault needs.
@@ -68,7 +65,7 @@ def single_call(case: Case) -> Case | None:
     )
 
 
-def explore_programs(judge: Judge, visit: "Visit", report: "Report", found: Callable[[Finding], object]) -> None:
+def explore_programs(judge: Judge, visit: Visit, report: Report, found: Callable[[Finding], object]) -> None:
     if visit.cell.stack not in (None, (), ("jit",)):
         report.misfit = "composed programs run under jit or eagerly; their loops and vmaps are drawn with them"
         return
@@ -76,7 +73,7 @@ def explore_programs(judge: Judge, visit: "Visit", report: "Report", found: Call
 
 
 class _Visitor:
-    def __init__(self, judge: Judge, visit: "Visit", report: "Report", found: Callable[[Finding], object]) -> None:
+    def __init__(self, judge: Judge, visit: Visit, report: Report, found: Callable[[Finding], object]) -> None:
         self._judge, self._visit, self._report, self._found = judge, visit, report, found
         self._stop_at = time.monotonic() + visit.seconds
 
@@ -128,7 +125,7 @@ class _Visitor:
                 return
             signature = signature_for(reducer.case, reducer.result, switch)
             reducer.finish()
-            if self._is_counted_elsewhere(reducer):
+            if self._is_counted_elsewhere(reducer) or reducer.is_merely_slow():
                 return
             switch = first_switch(self._judge, reducer.case, reducer.result)
             if signature_for(reducer.case, reducer.result, switch) == signature or self._is_news(reducer, switch):
@@ -136,7 +133,9 @@ class _Visitor:
                 finding = self._finding(reducer, switch, cut_short=reducer.is_late)
                 self._found(replace(finding, others=self._in_other_dtypes(reducer)))
         except KeyboardInterrupt:
-            self._found(self._finding(reducer, switch, cut_short=True))
+            # Until it is reduced, a large program that takes long cannot be told from one that hangs.
+            if result.kind is not Kind.HANG:
+                self._found(self._finding(reducer, switch, cut_short=True))
             raise
 
     def _on_plain_cpu(self, reducer: Reducer) -> None:

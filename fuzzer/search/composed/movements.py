@@ -135,8 +135,8 @@ def rearrange(b: Builder, x: str) -> str:
     axis, form = b.axis(x), b.pick("flip", "flip", "flip", "roll", "repeat", "tril")
     if form == "tril":
         return b.add(form, x, k=b.pick(0, 0, -1, 1))
-    settings = {"roll": {"shift": b.pick(1, -1, 2, 5)}, "repeat": {"repeats": b.pick(2, 3)}}.get(form, {})
-    return b.add(form, x, **settings, axis=axis)
+    shift, repeats = b.pick(1, -1, 2, 5) if form == "roll" else None, b.pick(2, 3) if form == "repeat" else None
+    return b.add(form, x, shift=shift, repeats=repeats, axis=axis)
 
 
 def _index_arrays(b: Builder, x: str, *, distinct: bool) -> tuple[int, Shape, list[str]]:

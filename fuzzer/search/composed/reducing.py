@@ -55,6 +55,14 @@ class Reducer:
                 break
         self._repeat(edits.plainer_data, edits.plainer_constants)
 
+    def is_merely_slow(self) -> bool:
+        """Time that grows with size is cut down to the short wait of these steps, and a hang outlasts any wait."""
+        if self.result.kind is not Kind.HANG:
+            return False
+        result = self._judge.survey(self.case)[0]
+        self.result = result if result.kind is Kind.HANG else self.result
+        return result.kind is not Kind.HANG or (self.is_late and self.case.size > _LARGE)
+
     def failure(self, draft: Draft) -> tuple[Case, Result] | None:
         """The draft's case and result, if it fails in the same way, and no more mildly."""
         case = draft.case(self.case.program.layers, self.case.backend)
