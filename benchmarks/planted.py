@@ -18,7 +18,7 @@ from fuzzer.verdict.judge import REPLAYING, Judge
 # Only the runner is spoiled. `smooth_window` compares nothing with its middle, so the jaxpr does not give it away.
 _SITECUSTOMIZE = """
 import sys
-if sys.orig_argv[-1].endswith("child.py"):
+if any(word.endswith("child.py") for word in sys.orig_argv):
     import jax, jax.numpy as jnp, jax.scipy.special, jax.scipy.linalg, numpy as np
 
     def off(y, where=True, by=0.01):

@@ -23,7 +23,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--seconds", type=float, default=30, help="for each fuzzer in each contest")
     seconds = parser.parse_args(arguments).seconds
     for names, dtype, unit in _CONTESTS:
-        options = ("--dtype", dtype, "--transform", "eager", "--workers", 1, "--seed", 0, "--time", f"{seconds}s")
+        options = ("--dtype", dtype, "--transform", "eager", "--workers", 0, "--seed", 0, "--time", f"{seconds}s")
         ours = campaign(*(f"jnp.{name}" for name in names), *options)
         rate = ours[unit] / ours["processor"]
         print(

@@ -75,11 +75,11 @@ def seconds_until(
     limit: float,
     environment: Mapping[str, str] = {},
 ) -> dict[str, float]:
-    """Processor seconds, from the start of a one-worker `run`, until its corpus meets each goal within the limit."""
+    """Processor seconds, from the start of a `run` in one process, until its corpus meets each goal within the limit."""
     met: dict[str, float] = {}
     read: set[tuple[Path, int]] = set()
     with tempfile.TemporaryDirectory() as corpus:
-        options = ("--corpus", corpus, "--workers", 1, "--time", "1h")
+        options = ("--corpus", corpus, "--workers", 0, "--time", "1h")
         with started("run", *arguments, *options, environment=environment, stdout=subprocess.DEVNULL) as process:
             while len(met) < len(goals) and (spent := processor_seconds(process)) < limit:
                 if process.poll() is not None:

@@ -178,3 +178,34 @@ def test_reduced_products_are_documented_for_an_op_unless_precision_was_asked_fo
     a, b = f32(np.random.default_rng(0).standard_normal((2, 8, 8)))
     assert fuzzer.check("jnp.matmul", a, b, backend="emulated-tf32").verdict == "documented"
     assert fuzzer.check("jnp.matmul", a, b, kwargs={"precision": "highest"}, backend="emulated-tf32").verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("op", "operands", "placement", "got"),
+    [
+        ("jax.scipy.stats.pareto.pdf", (-3.9884558, 0.5), (-4.3879094, 0.3994537), 1.2517098),
+        ("jax.scipy.stats.pareto.sf", (19.0264, 3), (19, 0.0264004), 1.0000896),
+        ("jax.scipy.stats.beta.pdf", (7.2589455, 1, 1), (-0.2410546, 7.5), 0.1333332),
+        ("jax.scipy.stats.beta.pdf", (36.473915, 1, 1), (36.47391, 3e-6), 333332.9),
+    ],
+)
+def test_a_rounding_away_from_the_edge_of_a_support_either_side_is_right(judge, op, operands, placement, got):
+    case = case_for(find_op(op), operands, dict(zip(("loc", "scale"), placement, strict=True)), dtype="float32")
+    assert judge.survey_outputs(case, [np.array(got, np.float32)])[0].verdict == "pass"
+    assert judge.survey_outputs(case, [np.array(got * 8, np.float32)])[0].verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    ("op", "operands", "got", "verdict"),
+    [
+        ("jax.scipy.special.betaln", (0.71, -265945.72), [-np.inf], "ill-posed"),
+        ("jax.scipy.special.betaln", (0.71, -2.5), [-np.inf], "fail"),
+        ("jax.scipy.special.i0", (90,), [np.inf], "fail"),
+        ("jax.scipy.special.betaln", (-9, 8.3), [np.nan], "ill-posed"),
+        ("jax.scipy.stats.expon.logpdf", (-1,), [np.nan], "fail"),
+        ("jnp.polydiv", ([3e19, 8], [2e-20, 0]), [[np.inf], [np.nan, np.nan]], "ill-posed"),
+    ],
+)
+def test_poles_and_overflows_excuse_only_what_they_cause(judge, op, operands, got, verdict):
+    case = case_for(find_op(op), operands, {}, dtype="float32")
+    assert judge.survey_outputs(case, [np.array(y, np.float32) for y in got])[0].verdict == verdict

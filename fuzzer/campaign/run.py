@@ -32,6 +32,10 @@ _SECONDS_TO_STOP = 4
 _MOST_MISFITS = 12
 _CASES_A_VISIT = 12
 _MOST_LOSSES_IN_A_ROW = 20
+# With more ops than this, a first visit gets these seconds, and what it cannot finish waits until all have had one.
+_MANY_OPS, _PATIENCE = 20, 4
+# A campaign that ends before that turns to what it has put off in this last share of its time.
+_LAST_SHARE = 0.2
 
 
 def workers_for(settings: Settings, summary: Summary, stored: Sequence[Finding] = ()) -> Workers:
@@ -68,6 +72,7 @@ class Campaign:
         self._seen: defaultdict[str, frozenset[Any]] = defaultdict(frozenset)
         self._misfits: Counter[str] = Counter()
         self._visiting: Counter[str] = Counter()
+        self._postponed: list[Visit] = []
         # Cases that have been handed out and may not yet be in the tally.
         self._promised, self._losses = self._summary.tally.cases, 0
 
@@ -89,6 +94,7 @@ class Campaign:
                 summary.trouble = summary.trouble or str(error)
             finally:
                 self._recall_workers()
+                self._own_up()
                 summary.seconds = time.monotonic() - self._start
 
     @property
@@ -113,6 +119,12 @@ class Campaign:
             while self._workers.busy and time.monotonic() < give_up_at:
                 self._workers.interrupt()
                 self._workers.wait(0.25)
+
+    def _own_up(self) -> None:
+        if ops := sorted({visit.op for visit in self._postponed}):
+            self._summary.warn(
+                f"no time was left to look into slow or failing cases of {', '.join(ops)}; run those alone"
+            )
 
     def _answer(self, done: Done) -> Any:
         """None if the job was lost."""
@@ -169,7 +181,13 @@ class Campaign:
         schedule = Schedule(ops, settings.dtypes, settings.stacks, settings.seed, summary.explored)
         summary.explored = schedule.explored
         summary.skipped |= {op.name: f"it takes only {', '.join(op.dtypes)}" for op in schedule.unusable}
-        while self._wait_while(self._must_wait) and summary.tally.cases < most and (turn := schedule.next_turn()):
+        while self._wait_while(self._must_wait) and summary.tally.cases < most:
+            is_late = self._seconds_left < _LAST_SHARE * (settings.seconds or 0)
+            if self._postponed and (is_late or not schedule.has_first_visits):
+                self._submit(schedule, replace(self._postponed.pop(0), seconds=self._seconds_left))
+                continue
+            if not (turn := schedule.next_turn()):
+                return
             op, number, cell = turn
             # For a set number of cases, each visit must know all that the op's earlier ones saw, whatever the timing.
             if settings.cases and not self._wait_while(partial(self._visiting.get, op)):
@@ -177,10 +195,15 @@ class Campaign:
             if op in summary.skipped:
                 schedule.drop(op)
                 continue
-            visit = self._visit(op, number, cell)
-            self._ledger.listener.on_visit(op)
-            self._visiting[op] += 1
-            self._workers.submit(Exploration(visit), partial(self._take_in, schedule, visit), self._ledger.found)
+            is_pressed = not settings.cases and len(ops) > _MANY_OPS and not number and not is_late
+            self._submit(
+                schedule, replace(self._visit(op, number, cell), patience=_PATIENCE if is_pressed else math.inf)
+            )
+
+    def _submit(self, schedule: Schedule, visit: Visit) -> None:
+        self._ledger.listener.on_visit(visit.op)
+        self._visiting[visit.op] += 1
+        self._workers.submit(Exploration(visit), partial(self._take_in, schedule, visit), self._ledger.found)
 
     def _must_wait(self) -> bool:
         if not self._settings.cases or self._promised < self._settings.cases:
@@ -214,6 +237,8 @@ class Campaign:
         summary.tally.add(report.tally)
         self._ledger.met_again(each for each in visit.known if each.id in report.met)
         self._seen[op] |= report.seen
+        if report.postponed:
+            self._postponed.append(replace(visit, given=tuple(report.postponed), patience=math.inf))
         self._misfits[op] = self._misfits[op] + 1 if report.misfit else 0
         if report.misfit and self._misfits[op] >= _MOST_MISFITS and op not in summary.tally.cases_by_op:
             summary.skipped[op] = report.misfit

@@ -128,6 +128,10 @@ class Schedule:
         self._queue = sorted((min(had[name] - least, _LONGEST_HEAD_START) + starts[name], name) for name in self._ops)
         self._debts = dict.fromkeys(self._ops, 0.0)
 
+    @property
+    def has_first_visits(self) -> bool:
+        return not self.explored.keys() >= self._ops.keys()
+
     def next_turn(self) -> tuple[str, int, Cell] | None:
         """The op, the number of visits that it has had, and the cell."""
         while self._queue:

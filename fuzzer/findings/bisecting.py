@@ -9,10 +9,11 @@ from fuzzer.execution.backends import Backend, find_backend
 from fuzzer.execution.releases import NotInstalled, Releases, release_key
 from fuzzer.execution.runner import Runner, Runners, Unavailable
 from fuzzer.model import Case, Finding, Kind, Verdict
+from fuzzer.model.result import WRONG_VALUES
 from fuzzer.verdict.judge import REPLAYING, Judge
 
 # One cause may give a wrong number in one release and NaN in the next.
-_WRONG_VALUES = {Kind.INACCURATE, Kind.NONFINITE, Kind.DEGRADED}
+_ALIKE = {*WRONG_VALUES, Kind.DEGRADED}
 # With no network, say, every release would be skipped in turn.
 _MOST_TRIES_WITHOUT_A_VERDICT = 5
 
@@ -103,7 +104,7 @@ def try_release(releases: Releases, release: str, cases: Sequence[Case], kind: K
             results = []
             for case in cases:
                 results.append(result := judge.judge(case, REPLAYING))
-                if result.kind is kind or {result.kind, kind} <= _WRONG_VALUES:
+                if result.kind is kind or {result.kind, kind} <= _ALIKE:
                     return Trial(release, State.FAILS, result.reason)
     except NotInstalled as error:
         return Trial(release, State.SKIPPED, f"it cannot be installed: {error}")

@@ -4,15 +4,19 @@ import hashlib
 import json
 from dataclasses import asdict, dataclass
 from enum import StrEnum
+from functools import cached_property
 
 import numpy as np
 
 from fuzzer.model.program import Case
-from fuzzer.model.result import Evidence, Kind, Result, Severity
+from fuzzer.model.result import WRONG_VALUES, Evidence, Kind, Result, Severity
 from strategies.formats import Array
 
+# Regions where what goes wrong is the range of the dtype, and not its precision.
+EXTREME_REGIONS = ("huge", "tiny", "non-finite")
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Signature:
     """What tells one cause from another. `needs` lists what the shrinker could not take away."""
 
@@ -22,9 +26,18 @@ class Signature:
     region: str
     needs: tuple[str, ...] = ()
 
-    @property
+    @cached_property
     def id(self) -> str:
-        return hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()[:12]
+        """An intermediate that leaves the range gives NaN at one input and a wrong number at the next."""
+        is_range = self.kind is Kind.NONFINITE and self.region in EXTREME_REGIONS
+        fields = asdict(self) | {"kind": Kind.INACCURATE} if is_range else asdict(self)
+        return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:12]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Signature) and self.id == other.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
 
 
 @dataclass(frozen=True)
@@ -69,6 +82,13 @@ class Reproducer:
         assert result.severity is not None
         return Reproducer(case, result.severity, result.reason, result.ratio, result.threshold, result.evidence)
 
+    def kind_under(self, signature: Signature) -> Kind:
+        """The signature's, unless that stands for both wrong and non-finite values."""
+        if signature.region not in EXTREME_REGIONS or not self.evidence or signature.kind not in WRONG_VALUES:
+            return signature.kind
+        texts = (*self.evidence.got, *self.evidence.exact)
+        return Kind.NONFINITE if any("inf" in text or "nan" in text for text in texts) else Kind.INACCURATE
+
     @property
     def dtype(self) -> str:
         return self.case.program.format.name
@@ -99,7 +119,7 @@ class Finding:
 
     @property
     def kind(self) -> Kind:
-        return self.signature.kind
+        return self.smallest.kind_under(self.signature)
 
     @property
     def order(self) -> int:

@@ -29,6 +29,9 @@ class Kind(StrEnum):
     CRASH = "crash"
 
 
+WRONG_VALUES = (Kind.INACCURATE, Kind.NONFINITE)
+
+
 class Severity(StrEnum):
     LOW = "low"
     MEDIUM = "medium"

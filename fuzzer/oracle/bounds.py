@@ -144,6 +144,12 @@ class Perturber:
         for _ in range(_SCATTERED):
             yield self.beside(rng.uniform(-amount, amount, self.size) * rng.choice((1, 1, 1e-3)), wanted)
 
+    def closing_in(self, amount: float, wanted: Wanted = None) -> Iterator[Array]:
+        """Results with the first input moved by ever smaller shares of `amount`."""
+        first = np.eye(1, self.size)[0]
+        for halvings, sign in itertools.product(range(1, 13), (1, -1)):
+            yield self.beside(first * sign * amount / 2**halvings, wanted)
+
     def _directions(self, each_input: bool) -> Iterator[Array]:
         size, rng = self.size, np.random.default_rng(0)
         # Unequal lengths, so that every direction breaks every tie.

@@ -38,7 +38,7 @@ def finding_document(saved: Saved) -> dict[str, Any]:
     return {
         "id": finding.id,
         "op": finding.signature.op,
-        "kind": finding.signature.kind,
+        "kind": finding.kind,
         "severity": finding.severity,
         "order": finding.signature.order,
         "dtypes": finding.dtypes,

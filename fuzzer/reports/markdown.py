@@ -48,7 +48,7 @@ def draft(finding: Finding) -> str:
         f"# {escaped(heading[0].upper() + heading[1:] if heading.startswith(('the ', 'a ')) else heading)}",
         "### Description",
         f"{code_span(call_text(smallest.case))}: {escaped(smallest.reason)}.",
-        why_not_rounding(smallest, finding.signature.kind),
+        why_not_rounding(smallest, finding.kind),
         *["This backend is emulated on a CPU. It has not been seen on real hardware."] * emulated,
         code_block(snippet(finding), "python"),
         _stablehlo(smallest.case),

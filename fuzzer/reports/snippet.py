@@ -154,7 +154,7 @@ def _check(stage: Staged, kind: Kind, evidence: Evidence | None) -> list[str]:
 
 
 def _lines(finding: Finding) -> list[str]:
-    case, kind = finding.smallest.case, finding.signature.kind
+    case, kind = finding.smallest.case, finding.kind
     stage, backend = staged(case.program), find_backend(case.backend)
     flags = list(backend.xla_flags)
     if any(layer.name == "shard_map" or "sharded" in layer.feeds for layer in case.program.layers):

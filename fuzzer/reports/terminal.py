@@ -40,7 +40,7 @@ def brief(saved: Saved) -> Text:
 
 def details(saved: Saved) -> Iterator[Text]:
     finding = saved.finding
-    rows = [("smallest", _seen(finding.smallest)), ("why", why_not_rounding(finding.smallest, finding.signature.kind))]
+    rows = [("smallest", _seen(finding.smallest)), ("why", why_not_rounding(finding.smallest, finding.kind))]
     if finding.worst is not finding.smallest:
         rows.append(("worst", f"{_seen(finding.worst)} (ratio {ratio_text(finding.worst.ratio)})"))
     rows += [("also", _seen(other)) for other in finding.others]

@@ -38,7 +38,7 @@ def title(finding: Finding) -> str:
     signature = finding.signature
     case, region = finding.smallest.case, signature.region
     if is_composed(case.program):
-        symptom = "gives wrong values" if signature.kind is Kind.INACCURATE else _SYMPTOMS[signature.kind]
+        symptom = "gives wrong values" if finding.kind is Kind.INACCURATE else _SYMPTOMS[finding.kind]
         return one_line(f"a composed program {symptom} ({', '.join(signature.needs)})")
     # The signature's region lies at the edge of the fault, which may be far from the reproducer.
     with suppress(UsageError):
@@ -46,7 +46,7 @@ def title(finding: Finding) -> str:
     where = f" at {region} inputs" if region != "any" else ""
     needs = f" ({', '.join(signature.needs)})" if signature.needs else ""
     derivative = _DERIVATIVES[signature.order] if 0 <= signature.order < len(_DERIVATIVES) else "a derivative of "
-    return one_line(f"{derivative}{signature.op} {_SYMPTOMS[signature.kind]}{where}{needs}")
+    return one_line(f"{derivative}{signature.op} {_SYMPTOMS[finding.kind]}{where}{needs}")
 
 
 def nested(array: Array, texts: list[str]) -> str:

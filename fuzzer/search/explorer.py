@@ -45,6 +45,7 @@ class _Explorer:
         self._stop_at = time.monotonic() + visit.seconds
         unhurried = _UNHURRIED_SECONDS * (1 + visit.number / 4) if visit.most_cases is None else float("inf")
         self._hurry_at = time.monotonic() + unhurried
+        self._postpone_at = time.monotonic() + visit.patience
         self.report = Report(set(visit.seen))
         self._found = found or self.report.findings.append
 
@@ -81,13 +82,17 @@ class _Explorer:
                 return
 
     def _is_over(self) -> bool:
-        return self.report.tally.cases == self._visit.most_cases or time.monotonic() > self._stop_at
+        stop_at = min(self._stop_at, self._postpone_at) if self.report.tally.cases else self._stop_at
+        return self.report.tally.cases == self._visit.most_cases or time.monotonic() > stop_at
 
     def _try(self, case: Case) -> Result:
         hangs = _HANGS in self.report.seen
-        results = self._judge.survey(case, timeout=min(SHORT_TIMEOUT, self._judge.timeout) if hangs else None)
-        if hangs and results[0].kind is Kind.HANG:
-            results = [Result(Verdict.UNCHECKED, "the op is known to hang, so it was given little time")]
+        is_brief = hangs or self._visit.patience < self._judge.timeout
+        results = self._judge.survey(case, timeout=min(SHORT_TIMEOUT, self._judge.timeout) if is_brief else None)
+        if is_brief and results[0].kind is Kind.HANG:
+            why = "the op is known to hang, so it was given little time" if hangs else "it was slow, and put off"
+            results = [Result(Verdict.UNCHECKED, why)]
+            self.report.postponed += [case] * (not hangs)
         first = results[0]
         self.report.tally.count(self._visit.op, first, case)
         for result in results:
@@ -116,7 +121,10 @@ class _Explorer:
             seen -= {(key, level) for key in (signature, (signature, case.program.format.name)) for level in range(6)}
 
     def _shrink(self, case: Case, result: Result) -> None:
-        shrinker = Shrinker(self._judge, case, result, self._stop_at + self._visit.grace)
+        deadline = self._stop_at + self._visit.grace
+        shrinker = Shrinker(
+            self._judge, case, result, self._postpone_at if self._postpone_at < self._stop_at else deadline
+        )
         try:
             shrinker.isolate()
             changed = signature_of(shrinker.case, shrinker.result) != signature_of(case, result)
@@ -129,6 +137,9 @@ class _Explorer:
                 return
             shrinker.finish()
             finding = shrinker.finding()
+            if finding.cut_short and self._postpone_at < self._stop_at:
+                self.report.postponed.append(shrinker.case)
+                return
             self.report.is_promising |= all(finding.id != known.id for known in self._visit.known)
             self._found(replace(finding, seen=self._sightings(finding.smallest.case, self._visit.backends)))
         except KeyboardInterrupt:

@@ -29,7 +29,7 @@ _MOST_PROGRAMS = 60
 _MOST_IN_WORST = 64
 # Each of these costs a wait or a new process.
 _MOST_DEATHS = 16
-SHORT_TIMEOUT = 2.0
+SHORT_TIMEOUT = 1.5
 # A reproducer this far past the threshold is plain to see, and also fails on other processors.
 CLEAR_MARGIN = 100
 
@@ -80,18 +80,18 @@ class Shrinker:
             self.case, self.result = (self.case, confirmed) if confirmed.kind is Kind.HANG else self._original
 
     def finding(self) -> Finding:
-        signature, smallest = signature_of(self.case, self.result), Reproducer.of(self.case, self.result)
+        region = signature_of(*(self._root or (self.case, self.result))).region
+        signature, smallest = signature_of(self.case, self.result, region), Reproducer.of(self.case, self.result)
         # Before a keyword or a transform was taken away, a failure may have had another cause.
         small = [pair for pair in self._met if pair[0].size <= _MOST_IN_WORST]
-        alike = [pair for pair in small if replace(signature_of(*pair), region=signature.region) == signature]
+        alike = [pair for pair in small if signature_of(*pair, region) == signature]
         worst = max([(self.case, self.result), *alike], key=lambda pair: pair[1].ratio or 0)
-        if self._root:
-            signature = replace(signature, region=signature_of(*self._root).region)
         strongest = smallest if worst[0] is self.case else Reproducer.of(*worst)
         return Finding(signature, smallest, strongest, cut_short=not self._is_finished)
 
     def _simplify_structure(self) -> None:
         self._take(structure.as_vjp)
+        self._take(structure.failing_lane_first)
         self._repeat(structure.real_inputs, structure.without_batches, structure.lower_ranks, structure.shorter_axes)
         self._repeat(structure.lower_orders, any_kind=True)
         self._repeat(

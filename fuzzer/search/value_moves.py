@@ -115,6 +115,7 @@ def untied(case: Case, _: Result) -> Iterator[Case]:
     """If a failure outlives the tie between two operands, the tie is not its cause."""
     if tied := tied_operands(case.program, case.inputs):
         yield from (_mapped(case, partial(np.multiply, factor), tied[-1:]) for factor in (2, 1.25, 0.75))
+        yield from (_mapped(case, partial(np.add, step), [index]) for index in (tied[-1], 0) for step in (1, -1))
 
 
 def toward_one(place: int | None, case: Case, _: Result) -> Iterator[Case]:

@@ -33,6 +33,8 @@ class Visit:
     # How many visits the op has had, and the corpus's findings about it.
     number: int = 0
     known: tuple[Finding, ...] = ()
+    # While other ops wait for their first visit, whatever outlasts these seconds is postponed.
+    patience: float = float("inf")
 
 
 @dataclass
@@ -102,4 +104,5 @@ class Report:
     interrupted: bool = False
     met: set[str] = field(default_factory=set)
     is_promising: bool = False
+    postponed: list[Case] = field(default_factory=list)
     seconds: float = 0.0

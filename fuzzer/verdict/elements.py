@@ -17,6 +17,7 @@ from strategies.formats import Array
 # Each element of a reverse-mode derivative costs evaluations of its own, so few are taken at a time.
 _ELEMENTS_AT_ONCE = 4
 _NO_DERIVATIVE = Ruling(Verdict.ILL_POSED, "the derivative does not exist at this point")
+_BESIDE_A_POLE = Ruling(Verdict.ILL_POSED, "the function turns so often here that rounding an input may reach a pole")
 
 
 class Comparison:
@@ -98,9 +99,14 @@ class Comparison:
                 return Ruling(Verdict.ILL_POSED, "the exact result is out of the dtype's range")
             # An overflow is right for any value from the largest float upward.
             return max(fmt.max - abs(exact), mp.zero)
-        if abs(exact) > fmt.max and mp.isnan(got):
+        # NaN is what arithmetic makes of an overflow, also in the outputs that are computed from the one that has it.
+        if mp.isnan(got) and any(fmt.max < abs(y) < mp.inf for y in self._related(i)):
             return Ruling(Verdict.ILL_POSED, "the exact result is out of the dtype's range")
         return mp.inf
+
+    def _related(self, i: int) -> Sequence[Num]:
+        """The exact values that element i may be computed from. A user's function may have many unrelated ones."""
+        return list(self.oracle.values) if self.problem.traced is None else [self.oracle.values[i]]
 
     def _without_finite_value(self, i: int) -> Ruling:
         problem, got, exact = self.problem, self.got(i), self.oracle.values[i]
@@ -114,7 +120,8 @@ class Comparison:
         if mp.isinf(exact) and not problem.op.promises_nan:
             # At a pole or at the edge of a support, the answer hangs on the last bit of an input.
             around = [row[i] for row in self.perturber.nearby(problem.threshold * problem.roundoff)]
-            if mp.isinf(got) and any(y * got > 0 for y in around):
+            is_lone_pole = all(map(mp.isfinite, around))
+            if (mp.isinf(got) and any(y * got > 0 for y in around)) or (mp.isnan(got) and is_lone_pole):
                 return undefined
             finite = [y for y in around if mp.isfinite(y)]
             if finite and mp.isfinite(got) and self._between(got, [*finite, exact]):
@@ -175,10 +182,26 @@ class Comparison:
         amount = problem.threshold * problem.roundoff
         has_numbers = any(not mp.isnan(self.got(i)) or is_complex(self.got(i)) for i in over)
         around = [exact, *(self.perturber.nearby(amount, over, each_input=problem.order == 1) if has_numbers else ())]
-        if problem.split.core.lanewise and kinks.is_far_from_linear(around, over, unit * problem.threshold):
-            # Samples fall a little short of the extremes, so the range that they span gets a margin.
-            rows = np.array([*around, *self.perturber.scattered(amount, over)])
-            around = [*rows, *(exact + (rows - exact) * (1 + 1 / 32))]
+        if (
+            problem.split.core.lanewise
+            and has_numbers
+            and self.perturber.size > 1
+            and not any(sensitivity[i] for i in over)
+        ):
+            # Where the function is flat, all that is not may be narrower than the steps above.
+            around += self.perturber.closing_in(amount, over)
+        is_wild = problem.split.core.lanewise and kinks.is_far_from_linear(around, over, unit * problem.threshold)
+        if is_wild:
+            # Samples miss the extremes. And beside a corner, rounding may carry one side's formula over to the other.
+            changes = np.array([*around, *self.perturber.scattered(amount, over)]) - exact
+            around = [*(exact + 2 * changes), *(exact - 2 * changes)]
+        elif problem.split.core.lanewise and has_numbers:
+            # Just across a jump the function may be a little larger than where it was sampled.
+            around += [
+                exact + (row - exact) * (1 + 1 / 32)
+                for row in around
+                if kinks.jumps(row, exact, over, unit * problem.threshold)
+            ]
         at_kink = False
         for i in over:
             got, tolerance = self.got(i), problem.threshold * unit[i]
@@ -194,6 +217,8 @@ class Comparison:
             if problem.order == 1 and kinks.is_reached_across_kinks(self, i, values, tolerance):
                 at_kink = True
                 continue
+            if problem.split.core.lanewise and mp.isinf(got) and kinks.oscillates(self.perturber, i, amount):
+                return _BESIDE_A_POLE
             if problem.op.accumulates and not mp.isfinite(got) and sensitivity[i] > problem.format.max:
                 return excuses.PARTIAL_RESULT
             spread = max((abs(y - exact[i]) for y in values if mp.isfinite(y)), default=0)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -31,6 +32,11 @@ def within(got: Num, values: Sequence[Num], tolerance: Num, largest: float) -> b
     )
 
 
+def jumps(row: Array, exact: Array, elements: Sequence[int], tolerance: Array) -> bool:
+    """Whether a nearby result lies well beyond a linear bound."""
+    return any(mp.isfinite(row[i]) and abs(row[i] - exact[i]) > 2 * tolerance[i] for i in elements)
+
+
 def is_far_from_linear(around: Sequence[Array], elements: Sequence[int], tolerance: Array) -> bool:
     """Whether nearby results, after the first, spread over many values well beyond a linear bound. A jump has two."""
     for i in elements:
@@ -39,6 +45,15 @@ def is_far_from_linear(around: Sequence[Array], elements: Sequence[int], toleran
         if beyond and beyond[-1] > 1.1 * beyond[0]:
             return True
     return False
+
+
+def oscillates(perturber: Perturber, element: int, amount: float) -> bool:
+    """Whether the result rises and falls several times, and by much, along one line within `amount` of the inputs."""
+    direction, exact = np.linspace(0.5, 1, perturber.size) * amount, perturber.evaluation.values[element]
+    shares = np.sort(np.random.default_rng(0).uniform(-1, 1, 16))
+    values = [y for share in shares if mp.isfinite(y := perturber.beside(direction * share, [element])[element])]
+    rises = [mp.re(b - a) > 0 for a, b in pairwise(values) if abs(b - a) > abs(exact) / 64]
+    return sum(a != b for a, b in pairwise(rises)) >= 3
 
 
 def is_kink(perturber: Perturber, negligible: Num) -> bool:

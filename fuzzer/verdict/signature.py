@@ -9,6 +9,7 @@ from fuzzer.execution.examples import example_inputs
 from fuzzer.execution.staging import needs_x64, staged
 from fuzzer.execution.transforms import TRANSFORMS, order_of
 from fuzzer.model import Case, Kind, Program, Result, Signature
+from fuzzer.model.finding import EXTREME_REGIONS
 from fuzzer.ops.catalogue import find_op
 from strategies.formats import Array, is_float, real_parts
 
@@ -35,27 +36,31 @@ def region_of(program: Program, inputs: Sequence[Array]) -> str:
         any(x.ndim for x in operands) if program.function else not find_op(program.target).is_elementwise
     ):
         return scale or "ordinary"
+    # The range is the same on both sides of zero. With a location, only differences have a meaning.
+    if scale or "loc" in program.operands:
+        return scale or "ordinary"
     sign = "negative " if (values < 0).any() else ""
-    if tied_operands(program, inputs) and not scale:
+    if tied_operands(program, inputs):
         return sign + "tied"
     if values.size == 1:
-        return sign + (scale or ("zero" if not sizes[0] else "small" if sizes[0] < 1 else "large"))
-    return sign + (scale or ("ordinary" if sizes.all() or program.format.is_complex else "zero"))
+        return sign + ("zero" if not sizes[0] else "small" if sizes[0] < 1 else "large")
+    return sign + ("ordinary" if sizes.all() or program.format.is_complex else "zero")
 
 
-def needs_of(case: Case) -> tuple[str, ...]:
+def needs_of(case: Case, region: str) -> tuple[str, ...]:
     """What a case has beyond a plain real call on the CPU. The mode of a derivative is left out."""
     program = case.program
     needs = {layer.name for layer in program.layers if not TRANSFORMS[layer.name].order}
     needs |= {feed for layer in program.layers for feed in layer.feeds if feed != "argument"}
-    needs |= {
-        f"{name}="
-        for name in (
-            *(dict(program.kwargs).keys() - set(staged(program).op.mandatory)),
-            *program.operands[len(staged(program).op.required) :],
-        )
-    }
-    needs |= {f"wrt {program.operands[layer.wrt]}" for layer in program.layers if 0 < layer.wrt < len(program.operands)}
+    op = staged(program).op
+    needs |= {f"{name}=" for name in dict(program.kwargs).keys() - set(op.mandatory)}
+    # Once an op leaves the range, any of its operands can take it there, and any derivative shows it.
+    if region not in EXTREME_REGIONS:
+        needs |= {f"{name}=" for name in program.operands[len(op.required) :]}
+        # A scale matters only beside its location, by making x - loc large or small.
+        needs -= {"scale="} if "loc=" in needs else set()
+    if region not in EXTREME_REGIONS or program.function:
+        needs |= {f"wrt {program.operands[x.wrt]}" for x in program.layers if 0 < x.wrt < len(program.operands)}
     if program.view is not None and not order_of(program.layers):
         needs.add(f"output {program.view}")
     if program.format.is_complex:
@@ -67,10 +72,13 @@ def needs_of(case: Case) -> tuple[str, ...]:
     return tuple(sorted(needs))
 
 
-def signature_of(case: Case, result: Result) -> Signature:
+def signature_of(case: Case, result: Result, region: str | None = None) -> Signature:
+    """`region` is where the cause lies, if that is known to be elsewhere than the failing example."""
     assert result.kind is not None
-    inputs = case.inputs if result.example is None else example_inputs(case, result.example)
-    region = region_of(case.program, inputs)
     if result.kind in (Kind.WRONG_TYPE, Kind.ERROR, Kind.DEGRADED):
         region = "any"
-    return Signature(case.program.target, order_of(case.program.layers), result.kind, region, needs_of(case))
+    elif region is None:
+        region = region_of(
+            case.program, case.inputs if result.example is None else example_inputs(case, result.example)
+        )
+    return Signature(case.program.target, order_of(case.program.layers), result.kind, region, needs_of(case, region))

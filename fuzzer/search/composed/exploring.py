@@ -14,11 +14,12 @@ from fuzzer.diagnosis.switches import Switch, first_switch
 from fuzzer.errors import UsageError, own_fault
 from fuzzer.execution.cases import case_for
 from fuzzer.model import Case, Finding, Kind, Layer, Reproducer, Result, Sighting, Signature, Verdict
+from fuzzer.model.result import WRONG_VALUES
 from fuzzer.ops.catalogue import find_op
 from fuzzer.search.composed import edits
 from fuzzer.search.composed.draft import JIT, Draft
 from fuzzer.search.composed.growing import draw_program
-from fuzzer.search.composed.reducing import WRONG_VALUES, Reducer
+from fuzzer.search.composed.reducing import Reducer
 from fuzzer.search.visits import Report, Visit
 from fuzzer.verdict.composed import reference_for
 from fuzzer.verdict.judge import Judge

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from fuzzer.composing.record import ops_of
 from fuzzer.execution.staging import fits
 from fuzzer.model import Case, Kind, Result
+from fuzzer.model.result import WRONG_VALUES
 from fuzzer.search.composed import edits
 from fuzzer.search.composed.draft import Draft
 from fuzzer.search.shrinking import SHORT_TIMEOUT
@@ -19,7 +20,6 @@ _MOST_PROGRAMS = 300
 _MOST_CASES = 1200
 # Each of these costs a new process.
 _MOST_DEATHS = 20
-WRONG_VALUES = (Kind.INACCURATE, Kind.NONFINITE)
 
 
 class Reducer:
