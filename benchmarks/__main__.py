@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-NAMES = ("throughput", "recall", "planted", "profile", "audit", "sweeps", "latency", "network", "coverage")
+NAMES = ("throughput", "recall", "planted", "profile", "audit", "sweeps", "latency", "network", "coverage", "endurance")
 
 for name in NAMES:
     print(f"\n== {name}", flush=True)

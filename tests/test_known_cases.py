@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 
 import fuzzer
 
@@ -94,3 +95,29 @@ def test_on_an_old_release_that_has_it(name):
     if release is None:
         pytest.skip(f"FUZZER_TEST_PYTHONS names no interpreter with JAX {' or '.join(CASES[name]['faulty_in'])}")
     assert_right_verdict(CASES[name], judged(CASES[name], f"python:{other_releases()[release]}"), release)
+
+
+COMPOSITE = [name for name, case in CASES.items() if case["fn"]]
+# As a user's function, each of these is a formula that loses its digits. The fault is the formula's, and not JAX's.
+UNSTABLE_AS_WRITTEN = {"nf-bf16-excess", "nf-jit-log-exp"}
+XLA_PARTS = {
+    "softmax-scaled-logits-jit-fma": "fusion pass",
+    "jit-matvec-square-sum-large-batch": "YNNPACK kernels",
+    "jit-crop-folded-into-window": "algsimp pass",
+}
+
+
+@pytest.mark.newest
+@pytest.mark.parametrize("name", COMPOSITE)
+def test_a_composite_case(name):
+    case, names = CASES[name], {"jax": jax, "jnp": jnp, "lax": lax, "np": np}
+    if case["fault"] and jax.__version__ not in RELEASES:
+        pytest.skip(f"it is not known whether JAX {jax.__version__} has this fault")
+    args = [eval(text, names) for text in case["args"]]
+    result = fuzzer.check(eval(case["fn"], names), *args, transform=case["transform"], wrt=case["wrt"])
+    if name in UNSTABLE_AS_WRITTEN:
+        assert result.verdict == "pass" or result.blame == "formula"
+    else:
+        assert_right_verdict(case, result, jax.__version__)
+    if name in XLA_PARTS and jax.__version__ == "0.10.2":
+        assert (result.blame, XLA_PARTS[name] in result.explanation.detail) == ("backend", True)

@@ -203,7 +203,7 @@ def test_a_rounding_away_from_the_edge_of_a_support_either_side_is_right(judge, 
         ("jax.scipy.special.i0", (90,), [np.inf], "fail"),
         ("jax.scipy.special.betaln", (-9, 8.3), [np.nan], "ill-posed"),
         ("jax.scipy.stats.expon.logpdf", (-1,), [np.nan], "fail"),
-        ("jnp.polydiv", ([3e19, 8], [2e-20, 0]), [[np.inf], [np.nan, np.nan]], "ill-posed"),
+        ("jnp.polydiv", ([3e19, 8], [2e-20, 0]), [[np.inf], [np.nan]], "ill-posed"),
     ],
 )
 def test_poles_and_overflows_excuse_only_what_they_cause(judge, op, operands, got, verdict):

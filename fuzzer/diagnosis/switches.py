@@ -48,19 +48,22 @@ _FURTHER = (
 )
 
 
-def _compiled_with(judge: Judge, case: Case, *options: tuple[str, Any]) -> Result:
-    return judge.judge(case.changed(compiler_options=options), TRYING)
-
-
-def _mends(judge: Judge, case: Case, switch: Switch) -> bool:
-    return _compiled_with(judge, case, (switch.option, switch.value)).verdict is Verdict.PASS
+def _mends(judge: Judge, case: Case, result: Result, switch: Switch) -> bool:
+    switched = case.changed(compiler_options=((switch.option, switch.value),))
+    if (outcome := judge.run(switched)).problem:
+        return False
+    # Most switches change no bit, and judging a large failure again takes seconds.
+    before = () if result.got is None else result.got if isinstance(result.got, tuple) else (result.got,)
+    if [y.tobytes() for y in outcome.outputs] == [y.tobytes() for y in before]:
+        return False
+    return judge.survey_outputs(switched, outcome.outputs, TRYING)[0].verdict is Verdict.PASS
 
 
 def first_switch(judge: Judge, case: Case, result: Result) -> Switch | None:
     """For a case whose outermost transform is a plain jit."""
     if result.kind is Kind.HANG or not case.program.layers:
         return None
-    return next((switch for switch in _USUAL if _mends(judge, case, switch)), None)
+    return next((switch for switch in _USUAL if _mends(judge, case, result, switch)), None)
 
 
 def _passes_that_act(judge: Judge, case: Case) -> Iterator[Switch]:
@@ -73,10 +76,10 @@ def _passes_that_act(judge: Judge, case: Case) -> Iterator[Switch]:
 def mending_switches(judge: Judge, case: Case, result: Result) -> list[Switch]:
     """Every one that was tried and makes the case pass, the most specific first."""
     # Options need one jit around everything, and that alone may hide the fault.
-    if result.kind is Kind.HANG or not _compiled_with(judge, case, ("xla_disable_hlo_passes", "")).failed:
+    if result.kind is Kind.HANG or _mends(judge, case, result, _without_pass("")):
         return []
     switches = [*_USUAL, *_FURTHER]
     # XLA aborts without some of its passes, so those are tried only in a process that can be replaced.
     if case.program.function is None or case.program.function.is_importable:
         switches += _passes_that_act(judge, case)
-    return [switch for switch in dict.fromkeys(switches) if _mends(judge, case, switch)]
+    return [switch for switch in dict.fromkeys(switches) if _mends(judge, case, result, switch)]

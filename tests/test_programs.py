@@ -1,0 +1,114 @@
+"""Composed programs: they are well typed, their reference and bound are right, and a wrong rewrite is caught."""
+
+import json
+from collections import Counter
+from random import Random
+
+import numpy as np
+import pytest
+
+from fuzzer.composing.graph import Block, Step, read_block
+from fuzzer.composing.record import composition_of, family_of, ops_of
+from fuzzer.findings.corpus import Corpus
+from fuzzer.search.composed.draft import Draft
+from fuzzer.search.composed.growing import draw_program
+from fuzzer.verdict.composed import reference_for
+from tests.test_planted_faults import assert_snippet_follows_the_fault
+
+# Under jit, a product that feeds a reduction is negated, and only once it has more than five elements.
+WRONG_REWRITE = """
+dot, products = jax.lax.dot_general, []
+jax.lax.dot_general = lambda *args, **options: products.append(dot(*args, **options)) or products[-1]
+def fused(reduce):
+    def reduction(x, *args, **options):
+        is_fused = isinstance(x, jax.core.Tracer) and any(x is y for y in products) and x.size > 5
+        return reduce(-x if is_fused else x, *args, **options)
+    return reduction
+jnp.sum, jnp.max, jnp.min = map(fused, (jnp.sum, jnp.max, jnp.min))
+"""
+
+
+def case_of(*steps, **inputs):
+    return Draft(Block((), steps, (steps[-1].name,)), inputs).case()
+
+
+def test_drawn_programs_have_two_to_eight_ops_of_every_family():
+    families, sizes = Counter(), []
+    for seed in range(300):
+        case = draw_program(Random(seed), "float32").draft.case()
+        ops = ops_of(composition_of(case.program).block)
+        assert 2 <= len(ops) <= 8
+        families.update(map(family_of, ops))
+        sizes.append(case.size)
+    wanted = {"pad", "gather", "scatter", "dynamic_slice", "window", "conv", "dot", "cond", "scan", "while"}
+    assert wanted <= families.keys()
+    assert max(sizes) >= 100_000
+
+
+@pytest.mark.newest
+@pytest.mark.parametrize(("dtype", "exact"), [("float32", True), ("float32", False), ("bfloat16", False)])
+def test_jax_agrees_with_the_reference_and_a_spoiled_result_does_not(judge, dtype, exact):
+    verdicts, spoiled = Counter(), Counter()
+    for seed in range(20):
+        case = draw_program(Random(f"{dtype}{seed}"), dtype, exact=exact).draft.case()
+        outputs = judge.run(case).outputs
+        verdicts[judge.survey_outputs(case, outputs)[0].verdict] += 1
+        wrong = [~y if y.dtype == bool else (y.astype(float) * -3 - 1).astype(y.dtype) for y in outputs]
+        spoiled[judge.survey_outputs(case, wrong)[0].verdict] += 1
+    assert verdicts == {"pass": 20}
+    assert spoiled["fail"] >= 19
+
+
+def test_small_integers_must_be_exact_and_an_unstable_formula_is_not_blamed(judge):
+    steps = (Step("t0", "add", ("x0", "x1")), Step("t1", "subtract", ("t0", "x0")))
+
+    def verdict(x0, x1, got):
+        case = case_of(*steps, x0=np.array(x0, np.float32), x1=np.array(x1, np.float32))
+        return judge.survey_outputs(case, [np.array(got, np.float32)])[0].verdict
+
+    assert (verdict(3, 2, 2), verdict(3, 2, np.nextafter(np.float32(2), 3))) == ("pass", "fail")
+    assert (verdict(1e4, 0.3, 0.2998047), verdict(1e4, 0.3, 0.4)) == ("pass", "fail")
+    assert verdict(1e9, 0.3, 0) == "unchecked"
+
+
+def test_the_reference_moves_data_as_xla_documents():
+    x, start = np.float32([1, 2, 3]), np.array(7, np.int32)
+    padded = Step("t0", "pad", ("x0", 9.0), (("config", ((-1, 1, 1),)),))
+    case = case_of(padded, Step("t1", "dynamic_slice", ("t0", "x1"), (("sizes", (2,)),)), x0=x, x1=start)
+    values = reference_for(case).values
+    assert (values["t0"].array.tolist(), values["t1"].array.tolist()) == ([9, 2, 9, 3, 9], [3, 9])
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        ("t0", "add", ("x0", "__import__('os')"), (), ()),
+        ("t0; import os", "add", ("x0", 1.0), (), ()),
+        ("t0", "astype", ("x0",), (("dtype", "float32'); import os; ('"),), ()),
+        ("t0", "sum", ("x0",), (("axis=0); import os; (", 0),), ()),
+    ],
+)
+def test_a_stored_program_holds_no_code(step):
+    with pytest.raises(ValueError, match=r"cannot name|neither an earlier value|single words"):
+        read_block((("x0",), (step,), ("t0",)))
+
+
+def test_a_wrong_rewrite_is_found_reduced_stored_and_shown(cli, plant, tmp_path):
+    plant(WRONG_REWRITE)
+    options = ("--dtype", "float32", "--values", "integers", "--workers", 0, "--json")
+    (finding,) = cli("run", "programs", "--cases", 12, "--seed", 6, *options).json["findings"]
+    stored = Corpus(tmp_path / "corpus").find(finding["id"]).finding.smallest.case
+    assert list(map(family_of, ops_of(composition_of(stored.program).block))) == ["dot", "reduce"]
+    assert (finding["severity"], finding["size"] <= 12) == ("high", True)
+    assert json.loads((tmp_path / finding["path"]).read_text())["smallest"]["target"] == "programs"
+    assert cli("replay", "--json").json["results"][0]["status"] == "reproduced"
+    assert "lax.dot_general(" in cli("show", finding["id"]).out
+    assert "stablehlo.reduce" in cli("report", finding["id"]).out
+    assert_snippet_follows_the_fault(cli, plant, finding, tmp_path)
+
+
+def test_a_program_that_fails_for_one_op_is_counted_under_that_op(cli, plant):
+    plant("maximum = jnp.maximum\njnp.maximum = lambda x, y: maximum(x, y) + 1")
+    options = ("--dtype", "float32", "--values", "integers", "--workers", 0, "--json")
+    findings = cli("run", "programs", "--cases", 2, "--seed", 1, *options).json["findings"]
+    assert {each["op"] for each in findings} == {"jax.numpy.maximum"}

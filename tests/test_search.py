@@ -1,0 +1,90 @@
+"""Where the search looks, and in which order."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from fuzzer.campaign.schedule import Explored, Schedule
+from fuzzer.composing.record import PROGRAMS
+from fuzzer.execution.branch_points import branch_points
+from fuzzer.execution.cases import case_for
+from fuzzer.findings.corpus import Corpus
+from fuzzer.model import Kind, Result, Verdict
+from fuzzer.ops.catalogue import find_op, select_ops
+from fuzzer.search.explorer import explore
+from fuzzer.search.programs import Cell
+from fuzzer.search.visits import Report, Visit
+from fuzzer.verdict.judge import Judge
+from fuzzer.verdict.signature import signature_of
+from tests.test_nights import SPOILED_EXP
+from tests.test_planted_faults import fuzz
+
+SOME = select_ops(["jnp.exp", "jnp.sin", "jnp.sum"])
+
+
+def turns(schedule, count):
+    return [schedule.next_turn() for _ in range(count)]
+
+
+def test_every_op_gets_its_likeliest_cell_before_any_gets_a_second():
+    ops = select_ops([])
+    first = turns(Schedule(ops, (), (), 0), len(ops))
+    assert {name for name, _, _ in first} == {op.name for op in ops}
+    assert all(cell.plain and cell.order == 0 for _, _, cell in first)
+
+
+def test_composed_programs_get_a_share_of_the_default_campaign():
+    visits = Counter(name for name, _, _ in turns(Schedule([*select_ops([]), PROGRAMS], (), (), 0), 3000))
+    assert 0.1 < visits["programs"] / 3000 < 0.25
+
+
+def test_a_slow_op_sits_turns_out_and_so_does_one_that_earlier_nights_explored():
+    schedule = Schedule(SOME, (), (), 0, {"jax.numpy.sum": Explored(visits=50, turns=50)})
+    schedule.learn("jax.numpy.sin", Cell("float32"), Report(set(), seconds=6), timed=True)
+    visits = Counter(name for name, _, _ in turns(schedule, 12))
+    assert visits["jax.numpy.exp"] > visits["jax.numpy.sin"] > visits["jax.numpy.sum"]
+
+
+@pytest.mark.newest
+def test_branch_points_come_from_the_jaxpr(judge):
+    program = case_for(find_op("jax.nn.relu6"), [1.0], {}, dtype="float32").program
+    assert branch_points(judge.runners["cpu"], program) == [6]
+
+
+@pytest.mark.parametrize(
+    ("error", "low", "high"),
+    [
+        ("0.01 * ((x > 51.731) & (x < 51.7312))", 51.731, 51.7312),
+        # No comparison gives this one away. Only its flanks are wide enough to be met, and they pass.
+        ("1e-4 / (1 + jnp.sqrt(abs(x - 0.6180339) * 1e5))", 0.61, 0.63),
+    ],
+    ids=["at a branch point", "by climbing"],
+)
+def test_a_narrow_fault_is_found(cli, plant, tmp_path, error, low, high):
+    plant(f"cbrt = jnp.cbrt\njnp.cbrt = lambda x: cbrt(x) * (1 + {error})")
+    assert fuzz(cli, "jnp.cbrt", cases=24).status == 1
+    (saved,) = Corpus(tmp_path / "corpus").load()
+    assert low <= saved.finding.inputs[0] <= high
+
+
+def test_a_known_finding_is_not_shrunk_again_and_a_slow_one_is_put_off(plant):
+    plant(SPOILED_EXP)
+    cell, families = Cell("float32", plain=True), ("unit",)
+    with Judge() as judge:
+        hurried = explore(judge, Visit("jax.numpy.exp", cell, 0, families=families, seconds=600, patience=0))
+        assert (hurried.findings, bool(hurried.postponed)) == ([], True)
+        finding, *_ = explore(judge, Visit("jax.numpy.exp", cell, 0, given=tuple(hurried.postponed))).findings
+        again = explore(judge, Visit("jax.numpy.exp", cell, 0, given=(finding.smallest.case,), known=(finding,)))
+    assert (finding.size, again.findings, again.met) == (1, [], {finding.id})
+
+
+def test_leaving_the_range_is_one_cause_whatever_the_sign_or_the_symptom():
+    def signature(kind, x, **placement):
+        case = case_for(find_op("jax.scipy.stats.norm.sf"), [np.float32(x)], placement, dtype="float32")
+        return signature_of(case, Result(Verdict.FAIL, kind=kind))
+
+    overflow = signature(Kind.NONFINITE, 1e38, loc=-3e38)
+    assert overflow == signature(Kind.INACCURATE, -1e38, loc=3e38, scale=3e38)
+    assert overflow != signature(Kind.NONFINITE, 3e-38, loc=2e-38)
+    assert signature(Kind.NONFINITE, 2) != signature(Kind.INACCURATE, 2)
