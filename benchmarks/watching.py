@@ -75,7 +75,7 @@ def seconds_until(
     limit: float,
     environment: Mapping[str, str] = {},
 ) -> dict[str, float]:
-    """Processor seconds, from the start of a `run` in one process, until its corpus meets each goal within the limit."""
+    """Processor seconds, from the start of a `run` with no workers, until its corpus meets each goal in time."""
     met: dict[str, float] = {}
     read: set[tuple[Path, int]] = set()
     with tempfile.TemporaryDirectory() as corpus:

@@ -7,6 +7,7 @@ from ml_dtypes import bfloat16
 
 import fuzzer
 from fuzzer.execution.cases import case_for
+from fuzzer.model import Layer
 from fuzzer.ops.catalogue import find_op
 from fuzzer.verdict.judge import CHECKING, SEARCHING, Judge
 
@@ -202,6 +203,7 @@ def test_a_rounding_away_from_the_edge_of_a_support_either_side_is_right(judge, 
         ("jax.scipy.special.betaln", (0.71, -2.5), [-np.inf], "fail"),
         ("jax.scipy.special.i0", (90,), [np.inf], "fail"),
         ("jax.scipy.special.betaln", (-9, 8.3), [np.nan], "ill-posed"),
+        ("jax.scipy.special.betaln", (0.9, -1e13), [np.nan], "ill-posed"),
         ("jax.scipy.stats.expon.logpdf", (-1,), [np.nan], "fail"),
         ("jnp.polydiv", ([3e19, 8], [2e-20, 0]), [[np.inf], [np.nan]], "ill-posed"),
     ],
@@ -209,3 +211,12 @@ def test_a_rounding_away_from_the_edge_of_a_support_either_side_is_right(judge, 
 def test_poles_and_overflows_excuse_only_what_they_cause(judge, op, operands, got, verdict):
     case = case_for(find_op(op), operands, {}, dtype="float32")
     assert judge.survey_outputs(case, [np.array(y, np.float32) for y in got])[0].verdict == verdict
+
+
+def test_a_kink_in_one_row_may_spoil_the_gradient_of_another_with_nan():
+    def verdict(rows):
+        case = case_for(find_op("jnp.linalg.norm"), [f32(rows)], {"axis": 1})
+        case = case.changed(layers=(Layer("grad", element=1),))
+        return Judge().survey_outputs(case, [f32([[np.nan, np.nan], [0.6, 0.8]])])[0].verdict
+
+    assert (verdict([[0, 0], [3, 4]]), verdict([[1, 0], [3, 4]])) == ("ill-posed", "fail")

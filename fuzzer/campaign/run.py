@@ -13,7 +13,7 @@ from typing import Any
 from fuzzer.campaign.jobs import Census, Exploration, Recheck
 from fuzzer.campaign.ledger import Ledger, Listener
 from fuzzer.campaign.rechecks import rechecks
-from fuzzer.campaign.schedule import Schedule, seed_for
+from fuzzer.campaign.schedule import PLAIN_VISITS, Schedule, seed_for
 from fuzzer.campaign.settings import Settings
 from fuzzer.campaign.stopping import signals_noted
 from fuzzer.campaign.summary import Summary
@@ -35,7 +35,7 @@ _MOST_LOSSES_IN_A_ROW = 20
 # With more ops than this, a first visit gets these seconds, and what it cannot finish waits until all have had one.
 _MANY_OPS, _PATIENCE = 20, 4
 # A campaign that ends before that turns to what it has put off in this last share of its time.
-_LAST_SHARE = 0.2
+_LAST_SHARE = 0.3
 
 
 def workers_for(settings: Settings, summary: Summary, stored: Sequence[Finding] = ()) -> Workers:
@@ -183,8 +183,10 @@ class Campaign:
         summary.skipped |= {op.name: f"it takes only {', '.join(op.dtypes)}" for op in schedule.unusable}
         while self._wait_while(self._must_wait) and summary.tally.cases < most:
             is_late = self._seconds_left < _LAST_SHARE * (settings.seconds or 0)
-            if self._postponed and (is_late or not schedule.has_first_visits):
-                self._submit(schedule, replace(self._postponed.pop(0), seconds=self._seconds_left))
+            if due := next((each for each in self._postponed if is_late or schedule.is_due(each)), None):
+                self._postponed = [each for each in self._postponed if each is not due]
+                resumed = replace(due, seconds=self._seconds_left, patience=math.inf, is_early=False)
+                self._submit(schedule, replace(resumed, known=self._ledger.known(due.op)))
                 continue
             if not (turn := schedule.next_turn()):
                 return
@@ -195,10 +197,11 @@ class Campaign:
             if op in summary.skipped:
                 schedule.drop(op)
                 continue
-            is_pressed = not settings.cases and len(ops) > _MANY_OPS and not number and not is_late
-            self._submit(
-                schedule, replace(self._visit(op, number, cell), patience=_PATIENCE if is_pressed else math.inf)
-            )
+            visit, has_many = self._visit(op, number, cell), len(ops) > _MANY_OPS
+            if not (settings.cases or is_late):
+                patience = _PATIENCE if has_many and not number else math.inf
+                visit = replace(visit, patience=patience, is_early=not has_many and number < PLAIN_VISITS)
+            self._submit(schedule, visit)
 
     def _submit(self, schedule: Schedule, visit: Visit) -> None:
         self._ledger.listener.on_visit(visit.op)
@@ -238,7 +241,7 @@ class Campaign:
         self._ledger.met_again(each for each in visit.known if each.id in report.met)
         self._seen[op] |= report.seen
         if report.postponed:
-            self._postponed.append(replace(visit, given=tuple(report.postponed), patience=math.inf))
+            self._postponed.append(replace(visit, given=tuple(report.postponed)))
         self._misfits[op] = self._misfits[op] + 1 if report.misfit else 0
         if report.misfit and self._misfits[op] >= _MOST_MISFITS and op not in summary.tally.cases_by_op:
             summary.skipped[op] = report.misfit

@@ -11,8 +11,8 @@ from fuzzer.composing.record import PROGRAMS
 from fuzzer.execution.functions import FunctionOp
 from fuzzer.execution.transforms import TRANSFORMS
 from fuzzer.ops.record import Op
-from fuzzer.search.explorer import Report
 from fuzzer.search.programs import Cell
+from fuzzer.search.visits import Report, Visit
 
 # (dtype, derivative order), by how many faults each has shown for its cost.
 _FIRST_CELLS = (
@@ -26,6 +26,7 @@ _FIRST_CELLS = (
     ("bfloat16", 0),
     ("float64", 2),
 )
+PLAIN_VISITS = 6
 _FUNCTION_STACKS = (("vmap",), ("vjp", "vmap"), ("vjp", "vmap", "jit"), ("jit",), ("jvp", "vmap"), ("vjp",), ())
 _DTYPE_WEIGHTS = {"float32": 4, "float64": 2}
 _ORDER_WEIGHTS = (4, 3, 1)
@@ -89,9 +90,12 @@ def _cell(op: Op, usable: Sequence[str], stacks: Sequence[tuple[str, ...]], expl
     first = [(dtype, order) for dtype, order in _FIRST_CELLS if dtype in usable]
     first += [(dtype, 0) for dtype in usable if (dtype, 0) not in first]
     # Plain visits come first, then alternate with drawn ones until each plain cell has had one, then are one in eight.
-    plain = number if number < 6 else number // 2 + 3 if number % 2 else None
+    plain = number if number < PLAIN_VISITS else (number + PLAIN_VISITS) // 2 if number % 2 else None
     if plain is not None and (plain < len(first) or number % 8 == 7):
         return Cell(*first[plain if plain < len(first) else number // 8 % len(first)], plain=True)
+    if number % 4 == 2 and not op.is_elementwise:
+        # Faults of shapes and keywords show in any dtype, so the likeliest one gets more of those, at any size.
+        return Cell(*first[min(number % 12 == 10, len(first) - 1)], plain=True, sizable=True)
     return _least_explored(usable, explored, random.Random(seed_for(seed, op.name, number)))
 
 
@@ -128,9 +132,11 @@ class Schedule:
         self._queue = sorted((min(had[name] - least, _LONGEST_HEAD_START) + starts[name], name) for name in self._ops)
         self._debts = dict.fromkeys(self._ops, 0.0)
 
-    @property
-    def has_first_visits(self) -> bool:
-        return not self.explored.keys() >= self._ops.keys()
+    def is_due(self, postponed: Visit) -> bool:
+        """Whether the visits that it made way for have been handed out."""
+        if postponed.is_early:
+            return self.explored[postponed.op].visits >= PLAIN_VISITS
+        return self.explored.keys() >= self._ops.keys()
 
     def next_turn(self) -> tuple[str, int, Cell] | None:
         """The op, the number of visits that it has had, and the cell."""

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from fuzzer.execution.runner import FreshRunner, Runners
-from fuzzer.model import Case, Finding, Kind
+from fuzzer.model import Case, Finding, Kind, Severity
 from fuzzer.search.shrinking import SHORT_TIMEOUT
 from fuzzer.verdict.judge import REPLAYING, Judge
 
@@ -13,6 +13,7 @@ class Confirmer:
 
     def __init__(self, timeout: float) -> None:
         self._judge = Judge(Runners(FreshRunner), timeout)
+        self._believed: set[tuple[str, Severity, str]] = set()
 
     def close(self) -> None:
         self._judge.runners.close()
@@ -23,8 +24,11 @@ class Confirmer:
 
     def confirmed(self, finding: Finding) -> Finding:
         """The same finding, marked flaky if it does not repeat."""
+        if (key := (finding.id, finding.severity, finding.smallest.case.backend)) in self._believed:
+            return finding
         # A campaign that is ending cannot wait out a hang for a second time.
         is_pressed = finding.cut_short and finding.kind is Kind.HANG
         if self.fails(finding.smallest.case, min(SHORT_TIMEOUT, self._judge.timeout) if is_pressed else None):
+            self._believed.add(key)
             return finding
         return replace(finding, seen=tuple(replace(each, flaky=each.failed) for each in finding.seen))

@@ -24,7 +24,7 @@ def _matrices(operand: Operand, shape: Shape, fmt: FloatFormat, recipe: Recipe) 
     allowed = [name for name in operand.structures if shape[-1] == shape[-2] or name not in SQUARE_ONLY]
     # Ops list their plainest structure first.
     benign = recipe.family == BENIGN.family
-    structure = allowed[0] if benign else allowed[rng.integers(len(allowed))]
+    structure = allowed[0] if benign else allowed[recipe.seed % len(allowed)]
     level = min(recipe.level_in(fmt), 1) + 0.3 if benign else recipe.level_in(fmt)
     spectrum = "geometric" if benign else str(rng.choice(list(SPECTRA)))
     members = [

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Hashable, Sequence, Set
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
 from hypothesis import strategies as st
 
-from fuzzer.execution.staging import staged
+from fuzzer.execution.staging import fits, staged
 from fuzzer.execution.transforms import order_of
 from fuzzer.model import Program
 from fuzzer.ops.record import Op
@@ -64,6 +65,13 @@ def traits_of(program: Program) -> set[Hashable]:
     traits |= {("size", max(math.prod(spec.shape) for spec in specs).bit_length())}
     traits |= {(layer.name, layer.wrt, axis) for layer in program.layers for axis in layer.in_axes or (None,)}
     return {(trait, beside) for trait in traits for beside in (None, program.format.name, order_of(program.layers))}
+
+
+def without_keywords(program: Program) -> Program | None:
+    """The same operands with every keyword at its default, if that is another program and fits."""
+    mandatory = staged(program).op.mandatory
+    bare = replace(program, kwargs=tuple(item for item in program.kwargs if item[0] in mandatory))
+    return bare if bare != program and not program.function and not program.layers and fits(bare) else None
 
 
 def draw_plan(

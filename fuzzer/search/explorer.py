@@ -2,25 +2,27 @@
 
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from fuzzer.composing.record import PROGRAMS
 from fuzzer.errors import UsageError, own_fault
-from fuzzer.model import Case, Finding, Kind, Result, Sighting, Status, Verdict
+from fuzzer.model import Case, Finding, Kind, Program, Result, Severity, Sighting, Status, Verdict
 from fuzzer.ops.catalogue import find_op
-from fuzzer.search.drawing import draw_plan, traits_of
+from fuzzer.search.drawing import draw_plan, traits_of, without_keywords
 from fuzzer.search.shrinking import CLEAR_MARGIN, SHORT_TIMEOUT, Shrinker, strength
 from fuzzer.search.trials import Trials
 from fuzzer.search.visits import Report, Tally, Visit
 from fuzzer.verdict.judge import Judge
 from fuzzer.verdict.signature import signature_of
+from strategies.values import Recipe
 
 __all__ = ["Report", "Tally", "Visit", "explore"]
 
 _HANGS = "hangs"
 _UNHURRIED_SECONDS = 1.5
 _MOST_LOOKS = 3
+_MOST_PLAIN_PROGRAMS, _SECONDS_FOR_PLAIN = 6, 1.0
 
 
 def explore(judge: Judge, visit: Visit, found: Callable[[Finding], object] | None = None) -> Report:
@@ -61,13 +63,27 @@ class _Explorer:
 
             explore_programs(self._judge, visit, self.report, self._found)
             return
-        plan = draw_plan(visit.function or find_op(visit.op), visit.cell, visit.seed, visit.families, visit.seen)
-        if isinstance(plan, str):
-            self.report.misfit = plan
-            return
+        op, start = visit.function or find_op(visit.op), time.monotonic()
+        # Plain calls are the cheapest way through an op's shapes and keywords, so a visit takes several.
+        has_several = visit.cell.plain and visit.number and not op.is_elementwise and not visit.function
+        for number in range(_MOST_PLAIN_PROGRAMS if has_several else 1):
+            is_spent = visit.most_cases is None and time.monotonic() - start > _SECONDS_FOR_PLAIN
+            if number and (self._is_over() or is_spent):
+                return
+            plan = draw_plan(op, visit.cell, visit.seed + 8 * number, visit.families, self.report.seen)
+            if isinstance(plan, str):
+                self.report.misfit = None if number else plan
+                return
+            self._try_program(*plan, hurried=bool(has_several))
+            # Most calls that people write have no keywords.
+            if has_several and not number and (bare := without_keywords(plan[0])):
+                self._try_program(bare, plan[1], hurried=True)
+
+    def _try_program(self, program: Program, rows: Sequence[Sequence[Recipe]], *, hurried: bool) -> None:
         self.report.tally.programs += 1
-        self.report.seen |= traits_of(plan[0])
-        backends, trials = list(visit.backends), Trials(self._judge, visit, *plan)
+        self.report.seen |= traits_of(program)
+        visit = replace(self._visit, number=0) if hurried else self._visit
+        backends, trials = list(visit.backends), Trials(self._judge, visit, program, rows)
         for case in trials:
             for backend in list(backends):
                 if self._is_over():
@@ -96,7 +112,11 @@ class _Explorer:
         first = results[0]
         self.report.tally.count(self._visit.op, first, case)
         for result in results:
-            if result.failed and self._is_unseen(case, result):
+            if not (result.failed and self._is_unseen(case, result)):
+                continue
+            if self._visit.is_early and result.severity is not Severity.HIGH and time.monotonic() > self._hurry_at:
+                self.report.postponed += [case] * (case not in self.report.postponed)
+            else:
                 self._shrink(case, result)
         if first.kind is Kind.HANG:
             self.report.seen.add(_HANGS)

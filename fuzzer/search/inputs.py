@@ -14,17 +14,19 @@ from fuzzer.model import Program, Spec
 from fuzzer.ops.data import fill, prepared
 from fuzzer.ops.record import Call, Op
 from strategies.formats import Array, format_of
+from strategies.matrices import STRUCTURES
 from strategies.values import LEVELS, PLANTINGS, SCALES, Recipe
 
 # One case for each entry, in this order. A program that is slow to call takes only the first few.
 _FOR_LANES = ("mixed", "dense", "halves", "thresholds", "ordinary", "exponents", "near-integers", "edges", "unit")
 _FOR_ARRAYS = ("integers", "dense", "offset", "scaled", "cancelling", "halves", "scaled", "offset", "ordinary", "unit")
-_FOR_MATRICES = ("dense", "unit", "scaled", "dense", "dense", "scaled", "dense", "dense")
+_FOR_MATRICES = (*("dense", "dense", "scaled", "dense", "dense", "dense", "scaled"), *["dense"] * 4, "unit", "scaled")
 _NOW_AND_THEN = ("non-finite", "constant", "exponents", "thresholds", "edges", "subnormal", "non-finite", "mixed")
 # A user's ranges have no NaN in them.
 _FINITE = ("constant", "exponents", "thresholds", "mixed")
 _MILD = ("unit", "dense", "halves", "constant")
 _SEEDS = range(2**32)
+_ANY_COUNT = math.lcm(*range(1, len(STRUCTURES) + 1))
 
 # Chooses one of the options.
 Pick = Callable[[Sequence[Any]], Any]
@@ -59,7 +61,9 @@ def recipe_row(program: Program, number: int, pick: Pick, families: Sequence[str
     family = chosen[number % len(chosen)] or pick(_FINITE if program.function else _NOW_AND_THEN)
     level = pick(LEVELS) % (3 + 2 * program.format.bits // 8) if has_matrices else pick(LEVELS)
     # Hypothesis likes to repeat its choices, which the number makes up for.
-    row = [Recipe(family, pick(_SEEDS) + number, level, pick(SCALES), pick(PLANTINGS))]
+    # A matrix's structure is its seed modulo the number of structures, so a full set of cases has each of those.
+    spacing = _ANY_COUNT if has_matrices and case_count(program) is None else 1
+    row = [Recipe(family, pick(_SEEDS) * spacing + number, level, pick(SCALES), pick(PLANTINGS))]
     for index in range(1, len(program.inputs)):
         # Mostly alike, now and then mild beside the first, or tied with it.
         relation = pick(("alike", "alike", "alike", "alike", "tied", *_MILD))

@@ -30,13 +30,15 @@ _FUNCTION_LANES = 32
 class Cell:
     """A part of the space of programs. Without a `stack`, one is drawn that takes `order` derivatives.
 
-    A `plain` cell has no more transforms than it needs, and gives an elementwise op a long row of lanes.
+    A `plain` cell has no more transforms than it needs, and gives an elementwise op a long row of lanes. Its
+    arrays are small, unless it is `sizable`.
     """
 
     dtype: str
     order: int = 0
     stack: tuple[str, ...] | None = None
     plain: bool = False
+    sizable: bool = False
 
 
 def lanes_for(op: Op, fmt: FloatFormat, order: int, *, plain: bool = False) -> int:
@@ -157,7 +159,7 @@ def _program(draw: st.DrawFn, op: Op, cell: Cell) -> Program:
     order = sum(transform.order for transform in transforms)
     if op.forward_only and {"grad", "vjp", "jacrev", "hessian"} & set(stack):
         raise ValueError("JAX has no reverse mode for it")
-    call = draw(calls_of(op, draw(st.sampled_from(_budgets(op, fmt, stack, cell.plain)))))
+    call = draw(calls_of(op, draw(st.sampled_from(_budgets(op, fmt, stack, cell.plain and not cell.sizable)))))
     shapes, lanes = dict(call.shapes), lanes_for(op, fmt, order, plain=cell.plain)
     # Most programs of an elementwise op get a row of lanes: from the first batch, or else as their operands.
     in_bulk = op.is_elementwise and (cell.plain or not draw(SOMETIMES))

@@ -13,14 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from fuzzer.execution.staging import fits
+from fuzzer.execution.staging import fits, staged
 from fuzzer.execution.transforms import order_of
 from fuzzer.model import Case, Finding, Kind, Layer, Program, Reproducer, Result
+from fuzzer.model.result import WRONG_VALUES
 from fuzzer.search import structure_moves as structure
 from fuzzer.search import value_moves as values
 from fuzzer.verdict.judge import GUESSING, SEARCHING, Judge
 from fuzzer.verdict.signature import signature_of
-from strategies.formats import widen
+from strategies.formats import Array, widen
 
 Move = Callable[[Case, Result], Iterator[Case]]
 
@@ -91,7 +92,7 @@ class Shrinker:
 
     def _simplify_structure(self) -> None:
         self._take(structure.as_vjp)
-        self._take(structure.failing_lane_first)
+        self._take(self._with_needed_lanes)
         self._repeat(structure.real_inputs, structure.without_batches, structure.lower_ranks, structure.shorter_axes)
         self._repeat(structure.lower_orders, any_kind=True)
         self._repeat(
@@ -103,6 +104,26 @@ class Shrinker:
             structure.as_grad,
         )
         self._concentrate(any_strength=False)
+
+    def _with_needed_lanes(self, case: Case, result: Result) -> Iterator[Case]:
+        """A lane may need others, as when all iterate until the last converges. Its bits show which, with no oracle."""
+        lane, count = result.example, max(x.size for x in case.inputs)
+        is_row = all(x.shape in ((), (count,)) for x in case.inputs) and getattr(result.got, "shape", None) == (count,)
+        if lane is None or count < 3 or not is_row or not staged(case.program).op.is_elementwise:
+            return
+
+        def picking(lanes: Array) -> Case:
+            return case.changed([x[lanes] if x.ndim else x for x in case.inputs])
+
+        def suffices(kept: Array) -> bool:
+            outputs = self._judge.run(picking(np.where(np.isin(every, kept), every, lane))).outputs
+            return bool(outputs) and outputs[0][lane].tobytes() == result.got[lane].tobytes()
+
+        every = np.arange(count)
+        needed: Array = np.delete(every, lane)
+        while len(needed) > 1 and (half := next(filter(suffices, np.array_split(needed, 2)), None)) is not None:
+            needed = half
+        yield picking(np.array([lane, *needed]))
 
     def _concentrate(self, *, any_strength: bool) -> None:
         for _ in range(3):
@@ -196,7 +217,11 @@ class Shrinker:
                 strong = rank >= old_rank and (
                     margin >= min(old_margin, CLEAR_MARGIN / 4) * 0.8 or candidate.program != self.case.program
                 )
-                if (any_kind or result.kind is self.result.kind) and (any_strength or strong):
+                # Without jit, say, one cause may give NaN where it gave a wrong number.
+                is_akin = candidate.program.layers != self.case.program.layers and {result.kind, self.result.kind} == {
+                    *WRONG_VALUES
+                }
+                if (any_kind or is_akin or result.kind is self.result.kind) and (any_strength or strong):
                     self.case, self.result = candidate, result
                     self._met += [(candidate, result)] * (self._effort is SEARCHING)
                     self._passed_through.add(candidate.key)

@@ -45,12 +45,6 @@ def isolated(case: Case, result: Result) -> Iterator[Case]:
         yield plain
 
 
-def failing_lane_first(case: Case, result: Result) -> Iterator[Case]:
-    """A lane may need its neighbours, as when all iterate until the last converges. Cutting then keeps the front."""
-    if result.example and staged(case.program).op.is_elementwise and all(x.ndim <= 1 for x in case.inputs):
-        yield case.changed([np.roll(x, -result.example) if x.ndim else x for x in case.inputs])
-
-
 def lower_orders(case: Case, _: Result) -> Iterator[Case]:
     """If the value is already wrong, so is its derivative, and the cause is one."""
     layers = case.program.layers
@@ -157,8 +151,6 @@ def _selections(length: int) -> Iterator[Sequence[int]]:
     for size in dict.fromkeys(size for size in sizes if 0 < size < length):
         yield range(size)
         yield range(length - size, length)
-        if size > 1 and length > 8:
-            yield [0, *range(length - size + 1, length)]
     if length <= 8:
         yield from ([i for i in range(length) if i != dropped] for dropped in range(1, length - 1))
 

@@ -35,6 +35,8 @@ class Visit:
     known: tuple[Finding, ...] = ()
     # While other ops wait for their first visit, whatever outlasts these seconds is postponed.
     patience: float = float("inf")
+    # While the op's other likely cells wait, a long visit postpones all but its high failures.
+    is_early: bool = False
 
 
 @dataclass

@@ -12,7 +12,7 @@ from fuzzer.oracle.numbers import Num, as_text, is_complex, mp, nearest, to_mp
 from fuzzer.verdict import excuses, kinks
 from fuzzer.verdict.problem import Problem, Ruling
 from fuzzer.verdict.tolerance import Tolerance
-from strategies.formats import Array
+from strategies.formats import Array, real_parts
 
 # Each element of a reverse-mode derivative costs evaluations of its own, so few are taken at a time.
 _ELEMENTS_AT_ONCE = 4
@@ -120,8 +120,11 @@ class Comparison:
         if mp.isinf(exact) and not problem.op.promises_nan:
             # At a pole or at the edge of a support, the answer hangs on the last bit of an input.
             around = [row[i] for row in self.perturber.nearby(problem.threshold * problem.roundoff)]
-            is_lone_pole = all(map(mp.isfinite, around))
-            if (mp.isinf(got) and any(y * got > 0 for y in around)) or (mp.isnan(got) and is_lone_pole):
+            # Far out, the poles at the integers lie closer together than those steps.
+            largest = max(1.0, *(float(np.max(abs(real_parts(x)), initial=0)) for x in self.stored))
+            beside = self.perturber.nearby(min(problem.roundoff, 0.3 / largest))
+            is_lone_pole = mp.isnan(got) and all(mp.isfinite(row[i]) for row in beside)
+            if (mp.isinf(got) and any(y * got > 0 for y in around)) or is_lone_pole:
                 return undefined
             finite = [y for y in around if mp.isfinite(y)]
             if finite and mp.isfinite(got) and self._between(got, [*finite, exact]):

@@ -4,17 +4,22 @@ from functools import partial
 
 import numpy as np
 
+from fuzzer.execution.examples import example_inputs
 from fuzzer.execution.staging import staged
-from fuzzer.model import Verdict
+from fuzzer.execution.transforms import TRANSFORMS
+from fuzzer.model import Layer, Verdict
 from fuzzer.ops.data import inside_domains
 from fuzzer.ops.record import Bound
 from fuzzer.oracle.arithmetic import Arithmetic, Float64, Precise
+from fuzzer.oracle.bounds import Perturber
 from fuzzer.oracle.evaluation import ExactEvaluation, QuickEvaluation
 from fuzzer.oracle.numbers import mp
 from fuzzer.oracle.summations import RangeWatch
+from fuzzer.verdict.kinks import is_kink
 from fuzzer.verdict.large import LARGE
 from fuzzer.verdict.problem import Problem, Ruling
 from strategies.formats import Array, format_of, is_float, real_parts, widen
+from strategies.values import Recipe
 
 _FLUSHING = 'JAX may flush subnormals to zero ("The Sharp Bits", miscellaneous divergences from NumPy)'
 SUBNORMAL_INPUT = Ruling(Verdict.DOCUMENTED, f"an input is subnormal, and {_FLUSHING}")
@@ -30,6 +35,11 @@ PARTIAL_RESULT = Ruling(
 NON_FINITE_INPUT = Ruling(Verdict.ILL_POSED, "an input is inf or NaN, where this has no agreed value")
 _SINGULAR = Ruling(
     Verdict.ILL_POSED, "the problem is singular to working precision: rounding an input can change everything"
+)
+_KINK_ELSEWHERE = Ruling(
+    Verdict.ILL_POSED,
+    "an output has no derivative here, and a zero cotangent does not keep its NaN out "
+    '(JAX FAQ, "Gradients contain NaN where using where")',
 )
 # LAPACK's allowance for a backward error, in roundoffs: a matrix this near to singular may break down.
 _BREAKDOWN = 30
@@ -78,6 +88,13 @@ def for_failure(problem: Problem, example: int, oracle: ExactEvaluation) -> Ruli
             return Ruling(Verdict.ILL_POSED, "an operand is outside the op's domain")
         if problem.order and _has_no_value(problem, operands):
             return Ruling(Verdict.ILL_POSED, "the function has no value at this point, so it has no derivative")
+        if (
+            problem.order
+            and problem.traced is None
+            and np.isnan(problem.got[example]).any()
+            and _has_kink(problem, operands)
+        ):
+            return _KINK_ELSEWHERE
     if op.bound is Bound.NORMWISE and problem.flushes(problem.format) and _near_underflow(problem, oracle):
         return _SUBNORMAL_DIGITS
     if problem.traced is not None:
@@ -110,6 +127,20 @@ def _has_no_value(problem: Problem, operands: dict[str, Array]) -> bool:
         if not any(np.any(m.isnan(y)) for y in outputs):
             return False
     return True
+
+
+def _has_kink(problem: Problem, operands: dict[str, Array]) -> bool:
+    """In any output of this call, whichever ones the derivative is of."""
+    inputs, names = list(operands.values()), list(operands)
+    wrt = next(layer.wrt for layer in problem.case.program.layers if TRANSFORMS[layer.name].order)
+    tangent = Recipe("unit").expand(inputs[wrt].dtype, inputs[wrt].shape)
+    slope = problem.case.changed([*inputs, tangent], layers=(Layer("jvp", wrt),))
+    split = staged(slope.program).meaning.split
+    # Matrices have directions of their own, along which the derivative's own test for kinks has looked.
+    if problem.op.operand(names[wrt]).structures or split.count != 1:
+        return False
+    evaluation = ExactEvaluation(split.core, example_inputs(slope, 0), problem.negligible, arb=True)
+    return is_kink(Perturber(evaluation, [wrt]), problem.negligible)
 
 
 def _flushing_matters(problem: Problem, example: int, oracle: ExactEvaluation) -> bool:

@@ -160,7 +160,7 @@ def _any_layouts(draw: st.DrawFn, rank: int) -> Layouts:
 @st.composite
 def _paddings(draw: st.DrawFn, lengths: Shape, *, named: bool) -> Any:
     """Negative padding leaves at least one element."""
-    if named and draw(st.booleans()):
+    if named and draw(SOMETIMES):
         return draw(st.sampled_from(("SAME", "VALID", "SAME_LOWER")))
     ends = [st.sampled_from([end for end in (0, 1, 2, -1, 3, -2) if length + 2 * end > 0]) for length in lengths]
     return tuple((draw(end), draw(end)) for end in ends)
