@@ -41,10 +41,12 @@ SHOWN_BY: dict[str, Callable[[SimpleNamespace], bool]] = {
     "tanh-grad2-near-zero": lambda r: r.order == 2 and r.real and r.size < 0.1,
     "expm1-grad-tail": lambda r: r.order == 1 and r.real and r.x[0].min() < -2,
     "sinc-grad-small": lambda r: r.order == 1 and r.real and 0 < r.size < 0.3,
-    "arcsinh-grad-large": lambda r: r.order == 1 and r.real and r.size**2 > r.format.max,
+    "arcsinh-grad-large": lambda r: r.order == 1 and r.real and r.size > math.sqrt(r.format.max),
     "i0-early-overflow": lambda r: r.order == 0 and not r.finite and math.log(r.format.max) < r.size < math.inf,
     "log1p-complex-large": lambda r: r.order == 0 and not r.real and not r.finite and r.size > 1e10,
-    "erfcx-zero-band": lambda r: r.order == 0 and r.x[0].min() > 0 and 0.95 < r.size**2 / math.log(r.format.max) < 1.05,
+    "erfcx-zero-band": lambda r: (
+        r.order == 0 and r.x[0].min() > 0 and 0.97 < r.size / math.log(r.format.max) ** 0.5 < 1.03
+    ),
     "betainc-tiny-a": lambda r: r.order == 0 and 0 < r.size < 8 * r.format.smallest_normal,
     "i0-grad-at-zero": lambda r: r.order == 1 and r.size == 0,
     "betaln-grad2-equal-args": lambda r: r.order == 2 and r.finite and r.x[0].min() > 0 and np.array_equal(*r.x[:2]),
@@ -59,7 +61,7 @@ SHOWN_BY: dict[str, Callable[[SimpleNamespace], bool]] = {
     "expon-ppf-scale": lambda r: r.order == 0 and "scale" in r.operands,
     "det3-closed-form-cancellation": lambda r: r.order == 0 and r.finite and r.got != 0 and r.x[0].shape[-1] == 3,
     "norm-f16-narrowed-before-sqrt": lambda r: r.order == 0 and r.format.name == "float16" and not r.finite,
-    "norm-f32-square-underflow": lambda r: r.order == 0 and r.size**2 < r.format.smallest_normal,
+    "norm-f32-square-underflow": lambda r: r.order == 0 and r.size < math.sqrt(r.format.smallest_normal),
     "standardize-one-pass-variance": lambda r: (
         r.order == 0 and r.size < 1e18 and r.x[0].size > 1 and np.ptp(r.x[0].real) < r.size / 2
     ),

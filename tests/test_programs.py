@@ -112,3 +112,8 @@ def test_a_program_that_fails_for_one_op_is_counted_under_that_op(cli, plant):
     options = ("--dtype", "float32", "--values", "integers", "--workers", 0, "--json")
     findings = cli("run", "programs", "--cases", 2, "--seed", 1, *options).json["findings"]
     assert {each["op"] for each in findings} == {"jax.numpy.maximum"}
+
+
+def test_an_operand_that_plays_no_part_still_broadcasts(judge):
+    case = case_of(Step("t0", "power", ("x0", "x1")), x0=np.float32([[2, 3]]), x1=np.zeros((), np.float32))
+    assert judge.judge(case).verdict == "pass"

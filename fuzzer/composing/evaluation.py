@@ -97,6 +97,9 @@ class Evaluator:
             afford(*np.broadcast_shapes(*(x.shape for x in operands)))
         dtype = form.result or settings.get("dtype") or settings.get("preferred_element_type") or own
         result = np.asarray(form.apply(*(x.array for x in operands), **settings), np.float64)
+        if not form.family:
+            # A definition may leave out an operand that plays no part, as the base of a power of zero.
+            result = np.broadcast_to(result, np.broadcast_shapes(*(x.shape for x in operands)))
         if not result.size:
             raise ValueError("its result is empty")
         afford(result.size)

@@ -36,8 +36,12 @@ def _severity(case: Case, block: Block, kind: Kind, error: float, value: Value) 
     # The numbers that are written into a program are its inputs too. A -inf among them is a mask.
     numbers = [x for step in block.all_steps() for x in (*step.operands, *step.options.get("values", ()))]
     written = case.program.format.round([x for x in numbers if not isinstance(x, str) and math.isfinite(x)])
+    # An index in the billions is as extreme as a float there.
+    whole = [x.astype(np.float64) for x in case.inputs if kind_of(x.dtype.name) == "i"]
     # The sign of a zero is never compared, and no bound depends on it.
-    return severity_of(case.program, [np.where(x == 0, np.zeros_like(x), x) for x in (*case.inputs, written)], kind)
+    return severity_of(
+        case.program, [np.where(x == 0, np.zeros_like(x), x) for x in (*case.inputs, *whole, written)], kind
+    )
 
 
 def composed_result(case: Case, outputs: Sequence[Array]) -> Result:

@@ -62,6 +62,12 @@ def values_for_steps(draft: Draft, values: Values) -> Iterator[Draft]:
             yield _replaced(draft, step.name, Step(step.name, "constant", (), settings))
 
 
+def literals_for_scalars(draft: Draft, _: Values) -> Iterator[Draft]:
+    for name, x in draft.inputs.items():
+        if not x.ndim and name not in draft.block.results and np.isfinite(x):
+            yield Draft(draft.block.renamed({name: float(x)}), draft.inputs)  # type: ignore[dict-item]
+
+
 def without_steps(draft: Draft, _: Values) -> Iterator[Draft]:
     """Whatever used a step uses one of its operands."""
     for step in reversed(list(draft.block.all_steps())):

@@ -42,6 +42,8 @@ def signature_for(case: Case, result: Result, switch: Switch | None) -> Signatur
     families = {family_of(step) for step in ops} - {""}
     needs = sorted(families - _LAYOUTS or {family_of(step) or step.form for step in ops})
     needs += [f"XLA's {switch.name}"] if switch else []
+    # These subtract the largest logit from all. If that gives NaN, how the logits were made is beside the point.
+    needs = ["softmax"] if "softmax" in families and result.kind is Kind.NONFINITE else needs
     needs += [case.backend] * (case.backend != "cpu" and not case.backend.startswith("python:"))
     return Signature(PROGRAMS.name, 0, result.kind, "any", tuple(needs))
 

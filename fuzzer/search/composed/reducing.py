@@ -53,7 +53,7 @@ class Reducer:
             self.isolate()
             if self.case.program == before.program:
                 break
-        self._repeat(edits.plainer_data, edits.plainer_constants)
+        self._repeat(edits.plainer_data, edits.plainer_constants, edits.literals_for_scalars)
 
     def is_merely_slow(self) -> bool:
         """Time that grows with size is cut down to the short wait of these steps, and a hang outlasts any wait."""
