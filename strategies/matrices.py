@@ -72,7 +72,7 @@ class _Parts:
 
     def rank_deficient(self) -> Array:
         """Small integers, so that rounding keeps the rank."""
-        rank = len(self.spectrum) - 1 - int(self.rng.integers(min(2, len(self.spectrum))))
+        rank = max(len(self.spectrum) - (1 if self.rng.random() < 0.75 else 2), 0)
         if self.rng.random() < 0.3:
             diagonal = np.where(np.arange(self.columns) < rank, self.rng.integers(1, 5, self.columns), 0)
             return np.asarray(np.eye(self.rows, self.columns) * diagonal)

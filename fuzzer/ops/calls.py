@@ -49,7 +49,7 @@ def along_axes(
     @st.composite
     def calls(draw: st.DrawFn, budget: int) -> Call:
         shape = draw(shapes(min_rank=1, min_side=0 if empty else 1, max_size=budget))
-        extra = {name: draw(broadcastable_to(shape)) for name in optional if draw(SOMETIMES)}
+        extra = {name: draw(st.just(shape) | broadcastable_to(shape)) for name in optional if draw(SOMETIMES)}
         kwargs = {"axis": draw(axes(len(shape)))} if draw(st.booleans()) else {}
         return Call({**dict.fromkeys(operands, shape), **extra}, kwargs)
 

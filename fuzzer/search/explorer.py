@@ -1,6 +1,7 @@
 """One visit to an op: draw a program, judge its cases, shrink what fails in a way not yet seen."""
 
 import itertools
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -21,6 +22,7 @@ __all__ = ["Report", "Tally", "Visit", "explore"]
 
 _HANGS = "hangs"
 _UNHURRIED_SECONDS = 1.5
+_EARLY_SHRINKING = 3.0
 _MOST_LOOKS = 3
 _MOST_PLAIN_PROGRAMS, _SECONDS_FOR_PLAIN = 6, 1.0
 
@@ -141,10 +143,10 @@ class _Explorer:
             seen -= {(key, level) for key in (signature, (signature, case.program.format.name)) for level in range(6)}
 
     def _shrink(self, case: Case, result: Result) -> None:
-        deadline = self._stop_at + self._visit.grace
-        shrinker = Shrinker(
-            self._judge, case, result, self._postpone_at if self._postpone_at < self._stop_at else deadline
-        )
+        visit, now = self._visit, time.monotonic()
+        postpone_at = min(self._postpone_at, now + _EARLY_SHRINKING if visit.is_early else math.inf)
+        may_postpone = postpone_at < self._stop_at
+        shrinker = Shrinker(self._judge, case, result, postpone_at if may_postpone else self._stop_at + visit.grace)
         try:
             shrinker.isolate()
             changed = signature_of(shrinker.case, shrinker.result) != signature_of(case, result)
@@ -157,7 +159,7 @@ class _Explorer:
                 return
             shrinker.finish()
             finding = shrinker.finding()
-            if finding.cut_short and self._postpone_at < self._stop_at:
+            if finding.cut_short and may_postpone:
                 self.report.postponed.append(shrinker.case)
                 return
             self.report.is_promising |= all(finding.id != known.id for known in self._visit.known)

@@ -115,8 +115,11 @@ class Shrinker:
         def picking(lanes: Array) -> Case:
             return case.changed([x[lanes] if x.ndim else x for x in case.inputs])
 
+        def keeping(kept: Array) -> Case:
+            return picking(np.where(np.isin(every, kept), every, lane))
+
         def suffices(kept: Array) -> bool:
-            outputs = self._judge.run(picking(np.where(np.isin(every, kept), every, lane))).outputs
+            outputs = self._judge.run(keeping(kept)).outputs
             return bool(outputs) and outputs[0][lane].tobytes() == result.got[lane].tobytes()
 
         every = np.arange(count)
@@ -124,6 +127,9 @@ class Shrinker:
         while len(needed) > 1 and (half := next(filter(suffices, np.array_split(needed, 2)), None)) is not None:
             needed = half
         yield picking(np.array([lane, *needed]))
+        # Or it needs the code for long vectors. Copies of one lane at least cost the oracle nothing.
+        yield keeping(needed[:0])
+        yield keeping(needed)
 
     def _concentrate(self, *, any_strength: bool) -> None:
         for _ in range(3):
