@@ -49,7 +49,9 @@ def test_help_loads_no_numerics():
         (["run", "jnp.exp", "--out", "corpus/night"], "would mix"),
         (["merge", "nowhere"], "no directory nowhere"),
         (["merge", "."], "neither a corpus"),
-        (["show", "abc"], "unknown finding"),
+        (["show", "abc", "--corpus", "."], "unknown finding"),
+        (["accept", "abc", "--reason", "x"], "read-only"),
+        (["replay", "--update"], "read-only"),
         (["replay", "--corpus", "nowhere"], "no corpus at nowhere"),
     ],
 )

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
+from fuzzer.campaign.settings import Shard
 from fuzzer.cli.values import parse_keyword, parse_operands
 from fuzzer.durations import parse_duration
 from fuzzer.errors import UsageError
@@ -44,6 +45,9 @@ def test_a_matrix_as_people_save_it(tmp_path, text):
         ("1,oops\n3,4\n", "'oops' on line 1"),
         ("a,b\nn/a,2\n3,4\n", "'n/a' on line 2"),
         ("1,,2\n3,4,5\n", "line 1"),
+        ("a,b\n#DIV/0!,2\n3,4\n", "'#DIV/0!' on line 2"),
+        ("a,b\n1,\n3,\n", "no value in column 2"),
+        pytest.param("[" * 100_000, "nested more than 32", id="deep"),
         ("", "no row of numbers"),
         ("[1. 2. ... 9.]", "left values out"),
         (",a,b\n0,1,2\n", "row labels"),
@@ -53,6 +57,15 @@ def test_a_file_that_cannot_be_read_says_why(tmp_path, text, cause):
     (tmp_path / "data.csv").write_text(text)
     with pytest.raises(UsageError, match=cause):
         parse_operands(str(tmp_path / "data.csv"))
+
+
+def test_a_file_past_the_limits_is_refused(tmp_path):
+    with (tmp_path / "large.csv").open("wb") as sparse:
+        sparse.truncate(2**40)
+    np.savez_compressed(tmp_path / "many.npz", np.zeros(10_000_001, np.float16))
+    for name, cause in (("large.csv", "larger than 64 MB"), ("many.npz", "more than 10,000,000 elements")):
+        with pytest.raises(UsageError, match=cause):
+            parse_operands(str(tmp_path / name))
 
 
 def test_a_pickled_array_is_refused(tmp_path):
@@ -84,7 +97,7 @@ def test_typed_values(parse, text, value):
 
 
 PIECES = [
-    *"[](),;. -+=:\n",
+    *"[](),;. -+=:/\n",
     "..",
     "1",
     "0",
@@ -104,7 +117,7 @@ PIECES = [
 ]
 
 
-@pytest.mark.parametrize("parse", [parse_operands, parse_duration, parse_spec, parse_stack])
+@pytest.mark.parametrize("parse", [parse_operands, parse_duration, parse_spec, parse_stack, Shard.parse])
 @seed(0)
 @settings(max_examples=400, deadline=None, database=None)
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))

@@ -11,7 +11,8 @@ from fuzzer.composing.graph import Block, Step, read_block
 from fuzzer.composing.record import composition_of, family_of, ops_of
 from fuzzer.findings.corpus import Corpus
 from fuzzer.search.composed.draft import Draft
-from fuzzer.search.composed.growing import draw_program
+from fuzzer.search.composed.growing import composed_cases, draw_program
+from fuzzer.search.drawing import draws
 from fuzzer.verdict.composed import reference_for
 from tests.test_planted_faults import assert_snippet_follows_the_fault
 
@@ -34,8 +35,7 @@ def case_of(*steps, **inputs):
 
 def test_drawn_programs_have_two_to_eight_ops_of_every_family():
     families, sizes = Counter(), []
-    for seed in range(300):
-        case = draw_program(Random(seed), "float32").draft.case()
+    for case in draws(composed_cases(), 300, 0):
         ops = ops_of(composition_of(case.program).block)
         assert 2 <= len(ops) <= 8
         families.update(map(family_of, ops))

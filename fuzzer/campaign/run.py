@@ -119,6 +119,8 @@ class Campaign:
             while self._workers.busy and time.monotonic() < give_up_at:
                 self._workers.interrupt()
                 self._workers.wait(0.25)
+        # What came later would be in the corpus and in no report, and so never be news.
+        self._workers.forget()
 
     def _own_up(self) -> None:
         if ops := sorted({visit.op for visit in self._postponed}):

@@ -83,6 +83,12 @@ fail_on = click.option(
     show_default=True,
     help="The least severity that exits 1.",
 )
+workers = click.option(
+    "--workers",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Processes to work in; with 0, this one.  [default: one for each core]",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 
 

@@ -28,12 +28,7 @@ from fuzzer.cli import options
     help="Replay the corpus first, and keep the campaign's state and reports here.",
 )
 @click.option("--resume", is_flag=True, help="Go on with the campaign in --out, if it was cut off.")
-@click.option(
-    "--workers",
-    type=click.IntRange(min=0),
-    metavar="N",
-    help="Processes to fuzz in; with 0, this one.  [default: one for each core]",
-)
+@options.workers
 @click.option("--scheduler", metavar="ADDRESS", help="Fuzz on the workers of this Dask scheduler.")
 @click.option("--shard", metavar="I/N", help="Do one of N parts, which `merge` brings together.")
 @options.modules

@@ -1,5 +1,6 @@
 """The verbs that read and annotate the corpus."""
 
+import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,20 +15,31 @@ if TYPE_CHECKING:
     from fuzzer.findings.corpus import Corpus, Saved
 
 
-def existing_corpus(path: Path | None) -> "Corpus":
-    """A mistyped path must not read as a corpus with nothing wrong in it."""
+def corpus_to_read(path: Path | None, *, changing: bool = False) -> "Corpus":
+    """With none named and none in the working directory, the package's own."""
     from fuzzer.findings.corpus import Corpus
+    from fuzzer.findings.known import PACKAGED
 
-    corpus = Corpus(path or Path("corpus"))
+    if path or Path("corpus").exists():
+        return Corpus(path or Path("corpus"))
+    if changing:
+        copying = shlex.join(["python", "-m", "fuzzer", "merge", str(PACKAGED)])
+        raise UsageError(f"there is no corpus here, and the package's own is read-only; `{copying}` makes a copy")
+    return Corpus(PACKAGED)
+
+
+def existing_corpus(path: Path | None, *, changing: bool = False) -> "Corpus":
+    """A mistyped path must not read as a corpus with nothing wrong in it."""
+    corpus = corpus_to_read(path, changing=changing)
     if not corpus.root.exists():
         raise UsageError(f"there is no corpus at {corpus.root}; `run` makes one, and --corpus names another")
     return corpus
 
 
-def find_finding(reference: str, corpus: Path | None) -> "Saved":
-    from fuzzer.findings.corpus import Corpus
+def find_finding(reference: str, corpus: Path | None, *, changing: bool = False) -> "Saved":
+    from fuzzer.findings.corpus import names_a_file
 
-    return Corpus(corpus or Path("corpus")).find(reference)
+    return corpus_to_read(corpus, changing=changing and not names_a_file(reference)).find(reference)
 
 
 @click.command("list")
@@ -133,7 +145,7 @@ def accept(reference: str, reason: str, corpus: Path | None, as_json: bool) -> N
 
     if not reason.strip():
         raise UsageError("--reason must say why the finding is accepted")
-    path = find_finding(reference, corpus).path
+    path = find_finding(reference, corpus, changing=True).path
     saved = change_finding(path, lambda finding: replace(finding, status=Status.ACCEPTED, status_reason=reason))
     if as_json:
         options.print_json(detail_document(saved))

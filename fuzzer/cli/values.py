@@ -14,7 +14,10 @@ import numpy as np
 from fuzzer.errors import UsageError
 
 MOST_BYTES = 64 * 2**20
+MOST_ELEMENTS = 10_000_000
 MOST_DEPTH = 32
+# A spreadsheet's errors, such as #DIV/0! and #N/A, are cells and no comments.
+_COMMENT = re.compile(r"\s*(#(?![A-Z/0]+[!?]|N/A)|```)")
 _WORDS = {"true": True, "false": False}
 # np.array([...], dtype=float32), as NumPy and JAX print it.
 _WRAPPER = re.compile(
@@ -89,13 +92,12 @@ def _is_number(text: str) -> bool:
 def _parse_table(text: str, what: str) -> Any:
     """One row or one column gives a vector. Title and header rows, which come first, are passed over."""
     lines = [
-        (n, line)
-        for n, line in enumerate(text.splitlines(), 1)
-        if line.strip(" \t,;") and not line.lstrip().startswith(("#", "```"))
+        (n, line) for n, line in enumerate(text.splitlines(), 1) if line.strip(" \t,;") and not _COMMENT.match(line)
     ]
     data = "\n".join(line.strip() for _, line in lines if _is_number(re.split(r"[;,\s]", line.strip())[0].strip('"')))
     delimiter = next((mark for mark in ";\t," if mark in data), None)
     rows: list[list[Any]] = []
+    named = 0
     for number, line in lines:
         cells = _cells(line, delimiter)
         if bad := [cell for cell in cells if not _is_number(cell)]:
@@ -107,7 +109,10 @@ def _parse_table(text: str, what: str) -> Any:
                 raise UsageError(f"{bad[0][:40]!r} on line {number} of {what} is not a number")
             if cells[0] == "" and len(cells) > 1:
                 raise UsageError(f"{what} seems to have a column of row labels; save it without the index")
+            named = len(cells)
             continue
+        if delimiter and len(cells) < named == line.count(delimiter) + 1:
+            raise UsageError(f"line {number} of {what} has no value in column {len(cells) + 1}")
         if rows and len(cells) != len(rows[0]):
             raise UsageError(f"line {number} of {what} has {len(cells)} values, and the lines before it {len(rows[0])}")
         rows.append([parse_number(cell) for cell in cells])
@@ -150,7 +155,10 @@ def parse_operands(text: str) -> list[Any]:
         return [parse_number(stripped)]
     try:
         if not stripped.startswith("[") and Path(text).is_file():
-            return _read_file(Path(text))
+            operands = _read_file(Path(text))
+            if any(np.size(x) > MOST_ELEMENTS for x in operands):
+                raise UsageError(f"{text} has more than {MOST_ELEMENTS:,} elements")
+            return operands
     except (OSError, ValueError, EOFError, MemoryError, csv.Error, zipfile.BadZipFile) as error:
         raise error if isinstance(error, UsageError) else UsageError(f"{text[:80]} cannot be read: {error}") from None
     if stripped.startswith("[") or _is_number(re.split(r"[,; ]", stripped)[0]):

@@ -24,7 +24,8 @@ class Confirmer:
 
     def confirmed(self, finding: Finding) -> Finding:
         """The same finding, marked flaky if it does not repeat."""
-        if (key := (finding.id, finding.severity, finding.smallest.case.backend)) in self._believed:
+        key = (finding.id, finding.severity, finding.smallest.case.backend)
+        if finding.flaky or key in self._believed:
             return finding
         # A campaign that is ending cannot wait out a hang for a second time.
         is_pressed = finding.cut_short and finding.kind is Kind.HANG

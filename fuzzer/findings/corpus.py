@@ -34,6 +34,10 @@ class Saved:
 Announce = Callable[[Saved], object]
 
 
+def names_a_file(reference: str) -> bool:
+    return reference.endswith(".json") or os.sep in reference
+
+
 def read_finding(path: Path) -> Saved:
     try:
         return Saved(codec.decode(bytes_of(path), lambda name: bytes_of(path.parent / name)), path)
@@ -104,7 +108,7 @@ class Corpus:
 
     def find(self, reference: str) -> Saved:
         """By file, by id, or by a unique prefix of one."""
-        if reference.endswith(".json") or os.sep in reference:
+        if names_a_file(reference):
             return read_finding(Path(reference))
         paths = self.paths()
         matches = [path for path in paths if reference and path.stem.startswith(reference)]

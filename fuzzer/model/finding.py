@@ -52,7 +52,7 @@ class Environment:
 
 @dataclass(frozen=True)
 class Sighting:
-    """A pass is `fixed` where the fault used to be. A failure is `flaky` if a fresh process did not repeat it."""
+    """A pass is `fixed` where the fault used to be. A failure is `flaky` until a fresh process repeats it."""
 
     environment: Environment
     failed: bool

@@ -9,6 +9,7 @@ import mpmath
 import numpy as np
 
 from fuzzer.findings.corpus import Saved
+from fuzzer.findings.known import known_upstream, upstream_link
 from fuzzer.model import Case, Reproducer, Result
 from fuzzer.reports.wording import call_text, program_lines, title
 from strategies.formats import widen
@@ -50,6 +51,7 @@ def finding_document(saved: Saved) -> dict[str, Any]:
         "regressed": saved.regressed,
         "status": finding.status,
         "flaky": finding.flaky,
+        "known_upstream": known_upstream(finding) is not None,
         "title": title(finding),
         "reason": finding.smallest.reason,
         "path": str(saved.path),
@@ -75,7 +77,7 @@ def detail_document(saved: Saved) -> dict[str, Any]:
         "region": finding.signature.region,
         "needs": finding.signature.needs,
         "status_reason": finding.status_reason,
-        "upstream": finding.upstream,
+        "upstream": upstream_link(finding),
         "seen": [
             asdict(each.environment) | {"failed": each.failed, "fixed": each.fixed, "flaky": each.flaky}
             for each in finding.seen

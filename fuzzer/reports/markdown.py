@@ -3,6 +3,7 @@
 import re
 
 from fuzzer.composing.record import is_composed
+from fuzzer.findings.known import upstream_link
 from fuzzer.model import Case, Finding
 from fuzzer.reports.snippet import snippet
 from fuzzer.reports.wording import call_text, one_line, title, why_not_rounding
@@ -54,7 +55,7 @@ def draft(finding: Finding) -> str:
         _stablehlo(smallest.case),
         *["It also fails here:"] * bool(further),
         "\n".join(f"- {code_span(call_text(each.case))}: {escaped(each.reason)}" for each in further),
-        f"Related: {escaped(finding.upstream)}" if finding.upstream else "",
+        f"Related: {escaped(link)}" if (link := upstream_link(finding)) else "",
         "### System info (python version, jaxlib version, accelerator, etc.)",
         "\n".join(environments),
         "<!-- Add the output of jax.print_environment_info(), and search for an existing report before sending. -->",

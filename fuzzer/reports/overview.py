@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fuzzer.errors import UsageError, own_fault
+from fuzzer.findings.known import known_upstream
 from fuzzer.model import Environment, Finding, Status, Verdict
 from fuzzer.reports.night import Entry, News, Night
 from fuzzer.reports.snippet import snippet
@@ -15,7 +16,7 @@ MEANINGS = {
     News.NEW: "Not in the corpus before, or more severe than it was.",
     News.REGRESSED: "Fixed earlier, and failing again.",
     News.FIXED: "Passing where they used to fail.",
-    News.FLAKY: "Failed once, and not again in a fresh process.",
+    News.FLAKY: "Failed, but no fresh process has repeated that.",
     News.KNOWN: "In the corpus already, and still failing.",
     News.SKIPPED: "In the corpus, but not judged this time. They may still fail.",
 }
@@ -73,6 +74,7 @@ def labels(entry: Entry) -> list[str]:
         "flaky": entry.news is News.FLAKY or finding.flaky,
         "emulated": case.backend.startswith("emulated"),
         "accepted": finding.status is Status.ACCEPTED,
+        "known upstream": known_upstream(finding) is not None,
         "your function": case.program.function is not None,
     }
     return [label for label, applies in applying.items() if applies]

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from rich.text import Text
 
 from fuzzer.findings.corpus import Saved
+from fuzzer.findings.known import known_upstream, upstream_link
 from fuzzer.model import Case, Reproducer, Result, Severity, Status, Verdict
 from fuzzer.reports.wording import array_text, call_text, one_line, program_lines, ratio_text, title, why_not_rounding
 
@@ -27,6 +28,7 @@ def headline(saved: Saved) -> Text:
         (finding.id, "cyan"),
         f"  {title(finding)}",
         (f" [{state}]" if state else "", "bold"),
+        (" [known upstream]" if known_upstream(finding) else "", "dim"),
     )
 
 
@@ -49,7 +51,7 @@ def details(saved: Saved) -> Iterator[Text]:
         how = "flaky" if sighting.flaky else "fails" if sighting.failed else "fixed" if sighting.fixed else "passes"
         rows.append((f"{how} on", f"jax {seen.jax}, jaxlib {seen.jaxlib}, {seen.backend}, {seen.processor}"))
     rows.append(("status", ": ".join(filter(None, (finding.status, finding.status_reason)))))
-    rows += [("upstream", finding.upstream)] if finding.upstream else []
+    rows += [("upstream", link)] if (link := upstream_link(finding)) else []
     yield headline(saved)
     yield from (
         Text.assemble((f"  {label:<10}", "dim"), one_line(text)) for label, text in [*rows, ("file", str(saved.path))]

@@ -165,8 +165,9 @@ class _Explorer:
             self.report.is_promising |= all(finding.id != known.id for known in self._visit.known)
             self._found(replace(finding, seen=self._sightings(finding.smallest.case, self._visit.backends)))
         except KeyboardInterrupt:
-            finding = shrinker.finding()
-            self._found(replace(finding, seen=(Sighting(self._judge.environment(case), failed=True),)))
+            # There is no time for a fresh process, so it stays flaky until a replay or a later visit confirms it.
+            unconfirmed = Sighting(self._judge.environment(case), failed=True, flaky=True)
+            self._found(replace(shrinker.finding(), seen=(unconfirmed,)))
             raise
 
     def _known_as(self, case: Case, result: Result) -> Finding | None:

@@ -232,6 +232,11 @@ class Cluster:
     def interrupt(self) -> None:
         self._on_all(_interrupt)
 
+    def forget(self) -> None:
+        if self._sent:
+            self._on_all(_retire)
+            self._sent, self._campaign = {}, uuid.uuid4().hex
+
     def close(self) -> None:
         self._on_all(_retire)
         with suppress(UsageError):

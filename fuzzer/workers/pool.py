@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 
-from fuzzer.errors import own_fault
 from fuzzer.model import Finding
 from fuzzer.workers.jobs import Bench, Done, Found, Job
 from fuzzer.workers.process import WorkerProcess
@@ -33,11 +32,19 @@ class Workers(Protocol):
     def interrupt(self) -> None:
         """Make every job end at once, with what it has."""
 
+    def forget(self) -> None:
+        """Give up the jobs under way. None of their callbacks is made."""
+
     def close(self) -> None: ...
 
 
 def ignore(_: Finding) -> None:
     """For jobs that make no findings."""
+
+
+def finish_all(workers: Workers) -> None:
+    while workers.busy:
+        workers.wait(1)
 
 
 class InProcess:
@@ -60,6 +67,9 @@ class InProcess:
     def interrupt(self) -> None:
         """Nothing is ever under way."""
 
+    def forget(self) -> None:
+        """Nothing is ever under way."""
+
     def close(self) -> None:
         self._bench.close()
 
@@ -68,10 +78,13 @@ class Pool:
     """Processes, each tended by a thread. One that dies costs only its own job, and not the findings that it made."""
 
     def __init__(self, count: int, timeout: float) -> None:
-        self.count = count
+        self.count, self._timeout = count, timeout
+        self._open()
+
+    def _open(self) -> None:
         # A worker ends with the thread that started it, and these threads last as long as the pool.
-        self._threads = ThreadPoolExecutor(count)
-        self._all = [WorkerProcess(timeout) for _ in range(count)]
+        self._threads = ThreadPoolExecutor(self.count)
+        self._all = [WorkerProcess(self._timeout) for _ in range(self.count)]
         self._idle = list(self._all)
         self._callbacks: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
 
@@ -92,9 +105,8 @@ class Pool:
             done = worker.perform(job, lambda finding: self._callbacks.put(lambda: found(finding)))
         except Exception as error:
             worker.close()
-            self._callbacks.put(lambda error=error: self._finish(worker, then, Done(lost=own_fault(error))))  # type: ignore[misc]
-        else:
-            self._callbacks.put(lambda: self._finish(worker, then, done))
+            done = Done(lost=f"a job could not be sent or received: {error}")
+        self._callbacks.put(lambda: self._finish(worker, then, done))
 
     def _finish(self, worker: WorkerProcess, then: Then, done: Done) -> None:
         self._idle.append(worker)
@@ -110,6 +122,11 @@ class Pool:
     def interrupt(self) -> None:
         for worker in set(self._all) - set(self._idle):
             worker.interrupt()
+
+    def forget(self) -> None:
+        if self.busy:
+            self.close()
+            self._open()
 
     def close(self) -> None:
         for worker in self._all:

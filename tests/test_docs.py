@@ -1,0 +1,72 @@
+"""The commands and the code that the manual shows work as they stand. Only their lengths are cut."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from fuzzer.cli import VERBS
+from fuzzer.findings.corpus import Corpus
+from tests.nights import finding_of
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# These download releases, need another machine, or take minutes whatever their options. Other tests run their like.
+ONLY_PARSED = re.compile(r"bisect|python:old|--scheduler|--range|-m benchmarks")
+OWN_FUNCTIONS = """
+import jax, jax.numpy as jnp
+def cross_entropy(logits, labels):
+    return -jnp.take_along_axis(jax.nn.log_softmax(logits), labels[:, None], 1).mean()
+def softplus(x):
+    return jnp.logaddexp(x, 0)
+"""
+
+
+def commands_in(page):
+    text = page.read_text().replace("\\\n", " ")
+    return [line.strip() for line in text.splitlines() if line.startswith("    python -m fuzzer ")]
+
+
+def shortened(words):
+    if words[0] not in ("run", "merge"):
+        return words
+    for option in ("--time", "--cases"):
+        if option in words:
+            del words[words.index(option) : words.index(option) + 2]
+    return [*words, "--time", "0.1s"] if words[0] == "merge" else [*words, "--cases", "1", "--workers", "0"]
+
+
+@pytest.mark.parametrize("page", filter(commands_in, PAGES), ids=lambda page: page.name)
+def test_commands(cli, tmp_path, page):
+    for name in ("losses.py", "activations.py"):
+        (tmp_path / name).write_text(OWN_FUNCTIONS)
+    shutil.copy(ROOT / "examples/rival_formulas.py", tmp_path)
+    np.save(tmp_path / "logits.npy", np.float32([[1, 2, 3], [0, 1, -1]]))
+    np.save(tmp_path / "a.npy", np.eye(2))
+    (tmp_path / "b.csv").write_text("1,2\n")
+    stored = Corpus(tmp_path / "corpus").add(finding_of("jnp.sin")).finding
+    for command in commands_in(page):
+        verb, *words = [stored.id if word in ("ID", "3fa9") else word for word in shlex.split(command, True)[3:]]
+        next(each for each in VERBS if each.name == verb).make_context(verb, list(words))
+        if not ONLY_PARSED.search(command):
+            ran = cli(*shortened([verb, *words]))
+            # A machine may lack a backend, and must say so.
+            assert ran.status in (0, 1) or "not available" in ran.err or verb == "backends", (command, ran)
+
+
+@pytest.mark.parametrize("name", ["README.md", "docs/accuracy.md", "docs/programs.md"])
+def test_code(name, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / name).read_text(), re.DOTALL)
+    exec("\n".join(blocks), {"__name__": "manual"})
+    assert blocks
+    assert name != "README.md" or "cancellation in `sub`" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
