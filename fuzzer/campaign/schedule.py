@@ -93,6 +93,8 @@ def _cell(op: Op, usable: Sequence[str], stacks: Sequence[tuple[str, ...]], expl
     plain = number if number < PLAIN_VISITS else (number + PLAIN_VISITS) // 2 if number % 2 else None
     if plain is not None and (plain < len(first) or number % 8 == 7):
         return Cell(*first[plain if plain < len(first) else number // 8 % len(first)], plain=True)
+    if number == PLAIN_VISITS + 2 * (not op.is_elementwise):
+        return _with_stack(first[0][0], ("vmap", "jit") if op.is_elementwise else ("vmap",), plain=True)
     if number % 4 == 2 and not op.is_elementwise:
         # Faults of shapes and keywords show in any dtype, so the likeliest one gets more of those, at any size.
         return Cell(*first[min(number % 12 == 10, len(first) - 1)], plain=True, sizable=True)
