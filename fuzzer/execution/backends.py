@@ -1,6 +1,5 @@
 """Backends: a JAX platform, with the flags, environment and interpreter that it runs under."""
 
-import ast
 import importlib.metadata
 import importlib.util
 import os
@@ -14,7 +13,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from fuzzer.execution.text import FUNCTION
+from fuzzer.execution.text import FUNCTION, bare_lines
 from fuzzer.execution.transforms import HOST_DEVICES
 from fuzzer.model import UsageError, unknown_name
 
@@ -84,17 +83,10 @@ def _not_python(path: str) -> str | None:
 
 @cache
 def _emulation_source() -> tuple[str, ...]:
-    """Without annotations or docstrings. It is read rather than imported, since importing JAX takes a second."""
-    module = ast.parse(Path(__file__).with_name("emulation.py").read_text())
-    for node in ast.walk(module):
-        if isinstance(node, ast.Module | ast.FunctionDef):
-            node.body = node.body[bool(ast.get_docstring(node)) :]
-        if isinstance(node, ast.FunctionDef):
-            node.returns = None
-        elif isinstance(node, ast.arg):
-            node.annotation = None
-    needless = ("", "import jax", "from typing import Any", "from collections.abc import Callable")
-    return tuple(line for line in ast.unparse(module).splitlines() if line not in needless)
+    """It is read rather than imported, since importing JAX takes a second."""
+    needless = ("import jax", "from typing import Any", "from collections.abc import Callable")
+    lines = bare_lines(Path(__file__).with_name("emulation.py").read_text())
+    return tuple(line for line in lines if line not in needless)
 
 
 def _gpu_platform() -> str:

@@ -1,7 +1,9 @@
 """A program as Python text. The runner executes the very lines that a snippet shows."""
 
+import ast
 import math
 import re
+import textwrap
 from typing import Any
 
 from fuzzer.composing.record import PROGRAMS, composition_of
@@ -17,6 +19,19 @@ _SHARD_MAP_IMPORTS = (
     'if not hasattr(jax, "shard_map"): import jax.experimental.shard_map as old',
     'shard_map = getattr(jax, "shard_map", lambda f, **specs: old.shard_map(f, check_rep=False, **specs))',
 )
+
+
+def bare_lines(source: str) -> list[str]:
+    """Without annotations, docstrings or blank lines, so that a snippet is short and needs no more imports."""
+    module = ast.parse(textwrap.dedent(source))
+    for node in ast.walk(module):
+        if isinstance(node, ast.Module | ast.FunctionDef):
+            node.body = node.body[bool(ast.get_docstring(node)) :]
+        if isinstance(node, ast.FunctionDef):
+            node.returns = None
+        elif isinstance(node, ast.arg):
+            node.annotation = None
+    return [line for line in ast.unparse(module).splitlines() if line.strip()]
 
 
 def literal(value: Any) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from fuzzer.ops.record import Call, Op, Operand
 from strategies.domains import Domain
-from strategies.formats import Array, FloatFormat, format_of, is_float, widen
+from strategies.formats import Array, FloatFormat, format_of, widen
 from strategies.matrices import SPECTRA, SQUARE_ONLY, build_matrix
 from strategies.shapes import Shape
 from strategies.values import Recipe
@@ -81,7 +81,3 @@ def inside_domains(op: Op, operands: Mapping[str, Array], kwargs: Mapping[str, o
             return False
     args, keywords = op.arguments(list(operands), wide, kwargs)
     return op.requires is None or bool(np.all(op.requires(*args, **keywords)))
-
-
-def is_real_float(array: Array) -> bool:
-    return is_float(array.dtype) and array.dtype.kind != "c"

@@ -1,13 +1,10 @@
 """A stand-alone script for a finding. It exits 1 while the fault is there, and 0 once it is fixed."""
 
-import ast
 import base64
 import inspect
 import math
-import textwrap
 import zlib
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -15,7 +12,7 @@ from fuzzer.composing.record import PROGRAMS
 from fuzzer.execution.backends import find_backend
 from fuzzer.execution.runner import DEFAULT_TIMEOUT
 from fuzzer.execution.staging import Staged, staged
-from fuzzer.execution.text import FUNCTION, definition_lines, imports, literal
+from fuzzer.execution.text import FUNCTION, bare_lines, definition_lines, imports, literal
 from fuzzer.execution.transforms import HOST_DEVICES
 from fuzzer.model import Evidence, Finding, Kind, UsageError
 from fuzzer.model.digits import to_texts
@@ -63,17 +60,6 @@ def _list(items: Iterable[str]) -> str:
     return f"[{', '.join(items)}]"
 
 
-def _source_of(function: Callable[..., Any]) -> list[str]:
-    """Without annotations or a docstring, so that it needs no imports."""
-    definition = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
-    assert isinstance(definition, ast.FunctionDef)
-    definition.returns, definition.body = None, definition.body[bool(ast.get_docstring(definition)) :]
-    for node in ast.walk(definition):
-        if isinstance(node, ast.arg):
-            node.annotation = None
-    return [line for line in ast.unparse(definition).splitlines() if line.strip()]
-
-
 def _residual_check(stage: Staged, evidence: Evidence, call: str) -> list[str]:
     split, program = stage.meaning.split, stage.program
     measure = {residual.measure.__name__: residual.measure for residual in stage.op.residuals}[evidence.name]
@@ -91,7 +77,7 @@ def _residual_check(stage: Staged, evidence: Evidence, call: str) -> list[str]:
     args, keywords = stage.op.arguments(program.operands, parts[:count], {k: literal(v) for k, v in program.kwargs})
     arguments = [*args, *parts[count:], *(f"{name}={value}" for name, value in keywords.items())]
     return [
-        *_source_of(measure),
+        *bare_lines(inspect.getsource(measure)),
         'wide = lambda z: np.asarray(z, {"f": np.longdouble, "c": np.clongdouble}.get(z.dtype.kind))',
         f"outputs = jax.tree_util.tree_leaves({call})",
         f"residual, allowed = {measure.__name__}({', '.join(arguments)}), {evidence.tolerance[0]:.3g}",
