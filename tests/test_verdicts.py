@@ -220,3 +220,28 @@ def test_a_kink_in_one_row_may_spoil_the_gradient_of_another_with_nan():
         return Judge().survey_outputs(case, [f32([[np.nan, np.nan], [0.6, 0.8]])])[0].verdict
 
     assert (verdict([[0, 0], [3, 4]]), verdict([[1, 0], [3, 4]])) == ("ill-posed", "fail")
+
+
+def test_a_log_density_a_rounding_outside_its_support_may_be_that_just_inside():
+    def verdict(x, got):
+        return verdict_on(
+            "jax.scipy.stats.uniform.logpdf", [f32(x)], f32(got), {"loc": 3225.2393, "scale": 2e-4}
+        ).verdict
+
+    assert (verdict(3225.2395, 8.517193), verdict(3225.2395, 20), verdict(3226, 8.517193)) == ("pass", "fail", "fail")
+
+
+@pytest.mark.parametrize(
+    ("op", "x", "got", "transform"),
+    [("jnp.square", 7.1533704e7, 143070080, "grad"), ("jnp.sinc", 0.000244, -3.1415927, "hessian")],
+)
+def test_the_screen_does_not_pass_a_result_that_its_own_noise_happens_to_match(op, x, got, transform):
+    lanes = verdict_on(op, [f32([x] * 400)], f32([got] * 400), effort=SEARCHING, transform=f"vmap({transform})")
+    assert (lanes.verdict, lanes.passed) == ("fail", 0)
+
+
+def test_a_scale_that_makes_the_standard_form_extreme_is_an_extreme_input():
+    def severity(scale):
+        return verdict_on("jax.scipy.stats.cauchy.logsf", [f32(7000)], f32(-np.inf), {"scale": scale}).severity
+
+    assert (severity(2), severity(2e-4)) == ("high", "medium")

@@ -83,8 +83,8 @@ class Reproducer:
         return Reproducer(case, result.severity, result.reason, result.ratio, result.threshold, result.evidence)
 
     def kind_under(self, signature: Signature) -> Kind:
-        """The signature's, unless that stands for both wrong and non-finite values."""
-        if signature.region not in EXTREME_REGIONS or not self.evidence or signature.kind not in WRONG_VALUES:
+        """The signature's, but one cause may give a wrong number at its edge and NaN further in."""
+        if not self.evidence or self.evidence.check != "elements" or signature.kind not in WRONG_VALUES:
             return signature.kind
         texts = (*self.evidence.got, *self.evidence.exact)
         return Kind.NONFINITE if any("inf" in text or "nan" in text for text in texts) else Kind.INACCURATE

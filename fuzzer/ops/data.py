@@ -61,7 +61,10 @@ def prepared(op: Op, call: Call, operands: Sequence[Array]) -> list[Array]:
         return list(operands)
     with np.errstate(all="ignore"):
         changed = op.prepare(dict(zip(call.shapes, map(widen, operands), strict=True)), call.kwargs)
-        return [np.asarray(changed.get(name, x)).astype(x.dtype) for name, x in zip(call.shapes, operands, strict=True)]
+        return [
+            np.broadcast_to(changed.get(name, x), x.shape).astype(x.dtype, order="C")
+            for name, x in zip(call.shapes, operands, strict=True)
+        ]
 
 
 def benign_operands(op: Op, call: Call, fmt: FloatFormat, seed: int = 0) -> list[Array]:

@@ -250,11 +250,14 @@ class Arithmetic(ABC):
 
 
 class Float64(Arithmetic):
-    """Quick and approximate. `relative` scales the differencing step to the input. `extended` uses long doubles."""
+    """Quick and approximate. `relative` scales the differencing step to the input. `extended` uses long doubles.
 
-    def __init__(self, order: int = 0, *, relative: bool = True, extended: bool = False) -> None:
+    `coarse` takes a longer step, whose result shows how far the usual one can be trusted.
+    """
+
+    def __init__(self, order: int = 0, *, relative: bool = True, extended: bool = False, coarse: bool = False) -> None:
         # Balances the truncation and the rounding of a central difference.
-        self._step = 2.0 ** -(53 // (order + 2))
+        self._step = 2.0 ** -(53 // (order + 2)) * (4 if coarse else 1)
         self._relative, self._extended = relative, extended
         self._real: Any = np.longdouble if extended else np.float64
         self._complex: Any = np.clongdouble if extended else np.complex128

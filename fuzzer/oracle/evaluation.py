@@ -58,6 +58,12 @@ class QuickEvaluation(Evaluation):
     ) -> None:
         super().__init__(reference, stored)
         self.m = Float64(reference.order - reference.swept_orders, relative=relative_step, extended=extended)
+        self._coarse = Float64(reference.order - reference.swept_orders, relative=relative_step, coarse=True)
+
+    @cached_property
+    def doubt(self) -> Array:
+        """How far differences may be off. Rounding swamps them where the function changes little next to its size."""
+        return np.asarray(4 * abs(self._run(self._coarse, self.inputs, None, None) - self.values))
 
     def at(self, inputs: Sequence[Num], wanted: Wanted = None, summation: Summation | None = None) -> Array:
         return self._run(self.m, inputs, wanted, summation)

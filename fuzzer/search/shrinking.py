@@ -81,11 +81,14 @@ class Shrinker:
             self.case, self.result = (self.case, confirmed) if confirmed.kind is Kind.HANG else self._original
 
     def finding(self) -> Finding:
-        region = signature_of(*(self._root or (self.case, self.result))).region
-        signature, smallest = signature_of(self.case, self.result, region), Reproducer.of(self.case, self.result)
+        signature, smallest = (
+            signature_of(*(self._root or (self.case, self.result))),
+            Reproducer.of(self.case, self.result),
+        )
         # Before a keyword or a transform was taken away, a failure may have had another cause.
         small = [pair for pair in self._met if pair[0].size <= _MOST_IN_WORST]
-        alike = [pair for pair in small if signature_of(*pair, region) == signature]
+        own = signature_of(self.case, self.result, signature.region)
+        alike = [pair for pair in small if signature_of(*pair, signature.region) == own]
         worst = max([(self.case, self.result), *alike], key=lambda pair: pair[1].ratio or 0)
         strongest = smallest if worst[0] is self.case else Reproducer.of(*worst)
         return Finding(signature, smallest, strongest, cut_short=not self._is_finished)
@@ -166,8 +169,12 @@ class Shrinker:
         self._compiled = self._compiled_twin()
         try:
             self._repeat(values.plain_signs, values.plain_elements)
-            self._walk()
-            self._repeat(structure.fewer_settings, values.fewer_digits)
+            walked = None
+            # With a setting gone, the failing region may have another edge.
+            while walked != self.case.program:
+                self._walk()
+                walked = self.case.program
+                self._repeat(structure.fewer_settings, values.fewer_digits)
         finally:
             self._compiled = {}
 
@@ -194,8 +201,9 @@ class Shrinker:
         # If the neighbours of 0 fail in the same way, there is nothing special about it.
         while self._take(values.off_zero, any_strength=True, like=self.result):
             pass
-        for place in (None, *range(values.MOST_WALKED), None):
-            while self._take(partial(values.toward_one, place), any_strength=True):
+        steps: list[Move] = [partial(values.toward_one, place) for place in (None, *range(values.MOST_WALKED), None)]
+        for move in (structure.fewer_operands, *steps, structure.fewer_operands):
+            while self._take(move, any_strength=True, any_value=True):
                 rank, margin = strength(self.result)
                 best = max(best, (rank, margin))
                 shown = (self.case, self.result) if (rank, 3 * margin) >= best else shown
@@ -210,7 +218,13 @@ class Shrinker:
             pass
 
     def _take(
-        self, move: Move, *, any_kind: bool = False, any_strength: bool = False, like: Result | None = None
+        self,
+        move: Move,
+        *,
+        any_kind: bool = False,
+        any_strength: bool = False,
+        any_value: bool = False,
+        like: Result | None = None,
     ) -> bool:
         """Adopt the move's first candidate that fails as the case does."""
         for candidate in move(self.case, self.result):
@@ -223,10 +237,9 @@ class Shrinker:
                 strong = rank >= old_rank and (
                     margin >= min(old_margin, CLEAR_MARGIN / 4) * 0.8 or candidate.program != self.case.program
                 )
-                # Without jit, say, one cause may give NaN where it gave a wrong number.
-                is_akin = candidate.program.layers != self.case.program.layers and {result.kind, self.result.kind} == {
-                    *WRONG_VALUES
-                }
+                # Without jit, or nearer to its edge, one cause may give a wrong number where it gave NaN.
+                may_differ = any_value or candidate.program.layers != self.case.program.layers
+                is_akin = may_differ and {result.kind, self.result.kind} == {*WRONG_VALUES}
                 if (any_kind or is_akin or result.kind is self.result.kind) and (any_strength or strong):
                     self.case, self.result = candidate, result
                     self._met += [(candidate, result)] * (self._effort is SEARCHING)

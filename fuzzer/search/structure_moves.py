@@ -56,7 +56,7 @@ def lower_orders(case: Case, _: Result) -> Iterator[Case]:
                 yield _without_derivative(case, at, *[replace(layer, name="jacrev")] * (layer.name == "hessian"))
 
 
-def fewer_settings(case: Case, _: Result) -> Iterator[Case]:
+def fewer_settings(case: Case, result: Result) -> Iterator[Case]:
     program = case.program
     if case.backend != "cpu" and not case.backend.startswith("python:"):
         yield replace(case, backend="cpu")
@@ -79,6 +79,11 @@ def fewer_settings(case: Case, _: Result) -> Iterator[Case]:
             yield case.changed(layers=_with_layer(case, at, replace(layer, feeds=feeds * (set(feeds) != {"argument"}))))
     for name, _value in () if program.function else program.kwargs:
         yield case.changed(kwargs=tuple(item for item in program.kwargs if item[0] != name))
+    yield from fewer_operands(case, result)
+
+
+def fewer_operands(case: Case, _: Result) -> Iterator[Case]:
+    program = case.program
     for index in range(len(staged(program).op.required), len(program.operands)):
         if not any(layer.wrt == index for layer in program.layers):
             without = _without_input(

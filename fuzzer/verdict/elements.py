@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import permutations
 
 import numpy as np
 
@@ -126,7 +127,11 @@ class Comparison:
             is_lone_pole = mp.isnan(got) and all(mp.isfinite(row[i]) for row in beside)
             if (mp.isinf(got) and any(y * got > 0 for y in around)) or is_lone_pole:
                 return undefined
+            if problem.split.core.lanewise and mp.isfinite(got):
+                around += [row[i] for row in self.perturber.closing_in(problem.threshold * problem.roundoff)]
             finite = [y for y in around if mp.isfinite(y)]
+            # As across any jump, the samples fall short of the function's value at the very edge.
+            finite += [2 * a - b for a, b in permutations((min(finite), max(finite)))] if finite else []
             if finite and mp.isfinite(got) and self._between(got, [*finite, exact]):
                 return Ruling(Verdict.PASS)
         return self._failure(i, 0, None)

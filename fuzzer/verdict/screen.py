@@ -92,6 +92,8 @@ class Screen:
         if problem.needs_equality(evaluation.stored):
             return values, np.where((got == values) & np.isfinite(values), 0.0, np.inf)
         error, sizes = abs(got - values), problem.magnitudes(values)
+        if self._differenced:
+            error = error + as_rows(evaluation.doubt)
         # A normwise bound does not ask whether a zero is exactly zero, so this looks at `sizes`.
         proven = np.isfinite(sizes) & (sizes > 0)
         if np.isinf(got).any():

@@ -12,6 +12,7 @@ from fuzzer.ops.record import Call
 from fuzzer.oracle.evaluation import QuickEvaluation
 from fuzzer.oracle.numbers import OracleGaveUp
 from fuzzer.oracle.summations import Magnitudes
+from fuzzer.verdict.signature import is_far_out
 from strategies.formats import Array, format_of, is_float, real_parts
 from strategies.values import Recipe
 
@@ -82,4 +83,5 @@ def severity_of(program: Program, inputs: Sequence[Array], kind: Kind, error_in_
     if program.format.bits == 8:
         # These formats are for storage, and any intermediate leaves so small a range at once.
         return Severity.MEDIUM
-    return Severity.HIGH if all(_is_ordinary(x) for x in inputs if is_float(x.dtype)) else Severity.MEDIUM
+    is_ordinary = all(_is_ordinary(x) for x in inputs if is_float(x.dtype)) and not is_far_out(program, inputs)
+    return Severity.HIGH if is_ordinary else Severity.MEDIUM

@@ -22,6 +22,15 @@ def tied_operands(program: Program, inputs: Sequence[Array]) -> list[int]:
     return [i for i, x in lone.items() if 0 < abs(x) < np.inf and any(x == lone[k] for k in lone if k < i)]
 
 
+def is_far_out(program: Program, inputs: Sequence[Array]) -> bool:
+    """Whether a distribution's point or location is huge in units of its scale, though each number is ordinary."""
+    if program.function or "scale" not in program.operands:
+        return False
+    sizes = {name: abs(real_parts(x)) for name, x in zip(program.operands, inputs, strict=False)}
+    largest = max(np.max(sizes[name], initial=0) for name in (program.operands[0], "loc") if name in sizes)
+    return bool(largest > program.format.ordinary[1] * 1.01 * np.min(sizes["scale"], initial=np.inf))
+
+
 def region_of(program: Program, inputs: Sequence[Array]) -> str:
     """A coarse name for where one example's operands lie. Tangents play no part."""
     operands = [x for x in inputs[: len(program.operands)] if is_float(x.dtype)]
@@ -32,6 +41,7 @@ def region_of(program: Program, inputs: Sequence[Array]) -> str:
     if not np.isfinite(values).all():
         return "non-finite"
     scale = "huge" if sizes.max() > high * 1.01 else "tiny" if np.any((sizes > 0) & (sizes < low * 0.99)) else ""
+    scale = scale or "huge" * is_far_out(program, inputs)
     if is_composed(program) or (
         any(x.ndim for x in operands) if program.function else not find_op(program.target).is_elementwise
     ):
