@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 # The tests' live faults were recorded on this release. For another, give JAX and a VENV of its own.
 JAX ?= jax==0.10.2
 EXTRA ?= dev
+# Importing that release takes half a second longer, in each of the many processes that a campaign or the tests start.
+PINS = "$(JAX)" "ml_dtypes!=0.7.0"
 
 .PHONY: fuzz test lint
 
@@ -22,10 +24,10 @@ lint: $(VENV)/.dev
 
 $(VENV)/.core: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable . "$(JAX)"
+	$(BIN)/python -m pip install --quiet --editable . $(PINS)
 	touch $@
 
 $(VENV)/.dev: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRA)]" "$(JAX)"
+	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRA)]" $(PINS)
 	touch $@ $(VENV)/.core

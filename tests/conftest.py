@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import subprocess
@@ -40,6 +41,9 @@ class Ran:
 def cli(capsys, tmp_path, monkeypatch):
     """Runs the command line in this process, in an empty directory."""
     monkeypatch.chdir(tmp_path)
+    # Without --seed, each run still gets another one, but the same ones whenever the test is run.
+    fresh = itertools.count()
+    monkeypatch.setattr("secrets.randbelow", lambda _: next(fresh))
 
     def run(*arguments):
         with pytest.raises(SystemExit) as ending:

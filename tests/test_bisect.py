@@ -50,7 +50,7 @@ def test_the_verb_says_where_a_fault_came(cli, plant, tmp_path, monkeypatch):
 
     monkeypatch.setenv("UV", sys.executable)
     monkeypatch.setattr(Releases, "interpreter", interpreter)
-    (finding,) = cli("run", "jnp.exp", "--cases", 1, *QUICK).json["findings"]
+    (finding,) = cli("run", "jnp.exp", "--cases", 1, "--seed", 0, *QUICK).json["findings"]
     ran = cli("bisect", finding["id"], "--from", oldest, "--to", this, "--cache", "cache", "--json")
     assert ran.json["changes"] == [{"change": "came", "before": oldest, "release": this, "skipped": [middle]}]
     monkeypatch.setenv("UV", "no-such-program")

@@ -15,7 +15,7 @@ from tests.nights import finding_of
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # These download releases, need another machine, or take minutes whatever their options. Other tests run their like.
-ONLY_PARSED = re.compile(r"bisect|python:old|--scheduler|--range|-m benchmarks")
+ONLY_PARSED = re.compile(r"bisect|python:old|--scheduler|--range|^python -m fuzzer backends  ")
 OWN_FUNCTIONS = """
 import jax, jax.numpy as jnp
 def cross_entropy(logits, labels):
@@ -39,7 +39,7 @@ def shortened(words):
     return [*words, "--time", "0.1s"] if words[0] == "merge" else [*words, "--cases", "1", "--workers", "0"]
 
 
-@pytest.mark.parametrize("page", filter(commands_in, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if commands_in(page)], ids=lambda page: page.name)
 def test_commands(cli, tmp_path, page):
     for name in ("losses.py", "activations.py"):
         (tmp_path / name).write_text(OWN_FUNCTIONS)

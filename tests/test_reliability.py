@@ -79,7 +79,7 @@ def test_a_full_disk_ends_the_campaign_and_loses_nothing(cli, plant, tmp_path, m
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(os, "fsync", fsync)
-    ran = cli("run", "jnp.exp", "--time", "1h", *QUICK)
+    ran = cli("run", "jnp.exp", "--time", "1h", "--seed", 0, *QUICK)
     assert (ran.status, "No space left on device" in ran.err) == (2, True)
     assert "jnp.exp" in ran.json["unsaved"][0]["snippet"]
     assert (list(earlier.parent.iterdir()), earlier.read_bytes()) == ([earlier], before)

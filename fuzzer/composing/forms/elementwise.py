@@ -57,9 +57,13 @@ def _on_integers(name: str, function: Callable[[Array, Array], Array], text: str
 
 def _division(name: str, function: Callable[[Array, Array], Array], text: str) -> Form:
     """Integer division by zero gives what the implementation likes."""
-    return Form(
-        name, lambda x, y: np.where(y == 0, np.nan, function(x, y)), text, Law.DECIDES, kinds="i", typed_literals=True
-    )
+
+    def apply(x: Array, y: Array) -> Array:
+        if text.startswith("lax.") and x.ndim and y.ndim and x.ndim != y.ndim:
+            raise ValueError("jax.lax does not add axes to broadcast")
+        return np.where(y == 0, np.nan, function(x, y))
+
+    return Form(name, apply, text, Law.DECIDES, kinds="i", typed_literals=True)
 
 
 def _shifted(x: Array, places: Array, sign: int) -> Array:
