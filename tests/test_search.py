@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from fuzzer.campaign.backlog import Backlog
 from fuzzer.campaign.schedule import Explored, Schedule
 from fuzzer.composing.record import PROGRAMS
 from fuzzer.execution.branch_points import branch_points
@@ -77,6 +78,19 @@ def test_a_known_finding_is_not_shrunk_again_and_a_slow_one_is_put_off(plant):
         finding, *_ = explore(judge, Visit("jax.numpy.exp", cell, 0, given=tuple(hurried.postponed))).findings
         again = explore(judge, Visit("jax.numpy.exp", cell, 0, given=(finding.smallest.case,), known=(finding,)))
     assert (finding.size, again.findings, again.met) == (1, [], {finding.id})
+
+
+def test_what_was_put_off_waits_for_every_first_visit_and_then_gets_only_a_share():
+    ops = select_ops(["jax.nn.*"])
+    schedule, backlog = Schedule(ops, (), (), 0), Backlog(len(ops))
+    visit = backlog.hurried(Visit(ops[0].name, Cell("float32"), 0))
+    for _ in range(3):
+        backlog.note(visit, Report(set(), postponed=[None], seconds=10))
+    assert backlog.take(schedule, is_late=False) is None
+    turns(schedule, len(ops))
+    backlog.note(backlog.take(schedule, is_late=False), Report(set(), seconds=60))
+    assert backlog.take(schedule, is_late=False) is None
+    assert (backlog.take(schedule, is_late=True).patience, visit.patience < 10) == (np.inf, True)
 
 
 def test_leaving_the_range_is_one_cause_whatever_the_sign_or_the_symptom():

@@ -10,10 +10,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from fuzzer.campaign.backlog import LAST_SHARE, Backlog
 from fuzzer.campaign.jobs import Census, Exploration, Recheck
 from fuzzer.campaign.ledger import Ledger, Listener
 from fuzzer.campaign.rechecks import rechecks
-from fuzzer.campaign.schedule import PLAIN_VISITS, Schedule, seed_for
+from fuzzer.campaign.schedule import Schedule, seed_for
 from fuzzer.campaign.settings import Settings
 from fuzzer.campaign.stopping import signals_noted
 from fuzzer.campaign.summary import Summary
@@ -32,10 +33,6 @@ _SECONDS_TO_STOP = 4
 _MOST_MISFITS = 12
 _CASES_A_VISIT = 12
 _MOST_LOSSES_IN_A_ROW = 20
-# With more ops than this, a first visit gets these seconds, and what it cannot finish waits until all have had one.
-_MANY_OPS, _PATIENCE = 20, 4
-# A campaign that ends before that turns to what it has put off in this last share of its time.
-_LAST_SHARE = 0.3
 
 
 def workers_for(settings: Settings, summary: Summary, stored: Sequence[Finding] = ()) -> Workers:
@@ -72,7 +69,7 @@ class Campaign:
         self._seen: defaultdict[str, frozenset[Any]] = defaultdict(frozenset)
         self._misfits: Counter[str] = Counter()
         self._visiting: Counter[str] = Counter()
-        self._postponed: list[Visit] = []
+        self._backlog = Backlog(len(self._ops))
         # Cases that have been handed out and may not yet be in the tally.
         self._promised, self._losses = self._summary.tally.cases, 0
 
@@ -123,7 +120,7 @@ class Campaign:
         self._workers.forget()
 
     def _own_up(self) -> None:
-        if ops := sorted({visit.op for visit in self._postponed}):
+        if ops := self._backlog.ops:
             self._summary.warn(
                 f"no time was left to look into slow or failing cases of {', '.join(ops)}; run those alone"
             )
@@ -184,11 +181,9 @@ class Campaign:
         summary.explored = schedule.explored
         summary.skipped |= {op.name: f"it takes only {', '.join(op.dtypes)}" for op in schedule.unusable}
         while self._wait_while(self._must_wait) and summary.tally.cases < most:
-            is_late = self._seconds_left < _LAST_SHARE * (settings.seconds or 0)
-            if due := next((each for each in self._postponed if is_late or schedule.is_due(each)), None):
-                self._postponed = [each for each in self._postponed if each is not due]
-                resumed = replace(due, seconds=self._seconds_left, patience=math.inf, is_early=False)
-                self._submit(schedule, replace(resumed, known=self._ledger.known(due.op)))
+            is_late = self._seconds_left < LAST_SHARE * (settings.seconds or 0)
+            if due := self._backlog.take(schedule, is_late=is_late):
+                self._submit(schedule, replace(due, seconds=self._seconds_left, known=self._ledger.known(due.op)))
                 continue
             if not (turn := schedule.next_turn()):
                 return
@@ -199,11 +194,8 @@ class Campaign:
             if op in summary.skipped:
                 schedule.drop(op)
                 continue
-            visit, has_many = self._visit(op, number, cell), len(ops) > _MANY_OPS
-            if not (settings.cases or is_late):
-                patience = _PATIENCE if has_many and not number else math.inf
-                visit = replace(visit, patience=patience, is_early=not has_many and number < PLAIN_VISITS)
-            self._submit(schedule, visit)
+            visit = self._visit(op, number, cell)
+            self._submit(schedule, visit if settings.cases or is_late else self._backlog.hurried(visit))
 
     def _submit(self, schedule: Schedule, visit: Visit) -> None:
         self._ledger.listener.on_visit(visit.op)
@@ -240,10 +232,9 @@ class Campaign:
                 summary.tally.count_loss(visit, done.lost)
             return
         summary.tally.add(report.tally)
+        self._backlog.note(visit, report)
         self._ledger.met_again(each for each in visit.known if each.id in report.met)
         self._seen[op] |= report.seen
-        if report.postponed:
-            self._postponed.append(replace(visit, given=tuple(report.postponed)))
         self._misfits[op] = self._misfits[op] + 1 if report.misfit else 0
         if report.misfit and self._misfits[op] >= _MOST_MISFITS and op not in summary.tally.cases_by_op:
             summary.skipped[op] = report.misfit

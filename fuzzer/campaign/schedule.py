@@ -12,7 +12,7 @@ from fuzzer.execution.functions import FunctionOp
 from fuzzer.execution.transforms import TRANSFORMS
 from fuzzer.ops.record import Op
 from fuzzer.search.programs import Cell
-from fuzzer.search.visits import Report, Visit
+from fuzzer.search.visits import Report
 
 # (dtype, derivative order), by how many faults each has shown for its cost.
 _FIRST_CELLS = (
@@ -134,10 +134,8 @@ class Schedule:
         self._queue = sorted((min(had[name] - least, _LONGEST_HEAD_START) + starts[name], name) for name in self._ops)
         self._debts = dict.fromkeys(self._ops, 0.0)
 
-    def is_due(self, postponed: Visit) -> bool:
-        """Whether the visits that it made way for have been handed out."""
-        if postponed.is_early:
-            return self.explored[postponed.op].visits >= PLAIN_VISITS
+    @property
+    def has_visited_all(self) -> bool:
         return self.explored.keys() >= self._ops.keys()
 
     def next_turn(self) -> tuple[str, int, Cell] | None:
