@@ -130,8 +130,9 @@ class Comparison:
             if problem.split.core.lanewise and mp.isfinite(got):
                 around += [row[i] for row in self.perturber.closing_in(problem.threshold * problem.roundoff)]
             finite = [y for y in around if mp.isfinite(y)]
-            # As across any jump, the samples fall short of the function's value at the very edge.
-            finite += [2 * a - b for a, b in permutations((min(finite), max(finite)))] if finite else []
+            if finite and exact in around:
+                # This is the edge of a support, and no pole. The samples fall short of the value at the very edge.
+                finite += [2 * a - b for a, b in permutations((min(finite), max(finite)))]
             if finite and mp.isfinite(got) and self._between(got, [*finite, exact]):
                 return Ruling(Verdict.PASS)
         return self._failure(i, 0, None)
