@@ -109,6 +109,12 @@ def test_a_wrong_derivative_is_one_finding_in_every_mode(cli, plant, tmp_path):
     assert_snippet_follows_the_fault(cli, plant, finding, tmp_path)
 
 
+def test_a_wrong_sign_is_not_taken_for_a_wrong_nan_beside_it(cli, plant):
+    plant("cbrt = jnp.cbrt\njnp.cbrt = lambda x: jnp.where(x == -1, jnp.nan, abs(cbrt(x)))")
+    findings = fuzz(cli, "jnp.cbrt", "--values", "dense", cases=2).json["findings"]
+    assert {each["kind"] for each in findings} == {"inaccurate"}
+
+
 def test_a_size_threshold_is_closed_in_on(cli, plant):
     plant(WRONG_PAST_A_SIZE)
     assert fuzz(cli, "jnp.sum", "--values", "integers", cases=6).json["findings"][0]["size"] == 6

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from fuzzer.model.program import Case
-from fuzzer.model.result import WRONG_VALUES, Evidence, Kind, Result, Severity
+from fuzzer.model.result import WRONG_VALUES, Evidence, Kind, Result, Severity, names_no_number
 from strategies.formats import Array
 
 # Regions where what goes wrong is the range of the dtype, and not its precision.
@@ -87,7 +87,7 @@ class Reproducer:
         if not self.evidence or self.evidence.check != "elements" or signature.kind not in WRONG_VALUES:
             return signature.kind
         texts = (*self.evidence.got, *self.evidence.exact)
-        return Kind.NONFINITE if any("inf" in text or "nan" in text for text in texts) else Kind.INACCURATE
+        return Kind.NONFINITE if any(map(names_no_number, texts)) else Kind.INACCURATE
 
     @property
     def dtype(self) -> str:

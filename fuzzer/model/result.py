@@ -32,6 +32,11 @@ class Kind(StrEnum):
 WRONG_VALUES = (Kind.INACCURATE, Kind.NONFINITE)
 
 
+def names_no_number(text: str) -> bool:
+    """For a value as `Evidence` has it."""
+    return "inf" in text or "nan" in text
+
+
 class Severity(StrEnum):
     LOW = "low"
     MEDIUM = "medium"

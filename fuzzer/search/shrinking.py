@@ -16,7 +16,7 @@ import numpy as np
 from fuzzer.execution.staging import fits, staged
 from fuzzer.execution.transforms import order_of
 from fuzzer.model import Case, Finding, Kind, Layer, Program, Reproducer, Result
-from fuzzer.model.result import WRONG_VALUES
+from fuzzer.model.result import WRONG_VALUES, names_no_number
 from fuzzer.search import structure_moves as structure
 from fuzzer.search import value_moves as values
 from fuzzer.verdict.judge import GUESSING, SEARCHING, Judge
@@ -47,6 +47,12 @@ def _alike(first: Result, second: Result) -> bool:
         return True
     pairs = zip(*(got if isinstance(got, tuple) else (got,) for got in (first.got, second.got)), strict=True)
     return all(np.allclose(widen(a), widen(b), rtol=0.1, atol=1e-3, equal_nan=True) for a, b in pairs)
+
+
+def _lost_a_finite_value(result: Result) -> bool:
+    """Such a failure is often the far end of a loss of digits. From a wrong number, a step to NaN finds a pole."""
+    is_finite = result.evidence is not None and not any(map(names_no_number, result.evidence.exact))
+    return result.kind is Kind.NONFINITE and is_finite
 
 
 class Shrinker:
@@ -238,7 +244,9 @@ class Shrinker:
                     margin >= min(old_margin, CLEAR_MARGIN / 4) * 0.8 or candidate.program != self.case.program
                 )
                 # Without jit, or nearer to its edge, one cause may give a wrong number where it gave NaN.
-                may_differ = any_value or candidate.program.layers != self.case.program.layers
+                may_differ = (
+                    any_value and _lost_a_finite_value(self.result)
+                ) or candidate.program.layers != self.case.program.layers
                 is_akin = may_differ and {result.kind, self.result.kind} == {*WRONG_VALUES}
                 if (any_kind or is_akin or result.kind is self.result.kind) and (any_strength or strong):
                     self.case, self.result = candidate, result
