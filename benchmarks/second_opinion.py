@@ -22,10 +22,12 @@ from fuzzer.findings.corpus import Corpus
 from fuzzer.model import Case, Finding, Layer
 from fuzzer.ops.catalogue import find_op
 from fuzzer.reports.wording import call_text
+from fuzzer.verdict.judge import Judge
 from strategies.formats import is_float, widen
 from tests.twins import twin_of
 
 Witness = Callable[[Sequence[np.ndarray]], np.ndarray]
+_JUDGE = Judge(timeout=3)
 
 
 def _by_jax(case: Case, output: int, inputs: Sequence[np.ndarray]) -> np.ndarray:
@@ -33,9 +35,8 @@ def _by_jax(case: Case, output: int, inputs: Sequence[np.ndarray]) -> np.ndarray
         with jax.disable_jit(), jax.enable_x64(case.program.x64):
             stored = [jax.numpy.asarray(x.astype(own.dtype)) for x, own in zip(inputs, case.inputs, strict=True)]
             return widen(np.asarray(jax.tree.leaves(built(case.program)(*stored))[output]))
-    with jax.enable_x64(True):
-        function = built(case.changed(inputs, x64=True).program)
-        return np.asarray(jax.tree.leaves(function(*map(jax.numpy.asarray, inputs)))[output])
+    # In a runner, since some calls never return.
+    return _JUDGE.run(case.changed(inputs, x64=True)).outputs[output]
 
 
 def _by_twin(case: Case, output: int, inputs: Sequence[np.ndarray]) -> np.ndarray:

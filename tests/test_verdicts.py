@@ -215,6 +215,12 @@ def test_poles_and_overflows_excuse_only_what_they_cause(judge, op, operands, go
     assert judge.survey_outputs(case, [np.array(y, np.float32) for y in got])[0].verdict == verdict
 
 
+def test_a_nan_parameter_may_spread_unless_ieee_754_says_otherwise():
+    assert verdict_on("jax.nn.celu", [f32(1)], f32(np.nan), {"alpha": np.nan}).verdict == "ill-posed"
+    assert verdict_on("jnp.fmax", [f32(1), f32(np.nan)], f32(np.nan)).verdict == "fail"
+    assert verdict_on("jnp.hypot", [f32(np.inf), f32(np.nan)], f32(np.nan)).verdict == "fail"
+
+
 def test_a_kink_in_one_row_may_spoil_the_gradient_of_another_with_nan():
     def verdict(rows):
         case = case_for(find_op("jnp.linalg.norm"), [f32(rows)], {"axis": 1})

@@ -100,6 +100,9 @@ class Comparison:
                 return Ruling(Verdict.ILL_POSED, "the exact result is out of the dtype's range")
             # An overflow is right for any value from the largest float upward.
             return max(fmt.max - abs(exact), mp.zero)
+        has_no_promise = not (self.problem.op.promises_nan or self.problem.is_exact or self.problem.traced)
+        if mp.isnan(got) and has_no_promise and self.problem.op.is_elementwise and any(map(np.isnan, self.stored)):
+            return Ruling(Verdict.ILL_POSED, "an operand is NaN, which may spread even where it plays no part")
         # NaN is what arithmetic makes of an overflow, also in the outputs that are computed from the one that has it.
         if mp.isnan(got) and any(fmt.max < abs(y) < mp.inf for y in self._related(i)):
             return Ruling(Verdict.ILL_POSED, "the exact result is out of the dtype's range")
