@@ -2,6 +2,7 @@
 
 import math
 import re
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -45,7 +46,8 @@ def _rows(findings: list[Finding]) -> Iterator[str]:
     yield f"The corpus has {len(findings)} findings: {counts}.\n"
     yield "| Id | Call | Result | Fails in | Passes in | Upstream |\n|---|---|---|---|---|---|"
     for finding in _that_matter_most(findings):
-        call, result = code_span(call_text(finding.smallest.case)), escaped(finding.smallest.reason.split(" after ")[0])
+        call = code_span(textwrap.shorten(call_text(finding.smallest.case), 90, placeholder=" ..."))
+        result = escaped(re.split(" after |: ", finding.smallest.reason)[0])
         link = f"[report]({finding.upstream})" if finding.upstream else "no report found"
         releases = (_releases(finding, failed=True), _releases(finding, failed=False))
         yield f"| `{finding.id[:6]}` | {' | '.join((call, result, *releases, link))} |"

@@ -21,12 +21,14 @@ from fuzzer.execution.local import built
 from fuzzer.findings.corpus import Corpus
 from fuzzer.model import Case, Finding, Layer
 from fuzzer.ops.catalogue import find_op
+from fuzzer.oracle.deadline import time_limit
 from fuzzer.reports.wording import call_text
 from fuzzer.verdict.judge import Judge
 from strategies.formats import is_float, widen
 from tests.twins import twin_of
 
 Witness = Callable[[Sequence[np.ndarray]], np.ndarray]
+_SECONDS_FOR_A_WITNESS = 5
 _JUDGE = Judge(timeout=3)
 
 
@@ -89,7 +91,8 @@ def opinion(finding: Finding) -> str:
         return np.asarray(np.where(x.real == np.rint(x.real), x, x * (1 + roundoff * rng.choice((-1, 1), x.shape))))
 
     for name, witness in _witnesses(case, evidence.output):
-        with suppress(Exception):
+        # SciPy too may sum for ever.
+        with suppress(Exception), time_limit(_SECONDS_FOR_A_WITNESS):
             value = witness(inputs).ravel()[places]
             near = (
                 min(error / 20, abs(exact).max() / 20 + 1e-300) if abs(exact).max() or np.isinf(error) else error / 20

@@ -77,6 +77,15 @@ def test_what_could_not_be_checked_exits_3(cli):
     assert "skipped jax.numpy.linalg.inv: it takes only float32" in ran.out
 
 
+def test_with_no_corpus_the_package_s_own_is_read_and_its_findings_are_marked(cli):
+    known = cli("list", "jax.numpy.tanh", "--json").json["findings"][0]
+    before = Path(known["path"]).read_bytes()
+    assert cli("replay", known["id"], "--json").json["results"][0]["status"] in ("reproduced", "skipped", "fixed")
+    assert (known["known_upstream"], Path(known["path"]).read_bytes()) == (True, before)
+    assert "github.com/jax-ml/jax/issues" in cli("report", known["id"]).out
+    assert not Path("corpus").exists()
+
+
 def test_defaults_come_from_pyproject(cli, tmp_path):
     (tmp_path / "pyproject.toml").write_text('[tool.fuzzer]\ncases = 3\nseed = 5\nworkers = 0\ndtype = ["float16"]\n')
     summary = cli("run", "jnp.negative", "--json").json

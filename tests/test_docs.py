@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from benchmarks import faults_page
 from fuzzer.cli import VERBS
 from fuzzer.findings.corpus import Corpus
 from tests.nights import finding_of
@@ -70,3 +71,7 @@ def test_code(name, capsys, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_page_of_faults_is_that_of_the_corpus():
+    assert faults_page.page() == faults_page.PAGE.read_text()
