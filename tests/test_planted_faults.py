@@ -115,6 +115,12 @@ def test_a_wrong_sign_is_not_taken_for_a_wrong_nan_beside_it(cli, plant):
     assert {each["kind"] for each in findings} == {"inaccurate"}
 
 
+def test_a_transform_that_raises_around_any_op_is_one_finding(cli, plant):
+    plant("jax.checkpoint = lambda f: lambda *args: 1 / 0")
+    findings = fuzz(cli, "jnp.exp", "jnp.add", cases=2, transform="checkpoint").json["findings"]
+    assert [(each["op"], each["kind"]) for each in findings] == [("jax.numpy.negative", "error")]
+
+
 def test_a_size_threshold_is_closed_in_on(cli, plant):
     plant(WRONG_PAST_A_SIZE)
     assert fuzz(cli, "jnp.sum", "--values", "integers", cases=6).json["findings"][0]["size"] == 6

@@ -75,7 +75,7 @@ class Shrinker:
         """The few moves that usually leave one plain call, and cost little."""
         self._take(structure.isolated)
         self._repeat(structure.lower_orders, any_kind=True)
-        self._repeat(structure.isolated, structure.fewer_settings, values.untied)
+        self._repeat(structure.isolated, structure.fewer_settings, structure.plainest_op, values.untied)
 
     def finish(self) -> None:
         self._guess_then_confirm(self._simplify_structure)

@@ -10,7 +10,8 @@ import numpy as np
 from fuzzer.execution.examples import plain_call, primal_of
 from fuzzer.execution.staging import fits, needs_x64, staged
 from fuzzer.execution.transforms import TRANSFORMS, order_of
-from fuzzer.model import Case, Layer, Result
+from fuzzer.model import Case, Kind, Layer, Result
+from fuzzer.ops.catalogue import find_op
 from strategies.formats import format_of, is_float, widen
 
 _ABOUT_AXES = ("axis", "axes", "keepdims")
@@ -99,6 +100,18 @@ def fewer_operands(case: Case, _: Result) -> Iterator[Case]:
                         for fold in (np.subtract, np.divide)
                     ]
                 yield from (without.changed([x, *without.inputs[1:]]) for x in folded)
+
+
+def plainest_op(case: Case, result: Result) -> Iterator[Case]:
+    """If a transform raises whatever is inside it, that is one finding, and not one for every op."""
+    program, plainest = case.program, find_op("jax.numpy.negative")
+    if result.kind is Kind.ERROR and not (
+        program.function or order_of(program.layers) or program.target == plainest.name
+    ):
+        layers = tuple(replace(x, in_axes=x.in_axes[:1], feeds=x.feeds[:1], out_axis=0) for x in program.layers)
+        fields = {"target": plainest.name, "operands": plainest.required, "kwargs": (), "view": None}
+        if is_float(case.inputs[0].dtype) and all(layer.in_axes != (None,) for layer in layers):
+            yield case.changed(case.inputs[:1], layers=layers, **fields)
 
 
 def real_inputs(case: Case, _: Result) -> Iterator[Case]:
