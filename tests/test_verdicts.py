@@ -217,6 +217,7 @@ def test_poles_and_overflows_excuse_only_what_they_cause(judge, op, operands, go
 
 def test_a_nan_parameter_may_spread_unless_ieee_754_says_otherwise():
     assert verdict_on("jax.nn.celu", [f32(1)], f32(np.nan), {"alpha": np.nan}).verdict == "ill-posed"
+    assert verdict_on("jnp.sinc", [f32([1, 2])], f32([np.nan, 0]), transform="vjp(vmap)").verdict == "fail"
     assert verdict_on("jnp.fmax", [f32(1), f32(np.nan)], f32(np.nan)).verdict == "fail"
     assert verdict_on("jnp.hypot", [f32(np.inf), f32(np.nan)], f32(np.nan)).verdict == "fail"
 

@@ -101,7 +101,7 @@ class Comparison:
             # An overflow is right for any value from the largest float upward.
             return max(fmt.max - abs(exact), mp.zero)
         has_no_promise = not (self.problem.op.promises_nan or self.problem.is_exact or self.problem.traced)
-        if mp.isnan(got) and has_no_promise and self.problem.op.is_elementwise and any(map(np.isnan, self.stored)):
+        if mp.isnan(got) and has_no_promise and self.problem.op.is_elementwise and _has_nan(self.stored):
             return Ruling(Verdict.ILL_POSED, "an operand is NaN, which may spread even where it plays no part")
         # NaN is what arithmetic makes of an overflow, also in the outputs that are computed from the one that has it.
         if mp.isnan(got) and any(fmt.max < abs(y) < mp.inf for y in self._related(i)):
@@ -265,6 +265,10 @@ class Comparison:
             float(abs(got - exact)),
             evidence,
         )
+
+
+def _has_nan(inputs: Sequence[Array]) -> bool:
+    return any(np.isnan(real_parts(x)).any() for x in inputs)
 
 
 def _agree(first: Num, second: Num, got: Num) -> bool:
