@@ -10,6 +10,7 @@ import ctypes
 import importlib
 import json
 import os
+import select
 import signal
 import sys
 import threading
@@ -154,8 +155,17 @@ def _fork_successors() -> bool:
     return True
 
 
+def _is_orphan() -> bool:
+    """A parent that died while this process was starting has closed the pipe, and may have left a request in it."""
+    poller = select.poll()
+    poller.register(0, select.POLLHUP)
+    return any(events & select.POLLHUP for _, events in poller.poll(0))
+
+
 def serve() -> None:
     end_with_parent()
+    if _is_orphan():
+        return
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     # Whatever the code under test prints or reads must not touch the messages.
     os.dup2(2, 1)

@@ -18,7 +18,7 @@ from fuzzer.execution.child import end_with_parent
 from fuzzer.execution.processes import ending_text, resident_bytes
 from fuzzer.workers.jobs import Bench, Done, Found, Job, prepare_own_process
 
-_SERVE = "import sys; sys.path[:] = sys.argv[3:]; from fuzzer.workers.process import serve; serve()"
+_SERVE = "import sys; sys.path[:] = sys.argv[4:]; from fuzzer.workers.process import serve; serve()"
 # Past the first it is replaced between jobs, and past the second at once. Its runners watch their own growth.
 _LARGE_BYTES, _MOST_BYTES = 400 * 2**20, 2 * 2**30
 # Every step has a far shorter limit of its own, so a worker that is silent for this long is stuck in native code.
@@ -71,7 +71,15 @@ class WorkerProcess:
     def _start(self) -> tuple["subprocess.Popen[bytes]", Connection]:
         ours, theirs = Pipe()
         with theirs:
-            command = [sys.executable, "-c", _SERVE, str(theirs.fileno()), str(self._timeout), *sys.path]
+            command = [
+                sys.executable,
+                "-c",
+                _SERVE,
+                str(theirs.fileno()),
+                str(self._timeout),
+                str(os.getpid()),
+                *sys.path,
+            ]
             # In a session of its own, Ctrl-C reaches only the campaign. What a user's module prints is no JSON.
             nothing, passed = subprocess.DEVNULL, [theirs.fileno()]
             process = subprocess.Popen(command, stdin=nothing, stdout=nothing, pass_fds=passed, start_new_session=True)
@@ -123,7 +131,8 @@ def serve() -> None:
         signal.signal(number, lambda *_: None)
     interruptions = _Interruptions()
     end_with_parent()
-    threading.Thread(target=_watch, args=(os.getppid(),), daemon=True).start()
+    # The parent may have died while this process was importing, and left a job behind.
+    threading.Thread(target=_watch, args=(int(sys.argv[3]),), daemon=True).start()
     prepare_own_process()
     connection, bench = Connection(int(sys.argv[1])), Bench(float(sys.argv[2]))
     os.set_inheritable(connection.fileno(), False)
