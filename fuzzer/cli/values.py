@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from fuzzer.errors import UsageError
+from fuzzer.execution.operand_specs import MOST_ELEMENTS
 
 MOST_BYTES = 64 * 2**20
-MOST_ELEMENTS = 10_000_000
 MOST_DEPTH = 32
 # A spreadsheet's errors, such as #DIV/0! and #N/A, are cells and no comments.
 _COMMENT = re.compile(r"\s*(#(?![A-Z/0]+[!?]|N/A)|```)")

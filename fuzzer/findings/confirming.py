@@ -1,7 +1,5 @@
 """A failure is believed once it has shown again, in a process that has run nothing else."""
 
-from dataclasses import replace
-
 from fuzzer.execution.runner import FreshRunner, Runners
 from fuzzer.model import Case, Finding, Kind, Severity
 from fuzzer.search.shrinking import SHORT_TIMEOUT
@@ -32,4 +30,4 @@ class Confirmer:
         if self.fails(finding.smallest.case, min(SHORT_TIMEOUT, self._judge.timeout) if is_pressed else None):
             self._believed.add(key)
             return finding
-        return replace(finding, seen=tuple(replace(each, flaky=each.failed) for each in finding.seen))
+        return finding.unconfirmed()

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 
@@ -155,6 +155,9 @@ class Finding:
         """It has never been confirmed."""
         telling = [each for each in self.seen if each.failed or each.fixed]
         return bool(telling) and all(each.flaky for each in telling)
+
+    def unconfirmed(self) -> "Finding":
+        return replace(self, seen=tuple(replace(each, flaky=each.failed) for each in self.seen))
 
     @property
     def reproducers(self) -> tuple[Reproducer, ...]:

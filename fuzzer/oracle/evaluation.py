@@ -58,12 +58,13 @@ class QuickEvaluation(Evaluation):
     ) -> None:
         super().__init__(reference, stored)
         self.m = Float64(reference.order - reference.swept_orders, relative=relative_step, extended=extended)
-        self._coarse = Float64(reference.order - reference.swept_orders, relative=relative_step, coarse=True)
+        self._relative_step = relative_step
 
     @cached_property
     def doubt(self) -> Array:
         """How far differences may be off. Rounding swamps them where the function changes little next to its size."""
-        return np.asarray(4 * abs(self._run(self._coarse, self.inputs, None, None) - self.values))
+        coarse = Float64(self.reference.order - self.reference.swept_orders, relative=self._relative_step, coarse=True)
+        return np.asarray(4 * abs(self._run(coarse, self.inputs, None, None) - self.values))
 
     def at(self, inputs: Sequence[Num], wanted: Wanted = None, summation: Summation | None = None) -> Array:
         return self._run(self.m, inputs, wanted, summation)

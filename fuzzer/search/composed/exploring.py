@@ -138,8 +138,7 @@ class _Visitor:
         except KeyboardInterrupt:
             # Until it is reduced, a large program that takes long cannot be told from one that hangs.
             if result.kind is not Kind.HANG:
-                finding = self._finding(reducer, switch, cut_short=True)
-                self._found(replace(finding, seen=tuple(replace(each, flaky=True) for each in finding.seen)))
+                self._found(self._finding(reducer, switch, cut_short=True).unconfirmed())
             raise
 
     def _on_plain_cpu(self, reducer: Reducer) -> None:
