@@ -88,6 +88,10 @@ def test_a_night_goes_on_from_what_the_last_explored(cli, tmp_path):
     # It ends before any visit, so every visit that it knows of is an inherited one.
     cli("run", "jnp.negative", "--time", "0.001s", "--out", "night", *QUICK)
     assert visits() == before > 1
+    cli("run", "jnp.negative", "--cases", 1, "--out", "night", *QUICK)
+    assert visits() == 1
+    cli("run", "jnp.negative", "--time", "0.001s", "--out", "night", *QUICK)
+    assert visits() == before
 
 
 def test_the_news_of_a_night_that_was_cut_off_is_told_by_the_next(cli, tmp_path):

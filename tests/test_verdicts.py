@@ -32,6 +32,10 @@ def test_the_ratio_allows_for_the_condition_number(roundoffs, verdict):
     ("name", "x", "got", "transform", "verdict", "kind", "severity"),
     [
         ("jnp.exp", f32(1), f32(-np.e), "eager", "fail", "inaccurate", "high"),
+        ("jnp.exp", f32(1), f32(np.e * 1.001), "eager", "fail", "inaccurate", "high"),
+        ("jnp.exp", f32(1), f32(np.e * 1.0001), "eager", "fail", "inaccurate", "medium"),
+        ("jnp.exp", f64(1), f64(np.e * (1 + 1e-7)), "eager", "fail", "inaccurate", "high"),
+        ("jnp.exp", f64(1), f64(np.e * (1 + 1e-10)), "eager", "fail", "inaccurate", "medium"),
         ("jnp.exp", f32(1), f32(np.nan), "eager", "fail", "nonfinite", "high"),
         ("jnp.exp", f32(88), f32(np.inf), "eager", "fail", "nonfinite", "high"),
         ("jnp.exp", f32(89), f32(np.inf), "eager", "pass", None, None),
@@ -64,6 +68,11 @@ def test_one_number(name, x, got, transform, verdict, kind, severity):
     assert (result.verdict, result.kind, result.severity) == (verdict, kind, severity), result.reason
 
 
+def test_ordinary_operands_that_make_an_extreme_result_between_them_are_extreme():
+    assert verdict_on("jnp.power", [f32(4), f32(60)], f32(np.inf)).severity == "medium"
+    assert verdict_on("jnp.power", [f32(4), f32(30)], f32(np.inf)).severity == "high"
+
+
 @pytest.mark.parametrize(
     ("got", "verdict"), [([0.5, 0.5, 0], "pass"), ([0, 1, 0], "pass"), ([1, 1, 0], "fail"), ([0, 0, 0], "fail")]
 )
@@ -73,6 +82,31 @@ def test_a_subgradient_is_judged_as_a_whole(got, verdict):
 
 def test_a_derivative_is_not_judged_where_the_function_has_no_value():
     assert verdict_on("jnp.corrcoef", [f32([1, 1])], f32([np.nan] * 2), transform="grad").verdict == "ill-posed"
+
+
+def test_a_derivative_is_not_judged_where_the_function_stands_apart_from_its_neighbours():
+    # Moving either 1 breaks the tie, and the mode jumps to 0.9.
+    options = {"transform": "grad", "output": 0}
+    assert verdict_on("jsp.stats.mode", [f32([0.9, 1, 1])], f32([0, 1, 0]), **options).verdict == "ill-posed"
+    assert verdict_on("jsp.stats.mode", [f32([0.9, 1, 2])], f32([0, 1, 0]), **options).verdict == "fail"
+
+
+def test_an_infinity_after_an_output_that_overflows_is_not_judged():
+    assert verdict_on("jnp.vander", [f32([1e20])], f32([[np.inf, 1e20, 1]]), {"N": 3}).verdict == "pass"
+    assert verdict_on("jnp.vander", [f32([1e20])], f32([[np.inf, np.inf, 1]]), {"N": 3}).verdict == "ill-posed"
+    assert verdict_on("jnp.vander", [f32([1e10])], f32([[np.inf, 1e10, 1]]), {"N": 3}).verdict == "fail"
+    assert verdict_on("jnp.exp", [f32(100)], f32(-np.inf)).verdict == "fail"
+
+
+def test_probabilities_that_do_not_add_to_one_are_no_multinomial():
+    counts = [np.int32([1, 1]), np.int32(2)]
+    assert verdict_on("jsp.stats.multinomial.pmf", [*counts, f32([1, 1])], f32(0)).verdict == "ill-posed"
+    assert verdict_on("jsp.stats.multinomial.pmf", [*counts, f32([0.5, 0.5])], f32(0)).verdict == "fail"
+
+
+def test_a_right_hand_side_that_jax_reads_in_two_ways_is_refused():
+    with pytest.raises(fuzzer.UsageError, match="stack of vectors or of matrices"):
+        fuzzer.check("jsp.linalg.solve_triangular", f32([[[1]]]), f32([[1]]))
 
 
 def test_a_derivative_that_vanishes_identically_keeps_the_rounding_of_its_terms():

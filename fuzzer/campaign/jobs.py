@@ -1,6 +1,6 @@
 """The jobs that a campaign gives its workers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fuzzer.composing.record import PROGRAMS
@@ -11,6 +11,7 @@ from fuzzer.model import Environment, Finding, Sighting
 from fuzzer.ops.catalogue import find_op
 from fuzzer.search.explorer import explore
 from fuzzer.search.visits import Report, Visit
+from fuzzer.verdict.judge import Judge
 from fuzzer.workers.jobs import Bench, Found, Packed
 
 
@@ -39,6 +40,12 @@ class Recheck:
         return outcome.status, outcome.reason, outcome.sighting
 
 
+def with_cause(judge: Judge, finding: Finding) -> Finding:
+    from fuzzer.diagnosis.labels import cause_label
+
+    return replace(finding, cause=cause_label(judge, finding))
+
+
 @dataclass(frozen=True)
 class Exploration:
     visit: Visit
@@ -51,6 +58,10 @@ class Exploration:
         def confirm(finding: Finding) -> None:
             function = finding.smallest.case.program.function
             # No other process can get at a function that has no name to import.
-            found(finding if function and not function.is_importable else bench.confirmer.confirmed(finding))
+            finding = finding if function and not function.is_importable else bench.confirmer.confirmed(finding)
+            found(finding)
+            # Naming the cause imports JAX and runs more cases, so the finding is safe before that begins.
+            if not (finding.flaky or finding.cut_short):
+                found(with_cause(bench.judge, finding))
 
         return explore(bench.judge, self.visit, confirm)

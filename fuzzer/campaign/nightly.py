@@ -47,7 +47,8 @@ def claimed(directory: Path, corpus: Corpus) -> Iterator[None]:
 
 
 def next_night(seed: int, earlier: State | None, corpus: Corpus, *, is_steered: bool) -> Summary:
-    summary = Summary(seed, explored=earlier.explored if earlier and is_steered else {})
+    history = (earlier.explored_before or earlier.explored) if earlier else {}
+    summary = Summary(seed, explored=history) if is_steered else Summary(seed, explored_before=history)
     if earlier and not earlier.reported:
         # Its findings are in the corpus, where they would pass for known.
         for entry in earlier.summary(corpus).entries.values():

@@ -76,6 +76,7 @@ class State(msgspec.Struct):
     values_left_out: Count
     coverage: list[tuple[str, str, str, Verdict, Count]]
     set_aside: list[tuple[str, Verdict, str, Count]]
+    explored_before: dict[str, Explored] = {}
 
     def summary(self, corpus: Corpus) -> Summary:
         """With the findings as `corpus` has them. One that never got there will be new when it is met again."""
@@ -85,6 +86,7 @@ class State(msgspec.Struct):
             tally.cover(*row)
         summary = Summary(self.seed, list(self.ops), self.started, self.seconds, list(self.environments), tally)
         summary.skipped, summary.warnings, summary.explored = dict(self.skipped), dict(self.warnings), self.explored
+        summary.explored_before = self.explored_before
         for each in self.entries:
             if (path := corpus.path_of(each.op, each.id)).exists():
                 try:
@@ -115,6 +117,7 @@ def write_state(directory: Path, request: Request, summary: Summary, *, finished
         tally.values_left_out,
         [(*key, cases) for key, cases in tally.coverage.items()],
         [(*key, cases) for key, cases in tally.set_aside.items()],
+        summary.explored_before,
     )
     with writing_to(directory):
         # msgspec's own encoder refuses lone surrogates, which error messages may hold.

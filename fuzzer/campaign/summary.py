@@ -33,6 +33,8 @@ class Summary:
     warnings: dict[str, int] = field(default_factory=dict)
     # This goes on from what earlier campaigns left.
     explored: dict[str, Explored] = field(default_factory=dict)
+    # What timed campaigns left, where this one is not steered by it and only hands it on.
+    explored_before: dict[str, Explored] = field(default_factory=dict)
     # The signal that ended it early, or else the trouble that did.
     signal: int | None = None
     trouble: str = ""

@@ -14,11 +14,12 @@ from fuzzer.model import Severity, Verdict
 from fuzzer.reports.documents import finding_document
 from fuzzer.reports.night import Entry, News
 from fuzzer.reports.overview import snippet_or_reason, unchecked
-from fuzzer.reports.terminal import brief, by_urgency, headline
+from fuzzer.reports.terminal import brief, by_urgency, group_text, grouped, headline
 from fuzzer.reports.wording import counted, one_line
 
 _MOST_LISTED = 5
 _MOST_KNOWN = 20
+_MOST_OF_A_CAUSE = 3
 
 
 def to_act_on(summary: Summary, fail_on: Severity) -> list[Saved]:
@@ -93,11 +94,12 @@ def show(summary: Summary, fail_on: Severity, corpus: Path | None, page: Path | 
         console.print(f"\nFinding {entry.finding.id} could not be saved, so here is its snippet:", style="bold")
         console.print("".join(snippet_or_reason(entry)))
     if urgent:
-        console.print(f"\n{counted(len(urgent), 'finding')} to act on", style="bold")
-        for saved in urgent:
-            console.print(brief(saved))
+        groups = grouped(urgent)
+        causes = f", of {counted(len(groups), 'cause')}" * (len(groups) < len(urgent))
+        console.print(f"\n{counted(len(urgent), 'finding')} to act on{causes}", style="bold")
+        console.print(*(group_text(group, brief, _MOST_OF_A_CAUSE) for group in groups), sep="\n")
         where = f" --corpus {shlex.quote(str(corpus))}" if corpus else ""
-        console.print(f"Draft a report: python -m fuzzer report {urgent[0].finding.id}{where}")
+        console.print(f"Draft a report: python -m fuzzer report {groups[0][0].finding.id}{where}")
     else:
         checked = tally.judged_by_op.total()
         console.print(
@@ -110,9 +112,10 @@ def show(summary: Summary, fail_on: Severity, corpus: Path | None, page: Path | 
         console.print(
             f"\n{counted(len(rest), 'other finding')}: known, flaky or below {fail_on} severity", style="bold"
         )
-        console.print(*map(headline, rest[:_MOST_KNOWN]), sep="\n")
-        if len(rest) > _MOST_KNOWN:
-            console.print(f"and {len(rest) - _MOST_KNOWN} more, which `list` shows")
+        groups = grouped(rest)
+        console.print(*(group_text(group, headline, _MOST_OF_A_CAUSE) for group in groups[:_MOST_KNOWN]), sep="\n")
+        if more := sum(map(len, groups[_MOST_KNOWN:])):
+            console.print(f"and {more} more, which `list` shows")
     verdicts = ", ".join(f"{tally.verdicts[verdict]:,} {verdict}" for verdict in Verdict)
     work = f"{counted(tally.programs, 'program')}, {counted(tally.values, 'value')}, {summary.seconds:.0f} s"
     console.print(f"\n{counted(tally.cases, 'case')}: {verdicts} ({work}, --seed {summary.seed})")

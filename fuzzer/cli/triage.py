@@ -48,7 +48,7 @@ def find_finding(reference: str, corpus: Path | None, *, changing: bool = False)
 @options.corpus
 @options.as_json
 def list_findings(targets: tuple[str, ...], dtypes: tuple[str, ...], corpus: Path | None, as_json: bool) -> int:
-    """List the findings in the corpus, most severe first.
+    """List the findings in the corpus, most severe first, and those of one cause together.
 
     \b
     Example:
@@ -56,8 +56,8 @@ def list_findings(targets: tuple[str, ...], dtypes: tuple[str, ...], corpus: Pat
     """
     from fuzzer.ops.catalogue import select_ops
     from fuzzer.reports.documents import finding_document
-    from fuzzer.reports.terminal import by_urgency, headline
-    from fuzzer.reports.wording import one_line
+    from fuzzer.reports.terminal import by_urgency, group_text, grouped, headline
+    from fuzzer.reports.wording import counted, one_line
 
     store, listed = existing_corpus(corpus), [x for x in targets if ":" not in x and x != "programs"]
     ops = {*targets, *(op.name for op in (select_ops(listed) if listed else ()))} if targets else None
@@ -69,7 +69,11 @@ def list_findings(targets: tuple[str, ...], dtypes: tuple[str, ...], corpus: Pat
     if as_json:
         options.print_json({"findings": [finding_document(saved) for saved in findings], "unreadable": store.problems})
     else:
-        options.console().print(*map(headline, findings), f"{len(findings)} in {store.root}", sep="\n")
+        groups = grouped(findings)
+        total = f"{len(findings)} in {store.root}" + f", of {counted(len(groups), 'cause')}" * (
+            len(groups) < len(findings)
+        )
+        options.console().print(*(group_text(group, headline) for group in groups), total, sep="\n")
     for problem in store.problems:
         options.console(errors=True).print(f"error: {one_line(problem)}")
     return options.BAD_USAGE if store.problems else options.NOTHING_TO_DO
@@ -129,28 +133,39 @@ def report(reference: str, form: str, corpus: Path | None, as_json: bool) -> Non
 @click.command()
 @click.argument("reference", metavar="ID")
 @click.option("--reason", required=True, help="Why this finding needs no action.")
+@click.option("--same-cause", is_flag=True, help="Also accept the open findings that have its cause.")
 @options.corpus
 @options.as_json
-def accept(reference: str, reason: str, corpus: Path | None, as_json: bool) -> None:
+def accept(reference: str, reason: str, same_cause: bool, corpus: Path | None, as_json: bool) -> None:
     """Mark a finding as accepted, so that it no longer fails a run or a strict replay.
 
     \b
     Example:
       python -m fuzzer accept 3fa9 --reason "our inputs never get this large"
     """
-    from fuzzer.findings.corpus import change_finding
+    from fuzzer.findings.corpus import Corpus, change_finding
     from fuzzer.model import Status
     from fuzzer.reports.documents import detail_document
     from fuzzer.reports.terminal import headline
 
     if not reason.strip():
         raise UsageError("--reason must say why the finding is accepted")
-    path = find_finding(reference, corpus, changing=True).path
-    saved = change_finding(path, lambda finding: replace(finding, status=Status.ACCEPTED, status_reason=reason))
+    named = find_finding(reference, corpus, changing=True)
+    others = [
+        saved.path
+        for saved in (Corpus(named.path.resolve().parents[1]).load() if same_cause and named.finding.cause else ())
+        if saved.finding.cause == named.finding.cause
+        and saved.finding.status is Status.OPEN
+        and saved.finding.id != named.finding.id
+    ]
+    accepted = [
+        change_finding(path, lambda finding: replace(finding, status=Status.ACCEPTED, status_reason=reason))
+        for path in (named.path, *others)
+    ]
     if as_json:
-        options.print_json(detail_document(saved))
+        options.print_json(detail_document(accepted[0]) | {"also": [saved.finding.id for saved in accepted[1:]]})
     else:
-        options.console().print(headline(saved))
+        options.console().print(*map(headline, accepted), sep="\n")
 
 
 @click.command()

@@ -1,13 +1,16 @@
 """Find the cause of a failure by experiment: which rounding, alone, spoils the result?"""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 
 import numpy as np
 
 from fuzzer.diagnosis.custom_rules import custom_rules
+from fuzzer.diagnosis.inner_calls import inner_call
 from fuzzer.diagnosis.simulation import Change, Moment, Run, Simulator, is_product, to_precision, to_range
 from fuzzer.execution.backends import find_backend
 from fuzzer.execution.examples import primal_of
@@ -18,6 +21,7 @@ from fuzzer.model import Case, Evidence, Result
 from fuzzer.tracing.registry import PRIMITIVES
 from fuzzer.tracing.sources import Source
 from fuzzer.tracing.steps import Step
+from fuzzer.verdict.judge import Judge
 from strategies.formats import Array, FloatFormat, widen
 
 _MOST_TRIALS = 24
@@ -44,6 +48,8 @@ class Culprit:
     step: Step | None = None
     # A place that is no step's.
     source: Source | None = None
+    # The step alone, where the backend gets even that wrong.
+    call: Case | None = None
 
 
 def _largest(values: Array) -> str:
@@ -54,8 +60,8 @@ def _largest(values: Array) -> str:
 class Investigation:
     """For a failure whose evidence compares elements."""
 
-    def __init__(self, case: Case, result: Result, evidence: Evidence) -> None:
-        self._case, self._result, self._evidence = case, result, evidence
+    def __init__(self, judge: Judge, case: Case, result: Result, evidence: Evidence) -> None:
+        self._judge, self._case, self._result, self._evidence = judge, case, result, evidence
         self._truth = np.array([complex(text) for text in evidence.exact])
         self._simulator = Simulator(staged(as_written(case).program).traced, case)
         self._exact = self._simulator.exact()
@@ -67,8 +73,11 @@ class Investigation:
         scores = np.where(values == self._truth, 0, abs(np.subtract(values, self._truth)) / tolerance)
         return float(np.nan_to_num(np.sqrt(np.mean(scores**2)), nan=math.inf, posinf=math.inf))
 
+    def _elements(self, run: Run) -> Array:
+        return np.ravel(run.outputs[self._evidence.output])[list(self._evidence.indices)]
+
     def _error(self, run: Run) -> float:
-        return self._score(np.ravel(run.outputs[self._evidence.output])[list(self._evidence.indices)])
+        return self._score(self._elements(run))
 
     def _explains(self, run: Run) -> bool:
         """Whether a simulation goes wrong about as badly as JAX did, or far past the bound."""
@@ -77,12 +86,15 @@ class Investigation:
     def culprit(self) -> Culprit:
         if self._error(self._exact) > 1:
             return self._wrong_even_exactly()
+        # SciPy's functions stand in for JAX's in a simulation, and have faults of their own.
+        if self._error(self._simulator.changed(None)) > 1 and (culprit := self._faulty_function()):
+            return culprit
         for seed in range(5):
             if self._explains(run := self._simulator.changed(self._rounding(seed))):
                 break
         else:
             unexplained = Culprit(Cause.BACKEND, "rounding each step as it is written does not give this error")
-            return self._reduced_products() or self._unlike_its_reference() or unexplained
+            return self._reduced_products() or self._unlike_its_reference() or self._faulty_function() or unexplained
         ranged = self._simulator.changed(lambda _, y, fmt: to_range(y, fmt))
         if self._explains(ranged) or not self._explains(self._simulator.changed(self._rounding(seed, in_range=False))):
             return self._out_of_range(run) or self._cancellation(run, seed)
@@ -107,17 +119,21 @@ class Investigation:
             (moment, seen, self._exact.seen[moment]) for moment, seen in run.seen.items() if moment in self._exact.seen
         )
 
-    def _out_of_range(self, run: Run) -> Culprit | None:
-        candidates = []
+    def _range_losses(self, run: Run) -> Iterator[tuple[Moment, Culprit]]:
         for moment, (_, rounded), (_, exact) in self._pairs(run):
-            fmt = next(filter(None, moment[0].formats))
+            step, fmt = moment[0], next(filter(None, moment[0].formats))
+            # A float64 result that has underflowed is 0 here too.
+            is_lost = (abs(exact) < fmt.smallest_normal) & ((rounded != exact) | (step.primitive not in _SUMS))
             if np.any(abs(exact) > fmt.max) and np.any(np.isinf(rounded)):
                 size = _largest(exact) if np.isfinite(exact).all() else "inf"
-                detail = f"reaches {size}, past {fmt.name}'s largest, {fmt.max:.3g}"
-                candidates.append((moment, Culprit(Cause.OVERFLOW, f"its result {detail}", moment[0])))
-            elif np.any(abs(rounded) < fmt.smallest_normal) and moment[0].rounds:
+                detail = f"its result reaches {size}, past {fmt.name}'s largest, {fmt.max:.3g}"
+                yield moment, Culprit(Cause.OVERFLOW, detail, step)
+            elif np.any(is_lost) and (step.rounds or step.primitive == "rem"):
                 detail = f"its result falls below {fmt.name}'s smallest normal number, {fmt.smallest_normal:.3g}"
-                candidates.append((moment, Culprit(Cause.UNDERFLOW, detail, moment[0])))
+                yield moment, Culprit(Cause.UNDERFLOW, detail, step)
+
+    def _out_of_range(self, run: Run) -> Culprit | None:
+        candidates = list(self._range_losses(run))
         for moment, culprit in candidates[:_MOST_TRIALS]:
             alone = self._simulator.changed(lambda at, y, fmt, moment=moment: to_range(y, fmt) if at == moment else y)  # type: ignore[misc]
             if self._explains(alone):
@@ -130,7 +146,12 @@ class Investigation:
         for moment, (operands, rounded), (exact_operands, exact) in self._pairs(run):
             unit = next(filter(None, moment[0].formats)).unit_roundoff
             before = max([unit, *map(_relative_error, operands, exact_operands)])
-            if moment[0].rounds and (after := _relative_error(rounded, exact)) > 4 * before:
+            # Only a step's first result is kept, so one with several cannot be given its exact ones.
+            if (
+                moment[0].rounds
+                and len(moment[0].results) == 1
+                and (after := _relative_error(rounded, exact)) > 4 * before
+            ):
                 gains[moment] = after / before
         # Of steps that lose everything, the earliest is the origin.
         for moment in sorted(gains, key=lambda moment: -min(gains[moment], 1e5))[:_MOST_TRIALS]:
@@ -162,12 +183,15 @@ class Investigation:
         return Culprit(Cause.ROUNDING, "many roundings add up, with no one step to blame", first[0] if first else None)
 
     def _wrong_even_exactly(self) -> Culprit:
+        if self._magnifies_a_constant():
+            return Culprit(Cause.CANCELLATION, "the formula magnifies the rounding of a constant, such as pi")
+        has_nan = np.isnan(self._elements(self._exact)).any()
+        step = self._first_nan() if has_nan else None
         if not order_of(self._case.program.layers):
-            return Culprit(Cause.METHOD, "the formula that JAX uses gives this error even in exact arithmetic")
-        for (step, _), (operands, result) in self._exact.seen.items():
-            if np.isnan(result).any() and not any(np.isnan(x).any() for x in operands) and step.rounds:
-                detail = "the chain rule makes a NaN here, as 0 * inf does in a branch that `where` does not take"
-                return Culprit(Cause.DERIVATIVE_RULE, detail, step)
+            return Culprit(Cause.METHOD, "the formula that JAX uses gives this error even in exact arithmetic", step)
+        if step:
+            detail = "the chain rule makes a NaN here, as 0 * inf does in a branch that `where` does not take"
+            return Culprit(Cause.DERIVATIVE_RULE, detail, step)
         primal = primal_of(self._case)
         traced = staged(as_written(primal).program).traced
         if traced.has_custom_gradients and (rules := custom_rules(primal.program)):
@@ -181,6 +205,39 @@ class Investigation:
                 )
                 return Culprit(Cause.DERIVATIVE_RULE, detail, step)
         return Culprit(Cause.DERIVATIVE_RULE, "the derivative that JAX builds is wrong even in exact arithmetic")
+
+    def _magnifies_a_constant(self) -> bool:
+        if not self._simulator.traced.constants:
+            return False
+        written, moved = self._elements(self._exact), self._elements(self._simulator.with_moved_constants())
+        # Beside a pole any error is infinite, and the constant shows by changing the result in its first digit.
+        error = np.minimum(abs(written - self._truth), abs(written))
+        return bool(np.all(abs(moved - written) > error / 4) and np.isfinite(written).all() and np.all(written))
+
+    def _first_nan(self) -> Step | None:
+        for (step, _), (operands, result) in self._exact.seen.items():
+            if np.isnan(result).any() and not any(np.isnan(x).any() for x in operands) and step.rounds:
+                return step
+        return None
+
+    def _faulty_function(self) -> Culprit | None:
+        """A step whose result, as the backend really gives it, is enough to spoil the output."""
+        rounding = self._rounding(0)
+        seen = (run := self._simulator.changed(rounding)).seen
+        calls = ((moment, inner_call(self._case, moment[0], operands)) for moment, (operands, _) in seen.items())
+        for moment, call in itertools.islice(((at, call) for at, call in calls if call), _MOST_TRIALS):
+            if moment not in self._exact.seen or (outcome := self._judge.run(call)).problem:
+                continue
+            got, exact = widen(outcome.outputs[0]), self._exact.seen[moment][1]
+            spoiled = self._simulator.changed(partial(_with_result, moment, got, rounding))
+            if _relative_error(got, exact) > 2 * call.program.format.unit_roundoff and self._explains(spoiled):
+                if max(map(_relative_error, seen[moment][0], self._exact.seen[moment][0])) >= 1:
+                    # Its operands were lost before it was called.
+                    return next((culprit for _, culprit in self._range_losses(run)), None)
+                worst = np.argmax(_relative_errors(got, exact))
+                detail = f"called alone, it gives {got.flat[worst]:.9g} for {exact.flat[worst]:.9g}"
+                return Culprit(Cause.BACKEND, detail, moment[0], call=call)
+        return None
 
     def _unlike_its_reference(self) -> Culprit | None:
         """The simulation runs a registered reference, and so cannot show a fault in the code that it stands for."""
@@ -211,6 +268,10 @@ class Investigation:
         return Culprit(
             Cause.REDUCED_PRODUCTS, f"products behave as if they had about {measured:.0f} significant bits", worst
         )
+
+
+def _with_result(chosen: Moment, result: Array, others: Change, moment: Moment, y: Array, fmt: FloatFormat) -> Array:
+    return result if moment == chosen else others(moment, y, fmt)
 
 
 def _narrows(step: Step) -> bool:

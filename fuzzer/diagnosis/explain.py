@@ -20,7 +20,7 @@ from fuzzer.verdict.judge import Judge
 _SECONDS = 60
 
 
-def _culprit(case: Case, result: Result) -> Culprit:
+def culprit_of(judge: Judge, case: Case, result: Result, seconds: float = _SECONDS) -> Culprit:
     evidence = result.evidence
     if is_composed(case.program) and evidence is not None and evidence.check == "elements":
         return Culprit(Cause.BACKEND, "no rounding of the program as it is written gives this result")
@@ -28,8 +28,8 @@ def _culprit(case: Case, result: Result) -> Culprit:
         return Culprit(Cause.DERIVATIVE_RULE, "at this kink the result is no subgradient")
     if evidence is None or evidence.check != "elements":
         return Culprit(Cause.BACKEND, result.reason)
-    with time_limit(_SECONDS), np.errstate(all="ignore"):
-        return Investigation(case, result, evidence).culprit()
+    with time_limit(seconds), np.errstate(all="ignore"):
+        return Investigation(judge, case, result, evidence).culprit()
 
 
 def _bits_left(evidence: Evidence | None, bits: int) -> float | None:
@@ -46,7 +46,7 @@ def explanation_of(judge: Judge, case: Case, result: Result, *, remedies: bool =
     bits = round(-math.log2(case.program.format.unit_roundoff))
     left = _bits_left(result.evidence, bits)
     try:
-        culprit = _culprit(case, result)
+        culprit = culprit_of(judge, case, result)
     except (OracleGaveUp, TimeoutError, UsageError) as error:
         working = working_remedies(judge, case) if remedies else ()
         return Explanation(None, f"the cause could not be traced: {error}", result.blame, left, bits, working)

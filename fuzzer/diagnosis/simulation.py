@@ -14,7 +14,7 @@ from fuzzer.oracle.evaluation import exponent_range
 from fuzzer.oracle.numbers import Num, OracleGaveUp, mp, to_python
 from fuzzer.tracing.steps import Step
 from fuzzer.tracing.traced import Traced
-from strategies.formats import Array, FloatFormat, is_float
+from strategies.formats import Array, FloatFormat, format_of, is_float
 
 # Past this many numbers in all intermediates, float64 stands in for mpmath.
 _MOST_FOR_MPMATH = 50_000
@@ -71,7 +71,7 @@ class Simulator:
         self.traced, self._inputs = traced, case.inputs
         self._extended = HAS_EXTENDED and any(fmt.bits == 64 for fmt in traced.formats)
 
-    def _run(self, m: Arithmetic, change: Change | None, run: Run) -> Run:
+    def _run(self, m: Arithmetic, change: Change | None, run: Run, constants: Sequence[Num] | None = None) -> Run:
         counts: Counter[Step] = Counter()
 
         def observer(step: Step, operands: Sequence[Array], results: Sequence[Array]) -> list[Array]:
@@ -83,7 +83,7 @@ class Simulator:
             run.seen[moment] = floats, _hardware(next(y for y, fmt in zip(changed, step.formats, strict=True) if fmt))
             return changed
 
-        outputs = self.traced.evaluate(m, [m.load(x) for x in self._inputs], None, observer)
+        outputs = self.traced.evaluate(m, [m.load(x) for x in self._inputs], constants, observer)
         run.outputs = [_hardware(y) for y in outputs]
         return run
 
@@ -105,6 +105,12 @@ class Simulator:
                 raise
             self._extended = False
             return self.changed(change)
+
+    def with_moved_constants(self) -> Run:
+        """Each rounded literal is moved by about as much as rounding it may have."""
+        m = Float64(extended=self._extended)
+        moved = [m.load(x) * (1 + m.numbers(format_of(x.dtype).unit_roundoff)) for x in self.traced.constants]
+        return self._run(m, None, Run(), moved)
 
     def with_reduced_products(self, bits: int, chosen: Any) -> Run:
         """`chosen` holds the steps whose operands are rounded."""

@@ -95,6 +95,7 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
     smallest: _Reproducer
     worst: _Reproducer | None
     others: list[_Reproducer]
+    cause: Annotated[str, msgspec.Meta(max_length=1000)] = ""
 
 
 def _plain(value: Any) -> Any:
@@ -168,6 +169,7 @@ def encode(finding: Finding) -> tuple[str, dict[str, bytes]]:
         of_reproducer(finding.smallest),
         None if finding.worst is finding.smallest else of_reproducer(finding.worst),
         [of_reproducer(other) for other in finding.others],
+        finding.cause[:1000],
     )
     return _laid_out(msgspec.to_builtins(stored)) + "\n", beside
 
@@ -258,6 +260,5 @@ def decode(data: bytes, read_beside: Callable[[str], bytes]) -> Finding:
         Sighting(each.environment, each.failed, each.fixed and not each.failed, each.flaky and each.failed)
         for each in stored.seen
     )
-    return with_fixes_marked(
-        Finding(stored.signature, smallest, worst, others, seen, stored.status, stored.status_reason, stored.upstream)
-    )
+    notes = (stored.status, stored.status_reason, stored.upstream, stored.cause)
+    return with_fixes_marked(Finding(stored.signature, smallest, worst, others, seen, *notes))

@@ -3,28 +3,25 @@
 from functools import cache
 from pathlib import Path
 
-from fuzzer.findings.corpus import Corpus, read_finding
+from fuzzer.findings.corpus import Corpus
 from fuzzer.model import Finding
 
 PACKAGED = Path(__file__).parents[1] / "known"
 
 
 @cache
-def _paths() -> dict[str, Path]:
-    return {path.stem: path for path in Corpus(PACKAGED).paths()}
+def _by_id_and_cause() -> dict[str, Finding]:
+    """The most severe finding stands for its cause."""
+    findings = sorted((saved.finding for saved in Corpus(PACKAGED).load()), key=lambda each: each.severity.rank)
+    return {key: each for each in findings for key in (each.id, each.cause) if key}
 
 
 def known_upstream(finding: Finding) -> Finding | None:
-    """The package's own copy of this finding, unless this one is more severe and so may have a second cause."""
-    if (path := _paths().get(finding.id)) is None:
+    """The package's own finding with this id or cause, unless this one is more severe and so may have another."""
+    if finding.smallest.case.program.function:
         return None
-    known = _read(path)
-    return known if known.severity.rank >= finding.severity.rank else None
-
-
-@cache
-def _read(path: Path) -> Finding:
-    return read_finding(path).finding
+    alike = filter(None, map(_by_id_and_cause().get, (finding.id, finding.cause)))
+    return next((known for known in alike if known.severity.rank >= finding.severity.rank), None)
 
 
 def upstream_link(finding: Finding) -> str | None:

@@ -52,6 +52,7 @@ def merged(stored: Finding, met: Finding) -> Finding:
         worst=worst,
         others=tuple(each for each in by_dtype.values() if each is not smallest),
         upstream=stored.upstream or met.upstream,
+        cause=(met.cause if smallest.case.key == met.smallest.case.key else "") or stored.cause or met.cause,
     )
 
 

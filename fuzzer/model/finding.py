@@ -106,6 +106,8 @@ class Finding:
     status: Status = Status.OPEN
     status_reason: str = ""
     upstream: str | None = None
+    # Findings with equal words here have one cause, whatever their ops. Empty if it has not been named.
+    cause: str = ""
     # Shrinking was interrupted, so the signature may have needs that the cause does not. This is not stored.
     cut_short: bool = False
 

@@ -77,6 +77,13 @@ def system_cores(a: Shape, b: Shape) -> tuple[int, int]:
     return 2, min(len(b), 2)
 
 
+def unambiguous_system_cores(a: Shape, b: Shape) -> tuple[int, int]:
+    if len(b) > 1 and len(a) == len(b) + 1 and a[-1] == b[-1]:
+        # jax.scipy.linalg warns of this: it has read such a b as vectors, and means to read it as matrices.
+        raise ValueError("b could be a stack of vectors or of matrices; give it as many axes as the matrix has")
+    return system_cores(a, b)
+
+
 def make_hermitian(operands: dict[str, Array], keywords: Mapping[str, Any]) -> Mapping[str, Array]:
     """A `prepare` for ops that assume what `hermitian=True` tells them."""
     if not keywords.get("hermitian"):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from fuzzer.findings.grouping import by_cause
 from fuzzer.model import Verdict
 from fuzzer.reports import overview
 from fuzzer.reports.markdown import code_span, escaped
@@ -22,12 +23,17 @@ def _quoted(text: str) -> str:
     return code_span(_cut(text).strip() or "-")
 
 
+def _some(ops: Sequence[str]) -> str:
+    return ", ".join(map(_quoted, ops[:3])) + f" and {len(ops) - 3:,} more" * (len(ops) > 3)
+
+
 def _listed(lines: Sequence[str], total: int) -> str:
     more = [f"- and {total - len(lines):,} more, in report.html"] * (total > len(lines))
     return "\n".join([*lines, *more])
 
 
-def _entry_lines(entry: Entry) -> str:
+def _entry_lines(group: Sequence[Entry]) -> str:
+    entry, others = group[0], [each.finding.op for each in group[1:]]
     finding = entry.finding
     labels = "".join(f" ({label})" for label in overview.labels(entry))
     was = "formerly " * (entry.news is News.FIXED)
@@ -35,13 +41,13 @@ def _entry_lines(entry: Entry) -> str:
         f"- **{finding.severity}** `{finding.id}` {escaped(_cut(title(finding)))}{labels}\n"
         f"  - {_quoted(call_text(finding.smallest.case))}: {was}{_quoted(finding.smallest.reason)}"
         + (f"\n  - {_quoted(entry.note)}" if entry.note else "")
+        + (f"\n  - {len(others)} more of this cause, {_quoted(finding.cause)}: {_some(others)}" if others else "")
     )
 
 
 def _gap_line(gap: overview.Gap) -> str:
-    some = ", ".join(map(_quoted, gap.ops[:3])) + f" and {len(gap.ops) - 3:,} more" * (len(gap.ops) > 3)
     amount = counted(gap.cases, "case") if gap.cases else f"{counted(len(gap.ops), 'op')} {gap.what}"
-    return f"- {amount} ({some}): {_quoted(gap.reason)}"
+    return f"- {amount} ({_some(gap.ops)}): {_quoted(gap.reason)}"
 
 
 def _parts(night: Night) -> Iterator[str]:
@@ -64,7 +70,8 @@ def _parts(night: Night) -> Iterator[str]:
     for news in _IN_FULL:
         if by_news[news]:
             yield f"## {news.capitalize()} ({len(by_news[news]):,})"
-            yield _listed(list(map(_entry_lines, by_news[news][:_MOST_LISTED])), len(by_news[news]))
+            groups = by_cause(by_news[news], lambda entry: entry.finding)
+            yield _listed(list(map(_entry_lines, groups[:_MOST_LISTED])), len(groups))
     gaps, skipped = overview.unchecked(night), len(by_news[News.SKIPPED])
     if gaps or skipped:
         yield "## Not checked"

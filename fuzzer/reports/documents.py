@@ -53,6 +53,7 @@ def finding_document(saved: Saved) -> dict[str, Any]:
         "flaky": finding.flaky,
         "known_upstream": known_upstream(finding) is not None,
         "title": title(finding),
+        "cause": finding.cause or None,
         "reason": finding.smallest.reason,
         "path": str(saved.path),
     }

@@ -50,6 +50,7 @@ def draft(finding: Finding) -> str:
         "### Description",
         f"{code_span(call_text(smallest.case))}: {escaped(smallest.reason)}.",
         why_not_rounding(smallest, finding.kind),
+        *[f"Likely cause: {escaped(finding.cause)}."] * ("`" in finding.cause),
         *["This backend is emulated on a CPU. It has not been seen on real hardware."] * emulated,
         code_block(snippet(finding), "python"),
         _stablehlo(smallest.case),

@@ -1,10 +1,11 @@
 """Findings and results for a terminal. Everything is rich `Text`, so nothing is read as markup."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rich.text import Text
 
 from fuzzer.findings.corpus import Saved
+from fuzzer.findings.grouping import by_cause
 from fuzzer.findings.known import known_upstream, upstream_link
 from fuzzer.model import Case, Reproducer, Result, Severity, Status, Verdict
 from fuzzer.reports.wording import array_text, call_text, one_line, program_lines, ratio_text, title, why_not_rounding
@@ -32,6 +33,21 @@ def headline(saved: Saved) -> Text:
     )
 
 
+def grouped(findings: Iterable[Saved]) -> list[list[Saved]]:
+    return by_cause(findings, lambda saved: saved.finding)
+
+
+def group_text(group: Sequence[Saved], shown: Callable[[Saved], Text], most: int | None = None) -> Text:
+    """The first finding as `shown`, then a line for each of the next `most` with the same cause."""
+    first, others = group[0], group[1:]
+    if not others:
+        return shown(first)
+    listed = others[:most]
+    lines = [Text(f"{len(others)} more of this cause: {one_line(first.finding.cause)}", "dim"), *map(headline, listed)]
+    lines += [Text(f"and {len(others) - len(listed)} more, which `list` shows", "dim")] * (len(listed) < len(others))
+    return Text("\n       ").join([shown(first), *lines])
+
+
 def _seen(reproducer: Reproducer) -> str:
     return f"{call_text(reproducer.case)}: {one_line(reproducer.reason)}"
 
@@ -43,6 +59,7 @@ def brief(saved: Saved) -> Text:
 def details(saved: Saved) -> Iterator[Text]:
     finding = saved.finding
     rows = [("smallest", _seen(finding.smallest)), ("why", why_not_rounding(finding.smallest, finding.kind))]
+    rows += [("cause", finding.cause)] * bool(finding.cause)
     if finding.worst is not finding.smallest:
         rows.append(("worst", f"{_seen(finding.worst)} (ratio {ratio_text(finding.worst.ratio)})"))
     rows += [("also", _seen(other)) for other in finding.others]

@@ -13,9 +13,10 @@ import jinja2
 from markupsafe import Markup
 
 from fuzzer.execution.transforms import TRANSFORMS
+from fuzzer.findings.grouping import by_cause
 from fuzzer.model import Reproducer, Severity, Verdict
 from fuzzer.reports import overview
-from fuzzer.reports.night import News, Night
+from fuzzer.reports.night import Entry, News, Night
 from fuzzer.reports.plots import chart
 from fuzzer.reports.plots.profile import Profile
 from fuzzer.reports.wording import call_text, one_line, ratio_text, title, why_not_rounding
@@ -54,6 +55,12 @@ def _comparison(reproducer: Reproducer) -> _Comparison:
     shared = next((k for k, pair in enumerate(zip(got, exact, strict=False)) if len({*pair}) > 1), 0) * same_scale
     allowed = f"{evidence.tolerance[0]:.3g}" if evidence.tolerance else ""
     return _Comparison(*about, got[:shared], got[shared:], exact, allowed)
+
+
+def _causes_first(entries: list[Entry]) -> list[tuple[Entry, Entry]]:
+    """Each entry with the first of its cause. Repeats of a cause come after every first one, and bury none."""
+    groups = by_cause(entries, lambda entry: entry.finding)
+    return [*((group[0], group[0]) for group in groups), *((each, group[0]) for group in groups for each in group[1:])]
 
 
 def _in_order(names: set[str], order: list[str]) -> list[str]:
@@ -119,6 +126,7 @@ def _template() -> jinja2.Template:
         "chart": chart,
         "title": title,
         "comparison": _comparison,
+        "causes_first": _causes_first,
         "why_not_rounding": why_not_rounding,
         "Verdict": Verdict,
         "Severity": Severity,

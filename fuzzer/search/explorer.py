@@ -51,6 +51,8 @@ class _Explorer:
         self._hurry_at = time.monotonic() + unhurried
         self._postpone_at = time.monotonic() + visit.patience
         self.report = Report(set(visit.seen))
+        # A hang takes a minute to find again and close in on, and the replay of its finding has looked already.
+        self.report.seen |= {_HANGS for known in visit.known if known.kind is Kind.HANG}
         self._found = found or self.report.findings.append
 
     def run(self) -> None:

@@ -6,7 +6,7 @@ edge of the failing region, wherever in it the case was found, and the signature
 """
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -24,6 +24,7 @@ from fuzzer.verdict.signature import signature_of
 from strategies.formats import Array, widen
 
 Move = Callable[[Case, Result], Iterator[Case]]
+Acceptance = Callable[[Case, Result], bool]
 
 _MOST_ATTEMPTS = 400
 _MOST_PROGRAMS = 60
@@ -47,6 +48,10 @@ def _alike(first: Result, second: Result) -> bool:
         return True
     pairs = zip(*(got if isinstance(got, tuple) else (got,) for got in (first.got, second.got)), strict=True)
     return all(np.allclose(widen(a), widen(b), rtol=0.1, atol=1e-3, equal_nan=True) for a, b in pairs)
+
+
+def _are_wrong_values(first: Result, second: Result) -> bool:
+    return first.kind in WRONG_VALUES and second.kind in WRONG_VALUES
 
 
 def _lost_a_finite_value(result: Result) -> bool:
@@ -74,17 +79,21 @@ class Shrinker:
     def isolate(self) -> None:
         """The few moves that usually leave one plain call, and cost little."""
         self._take(structure.isolated)
-        self._repeat(structure.lower_orders, any_kind=True)
+        self._repeat(structure.lower_orders, accepts=self._is_as_strong)
         self._repeat(structure.isolated, structure.fewer_settings, structure.plainest_op, values.untied)
 
     def finish(self) -> None:
         self._guess_then_confirm(self._simplify_structure)
+        small = self.case
         self._guess_then_confirm(self._simplify_values)
         self._is_finished = time.monotonic() < self._deadline
         if self.result.kind is Kind.HANG and self.case is not self._original[0]:
-            # A short wait can mistake a slow call for a hang.
-            confirmed = self._judge.judge(self.case, SEARCHING)
-            self.case, self.result = (self.case, confirmed) if confirmed.kind is Kind.HANG else self._original
+            self.case, self.result = self._true_hang([self.case, *values.magnified(small)]) or self._original
+
+    def _true_hang(self, cases: Iterable[Case]) -> tuple[Case, Result] | None:
+        """A short wait can mistake a slow call for a hang. With fewer lanes, a slow loop needs larger numbers."""
+        waited = ((case, self._judge.judge(case, SEARCHING)) for case in cases)
+        return next((pair for pair in waited if pair[1].kind is Kind.HANG), None)
 
     def finding(self) -> Finding:
         signature, smallest = (
@@ -103,7 +112,7 @@ class Shrinker:
         self._take(structure.as_vjp)
         self._take(self._with_needed_lanes)
         self._repeat(structure.real_inputs, structure.without_batches, structure.lower_ranks, structure.shorter_axes)
-        self._repeat(structure.lower_orders, any_kind=True)
+        self._repeat(structure.lower_orders, accepts=self._is_as_strong)
         self._repeat(
             structure.isolated,
             structure.fewer_settings,
@@ -112,7 +121,7 @@ class Shrinker:
             structure.shorter_axes,
             structure.as_grad,
         )
-        self._concentrate(any_strength=False)
+        self._concentrate(self._is_as_telling)
 
     def _with_needed_lanes(self, case: Case, result: Result) -> Iterator[Case]:
         """A lane may need others, as when all iterate until the last converges. Its bits show which, with no oracle."""
@@ -140,12 +149,11 @@ class Shrinker:
         yield keeping(needed[:0])
         yield keeping(needed)
 
-    def _concentrate(self, *, any_strength: bool) -> None:
+    def _concentrate(self, accepts: Acceptance) -> None:
         for _ in range(3):
             before = (self.case, self.result)
-            if self._take(values.concentrated, any_strength=any_strength):
-                while self._take(structure.shorter_axes, any_strength=any_strength):
-                    pass
+            if self._take(values.concentrated, accepts):
+                self._repeat(structure.shorter_axes, accepts=accepts)
                 if self.case.size == before[0].size:
                     self.case, self.result = before
 
@@ -203,57 +211,56 @@ class Shrinker:
     def _walk(self) -> None:
         """Go on through milder failures to the region's edge, but show the last that is among the strongest."""
         shown, best = (self.case, self.result), strength(self.result)
-        self._concentrate(any_strength=True)
+        self._concentrate(self._is_same_kind)
         # If the neighbours of 0 fail in the same way, there is nothing special about it.
-        while self._take(values.off_zero, any_strength=True, like=self.result):
-            pass
+        self._repeat(values.off_zero, accepts=self._gives_the_same)
         steps: list[Move] = [partial(values.toward_one, place) for place in (None, *range(values.MOST_WALKED), None)]
         for move in (structure.fewer_operands, *steps, structure.fewer_operands):
-            while self._take(move, any_strength=True, any_value=True):
+            while self._take(move, self._is_on_the_way):
                 rank, margin = strength(self.result)
                 best = max(best, (rank, margin))
                 shown = (self.case, self.result) if (rank, 3 * margin) >= best else shown
         # The walk itself makes ties, as at 1.
-        while self._take(values.untied, any_strength=True):
-            pass
+        self._repeat(values.untied, accepts=self._is_same_kind)
         self._root, (self.case, self.result) = (self.case, self.result), shown
         self._passed_through = {self.case.key}
 
-    def _repeat(self, *moves: Move, any_kind: bool = False) -> None:
-        while any(self._take(move, any_kind=any_kind) for move in moves):
+    def _repeat(self, *moves: Move, accepts: Acceptance | None = None) -> None:
+        while any(self._take(move, accepts) for move in moves):
             pass
 
-    def _take(
-        self,
-        move: Move,
-        *,
-        any_kind: bool = False,
-        any_strength: bool = False,
-        any_value: bool = False,
-        like: Result | None = None,
-    ) -> bool:
-        """Adopt the move's first candidate that fails as the case does."""
+    def _take(self, move: Move, accepts: Acceptance | None = None) -> bool:
+        """Adopt the move's first candidate whose failure is accepted: by default, one of this kind and strength."""
         for candidate in move(self.case, self.result):
             for result in () if candidate.key in self._passed_through else self._failures(candidate):
-                if like and not _alike(result, like):
-                    continue
-                rank, margin = strength(result)
-                old_rank, old_margin = strength(self.result)
-                # Fewer terms make a smaller error, so a smaller case may be nearer to the threshold.
-                strong = rank >= old_rank and (
-                    margin >= min(old_margin, CLEAR_MARGIN / 4) * 0.8 or candidate.program != self.case.program
-                )
-                # Without jit, or nearer to its edge, one cause may give a wrong number where it gave NaN.
-                may_differ = (
-                    any_value and _lost_a_finite_value(self.result)
-                ) or candidate.program.layers != self.case.program.layers
-                is_akin = may_differ and {result.kind, self.result.kind} == {*WRONG_VALUES}
-                if (any_kind or is_akin or result.kind is self.result.kind) and (any_strength or strong):
+                if (accepts or self._is_as_telling)(candidate, result):
                     self.case, self.result = candidate, result
                     self._met += [(candidate, result)] * (self._effort is SEARCHING)
                     self._passed_through.add(candidate.key)
                     return True
         return False
+
+    def _is_as_telling(self, candidate: Case, result: Result) -> bool:
+        return self._is_same_kind(candidate, result) and self._is_as_strong(candidate, result)
+
+    def _is_as_strong(self, candidate: Case, result: Result) -> bool:
+        (rank, margin), (old_rank, old_margin) = strength(result), strength(self.result)
+        # Fewer terms make a smaller error, so a smaller case may be nearer to the threshold.
+        is_smaller = candidate.program != self.case.program
+        return rank >= old_rank and (is_smaller or margin >= min(old_margin, CLEAR_MARGIN / 4) * 0.8)
+
+    def _is_same_kind(self, candidate: Case, result: Result) -> bool:
+        """Without jit, one cause may give a wrong number where it gave NaN."""
+        has_other_layers = candidate.program.layers != self.case.program.layers
+        return result.kind is self.result.kind or (has_other_layers and _are_wrong_values(result, self.result))
+
+    def _is_on_the_way(self, candidate: Case, result: Result) -> bool:
+        """So it may nearer to the edge of its region."""
+        may_mellow = _lost_a_finite_value(self.result) and _are_wrong_values(result, self.result)
+        return may_mellow or self._is_same_kind(candidate, result)
+
+    def _gives_the_same(self, candidate: Case, result: Result) -> bool:
+        return self._is_same_kind(candidate, result) and _alike(result, self.result)
 
     def _is_spent(self, candidate: Case) -> bool:
         return (

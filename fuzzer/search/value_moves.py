@@ -105,6 +105,14 @@ def concentrated(case: Case, _: Result) -> Iterator[Case]:
                 yield _mapped(case, lambda x, size=size: np.full_like(x, size), _free_operands(case))  # type: ignore[misc]
 
 
+def magnified(case: Case) -> Iterator[Case]:
+    """Large numbers made larger by one factor, which keeps those that are close together so."""
+    largest, fmt = max(_magnitudes(case), default=0), case.program.format
+    for factor in (1e2, 1e6):
+        if fmt.ordinary[1] < largest < fmt.max / factor:
+            yield _mapped(case, partial(np.multiply, factor), _free_operands(case))
+
+
 def off_zero(case: Case, _: Result) -> Iterator[Case]:
     if staged(case.program).op.is_elementwise and not case.program.format.is_complex:
         near_zero = case.program.format.ordinary[0]

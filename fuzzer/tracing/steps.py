@@ -57,6 +57,8 @@ class Rule:
     # It calls `step.native`.
     native: bool = False
     refuses: Callable[["Step"], str | None] = lambda step: None
+    # The catalogued op that computes the same from the same operands.
+    op: str | None = None
 
 
 @dataclass(eq=False)

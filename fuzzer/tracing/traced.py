@@ -58,6 +58,7 @@ class Traced:
         self._block = block
         self._constants = Constants(block.all_slots())
         self.steps: tuple[Step, ...] = tuple(block.all_steps())
+        self.inputs = tuple(block.inputs)
         self.outputs = tuple(Spec(slot.shape, str(slot.dtype)) for slot in block.outputs)
         self.constants: list[Array] = self._constants.inexact
         self.has_custom_gradients = has_custom_gradients

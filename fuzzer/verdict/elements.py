@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import permutations
 
 import numpy as np
@@ -18,6 +19,7 @@ from strategies.formats import Array, real_parts
 # Each element of a reverse-mode derivative costs evaluations of its own, so few are taken at a time.
 _ELEMENTS_AT_ONCE = 4
 _NO_DERIVATIVE = Ruling(Verdict.ILL_POSED, "the derivative does not exist at this point")
+_OUT_OF_RANGE = Ruling(Verdict.ILL_POSED, "the exact result is out of the dtype's range")
 _BESIDE_A_POLE = Ruling(Verdict.ILL_POSED, "the function turns so often here that rounding an input may reach a pole")
 
 
@@ -95,22 +97,23 @@ class Comparison:
             self._notes.append(excuses.SUBNORMAL_RESULT)
         if mp.isfinite(got):
             return abs(got - exact)
+        # One output may be computed from another. A user's function may have many that are unrelated.
+        is_right_overflow = i in self._overflowing and got == mp.sign(exact) * mp.inf
+        if self.problem.traced is None and len(self._overflowing) > (i in self._overflowing) and not is_right_overflow:
+            return _OUT_OF_RANGE
         if got == mp.sign(exact) * mp.inf or is_complex(got) or not fmt.has_infinity:
             if abs(exact) > fmt.max and is_complex(got):
-                return Ruling(Verdict.ILL_POSED, "the exact result is out of the dtype's range")
+                return _OUT_OF_RANGE
             # An overflow is right for any value from the largest float upward.
             return max(fmt.max - abs(exact), mp.zero)
         has_no_promise = not (self.problem.op.promises_nan or self.problem.is_exact or self.problem.traced)
         if mp.isnan(got) and has_no_promise and self.problem.op.is_elementwise and _has_nan(self.stored):
             return Ruling(Verdict.ILL_POSED, "an operand is NaN, which may spread even where it plays no part")
-        # NaN is what arithmetic makes of an overflow, also in the outputs that are computed from the one that has it.
-        if mp.isnan(got) and any(fmt.max < abs(y) < mp.inf for y in self._related(i)):
-            return Ruling(Verdict.ILL_POSED, "the exact result is out of the dtype's range")
-        return mp.inf
+        return _OUT_OF_RANGE if mp.isnan(got) and i in self._overflowing else mp.inf
 
-    def _related(self, i: int) -> Sequence[Num]:
-        """The exact values that element i may be computed from. A user's function may have many unrelated ones."""
-        return list(self.oracle.values) if self.problem.traced is None else [self.oracle.values[i]]
+    @cached_property
+    def _overflowing(self) -> set[int]:
+        return {i for i, y in enumerate(self.oracle.values) if self.problem.format.max < abs(y) < mp.inf}
 
     def _without_finite_value(self, i: int) -> Ruling:
         problem, got, exact = self.problem, self.got(i), self.oracle.values[i]
@@ -188,32 +191,40 @@ class Comparison:
         self._ratio = max([self._ratio, *(ratio for ratio in ratios.values() if ratio <= self.problem.threshold)])
         return [i for i in elements if ratios[i] > self.problem.threshold]
 
+    def _nearby_results(self, over: Sequence[int], tolerance: Array, sensitivity: Array) -> list[Array]:
+        """The exact result, and those that inputs within the threshold may give."""
+        problem, exact, perturber = self.problem, self.oracle.values, self.perturber
+        amount = problem.threshold * problem.roundoff
+        if all(mp.isnan(self.got(i)) and not is_complex(self.got(i)) for i in over):
+            return [exact]
+        around = [exact, *perturber.nearby(amount, over, each_input=problem.order == 1)]
+        if not problem.split.core.lanewise:
+            return around
+        if perturber.size > 1 and not any(sensitivity[i] for i in over):
+            # Where the function is flat, all that is not may be narrower than the steps above.
+            around += perturber.closing_in(amount, over)
+        if kinks.is_far_from_linear(around, over, tolerance):
+            # Samples miss the extremes. And beside a corner, rounding may carry one side's formula over to the other.
+            changes = np.array([*around, *perturber.scattered(amount, over)]) - exact
+            return [*(exact + 2 * changes), *(exact - 2 * changes)]
+        # Just across a jump the function may be a little larger than where it was sampled.
+        across = [row for row in around if kinks.jumps(row, exact, over, tolerance)]
+        return around + [exact + (row - exact) * (1 + 1 / 32) for row in across]
+
+    def _excuse_for_no_number(self, i: int, sensitivity: Num) -> Ruling | None:
+        problem = self.problem
+        if problem.order and kinks.is_kink(self.perturber, problem.negligible):
+            return Ruling(Verdict.ILL_POSED, "the function has a kink here, so it has no derivative")
+        amount = problem.threshold * problem.roundoff
+        if problem.split.core.lanewise and mp.isinf(self.got(i)) and kinks.oscillates(self.perturber, i, amount):
+            return _BESIDE_A_POLE
+        return excuses.PARTIAL_RESULT if problem.op.accumulates and sensitivity > problem.format.max else None
+
     def _confirmed(self, over: Sequence[int], errors: dict[int, Num], unit: Array, sensitivity: Array) -> Ruling | None:
         """A linear bound misses double roots, nearby poles, jumps and kinks, so try finite perturbations."""
         problem, exact = self.problem, self.oracle.values
         amount = problem.threshold * problem.roundoff
-        has_numbers = any(not mp.isnan(self.got(i)) or is_complex(self.got(i)) for i in over)
-        around = [exact, *(self.perturber.nearby(amount, over, each_input=problem.order == 1) if has_numbers else ())]
-        if (
-            problem.split.core.lanewise
-            and has_numbers
-            and self.perturber.size > 1
-            and not any(sensitivity[i] for i in over)
-        ):
-            # Where the function is flat, all that is not may be narrower than the steps above.
-            around += self.perturber.closing_in(amount, over)
-        is_wild = problem.split.core.lanewise and kinks.is_far_from_linear(around, over, unit * problem.threshold)
-        if is_wild:
-            # Samples miss the extremes. And beside a corner, rounding may carry one side's formula over to the other.
-            changes = np.array([*around, *self.perturber.scattered(amount, over)]) - exact
-            around = [*(exact + 2 * changes), *(exact - 2 * changes)]
-        elif problem.split.core.lanewise and has_numbers:
-            # Just across a jump the function may be a little larger than where it was sampled.
-            around += [
-                exact + (row - exact) * (1 + 1 / 32)
-                for row in around
-                if kinks.jumps(row, exact, over, unit * problem.threshold)
-            ]
+        around = self._nearby_results(over, unit * problem.threshold, sensitivity)
         at_kink = False
         for i in over:
             got, tolerance = self.got(i), problem.threshold * unit[i]
@@ -224,15 +235,11 @@ class Comparison:
             if kinks.within(got, values, tolerance - (amount * sensitivity[i] if spanned else 0), problem.format.max):
                 at_kink, self._ratio = bool(problem.order), problem.threshold
                 continue
-            if problem.order and not mp.isfinite(got) and kinks.is_kink(self.perturber, problem.negligible):
-                return Ruling(Verdict.ILL_POSED, "the function has a kink here, so it has no derivative")
+            if not mp.isfinite(got) and (excuse := self._excuse_for_no_number(i, sensitivity[i])):
+                return excuse
             if problem.order == 1 and kinks.is_reached_across_kinks(self, i, values, tolerance):
                 at_kink = True
                 continue
-            if problem.split.core.lanewise and mp.isinf(got) and kinks.oscillates(self.perturber, i, amount):
-                return _BESIDE_A_POLE
-            if problem.op.accumulates and not mp.isfinite(got) and sensitivity[i] > problem.format.max:
-                return excuses.PARTIAL_RESULT
             spread = max((abs(y - exact[i]) for y in values if mp.isfinite(y)), default=0)
             condition = float(sensitivity[i] / abs(exact[i])) if exact[i] and mp.isfinite(sensitivity[i]) else None
             shown = min(tolerance + spread, (tolerance + errors[i]) / 2)

@@ -15,7 +15,7 @@ from fuzzer.oracle.bounds import Perturber
 from fuzzer.oracle.evaluation import ExactEvaluation, QuickEvaluation
 from fuzzer.oracle.numbers import mp
 from fuzzer.oracle.summations import RangeWatch
-from fuzzer.verdict.kinks import is_kink
+from fuzzer.verdict.kinks import is_kink, jumps_on_both_sides
 from fuzzer.verdict.large import LARGE
 from fuzzer.verdict.problem import Problem, Ruling
 from strategies.formats import Array, format_of, is_float, real_parts, widen
@@ -86,15 +86,8 @@ def for_failure(problem: Problem, example: int, oracle: ExactEvaluation) -> Ruli
                 return Ruling(Verdict.DOCUMENTED, limit.source)
         if (problem.order or not op.promises_nan) and not inside_domains(op, operands, problem.kwargs):
             return Ruling(Verdict.ILL_POSED, "an operand is outside the op's domain")
-        if problem.order and _has_no_value(problem, operands):
-            return Ruling(Verdict.ILL_POSED, "the function has no value at this point, so it has no derivative")
-        if (
-            problem.order
-            and problem.traced is None
-            and np.isnan(problem.got[example]).any()
-            and _has_kink(problem, operands)
-        ):
-            return _KINK_ELSEWHERE
+        if problem.order and (excuse := _without_derivative(problem, example, operands)):
+            return excuse
     if op.bound is Bound.NORMWISE and problem.flushes(problem.format) and _near_underflow(problem, oracle):
         return _SUBNORMAL_DIGITS
     if problem.traced is not None:
@@ -113,13 +106,39 @@ def for_failure(problem: Problem, example: int, oracle: ExactEvaluation) -> Ruli
     return None
 
 
+def _without_derivative(problem: Problem, example: int, operands: dict[str, Array]) -> Ruling | None:
+    """Central differences step over the point itself, so they may give a slope where there is none."""
+    if _has_no_value(problem, operands):
+        return Ruling(Verdict.ILL_POSED, "the function has no value at this point, so it has no derivative")
+    if problem.traced is not None:
+        return None
+    if np.isnan(problem.got[example]).any() and _has_kink(problem, operands):
+        return _KINK_ELSEWHERE
+    if problem.work <= LARGE and _stands_apart(problem, operands):
+        return Ruling(Verdict.ILL_POSED, "the function is not continuous at this point, so it has no derivative")
+    return None
+
+
+def _stands_apart(problem: Problem, operands: dict[str, Array]) -> bool:
+    """Whether the value jumps on both sides, as a mode does when a tie is broken."""
+    call = problem.case.changed(list(operands.values()), layers=())
+    split, moved = staged(call.program).meaning.split, _first_wrt(problem)
+    if split.count != 1 or problem.op.operand(list(operands)[moved]).structures:
+        return False
+    evaluation = ExactEvaluation(split.core, example_inputs(call, 0), problem.negligible, arb=True)
+    return jumps_on_both_sides(Perturber(evaluation, [moved]))
+
+
+def _first_wrt(problem: Problem) -> int:
+    return next(layer.wrt for layer in problem.case.program.layers if TRANSFORMS[layer.name].order)
+
+
 def _relative_error(problem: Problem, example: int, oracle: ExactEvaluation) -> float:
     errors = abs(oracle.m.numbers(problem.got[example]) - oracle.values) / abs(oracle.values)
     return max(float(error) if mp.isfinite(error) else np.inf for error in errors)
 
 
 def _has_no_value(problem: Problem, operands: dict[str, Array]) -> bool:
-    """Central differences step over the point itself."""
     call = problem.case.changed(list(operands.values()), layers=())
     # Hardware floats can only lose more values than mpmath does, so they go first.
     for m in (Float64(), Precise())[: 1 if problem.work > LARGE else 2]:
@@ -132,7 +151,7 @@ def _has_no_value(problem: Problem, operands: dict[str, Array]) -> bool:
 def _has_kink(problem: Problem, operands: dict[str, Array]) -> bool:
     """In any output of this call, whichever ones the derivative is of."""
     inputs, names = list(operands.values()), list(operands)
-    wrt = next(layer.wrt for layer in problem.case.program.layers if TRANSFORMS[layer.name].order)
+    wrt = _first_wrt(problem)
     tangent = Recipe("unit").expand(inputs[wrt].dtype, inputs[wrt].shape)
     slope = problem.case.changed([*inputs, tangent], layers=(Layer("jvp", wrt),))
     split = staged(slope.program).meaning.split

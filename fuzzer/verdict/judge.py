@@ -16,7 +16,7 @@ from fuzzer.oracle.evaluation import WORKING_BITS
 from fuzzer.oracle.numbers import mp
 from fuzzer.verdict.composed import composed_result
 from fuzzer.verdict.problem import Problem, Ruling
-from fuzzer.verdict.severity import severity_of
+from fuzzer.verdict.severity import severity_of, severity_of_ruling
 from fuzzer.verdict.survey import Effort, Survey
 from strategies.formats import Array
 
@@ -172,8 +172,7 @@ def _result(problem: Problem, survey: Survey, example: int | None, ruling: Rulin
     reason, severity = ruling.reason, None
     if ruling.kind is not None:
         inputs = problem.case.inputs if example is None else problem.inputs_of(example)
-        error_in_bounds = ruling.error / (problem.threshold * problem.roundoff)
-        severity = severity_of(problem.case.program, inputs, ruling.kind, error_in_bounds)
+        severity = severity_of_ruling(problem, inputs, ruling)
     elif example is not None and survey.passed:
         reason += f" ({survey.passed} of the {problem.split.count} examples pass)"
     return Result(

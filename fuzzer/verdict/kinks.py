@@ -73,6 +73,19 @@ def is_kink(perturber: Perturber, negligible: Num) -> bool:
     return any(not mp.isfinite(a) or (a > negligible and a > b / 4) for a, b in zip(near, far, strict=True))
 
 
+def jumps_on_both_sides(perturber: Perturber) -> bool:
+    """A continuous function changes far less for a far smaller move."""
+    direction, values = np.random.default_rng(0).uniform(0.5, 1, perturber.size), perturber.evaluation.values
+
+    def jumps_toward(side: float) -> Array:
+        near, far = (abs(perturber.beside(direction * side * amount) - values) for amount in (2.0**-90, 2.0**-60))
+        return np.array(
+            [b < 2 * a < mp.inf and a > abs(y) * 2.0**-30 for a, b, y in zip(near, far, values, strict=True)]
+        )
+
+    return bool(np.any(jumps_toward(1) & jumps_toward(-1)))
+
+
 def is_reached_across_kinks(comparison: "Comparison", element: int, values: Sequence[Num], tolerance: Num) -> bool:
     """Where several kinks meet, random samples miss the extreme sides, so look for them."""
     got, perturber = comparison.got(element), comparison.perturber

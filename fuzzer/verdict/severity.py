@@ -12,6 +12,7 @@ from fuzzer.ops.record import Call
 from fuzzer.oracle.evaluation import QuickEvaluation
 from fuzzer.oracle.numbers import OracleGaveUp
 from fuzzer.oracle.summations import Magnitudes
+from fuzzer.verdict.problem import Problem, Ruling
 from fuzzer.verdict.signature import is_far_out
 from strategies.formats import Array, format_of, is_float, real_parts
 from strategies.values import Recipe
@@ -66,6 +67,25 @@ def _rms(rows: Sequence[Array]) -> float:
         return 0.0
     # An input beside a pole says nothing of what is typical, and would make light of every error.
     return float(np.sqrt(np.mean(np.minimum(sizes, 8 * np.median(sizes[sizes > 0])) ** 2)))
+
+
+def _keeps_half_its_bits(program: Program, ruling: Ruling) -> bool:
+    return ruling.kind is Kind.INACCURATE and (ruling.ratio or np.inf) < program.format.unit_roundoff**-0.5
+
+
+def _is_at_the_top_of_the_range(program: Program, ruling: Ruling) -> bool:
+    """Several ordinary operands can make an extreme problem between them, as a base and an exponent do."""
+    fmt, exact = program.format, ruling.evidence.exact if ruling.evidence else ()
+    return len(program.operands) > 1 and any(fmt.max / fmt.ordinary[1] < abs(complex(y)) < np.inf for y in exact)
+
+
+def severity_of_ruling(problem: Problem, inputs: Sequence[Array], ruling: Ruling) -> Severity:
+    assert ruling.kind is not None
+    program = problem.case.program
+    severity = severity_of(program, inputs, ruling.kind, ruling.error / (problem.threshold * problem.roundoff))
+    # JAX tests its float32 special functions and distributions to 1e-4 or 1e-3. A user may care for more digits.
+    is_slight = _keeps_half_its_bits(program, ruling) or _is_at_the_top_of_the_range(program, ruling)
+    return Severity.MEDIUM if severity is Severity.HIGH and is_slight and problem.traced is None else severity
 
 
 def severity_of(program: Program, inputs: Sequence[Array], kind: Kind, error_in_bounds: float = np.inf) -> Severity:

@@ -78,5 +78,7 @@ class Packed:
 def prepare_own_process() -> None:
     """Settings for the whole process, which a caller of the Python interface must not get."""
     keep_freed_memory()
+    # JAX only traces here. An accelerator, and its memory, are for the runners.
+    os.environ["JAX_PLATFORMS"] = "cpu"
     # Hypothesis keeps a cache, and would put it in the user's working directory.
     set_hypothesis_home_dir(Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "jax-numerics-fuzzer")

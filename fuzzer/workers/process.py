@@ -20,7 +20,7 @@ from fuzzer.workers.jobs import Bench, Done, Found, Job, prepare_own_process
 
 _SERVE = "import sys; sys.path[:] = sys.argv[4:]; from fuzzer.workers.process import serve; serve()"
 # Past the first it is replaced between jobs, and past the second at once. Its runners watch their own growth.
-_LARGE_BYTES, _MOST_BYTES = 400 * 2**20, 2 * 2**30
+_LARGE_BYTES, _MOST_BYTES = 500 * 2**20, 2 * 2**30
 # Every step has a far shorter limit of its own, so a worker that is silent for this long is stuck in native code.
 _STUCK_SECONDS = 900
 # On a cluster, nothing tells a worker that its campaign has been killed.

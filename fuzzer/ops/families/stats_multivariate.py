@@ -212,6 +212,8 @@ _MULTINOMIAL = Op(
     {"x": Operand(COUNT, "int"), "n": Operand(COUNT, "int"), "p": PROBABILITY},
     calls=_multinomial_calls,
     cores=(1, 0, 1),
+    # The probabilities of the outcomes add to 1, as far as 16 bits can show it.
+    requires=lambda x, n, p: abs(p.sum() - 1) < 2.0**-6,
     prepare=_matching_totals,
 )
 _NORMAL = Op(

@@ -7,7 +7,15 @@ import numpy as np
 from hypothesis import strategies as st
 
 from fuzzer.ops.calls import leading_axes
-from fuzzer.ops.matrix_calls import ANY_MATRIX, ON, matrix_shapes, normwise, sides_within, system_cores, systems
+from fuzzer.ops.matrix_calls import (
+    ANY_MATRIX,
+    ON,
+    matrix_shapes,
+    normwise,
+    sides_within,
+    systems,
+    unambiguous_system_cores,
+)
 from fuzzer.ops.record import Call, Operand, Residual
 from fuzzer.oracle import linalg
 from fuzzer.oracle.arithmetic import Arithmetic
@@ -163,7 +171,7 @@ OPS = [
         {"a": ANY_MATRIX},
         keywords={"trans": st.sampled_from((1, 2, "N", "T", "C")), "lower": ON, "unit_diagonal": ON},
         calls=systems("a"),
-        cores=system_cores,
+        cores=unambiguous_system_cores,
         residuals=(Residual(solve_triangular_residual),),
         condition=_triangle_condition,
     ),
@@ -182,7 +190,7 @@ OPS = [
         {"c": ANY_MATRIX},
         keywords={"lower": ON},
         calls=systems("c"),
-        cores=system_cores,
+        cores=unambiguous_system_cores,
         template="(lambda c, b, lower=False: jax.scipy.linalg.cho_solve((c, lower), b))({c}, {b}, {keywords})",
         residuals=(Residual(cho_solve_residual),),
         condition=_triangle_condition,
@@ -193,7 +201,7 @@ OPS = [
         {"lu": ANY_MATRIX, "piv": Operand(COUNT, "int")},
         keywords={"trans": st.sampled_from((1, 2))},
         calls=_lu_solve_calls,
-        cores=lambda lu, piv, b: (2, 1, min(len(b), 2)),
+        cores=lambda lu, piv, b: (2, 1, unambiguous_system_cores(lu, b)[1]),
         template="jax.scipy.linalg.lu_solve(({lu}, {piv}), {b}, {keywords})",
         residuals=(Residual(lu_solve_residual),),
         condition=lambda m, lu, piv, b, **_: _triangle_condition(m, lu, b),

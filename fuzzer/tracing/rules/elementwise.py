@@ -81,7 +81,8 @@ def elementwise(
 
         return lanewise(m, slope)
 
-    return Rule(apply, linearise if slopes else None, rounds)
+    op = definition if isinstance(definition, str) and not keywords else None
+    return Rule(apply, linearise if slopes else None, rounds, op=op)
 
 
 def _signing_zeros(function: Callable[..., Num], *, flips: bool = False) -> Callable[..., Num]:

@@ -1,0 +1,100 @@
+"""Name a finding's cause, in words that are the same for every op that it reaches."""
+
+import re
+
+from fuzzer.composing.record import is_composed
+from fuzzer.diagnosis.causes import Cause, Culprit
+from fuzzer.diagnosis.explain import culprit_of
+from fuzzer.diagnosis.expressions import LEFT_OUT, Expressions
+from fuzzer.errors import UsageError, own_fault
+from fuzzer.execution.local import as_written
+from fuzzer.execution.staging import staged
+from fuzzer.model import Finding, Kind, Result, Verdict
+from fuzzer.model.finding import EXTREME_REGIONS
+from fuzzer.oracle.numbers import OracleGaveUp
+from fuzzer.tracing.rules.special import RULES as SPECIAL
+from fuzzer.verdict.judge import Judge
+from fuzzer.verdict.signature import region_of
+
+_SECONDS = 3
+_DEPTH = 2
+_FAMILY_PART = re.compile(r"(?<=^stats)-.*|(?<=^special)-.*")
+_DERIVATIVES = ("", "the derivative of ", "the second derivative of ")
+
+
+def _formula_name(op: str) -> str:
+    """Namesakes in JAX's modules are built on one another, and so are the functions of one distribution."""
+    if op.startswith("jax.scipy.stats."):
+        return op.split(".")[3]
+    return re.sub(r"^arc", "a", op.rpartition(".")[2])
+
+
+def _scale(region: str) -> str:
+    return region if region in EXTREME_REGIONS else "negative" if region.startswith("negative") else "ordinary"
+
+
+def _of_function(culprit: Culprit) -> str:
+    assert culprit.step and culprit.call
+    program = culprit.call.program
+    inputs = f"{_scale(region_of(program, culprit.call.inputs))}{' complex' * program.format.is_complex} inputs"
+    return f"`{culprit.step.primitive}` itself is wrong at {inputs}"
+
+
+def _of_step(finding: Finding, culprit: Culprit) -> str:
+    """An expression that could stand in any formula is told apart by where it stands."""
+    case = finding.smallest.case
+    assert culprit.step
+    stage = staged(case.program)
+    expressions = Expressions(staged(as_written(case).program).traced, stage.names)
+    step, what, text = culprit.step, str(culprit.cause), expressions.of(culprit.step, _DEPTH)
+    is_range, is_arithmetic = what in (Cause.OVERFLOW, Cause.UNDERFLOW), not expressions.calls_a_function(step)
+    if is_range and step.primitive in SPECIAL:
+        text = f"{step.primitive}({LEFT_OUT})"
+    elif is_range and is_arithmetic:
+        # Scaling mends both.
+        what = "overflow or underflow"
+    if case.program.function:
+        place = f" of {finding.op}"
+    elif LEFT_OUT in text.replace(f"({LEFT_OUT})", "") or text in (f"exp({LEFT_OUT})", f"log({LEFT_OUT})"):
+        place = f" of {_formula_name(finding.op)}"
+    else:
+        place = f" ({_FAMILY_PART.sub('', stage.op.family)})" * is_arithmetic
+    return f"{what} in `{text}`{place}"
+
+
+def _of_symptom(finding: Finding, culprit: Culprit | None) -> str:
+    signature, program = finding.signature, finding.smallest.case.program
+    name = finding.op if program.function else _formula_name(finding.op)
+    is_traced = culprit is not None and culprit.cause is not Cause.BACKEND
+    # With no step to blame, a density and its logarithm are still one formula, but a distribution's others are not.
+    if finding.op.startswith("jax.scipy.stats.") and name != (last := finding.op.rpartition(".")[2]):
+        name += "." + last.removeprefix("log")
+    what = culprit.cause if culprit and is_traced else finding.kind
+    where = f" at {_scale(signature.region) if is_traced else signature.region} inputs" * (signature.region != "any")
+    needs = f" ({', '.join(signature.needs)})" * bool(signature.needs)
+    return f"{_DERIVATIVES[min(signature.order, 2)]}{name}: {what}{where}{needs}"
+
+
+def _culprit(judge: Judge, finding: Finding) -> Culprit | None:
+    seen = finding.smallest
+    # Another interpreter's JAX may have another formula than the one that would be traced here.
+    if finding.kind not in (Kind.INACCURATE, Kind.NONFINITE) or seen.case.backend.startswith("python:"):
+        return None
+    try:
+        return culprit_of(judge, seen.case, Result(Verdict.FAIL, seen.reason, evidence=seen.evidence), _SECONDS)
+    except (OracleGaveUp, TimeoutError, UsageError):
+        return None
+    except Exception as error:
+        # A label is not worth the rest of a visit.
+        own_fault(error)
+        return None
+
+
+def cause_label(judge: Judge, finding: Finding) -> str:
+    """Empty for a composed program, whose signature names its cause already."""
+    if is_composed(finding.smallest.case.program):
+        return ""
+    culprit = _culprit(judge, finding)
+    if culprit and culprit.call:
+        return _of_function(culprit)
+    return _of_step(finding, culprit) if culprit and culprit.step else _of_symptom(finding, culprit)
