@@ -21,7 +21,8 @@ from fuzzer.execution.runner import Outcome
 from fuzzer.execution.transforms import parse_stack
 from fuzzer.model import Case
 from fuzzer.ops.catalogue import select_ops
-from fuzzer.search.explorer import Tally, Visit, explore
+from fuzzer.search.explorer import explore
+from fuzzer.search.visits import Tally, Visit
 from fuzzer.verdict.judge import Judge
 
 # The first of these files that is on the stack names the phase.

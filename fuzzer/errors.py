@@ -16,6 +16,10 @@ class Untraceable(UsageError):
     """A user's function cannot be traced, or raises on its arguments."""
 
 
+class BeyondRecord(UsageError):
+    """A catalogued op was given arguments that its record does not describe."""
+
+
 def unknown_name(what: str, name: str, valid: Iterable[str]) -> UsageError:
     """An error that offers the nearest valid names, and lists them all if they are few."""
     valid = list(valid)

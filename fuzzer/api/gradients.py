@@ -18,6 +18,7 @@ from fuzzer.execution.pytrees import Flattened
 from fuzzer.execution.staging import staged
 from fuzzer.execution.transforms import MAX_ORDER
 from fuzzer.model import Case, Result, Verdict
+from fuzzer.model.program import stack_text
 from strategies.formats import format_of
 
 _MODES = {"fwd": "jvp", "rev": "vjp"}
@@ -84,15 +85,14 @@ def check_grads(
         raise UsageError(f"order must be from 1 to {MAX_ORDER}, not {order}")
     if not isinstance(args, tuple | list):
         raise UsageError("args must be a tuple of f's arguments, such as (x,)")
-    stacks = [
-        stack for depth in range(1, order + 1) for stack in itertools.product(map(_MODES.get, modes), repeat=depth)
-    ]
+    names = [_MODES[mode] for mode in modes]
+    stacks = [stack for depth in range(1, order + 1) for stack in itertools.product(names, repeat=depth)]
     with LOCK:
         for group in _groups(args):
             flat = Flattened(f, args, {}, group)
             op = function_op(name_of(f)[0], flat, len(flat.operands), trusts_custom_gradients=trusts(custom_gradients))
             for stack in stacks:
-                transform, x64 = "(".join(map(str, stack)) + ")" * (len(stack) - 1), jax.config.read("jax_enable_x64")
+                transform, x64 = stack_text(stack), jax.config.read("jax_enable_x64")
                 try:
                     case = case_for(op, flat.operands, {}, transform=transform, wrt=flat.wrt, backend=backend, x64=x64)
                 except Untraceable as error:

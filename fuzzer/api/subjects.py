@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fuzzer.errors import UsageError
+from fuzzer.errors import BeyondRecord, UsageError
 from fuzzer.execution.cases import case_for
 from fuzzer.execution.functions import function_op, is_function_name, load_function, operand_names
 from fuzzer.execution.transforms import TRANSFORMS, parse_stack
@@ -73,7 +73,7 @@ class Subject:
         import jax
 
         several = isinstance(result.got, tuple)
-        marks = [np.zeros(y.shape, bool) for y in (result.got if several else [result.got])]
+        marks = [np.zeros(y.shape, bool) for y in result.outputs]
         marks[evidence.output].flat[evidence.indices[0]] = True
         for path, leaf in jax.tree.leaves_with_path(self.restore(tuple(marks) if several else marks[0])):
             if np.any(leaf):
@@ -97,9 +97,9 @@ def subject_of(
     if op is not None:
         try:
             return Subject(case_for(op, args, kwargs, wrt=wrt, **options))
-        except UsageError as error:
+        except BeyondRecord:
             # The function may take more than its record does, and then its jaxpr is the reference.
-            if isinstance(fn, str) or not ("keyword" in str(error) or "takes the operands" in str(error)):
+            if isinstance(fn, str):
                 raise
     if isinstance(fn, str):
         name, function = load_function(fn)

@@ -41,6 +41,9 @@ class Recheck:
 
 
 def with_cause(judge: Judge, finding: Finding) -> Finding:
+    """One that is unconfirmed or unshrunk is left as it is: time is short, and its cause would be a poor guess."""
+    if finding.flaky or finding.cut_short:
+        return finding
     from fuzzer.diagnosis.labels import cause_label
 
     return replace(finding, cause=cause_label(judge, finding))
@@ -61,7 +64,6 @@ class Exploration:
             finding = finding if function and not function.is_importable else bench.confirmer.confirmed(finding)
             found(finding)
             # Naming the cause imports JAX and runs more cases, so the finding is safe before that begins.
-            if not (finding.flaky or finding.cut_short):
-                found(with_cause(bench.judge, finding))
+            found(with_cause(bench.judge, finding))
 
         return explore(bench.judge, self.visit, confirm)

@@ -25,6 +25,7 @@ from fuzzer.execution.transforms import parse_stack
 from fuzzer.findings.corpus import Corpus
 from fuzzer.findings.files import set_aside, writing_to
 from fuzzer.model import Severity
+from fuzzer.model.program import INTERPRETER
 from fuzzer.reports.directory import PAGE
 from fuzzer.workers.jobs import prepare_own_process
 from strategies.values import FAMILIES
@@ -39,7 +40,7 @@ def _settings(request: Request, *, scheduler: str | None, modules: tuple[str, ..
             raise unknown_name("family of values", family, FAMILIES)
     assert request.seed is not None
     # An interpreter's path means something only on the machine that runs it.
-    backends = [x if scheduler and x.startswith("python:") else find_backend(x).name for x in request.backends]
+    backends = [x if scheduler and x.startswith(INTERPRETER) else find_backend(x).name for x in request.backends]
     return Settings(
         ops_to_fuzz(request.targets, request.operands, request.keywords, trusting=request.trusting),
         request.seed,

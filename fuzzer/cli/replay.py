@@ -1,14 +1,16 @@
 """The `replay` verb."""
 
 from collections import Counter
-from contextlib import closing
-from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from fuzzer.cli import options
 from fuzzer.cli.triage import corpus_to_read, existing_corpus, find_finding
+
+if TYPE_CHECKING:
+    from fuzzer.findings.replay import Replay
 
 # Fewer than these are done before another process has started.
 _REPLAYS_FOR_A_WORKER = 10
@@ -46,68 +48,48 @@ def replay(
     Example:
       python -m fuzzer replay --strict --fail-on high
     """
-    from fuzzer.campaign.jobs import Census, Recheck
-    from fuzzer.execution.runner import DEFAULT_TIMEOUT
-    from fuzzer.findings import replay as replaying
-    from fuzzer.findings.corpus import Saved
-    from fuzzer.model import Status
+    from fuzzer.campaign.replaying import replay_all
+    from fuzzer.findings.replay import Replayed, record
     from fuzzer.reports.terminal import by_urgency
     from fuzzer.reports.wording import one_line, title
-    from fuzzer.workers.jobs import Done, Packed
-    from fuzzer.workers.pool import InProcess, Pool, finish_all
 
     store = corpus_to_read(corpus) if references else existing_corpus(corpus, changing=update)
     findings = [find_finding(each, corpus, changing=update) for each in references] or by_urgency(store.load())
-    wanted = [(saved, each or saved.finding.smallest.case.backend) for saved in findings for each in backends or [None]]
-    console, done_so_far = options.console(errors=as_json), dict[int, tuple[replaying.Replay, str]]()
+    console = options.console(errors=as_json)
 
-    def require(done: Done) -> None:
-        if done.refusal:
-            raise done.refusal
-
-    def note(place: int, saved: Saved, backend: str, done: Done) -> None:
-        outcome = replaying.Replay(saved, *done.answer or (replaying.Replayed.SKIPPED, str(done.refusal or done.lost)))
-        done_so_far[place] = (outcome, backend)
+    def tell(outcome: "Replay", backend: str) -> None:
         if update:
-            replaying.record(outcome)
+            record(outcome)
+        finding = outcome.saved.finding
         why = f": {one_line(outcome.reason)}" if outcome.status in ("skipped", "fixed") else ""
         where = f" on {backend}" if len(backends) > 1 else ""
-        about = f"{saved.finding.severity:<7}{saved.finding.id}  {title(saved.finding)}"
-        console.print(f"{outcome.status:<11}{about}{where}{why}")
+        console.print(f"{outcome.status:<11}{finding.severity:<7}{finding.id}  {title(finding)}{where}{why}")
 
-    count, seconds = min(options.cores(), len(wanted) // _REPLAYS_FOR_A_WORKER), timeout or DEFAULT_TIMEOUT
-    count = (count if count > 1 else 0) if workers is None else workers
-    with closing(Pool(count, seconds) if count else InProcess(seconds)) as team:
-        for backend in backends:
-            team.submit(Census((backend,), ()), require)
-        finish_all(team)
-        for place, (saved, backend) in enumerate(wanted):
-            team.submit(Recheck(Packed.of(saved.finding), (backend,), modules), partial(note, place, saved, backend))
-        finish_all(team)
-    outcomes = [done_so_far[place] for place in sorted(done_so_far)]
+    if workers is None:
+        workers = min(options.cores(), len(findings) * max(len(backends), 1) // _REPLAYS_FOR_A_WORKER)
+        workers *= workers > 1
+    outcomes = replay_all(findings, backends, modules, workers, timeout, tell)
     for problem in store.problems:
         options.console(errors=True).print(f"error: {one_line(problem)}")
     counts = Counter(outcome.status for outcome, _ in outcomes)
-    totals = ", ".join(f"{counts[status]} {status}" for status in replaying.Replayed)
+    totals = ", ".join(f"{counts[status]} {status}" for status in Replayed)
     console.print(totals if outcomes else f"{store.root} has no findings to replay.", style="bold")
     if as_json:
-        results = [
-            {
-                "id": each.saved.finding.id,
-                "status": each.status,
-                "reason": each.reason,
-                "op": each.saved.finding.signature.op,
-                "backend": backend,
-            }
-            for each, backend in outcomes
-        ]
-        options.print_json({"results": results, "unreadable": store.problems})
-    for outcome, _ in outcomes:
-        finding = outcome.saved.finding
-        open_fault = strict and outcome.status == "reproduced" and finding.status is not Status.ACCEPTED
-        if (open_fault or outcome.status == "regressed") and options.reaches(finding.severity, fail_on):
-            return options.FAILURE
+        options.print_json({"results": [_document(*each) for each in outcomes], "unreadable": store.problems})
+    if any(_calls_for_action(outcome, fail_on, strict=strict) for outcome, _ in outcomes):
+        return options.FAILURE
     if store.problems:
         return options.BAD_USAGE
     ran = not outcomes or any(outcome.sighting for outcome, _ in outcomes)
     return options.NOTHING_TO_DO if ran else options.NOTHING_CHECKED
+
+
+def _document(outcome: "Replay", backend: str) -> dict[str, str]:
+    finding = outcome.saved.finding
+    return {"id": finding.id, "status": outcome.status, "reason": outcome.reason, "op": finding.op, "backend": backend}
+
+
+def _calls_for_action(outcome: "Replay", fail_on: str, *, strict: bool) -> bool:
+    finding = outcome.saved.finding
+    is_open = strict and outcome.status == "reproduced" and finding.status != "accepted"
+    return (is_open or outcome.status == "regressed") and options.reaches(finding.severity, fail_on)

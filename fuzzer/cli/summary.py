@@ -85,14 +85,8 @@ def _not_checked(summary: Summary, fail_on: Severity) -> Iterator[str]:
         yield f"{counted(len(summary.not_reached), 'op')} not reached before the end: {_some(summary.not_reached)}"
 
 
-def show(summary: Summary, fail_on: Severity, corpus: Path | None, page: Path | None) -> None:
+def _show_findings(summary: Summary, fail_on: Severity, corpus: Path | None) -> None:
     console, tally, urgent = options.console(), summary.tally, to_act_on(summary, fail_on)
-    if summary.signal:
-        stopped = f"Stopped by {signal.Signals(summary.signal).name}. Every finding so far is saved"
-        console.print(stopped + ", and --resume goes on from here" * bool(page) + ".", style="bold")
-    for entry in _unsaved(summary):
-        console.print(f"\nFinding {entry.finding.id} could not be saved, so here is its snippet:", style="bold")
-        console.print("".join(snippet_or_reason(entry)))
     if urgent:
         groups = grouped(urgent)
         causes = f", of {counted(len(groups), 'cause')}" * (len(groups) < len(urgent))
@@ -116,6 +110,17 @@ def show(summary: Summary, fail_on: Severity, corpus: Path | None, page: Path | 
         console.print(*(group_text(group, headline, _MOST_OF_A_CAUSE) for group in groups[:_MOST_KNOWN]), sep="\n")
         if more := sum(map(len, groups[_MOST_KNOWN:])):
             console.print(f"and {more} more, which `list` shows")
+
+
+def show(summary: Summary, fail_on: Severity, corpus: Path | None, page: Path | None) -> None:
+    console, tally = options.console(), summary.tally
+    if summary.signal:
+        stopped = f"Stopped by {signal.Signals(summary.signal).name}. Every finding so far is saved"
+        console.print(stopped + ", and --resume goes on from here" * bool(page) + ".", style="bold")
+    for entry in _unsaved(summary):
+        console.print(f"\nFinding {entry.finding.id} could not be saved, so here is its snippet:", style="bold")
+        console.print("".join(snippet_or_reason(entry)))
+    _show_findings(summary, fail_on, corpus)
     verdicts = ", ".join(f"{tally.verdicts[verdict]:,} {verdict}" for verdict in Verdict)
     work = f"{counted(tally.programs, 'program')}, {counted(tally.values, 'value')}, {summary.seconds:.0f} s"
     console.print(f"\n{counted(tally.cases, 'case')}: {verdicts} ({work}, --seed {summary.seed})")

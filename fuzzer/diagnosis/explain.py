@@ -8,7 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from fuzzer.composing.record import is_composed
-from fuzzer.diagnosis.causes import Cause, Culprit, Investigation
+from fuzzer.diagnosis.causes import investigate
+from fuzzer.diagnosis.culprit import Cause, Culprit
+from fuzzer.diagnosis.lab import Lab
 from fuzzer.diagnosis.remedies import working_remedies
 from fuzzer.diagnosis.switches import mending_switches
 from fuzzer.errors import UsageError
@@ -29,7 +31,7 @@ def culprit_of(judge: Judge, case: Case, result: Result, seconds: float = _SECON
     if evidence is None or evidence.check != "elements":
         return Culprit(Cause.BACKEND, result.reason)
     with time_limit(seconds), np.errstate(all="ignore"):
-        return Investigation(judge, case, result, evidence).culprit()
+        return investigate(Lab(judge, case, result, evidence))
 
 
 def _bits_left(evidence: Evidence | None, bits: int) -> float | None:

@@ -3,7 +3,7 @@
 import re
 
 from fuzzer.composing.record import is_composed
-from fuzzer.diagnosis.causes import Cause, Culprit
+from fuzzer.diagnosis.culprit import Cause, Culprit
 from fuzzer.diagnosis.explain import culprit_of
 from fuzzer.diagnosis.expressions import LEFT_OUT, Expressions
 from fuzzer.errors import UsageError, own_fault
@@ -11,6 +11,7 @@ from fuzzer.execution.local import as_written
 from fuzzer.execution.staging import staged
 from fuzzer.model import Finding, Kind, Result, Verdict
 from fuzzer.model.finding import EXTREME_REGIONS
+from fuzzer.model.program import INTERPRETER
 from fuzzer.oracle.numbers import OracleGaveUp
 from fuzzer.tracing.rules.special import RULES as SPECIAL
 from fuzzer.verdict.judge import Judge
@@ -78,7 +79,7 @@ def _of_symptom(finding: Finding, culprit: Culprit | None) -> str:
 def _culprit(judge: Judge, finding: Finding) -> Culprit | None:
     seen = finding.smallest
     # Another interpreter's JAX may have another formula than the one that would be traced here.
-    if finding.kind not in (Kind.INACCURATE, Kind.NONFINITE) or seen.case.backend.startswith("python:"):
+    if finding.kind not in (Kind.INACCURATE, Kind.NONFINITE) or seen.case.backend.startswith(INTERPRETER):
         return None
     try:
         return culprit_of(judge, seen.case, Result(Verdict.FAIL, seen.reason, evidence=seen.evidence), _SECONDS)

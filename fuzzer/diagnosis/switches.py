@@ -53,8 +53,7 @@ def _mends(judge: Judge, case: Case, result: Result, switch: Switch) -> bool:
     if (outcome := judge.run(switched)).problem:
         return False
     # Most switches change no bit, and judging a large failure again takes seconds.
-    before = () if result.got is None else result.got if isinstance(result.got, tuple) else (result.got,)
-    if [y.tobytes() for y in outcome.outputs] == [y.tobytes() for y in before]:
+    if [y.tobytes() for y in outcome.outputs] == [y.tobytes() for y in result.outputs]:
         return False
     return judge.survey_outputs(switched, outcome.outputs, TRYING)[0].verdict is Verdict.PASS
 

@@ -16,6 +16,7 @@ from typing import Any
 from fuzzer.execution.text import FUNCTION, bare_lines
 from fuzzer.execution.transforms import HOST_DEVICES
 from fuzzer.model import UsageError, unknown_name
+from fuzzer.model.program import INTERPRETER
 
 OLDEST_JAX = (0, 4, 18)
 _OLDEST_PYTHON = (3, 9)
@@ -142,8 +143,8 @@ BACKENDS = {
 
 
 def find_backend(name: str) -> Backend:
-    if name.startswith("python:"):
-        path = shutil.which(os.path.expanduser(name.removeprefix("python:")))
+    if name.startswith(INTERPRETER):
+        path = shutil.which(os.path.expanduser(name.removeprefix(INTERPRETER)))
         if path is None:
             raise UsageError(f"the backend {name} names no program that can be run; write python:VENV/bin/python")
         return Backend(name, "the CPU backend of another interpreter's JAX", interpreter=path)

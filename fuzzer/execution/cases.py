@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fuzzer.errors import Untraceable
+from fuzzer.errors import BeyondRecord, Untraceable
 from fuzzer.execution.functions import FunctionOp
 from fuzzer.execution.staging import fitting_views, needs_x64, staged
 from fuzzer.execution.text import literal
@@ -16,6 +16,7 @@ from fuzzer.model import Case, Layer, Program, Spec, UsageError, unknown_name
 from fuzzer.ops.meaning import common_format
 from fuzzer.ops.record import Op
 from strategies.formats import Array, FloatFormat, format_of, is_float
+from strategies.shapes import Shape
 
 
 def _by_name(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -69,14 +70,30 @@ def _operand(op: Op, name: str, value: Any, fmt: FloatFormat) -> Array:
         return converted
     if hasattr(value, "dtype") and is_float(array.dtype):
         return array
-    own = (
-        common_format([fmt.name, "complex64"])
-        if array.dtype.kind == "c"
-        else format_of(fmt.real_name)
-        if kind == "real"
-        else fmt
-    )
-    return own.round(array)
+    if array.dtype.kind == "c":
+        return common_format([fmt.name, "complex64"]).round(array)
+    return (format_of(fmt.real_name) if kind == "real" else fmt).round(array)
+
+
+def _transformed(program: Program, stack: Sequence[str], wrt: int, output: int | str | None, batches: Shape) -> Program:
+    """`batches` has the size of each, outermost first."""
+    sizes = list(batches)
+    if output is not None:
+        program = replace(program, view=str(output))
+    elif any(TRANSFORMS[name].order for name in stack):
+        # An op with views has derivatives only through them.
+        program = replace(program, view=next(iter(fitting_views(program)), None))
+    for name in stack:
+        inputs, layer = program.inputs, Layer(name, wrt if TRANSFORMS[name].order else 0)
+        if TRANSFORMS[name].batches:
+            size = sizes.pop()
+            inputs = tuple(Spec((size, *spec.shape), spec.dtype) for spec in inputs)
+            layer = Layer(name, in_axes=(0,) * len(inputs))
+        elif TRANSFORMS[name].takes:
+            meaning = staged(program).meaning
+            inputs += (inputs[wrt] if name == "jvp" else Spec(meaning.split.outputs[0].shape, meaning.dtypes[0]),)
+        program = replace(program, inputs=inputs, layers=(*program.layers, layer))
+    return program
 
 
 def case_for(
@@ -92,7 +109,11 @@ def case_for(
     x64: bool = False,
 ) -> Case:
     """Batches map axis 0 of every operand. Tangents and cotangents are all ones. `dtype` is for plain numbers."""
-    stack, (given, keywords) = parse_stack(transform), _by_name(op, args, kwargs)
+    stack = parse_stack(transform)
+    try:
+        given, keywords = _by_name(op, args, kwargs)
+    except UsageError as error:
+        raise BeyondRecord(str(error)) from None
     typed = [np.dtype(x.dtype).name for x in given.values() if hasattr(x, "dtype") and is_float(x.dtype)]
     operands = [_operand(op, name, x, common_format(typed or [dtype])) for name, x in given.items()]
     if not operands:
@@ -108,23 +129,7 @@ def case_for(
     program = Program(op.name, tuple(given), specs, tuple(sorted(keywords.items())), x64=x64, function=function)
     try:
         with np.errstate(all="ignore"):
-            if output is not None:
-                program = replace(program, view=str(output))
-            elif any(TRANSFORMS[name].order for name in stack):
-                # An op with views has derivatives only through them.
-                program = replace(program, view=next(iter(fitting_views(program)), None))
-            for name in stack:
-                inputs, layer = program.inputs, Layer(name, wrt if TRANSFORMS[name].order else 0)
-                if TRANSFORMS[name].batches:
-                    depth -= 1
-                    inputs = tuple(Spec((operands[0].shape[depth], *spec.shape), spec.dtype) for spec in inputs)
-                    layer = Layer(name, in_axes=(0,) * len(inputs))
-                elif TRANSFORMS[name].takes:
-                    meaning = staged(program).meaning
-                    inputs += (
-                        inputs[wrt] if name == "jvp" else Spec(meaning.split.outputs[0].shape, meaning.dtypes[0]),
-                    )
-                program = replace(program, inputs=inputs, layers=(*program.layers, layer))
+            program = _transformed(program, stack, wrt, output, operands[0].shape[:depth])
             program = replace(program, x64=x64 or needs_x64(program))
     except Untraceable:
         raise

@@ -12,10 +12,12 @@ import numpy as np
 from fuzzer.errors import UsageError
 from fuzzer.execution.backends import Backend, find_backend
 from fuzzer.execution.functions import FunctionOp, function_op
-from fuzzer.execution.runner import Outcome, processor
+from fuzzer.execution.processes import processor
+from fuzzer.execution.runner import Outcome
 from fuzzer.execution.staging import staged
 from fuzzer.execution.text import FUNCTION, definition_lines, imports
 from fuzzer.model import Case, Environment, Kind, Program
+from fuzzer.model.program import INTERPRETER
 
 
 @lru_cache(maxsize=32)
@@ -42,7 +44,7 @@ def as_written(case: Case) -> Case:
 
 
 def _device(backend: Backend) -> Any:
-    if backend.xla_flags or backend.name.startswith("python:"):
+    if backend.xla_flags or backend.name.startswith(INTERPRETER):
         raise UsageError(
             f"the backend {backend.name} needs a process of its own, so give the function as 'module:name'"
         )

@@ -14,11 +14,11 @@ from typing import IO, Any
 
 from fuzzer.execution import child
 from fuzzer.execution.backends import BACKENDS, OLDEST_JAX, Backend, find_backend
-from fuzzer.execution.processes import ending_text, resident_bytes, scratch_file
-from fuzzer.execution.processes import processor as processor
+from fuzzer.execution.processes import ending_text, processor, resident_bytes, scratch_file
 from fuzzer.execution.staging import staged
 from fuzzer.execution.text import FUNCTION, definition_lines, imports
 from fuzzer.model import Case, Environment, Kind, UsageError
+from fuzzer.model.program import portable_backend
 from strategies.formats import Array
 
 # Seconds of processor time for one case, beyond XLA's compiling. Past them it has hung.
@@ -104,9 +104,7 @@ class Runner:
         """Raises UsageError if this backend does not work here."""
         self.start()
         jax, jaxlib, kind, device = self._description
-        # An interpreter's path belongs to one machine, and the versions say all that it means.
-        name = "cpu" if self.backend.name.startswith("python:") else self.backend.name
-        return Environment(jax, jaxlib, name, processor() if kind == "cpu" else device)
+        return Environment(jax, jaxlib, portable_backend(self.backend.name), processor() if kind == "cpu" else device)
 
     def run(self, case: Case, seconds: float = DEFAULT_TIMEOUT) -> Outcome:
         stage = staged(case.program)

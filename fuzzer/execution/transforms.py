@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from fuzzer.model import Layer, Spec, UsageError, unknown_name
+from fuzzer.model.program import stack_text
 from fuzzer.ops.meaning import Meaning
 from strategies.formats import format_of, is_float
 
@@ -228,7 +229,7 @@ def parse_stack(text: str) -> tuple[str, ...]:
     """The names in a stack such as "jit(vmap(grad))", innermost first. "eager" is the empty stack."""
     compact = "".join(text.split())
     names = compact.rstrip(")").split("(")
-    if compact != "(".join(names) + ")" * (len(names) - 1) or not all(names) or len(names) > _MAX_DEPTH:
+    if compact != stack_text(names[::-1]) or not all(names) or len(names) > _MAX_DEPTH:
         raise UsageError(f"cannot read the transform {text!r}: nest up to {_MAX_DEPTH} names, as in jit(vmap(grad))")
     for name in names:
         if name != "eager" and name not in TRANSFORMS:

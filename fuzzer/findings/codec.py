@@ -31,7 +31,7 @@ from fuzzer.model import (
     Status,
 )
 from fuzzer.model.digits import from_texts, to_texts
-from fuzzer.model.program import FEEDS
+from fuzzer.model.program import FEEDS, portable_backend
 from strategies.formats import FORMATS, Array
 
 T = TypeVar("T")
@@ -147,7 +147,7 @@ def encode(finding: Finding) -> tuple[str, dict[str, bytes]]:
             [of_input(x) for x in case.inputs],
             reproducer.severity,
             _ABSOLUTE_PATH.sub("", reproducer.reason),
-            "cpu" if case.backend.startswith("python:") else case.backend,
+            portable_backend(case.backend),
             {name: _plain(value) for name, value in program.kwargs},
             program.layers,
             program.view,

@@ -19,7 +19,8 @@ from fuzzer.measurement.operands import Operands, Sizes
 from fuzzer.measurement.rivals import difference, ranked
 from fuzzer.measurement.rows import Row, size_text
 from fuzzer.measurement.table import AccuracyTable
-from fuzzer.measurement.trial import NotRun, Trial, stack_text
+from fuzzer.measurement.trial import NotRun, Trial
+from fuzzer.model.program import stack_text
 from fuzzer.ops.record import Op
 from fuzzer.oracle.numbers import OracleGaveUp
 from fuzzer.verdict.judge import Judge

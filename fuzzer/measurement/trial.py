@@ -15,6 +15,7 @@ from fuzzer.measurement.constants import differs_only_in_rounding
 from fuzzer.measurement.rows import Row, Spacing, errors_of
 from fuzzer.measurement.truth import Truth
 from fuzzer.model import Case, Program
+from fuzzer.model.program import stack_text
 from fuzzer.ops.record import Op
 from fuzzer.oracle.numbers import OracleGaveUp
 from fuzzer.verdict.judge import Judge
@@ -24,10 +25,6 @@ Calls = Sequence[Sequence[Array]]
 
 # Every format holds these exactly. All ones would not do: softmax's derivative along them is 0.
 _DIRECTIONS = (-1.75, -1.5, -1.25, -1, 1, 1.25, 1.5, 1.75)
-
-
-def stack_text(stack: Sequence[str]) -> str:
-    return "(".join(reversed(stack)) + ")" * (len(stack) - 1) or "eager"
 
 
 class NotRun(Exception):

@@ -8,6 +8,18 @@ from strategies.formats import Array, FloatFormat, format_of, is_float
 from strategies.shapes import Shape
 
 FEEDS = ("argument", "constant", "transposed", "strided", "sharded")
+# What begins the name of a backend that is another interpreter's JAX.
+INTERPRETER = "python:"
+
+
+def stack_text(stack: Sequence[str]) -> str:
+    """Transforms, given innermost first, as users write them."""
+    return "(".join(reversed(stack)) + ")" * (len(stack) - 1) or "eager"
+
+
+def portable_backend(name: str) -> str:
+    """An interpreter's path belongs to one machine, and the release of its JAX says all that it means."""
+    return "cpu" if name.startswith(INTERPRETER) else name
 
 
 @dataclass(frozen=True)
@@ -60,9 +72,8 @@ class Program:
 
     @property
     def transform(self) -> str:
-        """The stack as users write it, such as `jit(vmap(grad))`."""
-        names = [layer.name for layer in reversed(self.layers)] or ["eager"]
-        return "(".join(names) + ")" * (len(names) - 1)
+        """Such as `jit(vmap(grad))`."""
+        return stack_text([layer.name for layer in self.layers])
 
     @property
     def format(self) -> FloatFormat:

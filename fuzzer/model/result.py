@@ -132,5 +132,10 @@ class Result:
         return self.report or f"{self.verdict}: {self.reason}"
 
     @property
+    def outputs(self) -> tuple[Any, ...]:
+        """`got` as a tuple, which is empty if the call gave nothing."""
+        return () if self.got is None else self.got if isinstance(self.got, tuple) else (self.got,)
+
+    @property
     def failed(self) -> bool:
         return self.verdict is Verdict.FAIL

@@ -8,6 +8,7 @@ from pathlib import Path
 from fuzzer.errors import UsageError, own_fault
 from fuzzer.findings.known import known_upstream
 from fuzzer.model import Environment, Finding, Status, Verdict
+from fuzzer.model.program import portable_backend
 from fuzzer.reports.night import Entry, News, Night
 from fuzzer.reports.snippet import snippet
 from fuzzer.reports.wording import counted, one_line
@@ -65,7 +66,7 @@ def backends_of(finding: Finding) -> list[str]:
     """Those on which it has been seen to fail. An interpreter's path is left out, as it is in the corpus."""
     own = finding.smallest.case.backend
     failing = (each.environment.backend for each in finding.seen if each.failed)
-    return sorted({"cpu" if own.startswith("python:") else own, *failing})
+    return sorted({portable_backend(own), *failing})
 
 
 def labels(entry: Entry) -> list[str]:

@@ -93,6 +93,6 @@ def result_lines(case: Case, result: Result) -> Iterator[Text]:
         yield from (Text(f"  {one_line(line)}") for line in str(result.explanation or "").splitlines())
         return
     if result.got is not None:
-        yield Text(f"  got {', '.join(map(array_text, result.got if isinstance(result.got, tuple) else [result.got]))}")
+        yield Text(f"  got {', '.join(map(array_text, result.outputs))}")
     bound = f": ratio {ratio_text(result.ratio)}, where up to {ratio_text(result.threshold)} passes"
     yield Text(f"  {one_line(result.reason)}{bound if result.verdict is Verdict.PASS and result.threshold else ''}")

@@ -13,12 +13,10 @@ from fuzzer.ops.catalogue import find_op
 from fuzzer.search.drawing import draw_plan, traits_of, without_keywords
 from fuzzer.search.shrinking import CLEAR_MARGIN, SHORT_TIMEOUT, Shrinker, strength
 from fuzzer.search.trials import Trials
-from fuzzer.search.visits import Report, Tally, Visit
+from fuzzer.search.visits import Report, Visit
 from fuzzer.verdict.judge import Judge
 from fuzzer.verdict.signature import signature_of
 from strategies.values import Recipe
-
-__all__ = ["Report", "Tally", "Visit", "explore"]
 
 _HANGS = "hangs"
 _UNHURRIED_SECONDS = 1.5

@@ -46,7 +46,7 @@ def strength(result: Result | Reproducer) -> tuple[int, float]:
 def _alike(first: Result, second: Result) -> bool:
     if first.got is None or second.got is None:
         return True
-    pairs = zip(*(got if isinstance(got, tuple) else (got,) for got in (first.got, second.got)), strict=True)
+    pairs = zip(first.outputs, second.outputs, strict=True)
     return all(np.allclose(widen(a), widen(b), rtol=0.1, atol=1e-3, equal_nan=True) for a, b in pairs)
 
 

@@ -11,6 +11,7 @@ from fuzzer.execution.examples import plain_call, primal_of
 from fuzzer.execution.staging import fits, needs_x64, staged
 from fuzzer.execution.transforms import TRANSFORMS, order_of
 from fuzzer.model import Case, Kind, Layer, Result
+from fuzzer.model.program import portable_backend
 from fuzzer.ops.catalogue import find_op
 from strategies.formats import format_of, is_float, widen
 
@@ -59,7 +60,7 @@ def lower_orders(case: Case, _: Result) -> Iterator[Case]:
 
 def fewer_settings(case: Case, result: Result) -> Iterator[Case]:
     program = case.program
-    if case.backend != "cpu" and not case.backend.startswith("python:"):
+    if portable_backend(case.backend) != "cpu":
         yield replace(case, backend="cpu")
     if program.x64 and not needs_x64(program):
         yield case.changed(x64=False)

@@ -275,11 +275,12 @@ class _Block:
                 self._leave(failing)
 
     def _telling(self, lanes: Array) -> set[int]:
-        """Severity goes by the absolute error, and by whether the input is ordinary."""
+        """Severity goes by the absolute error and the ratio, and by whether the input is ordinary."""
         estimates, (low, high), sizes = self._estimates, self._plan.format.ordinary, abs(widen(self._x[lanes]))
         errors = np.nan_to_num(abs(estimates.got[lanes] - estimates.values[lanes]), nan=np.inf)
         ordinary = (sizes == 0) | ((sizes >= low) & (sizes <= high))
-        return {int(lanes[k]) for k in (0, -1, errors.argmax(), np.where(ordinary, errors, -1).argmax())}
+        gravest = [np.where(ordinary, each, -1).argmax() for each in (errors, estimates.ratios[lanes])]
+        return {int(lanes[k]) for k in (0, -1, errors.argmax(), *gravest)}
 
     def _interval(self, lanes: Array, kind: Kind) -> Interval:
         seen = [lane for lane, result in self._results.items() if result.kind is kind and lanes[0] <= lane <= lanes[-1]]

@@ -12,6 +12,7 @@ from fuzzer.execution.functions import function_op, is_function_name, load_funct
 from fuzzer.execution.staging import staged
 from fuzzer.execution.transforms import TRANSFORMS, parse_stack
 from fuzzer.model import Case
+from fuzzer.model.program import stack_text
 from fuzzer.ops.catalogue import find_op
 from fuzzer.ops.record import Op
 from fuzzer.sweeping.positions import values_at
@@ -93,7 +94,7 @@ def _over_lanes(transform: str, op: Op) -> str:
         raise UsageError(f"a sweep has one batch axis, outside its derivatives, which {transform} does not")
     if not batches and (inside or not op.is_elementwise):
         stack.insert(inside, "vmap")
-    return "(".join(reversed(stack)) + ")" * (len(stack) - 1) or "eager"
+    return stack_text(stack)
 
 
 @lru_cache(maxsize=8)

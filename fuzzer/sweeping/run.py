@@ -4,7 +4,6 @@ import itertools
 import multiprocessing
 import os
 import signal
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator
@@ -13,6 +12,7 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
 
 from fuzzer.execution.memory import keep_freed_memory
+from fuzzer.execution.processes import exit_with
 from fuzzer.sweeping.block import sweep_block
 from fuzzer.sweeping.plan import Plan
 from fuzzer.sweeping.totals import Totals
@@ -24,14 +24,9 @@ _in_worker: list[tuple[Judge, Plan]] = []
 
 
 def _start_worker(parent: int, plan: Plan) -> None:
-    def exit_with_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
     # Ctrl-C reaches the whole process group, and only the parent acts on it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=exit_with_parent, daemon=True).start()
+    exit_with(parent)
     keep_freed_memory()
     _in_worker.append((Judge(timeout=plan.timeout), plan))
 

@@ -93,16 +93,17 @@ def for_failure(problem: Problem, example: int, oracle: ExactEvaluation) -> Ruli
     if problem.traced is not None:
         # One subnormal among a network's weights must not excuse a fault that has nothing to do with it.
         return SUBNORMAL_INPUT if _flushing_matters(problem, example, oracle) else None
-    if op.accumulates or problem.order:
-        watch = RangeWatch(problem.format)
-        oracle.at(oracle.inputs, None if op.accumulates else [0], watch)
-        if watch.primal_overflows:
-            return Ruling(Verdict.ILL_POSED, "the function itself is out of the dtype's range at this point")
-        overflowed = watch.overflows and not np.isfinite(problem.got[example]).all()
-        if op.accumulates and (
-            overflowed or (watch.underflows and _underflow_explains(problem, example, oracle, watch))
-        ):
-            return PARTIAL_RESULT
+    return _out_of_range(problem, example, oracle) if op.accumulates or problem.order else None
+
+
+def _out_of_range(problem: Problem, example: int, oracle: ExactEvaluation) -> Ruling | None:
+    watch, accumulates = RangeWatch(problem.format), problem.op.accumulates
+    oracle.at(oracle.inputs, None if accumulates else [0], watch)
+    if watch.primal_overflows:
+        return Ruling(Verdict.ILL_POSED, "the function itself is out of the dtype's range at this point")
+    overflowed = watch.overflows and not np.isfinite(problem.got[example]).all()
+    if accumulates and (overflowed or (watch.underflows and _underflow_explains(problem, example, oracle, watch))):
+        return PARTIAL_RESULT
     return None
 
 

@@ -83,43 +83,47 @@ class Screen:
     def _compare(self, evaluation: QuickEvaluation, got: Array, perturbing: bool) -> tuple[Array, Array]:
         problem = self._problem
 
-        def as_rows(flat: Array) -> Array:
-            return flat.reshape(got.shape[::-1]).T
-
-        values = as_rows(evaluation.values)
+        values = _as_rows(evaluation.values, got)
         if not self._may_pass:
             return values, np.full(got.shape, np.inf)
         if problem.needs_equality(evaluation.stored):
             return values, np.where((got == values) & np.isfinite(values), 0.0, np.inf)
         error, sizes = abs(got - values), problem.magnitudes(values)
         if self._differenced:
-            error = error + as_rows(evaluation.doubt)
+            error = error + _as_rows(evaluation.doubt, got)
         # A normwise bound does not ask whether a zero is exactly zero, so this looks at `sizes`.
         proven = np.isfinite(sizes) & (sizes > 0)
         if np.isinf(got).any():
             error[(abs(values) > 2 * problem.format.max) & (got == np.sign(values) * np.inf)] = 0
         limit = _SHARE * problem.threshold
-        tolerance = base = limit * problem.roundoff * sizes + limit * problem.floor
-        perturber = Perturber(evaluation, problem.movable, problem.is_normwise)
-
-        def unsettled(share: float = 1) -> bool:
-            return perturbing and bool(np.any(proven & problem.compared & (error > share * tolerance)))
-
-        # One number has only one way to move.
-        for probe in range(1 if problem.split.core.lanewise and perturber.size == len(got) else 3):
-            if unsettled(1 if probe else NEAR_SHARE / _SHARE):
-                reach = problem.magnitudes(as_rows(perturber.reach(limit * problem.roundoff, probe)))
-                # Differences in float64 can be mere noise, and then so is their reach.
-                tolerance = np.maximum(tolerance, base + (np.minimum(reach, sizes / 8) if self._differenced else reach))
-        moved, scale = tolerance, tolerance / (limit * problem.roundoff)
-        for probe in range(0 if self._differenced or problem.split.core.lanewise else 4):
-            if unsettled():
-
-                def effect(sums: float, literals: float, probe: int = probe) -> Array:
-                    return problem.magnitudes(perturber.noise_effect(probe, sums, literals * _SHARE, "signs"))
-
-                tolerance = np.maximum(tolerance, moved + allowance(problem, effect, scale) / 2)
+        tolerance = limit * problem.roundoff * sizes + limit * problem.floor
+        if perturbing:
+            tolerance = self._widened(evaluation, tolerance, np.where(proven & problem.compared, error, 0), sizes)
         passed = proven & (error <= tolerance)
         if problem.discrete.any():
             passed = np.where(problem.discrete, error == 0, passed)
         return values, np.where(passed, error / tolerance * limit, np.inf)
+
+    def _widened(self, evaluation: QuickEvaluation, base: Array, error: Array, sizes: Array) -> Array:
+        """With as much of the sensitivity, and then of the allowance for sums, as the errors call for."""
+        problem, limit, tolerance = self._problem, _SHARE * self._problem.threshold, base
+        perturber = Perturber(evaluation, problem.movable, problem.is_normwise)
+        # One number has only one way to move.
+        for probe in range(1 if problem.split.core.lanewise and perturber.size == len(base) else 3):
+            if np.any(error > tolerance * (1 if probe else NEAR_SHARE / _SHARE)):
+                reach = problem.magnitudes(_as_rows(perturber.reach(limit * problem.roundoff, probe), base))
+                # Differences in float64 can be mere noise, and then so is their reach.
+                tolerance = np.maximum(tolerance, base + (np.minimum(reach, sizes / 8) if self._differenced else reach))
+        moved, scale = tolerance, tolerance / (limit * problem.roundoff)
+
+        def effect(probe: int, sums: float, literals: float) -> Array:
+            return problem.magnitudes(perturber.noise_effect(probe, sums, literals * _SHARE, "signs"))
+
+        for probe in range(0 if self._differenced or problem.split.core.lanewise else 4):
+            if np.any(error > tolerance):
+                tolerance = np.maximum(tolerance, moved + allowance(problem, partial(effect, probe), scale) / 2)
+        return tolerance
+
+
+def _as_rows(flat: Array, like: Array) -> Array:
+    return flat.reshape(like.shape[::-1]).T

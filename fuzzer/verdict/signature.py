@@ -10,6 +10,7 @@ from fuzzer.execution.staging import needs_x64, staged
 from fuzzer.execution.transforms import TRANSFORMS, order_of
 from fuzzer.model import Case, Kind, Program, Result, Signature
 from fuzzer.model.finding import EXTREME_REGIONS
+from fuzzer.model.program import portable_backend
 from fuzzer.ops.catalogue import find_op
 from strategies.formats import Array, is_float, real_parts
 
@@ -77,7 +78,7 @@ def needs_of(case: Case, region: str) -> tuple[str, ...]:
         needs.add("complex")
     if program.x64 and not needs_x64(program):
         needs.add("x64")
-    if case.backend != "cpu" and not case.backend.startswith("python:"):
+    if portable_backend(case.backend) != "cpu":
         needs.add(case.backend)
     return tuple(sorted(needs))
 

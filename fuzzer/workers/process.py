@@ -8,14 +8,13 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 import time
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 from fuzzer.execution.child import end_with_parent
-from fuzzer.execution.processes import ending_text, resident_bytes
+from fuzzer.execution.processes import ending_text, exit_with, resident_bytes
 from fuzzer.workers.jobs import Bench, Done, Found, Job, prepare_own_process
 
 _SERVE = "import sys; sys.path[:] = sys.argv[4:]; from fuzzer.workers.process import serve; serve()"
@@ -119,12 +118,6 @@ class _Interruptions:
             raise KeyboardInterrupt
 
 
-def _watch(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    os._exit(1)
-
-
 def serve() -> None:
     # A service manager signals every process of a job. Only the campaign acts on that, and then tells us.
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -132,7 +125,7 @@ def serve() -> None:
     interruptions = _Interruptions()
     end_with_parent()
     # The parent may have died while this process was importing, and left a job behind.
-    threading.Thread(target=_watch, args=(int(sys.argv[3]),), daemon=True).start()
+    exit_with(int(sys.argv[3]))
     prepare_own_process()
     connection, bench = Connection(int(sys.argv[1])), Bench(float(sys.argv[2]))
     os.set_inheritable(connection.fileno(), False)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from fuzzer.ops.calls import Calls, leading_axes
 from fuzzer.ops.matrix_calls import FIXED, SHORT_SIDE, normwise
-from fuzzer.ops.record import REAL_AND_COMPLEX, Call, Limit, Op, Residual
+from fuzzer.ops.record import REAL_AND_COMPLEX, Call, Op, Residual
 from fuzzer.oracle import linalg
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num
@@ -93,7 +93,6 @@ OPS = [
         residuals=(Residual(roots_residual),),
         unique=(),
         condition=_roots_condition,
-        limits=(Limit("roots: with strip_zeros=False, each leading zero gives a NaN", lambda _, p, **__: p[0] == 0),),
     ),
     *(
         Op(

@@ -55,7 +55,10 @@ def _array_api_calls(draw: st.DrawFn, budget: int) -> Call:
 
 
 def _array_api(name: str, scan: Scan, fields: dict[str, Any], identity: int) -> Op:
-    def definition(m: Arithmetic, x: Num, axis: int = 0, include_initial: bool = False) -> Num:
+    def definition(m: Arithmetic, x: Num, axis: int | None = None, include_initial: bool = False) -> Num:
+        if axis is None and np.ndim(x) > 1:
+            raise ValueError("an array of several axes needs axis=")
+        axis = axis or 0
         running = scan(m, x, axis)
         return np.insert(running, 0, m.number(identity), axis) if include_initial else running
 

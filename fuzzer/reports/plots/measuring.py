@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -21,7 +21,6 @@ from fuzzer.verdict.judge import Judge, trusts_its_rules
 from fuzzer.verdict.problem import Problem
 from fuzzer.verdict.survey import Effort
 from fuzzer.verdict.tolerance import Tolerance
-from strategies.formats import Array
 
 _EFFORT = Effort(example_seconds=2, case_seconds=3, most_lanes=8)
 _HALVINGS = 5
@@ -96,7 +95,6 @@ class _Measurer:
             return result, _Reading(self.measure)
         if self.measure == _RATIO:
             return result, self._ratio_reading(result)
-        outputs: Sequence[Array] = result.got if isinstance(result.got, tuple) else [result.got]
         # Another element than the finding's may be the one that fails here.
         own = result.evidence if result.evidence and result.evidence.check == self._evidence.check else self._evidence
         with (
@@ -105,7 +103,7 @@ class _Measurer:
             mp.workprec(WORKING_BITS),
             np.errstate(all="ignore"),
         ):
-            problem = Problem(case, outputs)
+            problem = Problem(case, result.outputs)
             if self.measure == _RESIDUAL:
                 return result, _residual_reading(problem, own)
             return result, _element_reading(problem, own, result.kind is Kind.NONFINITE)
@@ -166,8 +164,7 @@ def measure(judge: Judge, reproducer: Reproducer, seconds: float) -> Profile | s
         # The judge holds it to another bound than this one, as it does a composed program.
         measurer.measure = _RATIO
         result, reading = measurer.judged(case)
-    outputs = result.got if isinstance(result.got, tuple) else [result.got]
-    trail = trail_through(case, _place(Problem(case, outputs), evidence)[0])
+    trail = trail_through(case, _place(Problem(case, result.outputs), evidence)[0])
     if trail is None or not trail.low < trail.high:
         return "it has no finite, continuous operand to vary"
     readings, failed, seen = {trail.stored: (result, reading)}, {trail.stored: result.failed}, {case.key}

@@ -14,6 +14,7 @@ from fuzzer.diagnosis.switches import Switch, first_switch
 from fuzzer.errors import UsageError, own_fault
 from fuzzer.execution.cases import case_for
 from fuzzer.model import Case, Finding, Kind, Layer, Reproducer, Result, Sighting, Signature, Verdict
+from fuzzer.model.program import portable_backend
 from fuzzer.model.result import WRONG_VALUES
 from fuzzer.ops.catalogue import find_op
 from fuzzer.search.composed import edits
@@ -44,7 +45,7 @@ def signature_for(case: Case, result: Result, switch: Switch | None) -> Signatur
     needs += [f"XLA's {switch.name}"] if switch else []
     # These subtract the largest logit from all. If that gives NaN, how the logits were made is beside the point.
     needs = ["softmax"] if "softmax" in families and result.kind is Kind.NONFINITE else needs
-    needs += [case.backend] * (case.backend != "cpu" and not case.backend.startswith("python:"))
+    needs += [case.backend] * (portable_backend(case.backend) != "cpu")
     return Signature(PROGRAMS.name, 0, result.kind, "any", tuple(needs))
 
 

@@ -1,0 +1,44 @@
+"""Replay many findings on several workers."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import partial
+
+from fuzzer.campaign.jobs import Census, Recheck
+from fuzzer.execution.runner import DEFAULT_TIMEOUT
+from fuzzer.findings.corpus import Saved
+from fuzzer.findings.replay import Replay, Replayed
+from fuzzer.workers.jobs import Done, Packed
+from fuzzer.workers.pool import InProcess, Pool, finish_all
+
+
+def _require(done: Done) -> None:
+    if done.refusal:
+        raise done.refusal
+
+
+def replay_all(
+    findings: Sequence[Saved],
+    backends: Sequence[str],
+    modules: tuple[str, ...],
+    workers: int,
+    timeout: float | None,
+    tell: Callable[[Replay, str], object],
+) -> list[tuple[Replay, str]]:
+    """Each outcome with its backend, which is the finding's own unless some are named. `tell` hears of it at once."""
+    wanted = [(saved, name or saved.finding.smallest.case.backend) for saved in findings for name in backends or [""]]
+    outcomes, seconds = dict[int, tuple[Replay, str]](), timeout or DEFAULT_TIMEOUT
+
+    def note(place: int, done: Done) -> None:
+        saved, backend = wanted[place]
+        outcomes[place] = Replay(saved, *done.answer or (Replayed.SKIPPED, str(done.refusal or done.lost))), backend
+        tell(*outcomes[place])
+
+    with closing(Pool(workers, seconds) if workers else InProcess(seconds)) as team:
+        for backend in backends:
+            team.submit(Census((backend,), ()), _require)
+        finish_all(team)
+        for place, (saved, backend) in enumerate(wanted):
+            team.submit(Recheck(Packed.of(saved.finding), (backend,), modules), partial(note, place))
+        finish_all(team)
+    return [outcomes[place] for place in sorted(outcomes)]

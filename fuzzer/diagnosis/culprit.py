@@ -1,0 +1,31 @@
+"""What a failure is put down to."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from fuzzer.model import Case
+from fuzzer.tracing.sources import Source
+from fuzzer.tracing.steps import Step
+
+
+class Cause(StrEnum):
+    CANCELLATION = "cancellation"
+    OVERFLOW = "overflow"
+    UNDERFLOW = "underflow"
+    ROUNDING = "accumulated rounding"
+    NARROWING = "conversion to a narrower dtype"
+    DERIVATIVE_RULE = "wrong derivative rule"
+    METHOD = "wrong formula or approximation"
+    REDUCED_PRODUCTS = "reduced-precision products"
+    BACKEND = "backend"
+
+
+@dataclass(frozen=True)
+class Culprit:
+    cause: Cause
+    detail: str
+    step: Step | None = None
+    # A place that is no step's.
+    source: Source | None = None
+    # The step alone, where the backend gets even that wrong.
+    call: Case | None = None

@@ -1,0 +1,56 @@
+"""Why a formula is wrong even in exact arithmetic."""
+
+import numpy as np
+
+from fuzzer.diagnosis.culprit import Cause, Culprit
+from fuzzer.diagnosis.custom_rules import custom_rules
+from fuzzer.diagnosis.lab import Lab
+from fuzzer.diagnosis.simulation import Simulator
+from fuzzer.execution.examples import primal_of
+from fuzzer.execution.local import as_written
+from fuzzer.execution.staging import staged
+from fuzzer.execution.transforms import order_of
+from fuzzer.tracing.steps import Step
+
+_BRANCHES = ("max", "min", "abs", "sign", "clamp", "reduce_max", "reduce_min")
+
+
+def wrong_even_exactly(lab: Lab) -> Culprit:
+    if _magnifies_a_constant(lab):
+        return Culprit(Cause.CANCELLATION, "the formula magnifies the rounding of a constant, such as pi")
+    has_nan = np.isnan(lab.elements(lab.exact)).any()
+    step = _first_nan(lab) if has_nan else None
+    if not order_of(lab.case.program.layers):
+        return Culprit(Cause.METHOD, "the formula that JAX uses gives this error even in exact arithmetic", step)
+    if step:
+        detail = "the chain rule makes a NaN here, as 0 * inf does in a branch that `where` does not take"
+        return Culprit(Cause.DERIVATIVE_RULE, detail, step)
+    primal = primal_of(lab.case)
+    traced = staged(as_written(primal).program).traced
+    if traced.has_custom_gradients and (rules := custom_rules(primal.program)):
+        which = "a custom rule" if len(rules) == 1 else f"one of the custom rules ({'; '.join(map(str, rules))})"
+        detail = f'{which} disagrees with its function; if that is meant, pass custom_gradients="trust"'
+        return Culprit(Cause.DERIVATIVE_RULE, detail, source=rules[0] if len(rules) == 1 else None)
+    for (step, _), (operands, _) in Simulator(traced, primal).exact().seen.items():
+        if step.primitive in _BRANCHES and np.any(operands[0] == (operands[1] if len(operands) > 1 else 0)):
+            detail = (
+                "the function is smooth here but its formula branches, and the slopes of the branches do not add up"
+            )
+            return Culprit(Cause.DERIVATIVE_RULE, detail, step)
+    return Culprit(Cause.DERIVATIVE_RULE, "the derivative that JAX builds is wrong even in exact arithmetic")
+
+
+def _magnifies_a_constant(lab: Lab) -> bool:
+    if not lab.simulator.traced.constants:
+        return False
+    written, moved = lab.elements(lab.exact), lab.elements(lab.simulator.with_moved_constants())
+    # Beside a pole any error is infinite, and the constant shows by changing the result in its first digit.
+    error = np.minimum(abs(written - lab.truth), abs(written))
+    return bool(np.all(abs(moved - written) > error / 4) and np.isfinite(written).all() and np.all(written))
+
+
+def _first_nan(lab: Lab) -> Step | None:
+    for (step, _), (operands, result) in lab.exact.seen.items():
+        if np.isnan(result).any() and not any(np.isnan(x).any() for x in operands) and step.rounds:
+            return step
+    return None

@@ -1,0 +1,70 @@
+"""A failure beside simulations of its formula, and how to tell that one of those explains it."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from fuzzer.diagnosis.simulation import Change, Moment, Run, Simulator, to_precision, to_range
+from fuzzer.execution.local import as_written
+from fuzzer.execution.staging import staged
+from fuzzer.model import Case, Evidence, Result
+from fuzzer.verdict.judge import Judge
+from strategies.formats import Array, FloatFormat
+
+MOST_TRIALS = 24
+
+
+class Lab:
+    """For a failure whose evidence compares elements."""
+
+    def __init__(self, judge: Judge, case: Case, result: Result, evidence: Evidence) -> None:
+        self.judge, self.case, self.result, self.evidence = judge, case, result, evidence
+        self.truth = np.array([complex(text) for text in evidence.exact])
+        self.simulator = Simulator(staged(as_written(case).program).traced, case)
+        self.exact = self.simulator.exact()
+        self._observed = self._score([complex(text) for text in evidence.got])
+
+    def _score(self, values: Sequence[complex] | Array) -> float:
+        """The error in tolerances, so that 1 is the edge of failing."""
+        tolerance = np.maximum(self.evidence.tolerance, 1e-310)
+        scores = np.where(values == self.truth, 0, abs(np.subtract(values, self.truth)) / tolerance)
+        return float(np.nan_to_num(np.sqrt(np.mean(scores**2)), nan=math.inf, posinf=math.inf))
+
+    def elements(self, run: Run) -> Array:
+        return np.ravel(run.outputs[self.evidence.output])[list(self.evidence.indices)]
+
+    def error(self, run: Run) -> float:
+        return self._score(self.elements(run))
+
+    def explains(self, run: Run) -> bool:
+        """Whether a simulation goes wrong about as badly as JAX did, or far past the bound."""
+        return self.error(run) >= min(self._observed / 8, 30)
+
+    def rounding(self, seed: int, *, in_range: bool = True, healed: Moment | None = None) -> Change:
+        """Seed 0 rounds to nearest. Others also move inexact results by a last place, as library functions may."""
+
+        def change(moment: Moment, y: Array, fmt: FloatFormat) -> Array:
+            if moment == healed:
+                return to_precision(self.exact.seen[moment][1], fmt)
+            rounded = to_precision(y, fmt)
+            if seed and moment[0].rounds:
+                moves = np.random.default_rng((seed, moment[0].index, moment[1])).integers(-1, 2, y.shape)
+                rounded = to_precision(np.where(rounded == y, y, y * (1 + 2 * fmt.unit_roundoff * moves)), fmt)
+            return to_range(rounded, fmt) if in_range else rounded
+
+        return change
+
+    def pairs(self, run: Run) -> Iterator[tuple[Moment, tuple[list[Array], Array], tuple[list[Array], Array]]]:
+        return (
+            (moment, seen, self.exact.seen[moment]) for moment, seen in run.seen.items() if moment in self.exact.seen
+        )
+
+
+def relative_errors(values: Array, exact: Array) -> Array:
+    errors = np.where(values == exact, 0, abs(values - exact) / abs(exact))
+    return np.asarray(np.minimum(np.nan_to_num(errors, nan=np.inf, posinf=np.inf), 1e30))
+
+
+def relative_error(values: Array, exact: Array) -> float:
+    return float(np.max(relative_errors(values, exact), initial=0)) if values.shape == exact.shape else 0.0
