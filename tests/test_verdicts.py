@@ -32,10 +32,11 @@ def test_the_ratio_allows_for_the_condition_number(roundoffs, verdict):
     ("name", "x", "got", "transform", "verdict", "kind", "severity"),
     [
         ("jnp.exp", f32(1), f32(-np.e), "eager", "fail", "inaccurate", "high"),
-        ("jnp.exp", f32(1), f32(np.e * 1.001), "eager", "fail", "inaccurate", "high"),
-        ("jnp.exp", f32(1), f32(np.e * 1.0001), "eager", "fail", "inaccurate", "medium"),
-        ("jnp.exp", f64(1), f64(np.e * (1 + 1e-7)), "eager", "fail", "inaccurate", "high"),
-        ("jnp.exp", f64(1), f64(np.e * (1 + 1e-10)), "eager", "fail", "inaccurate", "medium"),
+        ("jnp.exp", f32(1), f32(np.e * 1.0001), "eager", "fail", "inaccurate", "high"),
+        ("jax.scipy.special.gamma", f32(3), f32(2.004), "eager", "fail", "inaccurate", "high"),
+        ("jax.scipy.special.gamma", f32(3), f32(2.0002), "eager", "fail", "inaccurate", "medium"),
+        ("jax.scipy.special.gamma", f64(3), f64(2 + 1e-6), "eager", "fail", "inaccurate", "high"),
+        ("jax.scipy.special.gamma", f64(3), f64(2 + 1e-10), "eager", "fail", "inaccurate", "medium"),
         ("jnp.exp", f32(1), f32(np.nan), "eager", "fail", "nonfinite", "high"),
         ("jnp.exp", f32(88), f32(np.inf), "eager", "fail", "nonfinite", "high"),
         ("jnp.exp", f32(89), f32(np.inf), "eager", "pass", None, None),
@@ -61,6 +62,9 @@ def test_the_ratio_allows_for_the_condition_number(roundoffs, verdict):
         ("jax.nn.softplus", f32(0), f32(np.nan), "grad", "fail", "nonfinite", "high"),
         # Its argument is within one rounding of every phase of the cosine.
         ("jnp.sinc", f32(1.37e8), f32(-2.3e-9), "grad", "pass", None, None),
+        ("jnp.sinc", f32(1.1e14), f32(-8.97e-15), "grad", "pass", None, None),
+        ("jnp.sinc", f64(1e200), f64(-0.9e-200), "grad", "pass", None, None),
+        ("jnp.sinc", f32(1.1e14), f32(-9e-13), "grad", "fail", "inaccurate", "low"),
     ],
 )
 def test_one_number(name, x, got, transform, verdict, kind, severity):
@@ -89,6 +93,34 @@ def test_a_derivative_is_not_judged_where_the_function_stands_apart_from_its_nei
     options = {"transform": "grad", "output": 0}
     assert verdict_on("jsp.stats.mode", [f32([0.9, 1, 1])], f32([0, 1, 0]), **options).verdict == "ill-posed"
     assert verdict_on("jsp.stats.mode", [f32([0.9, 1, 2])], f32([0, 1, 0]), **options).verdict == "fail"
+
+
+def test_each_output_may_take_its_own_side_of_a_kink():
+    def verdict(got):
+        case = case_for(find_op("jsp.linalg.fiedler"), [f32([1, 1])], {}, transform="vjp")
+        return Judge().survey_outputs(case.changed([case.inputs[0], f32([[1, 2], [-1, 1]])]), [f32(got)])[0].verdict
+
+    assert [verdict(got) for got in ([1, -1], [3, -3], [4, -4])] == ["pass", "ill-posed", "fail"]
+
+
+def test_the_derivative_of_qr_may_lose_the_condition_number():
+    def verdict(a, spoiling):
+        exact = np.array(fuzzer.exact("jsp.linalg.qr", a, transform="vjp"), float)
+        return verdict_on("jsp.linalg.qr", [a], f32(exact + spoiling), transform="vjp").verdict
+
+    near_singular = f32([[3.5, 0.31], [-1.8, -0.16]])
+    assert (verdict(near_singular, 4e-5), verdict(near_singular, 0.1)) == ("pass", "fail")
+    assert verdict(f32([[3.5, 0.31], [-1.8, 4]]), 4e-5) == "fail"
+
+
+def test_balancing_may_cost_eig_its_residual_but_not_on_a_balanced_matrix():
+    def verdict(a, spoiling=0):
+        values, vectors = np.linalg.eig(a)
+        case = case_for(find_op("jnp.linalg.eig"), [a], {})
+        return Judge().survey_outputs(case, [values + 0j, vectors + spoiling * 1j * np.eye(2)])[0].verdict
+
+    assert verdict(f64([[-4e-16, -6e-16], [-1e-23, 4e-22]])) == "pass"
+    assert verdict(f64([[4, 6], [5, 1]]), 1e-12) == "fail"
 
 
 def test_an_infinity_after_an_output_that_overflows_is_not_judged():

@@ -7,7 +7,6 @@ from fuzzer.campaign.rechecks import after_recheck
 from fuzzer.campaign.summary import Summary, entry_for
 from fuzzer.errors import UsageError
 from fuzzer.findings.corpus import Corpus, Memory, Saved
-from fuzzer.findings.merging import is_settled
 from fuzzer.findings.replay import Replayed
 from fuzzer.model import Environment, Finding, Sighting
 from fuzzer.reports.night import Entry, News
@@ -32,8 +31,8 @@ class Ledger:
         self._fixes: set[tuple[str, Environment]] = set()
 
     def known(self, op: str) -> tuple[Finding, ...]:
-        """Those that no visit needs to shrink again."""
-        return tuple(saved.finding for saved in self._corpus.about(op) if is_settled(saved.finding))
+        """Those that a visit need not shrink again, where they have been seen to fail."""
+        return tuple(saved.finding for saved in self._corpus.about(op) if not saved.finding.flaky)
 
     def _note(self, entry: Entry) -> None:
         earlier = self.summary.entries.get(entry.finding.id)

@@ -4,6 +4,7 @@ from functools import cache
 from pathlib import Path
 
 from fuzzer.findings.corpus import Corpus
+from fuzzer.findings.life import fixed_since
 from fuzzer.model import Finding
 
 PACKAGED = Path(__file__).parents[1] / "known"
@@ -22,6 +23,14 @@ def known_upstream(finding: Finding) -> Finding | None:
         return None
     alike = filter(None, map(_by_id_and_cause().get, (finding.id, finding.cause)))
     return next((known for known in alike if known.severity.rank >= finding.severity.rank), None)
+
+
+def upstream_label(finding: Finding) -> str:
+    """Empty if it is not known. A fix is claimed only for the very same finding, since ops are fixed one by one."""
+    if (known := known_upstream(finding)) is None:
+        return ""
+    release = fixed_since(known) if known.id == finding.id else None
+    return "known upstream" + f", fixed by JAX {release}" * bool(release)
 
 
 def upstream_link(finding: Finding) -> str | None:

@@ -77,6 +77,12 @@ def still_failing(finding: Finding) -> list[Environment]:
     return list(dict.fromkeys(each.environment for each in last if each.failed))
 
 
+def fixed_since(finding: Finding) -> str | None:
+    """The oldest release of JAX that was seen to have the fix, if it is fixed everywhere."""
+    fixes = [each.environment for each in finding.seen if each.fixed and finding.status is Status.FIXED]
+    return min(fixes, key=_release).jax if fixes else None
+
+
 def with_fixes_marked(finding: Finding) -> Finding:
     """A file may say that the whole is fixed, and not which of its passes showed that."""
     if finding.status is not Status.FIXED or any(each.fixed for each in finding.seen):

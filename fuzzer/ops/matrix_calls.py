@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from fuzzer.ops.calls import Calls, leading_axes
 from fuzzer.ops.record import WIDE, Bound, Call, Op, Operand, View
-from fuzzer.oracle import linalg
+from fuzzer.oracle import linalg, spectra
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num
 from strategies.formats import Array
@@ -82,6 +82,11 @@ def unambiguous_system_cores(a: Shape, b: Shape) -> tuple[int, int]:
         # jax.scipy.linalg warns of this: it has read such a b as vectors, and means to read it as matrices.
         raise ValueError("b could be a stack of vectors or of matrices; give it as many axes as the matrix has")
     return system_cores(a, b)
+
+
+def leading_condition(m: Arithmetic, a: Array, pivoting: bool = False, **_: Any) -> float:
+    """Of the columns that make the square part of a triangular factor."""
+    return spectra.two_norm_condition(m, a if pivoting else a[:, : len(a)])
 
 
 def make_hermitian(operands: dict[str, Array], keywords: Mapping[str, Any]) -> Mapping[str, Array]:

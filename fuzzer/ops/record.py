@@ -137,6 +137,8 @@ class Op:
     views: Mapping[str, View] = field(default_factory=dict)
     # `condition(m, *operands, **keywords)`: past 1 / roundoff, no answer is right.
     condition: Callable[..., float] | None = None
+    # The same for a factorisation's derivative, which solves with the factors and so may lose this many roundoffs.
+    derivative_condition: Callable[..., float] | None = None
     limits: tuple[Limit, ...] = ()
     # A domain that ties operands together, as `requires(*operands, **keywords)` of one example in float64.
     requires: Callable[..., Any] | None = None

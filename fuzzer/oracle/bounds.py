@@ -130,8 +130,10 @@ class Perturber:
         """
         if isinstance(self.evaluation, QuickEvaluation):
             return self._at(amounts, wanted, 2.0**-20)
-        low, _ = exponent_range([self.evaluation.inputs[index] for index in self.movable])
-        return self._at(amounts, wanted, mp.ldexp(1, low - 64))
+        low, high = exponent_range([self.evaluation.inputs[index] for index in self.movable])
+        # A move of less than 1 must survive beside the largest input.
+        with mp.workprec(max(mp.prec, high + 64)):
+            return self._at(amounts, wanted, mp.ldexp(1, low - 64))
 
     def nearby(self, amount: float, wanted: Wanted = None, *, each_input: bool = False) -> Iterator[Array]:
         """Results at a spread of inputs within `amount` of the stored ones."""

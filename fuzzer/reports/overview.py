@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fuzzer.errors import UsageError, own_fault
-from fuzzer.findings.known import known_upstream
+from fuzzer.findings.known import upstream_label
 from fuzzer.model import Environment, Finding, Status, Verdict
 from fuzzer.model.program import portable_backend
 from fuzzer.reports.night import Entry, News, Night
@@ -75,10 +75,10 @@ def labels(entry: Entry) -> list[str]:
         "flaky": entry.news is News.FLAKY or finding.flaky,
         "emulated": case.backend.startswith("emulated"),
         "accepted": finding.status is Status.ACCEPTED,
-        "known upstream": known_upstream(finding) is not None,
+        upstream_label(finding): True,
         "your function": case.program.function is not None,
     }
-    return [label for label, applies in applying.items() if applies]
+    return [label for label, applies in applying.items() if label and applies]
 
 
 def command(verb: str, entry: Entry) -> str:

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from fuzzer.findings.corpus import Saved
 from fuzzer.findings.grouping import by_cause
-from fuzzer.findings.known import known_upstream, upstream_link
+from fuzzer.findings.known import upstream_label, upstream_link
 from fuzzer.model import Case, Reproducer, Result, Severity, Status, Verdict
 from fuzzer.reports.wording import array_text, call_text, one_line, program_lines, ratio_text, title, why_not_rounding
 
@@ -29,7 +29,7 @@ def headline(saved: Saved) -> Text:
         (finding.id, "cyan"),
         f"  {title(finding)}",
         (f" [{state}]" if state else "", "bold"),
-        (" [known upstream]" if known_upstream(finding) else "", "dim"),
+        (f" [{known}]" if (known := upstream_label(finding)) else "", "dim"),
     )
 
 

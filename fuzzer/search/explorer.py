@@ -50,7 +50,9 @@ class _Explorer:
         self._postpone_at = time.monotonic() + visit.patience
         self.report = Report(set(visit.seen))
         # A hang takes a minute to find again and close in on, and the replay of its finding has looked already.
-        self.report.seen |= {_HANGS for known in visit.known if known.kind is Kind.HANG}
+        self.report.seen |= {
+            _HANGS for known in visit.known if known.kind is Kind.HANG and known.status is not Status.FIXED
+        }
         self._found = found or self.report.findings.append
 
     def run(self) -> None:
@@ -174,7 +176,7 @@ class _Explorer:
         """The finding that has this failure already: in this dtype, on these backends, and as severe."""
         signature, dtype = signature_of(case, result), case.program.format.name
         for known in self._visit.known:
-            alike = known.signature == signature and dtype in known.dtypes and known.status is not Status.FIXED
+            alike = known.signature == signature and dtype in known.dtypes
             if alike and known.severity.rank >= strength(result)[0]:
                 here = {self._judge.environment(replace(case, backend=name)) for name in self._visit.backends}
                 if here <= {each.environment for each in known.seen} and (

@@ -83,9 +83,15 @@ class Shrinker:
         self._repeat(structure.isolated, structure.fewer_settings, structure.plainest_op, values.untied)
 
     def finish(self) -> None:
+        self._root = None
         self._guess_then_confirm(self._simplify_structure)
         small = self.case
         self._guess_then_confirm(self._simplify_values)
+        if self._take(structure.lower_orders, self._is_as_strong):
+            # The walk has led to where the value is wrong too.
+            self.isolate()
+            self.finish()
+            return
         self._is_finished = time.monotonic() < self._deadline
         if self.result.kind is Kind.HANG and self.case is not self._original[0]:
             self.case, self.result = self._true_hang([self.case, *values.magnified(small)]) or self._original

@@ -115,6 +115,12 @@ class Comparison:
     def _overflowing(self) -> set[int]:
         return {i for i, y in enumerate(self.oracle.values) if self.problem.format.max < abs(y) < mp.inf}
 
+    @cached_property
+    def _largest_input(self) -> float:
+        """Among the finite ones, and at least 1."""
+        sizes = [abs(real_parts(x)) for x in self.stored]
+        return max(float(np.max(each, where=np.isfinite(each), initial=1)) for each in sizes)
+
     def _without_finite_value(self, i: int) -> Ruling:
         problem, got, exact = self.problem, self.got(i), self.oracle.values[i]
         undefined = Ruling(Verdict.ILL_POSED, "the function has no value at this point")
@@ -128,8 +134,7 @@ class Comparison:
             # At a pole or at the edge of a support, the answer hangs on the last bit of an input.
             around = [row[i] for row in self.perturber.nearby(problem.threshold * problem.roundoff)]
             # Far out, the poles at the integers lie closer together than those steps.
-            largest = max(1.0, *(float(np.max(abs(real_parts(x)), initial=0)) for x in self.stored))
-            beside = self.perturber.nearby(min(problem.roundoff, 0.3 / largest))
+            beside = self.perturber.nearby(min(problem.roundoff, 0.3 / self._largest_input))
             is_lone_pole = mp.isnan(got) and all(mp.isfinite(row[i]) for row in beside)
             if (mp.isinf(got) and any(y * got > 0 for y in around)) or is_lone_pole:
                 return undefined
@@ -200,6 +205,9 @@ class Comparison:
         around = [exact, *perturber.nearby(amount, over, each_input=problem.order == 1)]
         if not problem.split.core.lanewise:
             return around
+        if self._largest_input * amount > 1:
+            # Those steps from a large whole number reach only whole numbers, and so one phase of a period.
+            around += perturber.nearby(0.9 / self._largest_input, over)
         if perturber.size > 1 and not any(sensitivity[i] for i in over):
             # Where the function is flat, all that is not may be narrower than the steps above.
             around += perturber.closing_in(amount, over)
@@ -240,6 +248,8 @@ class Comparison:
             if problem.order == 1 and kinks.is_reached_across_kinks(self, i, values, tolerance):
                 at_kink = True
                 continue
+            if problem.order == 1 and kinks.is_sum_of_subgradients(self, i, tolerance):
+                return Ruling(Verdict.ILL_POSED, "several outputs have a kink here, and each may take its own side")
             spread = max((abs(y - exact[i]) for y in values if mp.isfinite(y)), default=0)
             condition = float(sensitivity[i] / abs(exact[i])) if exact[i] and mp.isfinite(sensitivity[i]) else None
             shown = min(tolerance + spread, (tolerance + errors[i]) / 2)

@@ -9,8 +9,9 @@ import numpy as np
 
 from fuzzer.model import Kind, Verdict
 from fuzzer.oracle.bounds import Perturber
+from fuzzer.oracle.evaluation import ExactEvaluation
 from fuzzer.oracle.numbers import Num, is_complex, mp
-from fuzzer.oracle.references import Wanted
+from fuzzer.oracle.references import Wanted, jvp
 from fuzzer.verdict.problem import Ruling
 from strategies.formats import Array
 
@@ -96,6 +97,21 @@ def is_reached_across_kinks(comparison: "Comparison", element: int, values: Sequ
     side = 1 if got > max(values) else -1
     weights = side * np.eye(1, len(comparison.oracle.values), element)[0]
     return bool(perturber.size > 64 or side * got <= _climb(perturber, weights, [element]) + tolerance)
+
+
+def is_sum_of_subgradients(comparison: "Comparison", element: int, tolerance: Num) -> bool:
+    """A vjp adds up the outputs' gradients. |x| and |-x| may take opposite slopes at 0, as at no nearby x."""
+    problem, stored = comparison.problem, comparison.stored
+    mode, inner, wrt = problem.split.core.origin or ("", None, 0)
+    if mode != "vjp" or inner is None or np.count_nonzero(stored[-1]) < 2:
+        return False
+    if problem.case.program.format.is_complex or stored[-1].dtype.kind == "c":
+        return False
+    unit = np.eye(1, stored[wrt].size, element).reshape(stored[wrt].shape).astype(stored[wrt].dtype)
+    slopes = ExactEvaluation(jvp(inner, wrt), [*stored[:-1], unit], problem.negligible, arb=True)
+    terms = np.array(list(Perturber(slopes, [wrt]).nearby(_JUST_BESIDE))) * np.ravel(comparison.oracle.inputs[-1])
+    low, high = terms.min(0).sum(), terms.max(0).sum()
+    return bool(high - low > tolerance and low - tolerance <= comparison.got(element) <= high + tolerance)
 
 
 def outside_subgradients(comparison: "Comparison", tolerance: Array) -> Ruling | None:

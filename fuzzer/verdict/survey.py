@@ -16,6 +16,7 @@ from fuzzer.ops.record import Bound
 from fuzzer.oracle.deadline import time_limit
 from fuzzer.oracle.numbers import OracleGaveUp, to_python
 from fuzzer.verdict import excuses
+from fuzzer.verdict.conditioning import singular
 from fuzzer.verdict.elements import Comparison
 from fuzzer.verdict.large import is_large, large_ruling
 from fuzzer.verdict.problem import Problem, Ruling
@@ -162,7 +163,7 @@ class Survey:
             if needs_finite or (x.dtype.kind == "c" and not problem.is_exact):
                 self._record_all(~np.isfinite(x).all(1), excuses.NON_FINITE_INPUT)
         for row in np.flatnonzero(self._open).tolist() if problem.op.condition else ():
-            self._settle(row, partial(excuses.singular, problem))
+            self._settle(row, partial(singular, problem))
         self._subnormal = np.any([excuses.subnormals(problem, x).any(1) for x in inputs], axis=0)
         if problem.traced is None and inputs:
             self._record_all(self._subnormal, excuses.SUBNORMAL_INPUT)

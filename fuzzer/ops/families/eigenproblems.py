@@ -148,12 +148,18 @@ def _eig(m: Arithmetic, a: Num, sides: int) -> tuple[Num, ...]:
 
 
 def eigenvector_residual(a: Any, w: Any, *vectors: Any, compute_left_eigenvectors: bool = True, **keywords: Any) -> Any:
-    """Each vector has length 1, and fits its eigenvalue. Of two sets, the first is the left one."""
+    """Each vector has length 1, and fits its eigenvalue. Of two sets, the first is the left one.
+
+    LAPACK bounds the residual of the balanced matrix, and undoing that scaling magnifies it (Watkins, "A case where
+    balancing is harmful", 2006).
+    """
+    sums = zip(abs(a).sum(axis=0), abs(a).sum(axis=1))  # noqa: B905  (a snippet may run on Python 3.9)
+    imbalance = max([1, *(max(column / row, row / column) for column, row in sums if column and row)])
     has_left = len(vectors) == 2 or not keywords.get("compute_right_eigenvectors", True)
     worst: Any = 0
     for index, v in enumerate(vectors):
         error = np.linalg.norm(a.conj().T @ v - v * w.conj() if has_left and not index else a @ v - v * w, 1)
-        worst = max(worst, error and error / np.linalg.norm(a, 1), *abs((abs(v) ** 2).sum(axis=0) - 1))
+        worst = max(worst, error and error / np.linalg.norm(a, 1) / imbalance, *abs((abs(v) ** 2).sum(axis=0) - 1))
     return worst / len(a)
 
 

@@ -17,6 +17,7 @@ from fuzzer.ops.matrix_calls import (
     along_hermitian,
     if_symmetrised,
     is_hermitian_if_told,
+    leading_condition,
     matrix_shapes,
     normwise,
     one_matrix,
@@ -238,6 +239,7 @@ OPS = [
         result=("same", "int", "int"),
         residuals=(Residual(packed_lu_residual),),
         unique=(),
+        derivative_condition=leading_condition,
         views={"lu": View("{}[0]", _packed_lu)},
     ),
     normwise(
@@ -248,6 +250,7 @@ OPS = [
         result=("same", "int"),
         residuals=(Residual(packed_lu_residual),),
         unique=(),
+        derivative_condition=leading_condition,
         views={"lu": View("{}[0]", _packed_lu)},
     ),
     normwise(
@@ -260,6 +263,7 @@ OPS = [
         result=lambda permute_l=False: "same" if permute_l else ("real", "same", "same"),
         residuals=(Residual(lu_residual), Residual(lu_structure)),
         unique=(),
+        derivative_condition=leading_condition,
         views={"u": View("{}[-1]", lambda m, a, **_: np.triu(_packed_lu(m, a)[: min(a.shape)]))},
     ),
 ]

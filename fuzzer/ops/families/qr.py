@@ -12,6 +12,7 @@ from fuzzer.ops.matrix_calls import (
     FIXED_MATRIX,
     OFF,
     ON,
+    leading_condition,
     matrix_shapes,
     normwise,
     one_matrix,
@@ -185,6 +186,7 @@ _FACTORISATION: dict[str, Any] = {
     "residuals": (Residual(qr_residual), Residual(pivot_order)),
     "unique": (),
     "views": _VIEWS,
+    "derivative_condition": leading_condition,
 }
 
 OPS = [

@@ -156,9 +156,12 @@ class _Visitor:
         if not [self._is_unseen(signature, rank) for rank in range(severity.rank + 1)][-1]:
             return False
         for known in self._visit.known:
-            if known.id == signature.id and known.severity.rank >= severity.rank and known.status != "fixed":
+            sightings = self._sightings(reducer.case)
+            # Where it is thought to be fixed, its stored program may pass, and a new one is needed.
+            is_settled = sightings[0] in known.seen or not any(each.fixed for each in known.seen)
+            if known.id == signature.id and known.severity.rank >= severity.rank and is_settled:
                 self._report.met.add(known.id)
-                if (sightings := self._sightings(reducer.case))[0] not in known.seen:
+                if sightings[0] not in known.seen:
                     self._found(replace(known, seen=sightings))
                 return False
         return True
