@@ -276,3 +276,10 @@ def test_the_manual_runs_as_it_stands(tmp_path):
     names = {"__name__": "manual"}
     exec("\n".join(re.findall(r"```python\n(.*?)```", manual.read_text(), re.S)), names)
     names["test_softplus"](partial(FuzzTest("manual", tmp_path), cases=2))
+
+
+def test_distances_between_tied_points_are_not_accused():
+    def distances(x):
+        return jnp.abs(x[:, None] - x[None, :])
+
+    assert fuzzer.fuzz(distances, "f32[3] in 1..5", cases=20, transform="vjp") == []

@@ -33,6 +33,8 @@ def test_the_ratio_allows_for_the_condition_number(roundoffs, verdict):
     [
         ("jnp.exp", f32(1), f32(-np.e), "eager", "fail", "inaccurate", "high"),
         ("jnp.exp", f32(1), f32(np.e * 1.0001), "eager", "fail", "inaccurate", "high"),
+        ("jnp.exp", f64(1), f64(np.e * (1 + 1e-11)), "eager", "fail", "inaccurate", "high"),
+        ("jnp.exp", f64(1), f64(np.e * (1 + 1e-13)), "eager", "fail", "inaccurate", "medium"),
         ("jax.scipy.special.gamma", f32(3), f32(2.004), "eager", "fail", "inaccurate", "high"),
         ("jax.scipy.special.gamma", f32(3), f32(2.0002), "eager", "fail", "inaccurate", "medium"),
         ("jax.scipy.special.gamma", f64(3), f64(2 + 1e-6), "eager", "fail", "inaccurate", "high"),

@@ -50,9 +50,8 @@ class _Explorer:
         self._postpone_at = time.monotonic() + visit.patience
         self.report = Report(set(visit.seen))
         # A hang takes a minute to find again and close in on, and the replay of its finding has looked already.
-        self.report.seen |= {
-            _HANGS for known in visit.known if known.kind is Kind.HANG and known.status is not Status.FIXED
-        }
+        if any(known.kind is Kind.HANG and known.status is not Status.FIXED for known in visit.known):
+            self.report.seen.add(_HANGS)
         self._found = found or self.report.findings.append
 
     def run(self) -> None:

@@ -1,5 +1,6 @@
 """What a matrix's condition number says of a result."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -45,9 +46,8 @@ def within_condition(
     problem: Problem, example: int, oracle: ExactEvaluation, operands: dict[str, Array]
 ) -> Ruling | None:
     """A stable solve may err by the condition number, also in a part of a factor that is itself well conditioned."""
-    reach = (
-        problem.roundoff * _condition(problem, problem.op.derivative_condition, operands, Precise()) ** problem.order
-    )
+    condition = _condition(problem, problem.op.derivative_condition, operands, Precise())
+    reach = problem.roundoff * math.prod([condition] * problem.order)
     if not reach * _BREAKDOWN < 1:
         return _SINGULAR
     error = max(abs(oracle.m.numbers(problem.got[example]) - oracle.values), key=lambda y: (mp.isnan(y), y))

@@ -111,6 +111,7 @@ def is_sum_of_subgradients(comparison: "Comparison", element: int, tolerance: Nu
     slopes = ExactEvaluation(jvp(inner, wrt), [*stored[:-1], unit], problem.negligible, arb=True)
     terms = np.array(list(Perturber(slopes, [wrt]).nearby(_JUST_BESIDE))) * np.ravel(comparison.oracle.inputs[-1])
     low, high = terms.min(0).sum(), terms.max(0).sum()
+    tolerance += problem.threshold * problem.roundoff * abs(terms).max(0).sum()
     return bool(high - low > tolerance and low - tolerance <= comparison.got(element) <= high + tolerance)
 
 

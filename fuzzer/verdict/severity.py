@@ -69,10 +69,13 @@ def _rms(rows: Sequence[Array]) -> float:
     return float(np.sqrt(np.mean(np.minimum(sizes, 8 * np.median(sizes[sizes > 0])) ** 2)))
 
 
-def _is_loosely_tested(problem: Problem, ruling: Ruling) -> bool:
-    """JAX tests its special functions and distributions to about half their bits: 1e-4 or 1e-3 in float32."""
-    keeps_half = ruling.kind is Kind.INACCURATE and (ruling.ratio or np.inf) < problem.roundoff**-0.5
-    return keeps_half and problem.op.family.startswith(("special", "stats"))
+def _keeps_most_bits(problem: Problem, ruling: Ruling) -> bool:
+    """JAX tests its special functions and distributions to about half their bits: 1e-4 or 1e-3 in float32.
+
+    Other ops may lose a quarter, which is past the threshold only in 64 bits, and leaves 12 digits there.
+    """
+    share = 1 / 2 if problem.op.family.startswith(("special", "stats")) else 1 / 4
+    return ruling.kind is Kind.INACCURATE and (ruling.ratio or np.inf) < problem.roundoff**-share
 
 
 def _is_at_the_top_of_the_range(program: Program, ruling: Ruling) -> bool:
@@ -85,7 +88,7 @@ def severity_of_ruling(problem: Problem, inputs: Sequence[Array], ruling: Ruling
     assert ruling.kind is not None
     program = problem.case.program
     severity = severity_of(program, inputs, ruling.kind, ruling.error / (problem.threshold * problem.roundoff))
-    is_slight = _is_loosely_tested(problem, ruling) or _is_at_the_top_of_the_range(program, ruling)
+    is_slight = _keeps_most_bits(problem, ruling) or _is_at_the_top_of_the_range(program, ruling)
     return Severity.MEDIUM if severity is Severity.HIGH and is_slight and problem.traced is None else severity
 
 
