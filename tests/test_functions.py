@@ -282,4 +282,4 @@ def test_distances_between_tied_points_are_not_accused():
     def distances(x):
         return jnp.abs(x[:, None] - x[None, :])
 
-    assert fuzzer.fuzz(distances, "f32[3] in 1..5", cases=20, transform="vjp") == []
+    assert fuzzer.fuzz(distances, "f32[3] in 1..5", cases=24, transform=["vjp", "jvp", "jacrev"]) == []

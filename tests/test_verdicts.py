@@ -86,6 +86,13 @@ def test_a_subgradient_is_judged_as_a_whole(got, verdict):
     assert verdict_on("jnp.max", [f32([2, 2, 1])], f32(got), transform="grad").verdict == verdict
 
 
+def test_each_row_of_a_jacobian_is_a_subgradient_of_its_own():
+    def verdict(got):
+        return verdict_on("jnp.sort", [f32([1, 1])], f32(got), transform="jacrev").verdict
+
+    assert (verdict([[1, 0], [1, 0]]), verdict([[1, 1], [0, 0]])) == ("pass", "fail")
+
+
 def test_a_derivative_is_not_judged_where_the_function_has_no_value():
     assert verdict_on("jnp.corrcoef", [f32([1, 1])], f32([np.nan] * 2), transform="grad").verdict == "ill-posed"
 

@@ -4,7 +4,6 @@ import numpy as np
 
 from fuzzer.execution.examples import example_inputs
 from fuzzer.execution.staging import staged
-from fuzzer.execution.transforms import TRANSFORMS
 from fuzzer.model import Layer, Verdict
 from fuzzer.oracle.arithmetic import Float64, Precise
 from fuzzer.oracle.bounds import Perturber
@@ -38,15 +37,11 @@ def without_derivative(problem: Problem, example: int, operands: dict[str, Array
 def _stands_apart(problem: Problem, operands: dict[str, Array]) -> bool:
     """Whether the value jumps on both sides, as a mode does when a tie is broken."""
     call = problem.case.changed(list(operands.values()), layers=())
-    split, moved = staged(call.program).meaning.split, _first_wrt(problem)
+    split, moved = staged(call.program).meaning.split, problem.wrt
     if split.count != 1 or problem.op.operand(list(operands)[moved]).structures:
         return False
     evaluation = ExactEvaluation(split.core, example_inputs(call, 0), problem.negligible, arb=True)
     return jumps_on_both_sides(Perturber(evaluation, [moved]))
-
-
-def _first_wrt(problem: Problem) -> int:
-    return next(layer.wrt for layer in problem.case.program.layers if TRANSFORMS[layer.name].order)
 
 
 def _has_no_value(problem: Problem, operands: dict[str, Array]) -> bool:
@@ -62,7 +57,7 @@ def _has_no_value(problem: Problem, operands: dict[str, Array]) -> bool:
 def _has_kink(problem: Problem, operands: dict[str, Array]) -> bool:
     """In any output of this call, whichever ones the derivative is of."""
     inputs, names = list(operands.values()), list(operands)
-    wrt = _first_wrt(problem)
+    wrt = problem.wrt
     tangent = Recipe("unit").expand(inputs[wrt].dtype, inputs[wrt].shape)
     slope = problem.case.changed([*inputs, tangent], layers=(Layer("jvp", wrt),))
     split = staged(slope.program).meaning.split

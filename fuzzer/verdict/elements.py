@@ -248,8 +248,8 @@ class Comparison:
             if problem.order == 1 and kinks.is_reached_across_kinks(self, i, values, tolerance):
                 at_kink = True
                 continue
-            if problem.order == 1 and kinks.is_sum_of_subgradients(self, i, tolerance):
-                return Ruling(Verdict.ILL_POSED, "several outputs have a kink here, and each may take its own side")
+            if problem.order == 1 and kinks.is_sum_of_subgradients(self, np.eye(1, len(exact), i)[0], tolerance):
+                return kinks.OWN_SIDES
             spread = max((abs(y - exact[i]) for y in values if mp.isfinite(y)), default=0)
             condition = float(sensitivity[i] / abs(exact[i])) if exact[i] and mp.isfinite(sensitivity[i]) else None
             shown = min(tolerance + spread, (tolerance + errors[i]) / 2)

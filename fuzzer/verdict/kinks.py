@@ -1,7 +1,7 @@
 """What a result may be where the function jumps or has a corner."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from fuzzer.verdict.elements import Comparison
 
 _JUST_BESIDE = 2.0**-40
+OWN_SIDES = Ruling(Verdict.ILL_POSED, "several outputs have a kink here, and each may take its own side")
 
 
 def within(got: Num, values: Sequence[Num], tolerance: Num, largest: float) -> bool:
@@ -99,36 +100,42 @@ def is_reached_across_kinks(comparison: "Comparison", element: int, values: Sequ
     return bool(perturber.size > 64 or side * got <= _climb(perturber, weights, [element]) + tolerance)
 
 
-def is_sum_of_subgradients(comparison: "Comparison", element: int, tolerance: Num) -> bool:
-    """A vjp adds up the outputs' gradients. |x| and |-x| may take opposite slopes at 0, as at no nearby x."""
+def is_sum_of_subgradients(comparison: "Comparison", weights: Array, tolerance: Num) -> bool:
+    """A vjp adds up the outputs' gradients. |x| and |-x| may take opposite slopes at 0, as at no nearby x.
+
+    This looks at one weighted sum of its entries.
+    """
     problem, stored = comparison.problem, comparison.stored
     mode, inner, wrt = problem.split.core.origin or ("", None, 0)
     if mode != "vjp" or inner is None or np.count_nonzero(stored[-1]) < 2:
         return False
     if problem.case.program.format.is_complex or stored[-1].dtype.kind == "c":
         return False
-    unit = np.eye(1, stored[wrt].size, element).reshape(stored[wrt].shape).astype(stored[wrt].dtype)
-    slopes = ExactEvaluation(jvp(inner, wrt), [*stored[:-1], unit], problem.negligible, arb=True)
+    direction = weights.reshape(stored[wrt].shape)
+    slopes = ExactEvaluation(jvp(inner, wrt), [*stored[:-1], direction], problem.negligible, arb=True)
     terms = np.array(list(Perturber(slopes, [wrt]).nearby(_JUST_BESIDE))) * np.ravel(comparison.oracle.inputs[-1])
     low, high = terms.min(0).sum(), terms.max(0).sum()
     tolerance += problem.threshold * problem.roundoff * abs(terms).max(0).sum()
-    return bool(high - low > tolerance and low - tolerance <= comparison.got(element) <= high + tolerance)
+    got = problem.got[comparison.example][weights != 0] @ weights[weights != 0]
+    return bool(high - low > tolerance and low - tolerance <= got <= high + tolerance)
 
 
 def outside_subgradients(comparison: "Comparison", tolerance: Array) -> Ruling | None:
     """Entries that each lie between their one-sided values may still, together, be no subgradient."""
     problem, perturber = comparison.problem, comparison.perturber
     got = problem.got[comparison.example]
-    if problem.order != 1 or len(got) < 2 or perturber.size > 64 or np.iscomplexobj(got):
+    # The entries of a jvp belong to different outputs, so they need not fit together.
+    is_jvp = any(layer.name == "jvp" for layer in problem.case.program.layers)
+    if problem.order != 1 or is_jvp or len(got) < 2 or perturber.size > 64 or np.iscomplexobj(got):
         return None
     rows = np.array(list(perturber.nearby(problem.threshold * problem.roundoff, each_input=True)), float)
     if not (np.isfinite(rows).all() and np.isfinite(got).all()):
         return None
     # `tolerance` has the sensitivity of the elements that needed it. The others are known to be within theirs.
     slack = np.maximum(np.array(tolerance, float), _distance_to_range(got, rows))
-    offsets, away = (rows - rows.mean(0)).T, got - rows.mean(0)
-    off_their_plane = away - offsets @ np.linalg.lstsq(offsets, away, rcond=1e-3)[0]
-    for weights in (np.ones(len(got)), off_their_plane, got):
+    # At the tie itself an entry may be exactly 0, and JAX has still rounded the terms of either side.
+    slack += problem.threshold * problem.roundoff * abs(rows).max()
+    for weights in _telling_weights(got, rows, comparison.stored[problem.wrt].size):
         if not weights.any():
             continue
         weights = np.round(weights / abs(weights).max(), 3)
@@ -139,6 +146,8 @@ def outside_subgradients(comparison: "Comparison", tolerance: Array) -> Ruling |
             continue
         reached = max(_climb(perturber, side * weights), (side * seen).max())
         if side * target > reached + allowed:
+            if is_sum_of_subgradients(comparison, weights, allowed):
+                return OWN_SIDES
             low, high = (seen.min(), reached) if side > 0 else (-reached, seen.max())
             elements = [(comparison.example, i) for i in range(len(got))]
             evidence = problem.evidence(
@@ -154,6 +163,16 @@ def outside_subgradients(comparison: "Comparison", tolerance: Array) -> Ruling |
             error = float(side * target - reached)
             return Ruling(Verdict.FAIL, reason, Kind.INACCURATE, error / allowed * problem.threshold, error, evidence)
     return None
+
+
+def _telling_weights(got: Array, rows: Array, length: int) -> Iterator[Array]:
+    """Each lies within one output's gradient, of which a Jacobian has several."""
+    for start in range(0, len(got), length):
+        own = np.arange(len(got)) // length == start // length
+        offsets, away = ((rows - rows.mean(0)) * own).T, (got - rows.mean(0)) * own
+        if abs(offsets).max() > abs(rows[:, own]).max() / 1000:
+            off_their_plane = away - offsets @ np.linalg.lstsq(offsets, away, rcond=1e-3)[0]
+            yield from (own * 1.0, off_their_plane, got * own)
 
 
 def _distance_to_range(got: Array, rows: Array) -> Array:

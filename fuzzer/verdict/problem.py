@@ -10,7 +10,7 @@ import numpy as np
 
 from fuzzer.execution.examples import example_inputs, primal_of
 from fuzzer.execution.staging import staged
-from fuzzer.execution.transforms import order_of
+from fuzzer.execution.transforms import TRANSFORMS, order_of
 from fuzzer.model import Case, Evidence, Kind, Verdict
 from fuzzer.model.digits import element_text
 from fuzzer.ops.record import Bound
@@ -78,6 +78,11 @@ class Problem:
     def flushes(self, fmt: FloatFormat) -> bool:
         """float16 and float8 are computed in float32, where their subnormals are normal numbers."""
         return fmt.smallest_normal < 1e-30 or self.case.backend == "tpu"
+
+    @property
+    def wrt(self) -> int:
+        """The operand of the innermost derivative."""
+        return next(layer.wrt for layer in self.case.program.layers if TRANSFORMS[layer.name].order)
 
     @property
     def negligible(self) -> Num:
