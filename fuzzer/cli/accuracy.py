@@ -76,9 +76,9 @@ def accuracy(
     from fuzzer.api.accuracy import named_targets
     from fuzzer.cli.targets import keywords_from
     from fuzzer.execution.functions import is_function_name
-    from fuzzer.measurement.plot import check_can_plot
     from fuzzer.measurement.study import Request, measure
     from fuzzer.ops.catalogue import select_ops
+    from fuzzer.reports.pictures import check_can_plot
     from fuzzer.verdict.judge import Judge
 
     if as_json and as_csv:

@@ -96,7 +96,7 @@ def sweep(
     """
     from fuzzer.cli.targets import keywords_from, op_for
     from fuzzer.execution.backends import find_backend
-    from fuzzer.measurement.plot import check_can_plot
+    from fuzzer.reports.pictures import check_can_plot
     from fuzzer.sweeping import report
     from fuzzer.sweeping.plan import Plan, require_sweepable
     from fuzzer.sweeping.plot import save_plot

@@ -1,32 +1,21 @@
 """An error table as a picture: one panel for each dtype, one line for each row."""
 
-import importlib.util
 import itertools
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fuzzer.errors import UsageError
+from fuzzer.reports.pictures import BLUE, VERMILION, check_can_plot, save_figure
 
 if TYPE_CHECKING:
     from fuzzer.measurement.rows import Row
     from fuzzer.measurement.table import AccuracyTable
 
-_SUFFIXES = (".png", ".svg", ".pdf")
-_OP, _ROUNDING, _BROKEN = "#0072b2", "#999999", "#d55e00"
+_OP, _ROUNDING, _BROKEN = BLUE, "#999999", VERMILION
 # The axis is linear below this, so that an error of 0 has a place.
 _LINEAR_BELOW = 0.1
 _MOST_ROWS = 400
-
-
-def check_can_plot(path: str | os.PathLike[str]) -> None:
-    if importlib.util.find_spec("matplotlib") is None:
-        raise UsageError("a plot needs matplotlib: pip install 'jax-numerics-fuzzer[plot]'")
-    if Path(path).suffix.lower() not in _SUFFIXES:
-        raise UsageError(f"the name of a plot must end in one of {', '.join(_SUFFIXES)}, and {path} does not")
-    if not Path(path).parent.is_dir():
-        raise UsageError(f"there is no directory {Path(path).parent} for the plot")
 
 
 def _draw_row(axes: Any, y: int, row: "Row") -> None:
@@ -78,12 +67,6 @@ def save_plot(table: "AccuracyTable", path: str | os.PathLike[str]) -> None:
     largest += [row.input_rounding.mean_ulp for row in table.rows if row.input_rounding]
     column[-1].set_xlim(0, min(1.5 * max([1, *largest]), 1e300))
     column[-1].set_xlabel("error in ulp of the result")
-    legend = {label: handle for axes in column for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
-    figure.legend(legend.values(), legend, loc="outside lower center", ncols=4, frameon=False, fontsize=9)
     subject = table.targets[0] if len(table.targets) == 1 else "Different functions" if table.differences else "Rivals"
     fixed = [text for k, text in enumerate(table.rows[0].setting) if k and k not in table.varying() and text]
-    figure.suptitle(printable(f"{subject}: {'; '.join([*table.operands, *fixed])}"), fontsize=11, parse_math=False)
-    try:
-        figure.savefig(path, dpi=120)
-    except OSError as error:
-        raise UsageError(f"cannot write the plot {path}: {error.strerror}") from None
+    save_figure(figure, printable(f"{subject}: {'; '.join([*table.operands, *fixed])}"), path)

@@ -6,7 +6,7 @@ from typing import Any
 from hypothesis import strategies as st
 
 from fuzzer.ops.record import Call, Op
-from strategies.shapes import Shape, broadcast_shapes, broadcastable_to, shapes, sides
+from strategies.shapes import Shape, broadcast_shapes, broadcastable_to, shapes
 
 Calls = Callable[[int], st.SearchStrategy[Call]]
 
@@ -62,17 +62,3 @@ def leading_axes(draw: st.DrawFn, room: int) -> Shape:
     return (
         draw(shapes(min_rank=1, max_rank=2, min_side=1, max_size=min(room, 40))) if room > 1 and draw(SOMETIMES) else ()
     )
-
-
-def matrix_sides(budget: int) -> st.SearchStrategy[int]:
-    """The side of a square matrix within the budget. The oracle's work is cubic in it, so it stays modest."""
-    return sides(max_side=max(2, min(int(budget**0.5), 69)))
-
-
-def square_matrices(name: str) -> Calls:
-    @st.composite
-    def calls(draw: st.DrawFn, budget: int) -> Call:
-        n = draw(matrix_sides(budget))
-        return Call({name: (*draw(leading_axes(budget // (n * n))), n, n)})
-
-    return calls

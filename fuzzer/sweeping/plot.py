@@ -4,13 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
-from fuzzer.errors import UsageError
+from fuzzer.reports.pictures import BLUE, VERMILION, save_figure
 from fuzzer.sweeping.plan import Plan
 from fuzzer.sweeping.positions import numbers_of, position_of, text_at, value_at
 from fuzzer.sweeping.report import title
 from fuzzer.sweeping.totals import Totals, bin_width
 
-_ERROR, _FAILING = "#0072b2", "#d55e00"
+_ERROR, _FAILING = BLUE, VERMILION
 # The axis is linear below this, so that an error of 0 has a place.
 _LINEAR_BELOW = 1
 _TICKS = 13
@@ -58,10 +58,4 @@ def save_plot(plan: Plan, totals: Totals, path: Path) -> None:
     panels[1].set_xticks(list(ticks), list(ticks.values()), fontsize=9)
     panels[1].set_xlim(shown[0] - 0.5, shown[-1] + 0.5)
     panels[1].set_xlabel("input, with equal width for each float (blank where no error was measured)")
-    legend = {label: handle for axes in panels for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
-    figure.legend(legend.values(), legend, loc="outside lower center", ncols=5, frameon=False, fontsize=9)
-    figure.suptitle(title(plan), fontsize=11, parse_math=False)
-    try:
-        figure.savefig(path, dpi=120)
-    except OSError as error:
-        raise UsageError(f"cannot write the plot {path}: {error.strerror}") from None
+    save_figure(figure, title(plan), path)

@@ -21,6 +21,11 @@ def numbers(m: Arithmetic, x: Num) -> Array:
     return x if isinstance(m, Precise) and isinstance(x, np.ndarray) and x.dtype == object else m.numbers(x)
 
 
+def listed(found: Num) -> list[Num]:
+    """A rule gives one result, or several."""
+    return list(found) if isinstance(found, list | tuple) else [found]
+
+
 def conformed(m: Arithmetic, slot: Slot, x: Num) -> Array:
     """With the slot's shape and kind. A complex slot must hold complex numbers, or sqrt(-1) would be NaN."""
     if slot.format is None:

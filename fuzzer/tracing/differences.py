@@ -6,7 +6,7 @@ import numpy as np
 
 from fuzzer.oracle.arithmetic import Arithmetic, Precise, Summation
 from fuzzer.oracle.numbers import Num, OracleGaveUp, mp
-from fuzzer.tracing.arrays import conformed, numbers, times, total
+from fuzzer.tracing.arrays import conformed, listed, numbers, times, total
 from fuzzer.tracing.steps import Linear, Step
 from strategies.formats import Array
 
@@ -34,7 +34,7 @@ def by_differences(m: Arithmetic, step: Step, operands: Sequence[Array], results
     def at(wrt: int, x: Num) -> Sequence[Num]:
         assert step.rule is not None
         found = step.rule.apply(quiet, step, *operands[:wrt], conformed(m, step.operands[wrt], x), *operands[wrt + 1 :])
-        return found if isinstance(found, list | tuple) else [found]
+        return listed(found)
 
     def along(wrt: int, direction: Num) -> list[Num]:
         if direction is None or not np.any(direction != 0):

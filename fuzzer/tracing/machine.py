@@ -9,7 +9,7 @@ import numpy as np
 
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num, OracleGaveUp
-from fuzzer.tracing.arrays import conformed, numbers, zeros
+from fuzzer.tracing.arrays import conformed, listed, numbers, zeros
 from fuzzer.tracing.rules.movement import moved
 from fuzzer.tracing.steps import Block, Linear, Slot, Step
 from fuzzer.tracing.tape import Active, Tape, Value, plain
@@ -50,8 +50,7 @@ class Machine:
     def _first_order(self, step: Step, operands: Sequence[Value]) -> Sequence[Value]:
         m, rule, arrays = self.m, step.rule, [plain(value) for value in operands]
         assert rule is not None
-        found = rule.apply(m, step, *arrays)
-        results = self._conformed(step.results, found if isinstance(found, list | tuple) else [found])
+        results = self._conformed(step.results, listed(rule.apply(m, step, *arrays)))
         if self.observer and any(step.formats):
             results = self._conformed(step.results, self.observer(step, tuple(arrays), tuple(results)))
         if (linearise := rule.linearise) is None:

@@ -14,7 +14,7 @@ from jax.interpreters import ad, batching, mlir
 from fuzzer.errors import UsageError
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num
-from fuzzer.tracing.arrays import conformed
+from fuzzer.tracing.arrays import conformed, listed
 from fuzzer.tracing.differences import by_differences, lane_slope
 from fuzzer.tracing.rules.elementwise import lanewise
 from fuzzer.tracing.steps import Linear, Rule, Slot, Step
@@ -36,8 +36,7 @@ class _Reference:
     elementwise: bool
 
     def results(self, m: Arithmetic, slots: Sequence[Slot], operands: Sequence[Num], params: Any) -> list[Array]:
-        found = self.definition(m, *(np.asarray(x)[()] for x in operands), **params)
-        found = list(found) if isinstance(found, list | tuple) else [found]
+        found = listed(self.definition(m, *(np.asarray(x)[()] for x in operands), **params))
         shapes, expected = [np.shape(x) for x in found], [slot.shape for slot in slots]
         if shapes != expected:
             raise UsageError(f"the reference for {self.name} gives results of shapes {shapes}, not {expected}")

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from fuzzer.ops.calls import PRECISIONS, SOMETIMES, Calls, leading_axes, one_axis, square_matrices
+from fuzzer.ops.calls import PRECISIONS, SOMETIMES, Calls, leading_axes, one_axis
+from fuzzer.ops.matrix_calls import one_matrix
 from fuzzer.ops.record import REAL_AND_COMPLEX, WIDE, Bound, Call, Op, Operand
 from fuzzer.oracle import linalg
 from fuzzer.oracle.arithmetic import Arithmetic
@@ -155,7 +156,9 @@ def _matrix_power(m: Arithmetic, a: Num, *, n: int) -> Num:
 
 @st.composite
 def _matrix_power_calls(draw: st.DrawFn, budget: int) -> Call:
-    return Call(draw(square_matrices("a")(budget)).shapes, {"n": draw(st.sampled_from((2, 3, 4, 7, 0, 1, -1, -2)))})
+    return Call(
+        draw(one_matrix("a", square=True)(budget)).shapes, {"n": draw(st.sampled_from((2, 3, 4, 7, 0, 1, -1, -2)))}
+    )
 
 
 _OFFSET = {"offset": st.sampled_from((1, -1, 2, -5))}

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from fuzzer.ops.calls import SOMETIMES, Calls
-from fuzzer.ops.families.reductions import quotient
+from fuzzer.ops.families.reductions import quotient_or_nan
 from fuzzer.ops.record import REAL_AND_COMPLEX, Call, Op, Operand
 from fuzzer.oracle import linalg
 from fuzzer.oracle.arithmetic import Arithmetic
@@ -28,16 +28,18 @@ def _cov(
     importance = ones if aweights is None else aweights
     weights = importance if fweights is None else importance * m.numbers(fweights)
     total = m.sum(weights)
-    centred = variables - quotient(m, m.sum(variables * weights, 1, keepdims=True), total)
+    centred = variables - quotient_or_nan(m, m.sum(variables * weights, 1, keepdims=True), total)
     lost = int(not bias) if ddof is None else ddof
-    freedom = total - lost * quotient(m, m.sum(weights * importance), total)
-    return np.squeeze(quotient(m, m.matmul(centred * weights, linalg.adjoint(m, centred)), m.maximum(freedom, 0)))
+    freedom = total - lost * quotient_or_nan(m, m.sum(weights * importance), total)
+    return np.squeeze(
+        quotient_or_nan(m, m.matmul(centred * weights, linalg.adjoint(m, centred)), m.maximum(freedom, 0))
+    )
 
 
 def _corrcoef(m: Arithmetic, x: Num, y: Num = None, rowvar: bool = True) -> Num:
     covariance = _cov(m, x, y, rowvar)
     deviations = m.sqrt(abs(np.diagonal(np.atleast_2d(covariance))))
-    return quotient(m, covariance, np.squeeze(np.outer(deviations, deviations)))
+    return quotient_or_nan(m, covariance, np.squeeze(np.outer(deviations, deviations)))
 
 
 def _calls(*weights: str) -> Calls:

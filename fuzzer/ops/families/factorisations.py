@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from fuzzer.ops.calls import square_matrices
 from fuzzer.ops.matrix_calls import (
     ANY_MATRIX,
     FIXED,
@@ -168,7 +167,7 @@ OPS = [
         _cholesky,
         {"a": POSITIVE_DEFINITE},
         keywords={"upper": ON, "symmetrize_input": OFF},
-        calls=square_matrices("a"),
+        calls=one_matrix("a", square=True),
         residuals=(Residual(cholesky_residual),),
         condition=_cholesky_condition,
         views=_cholesky_views("a"),
@@ -180,7 +179,7 @@ OPS = [
         lambda m, x, symmetrize_input=True: _cholesky(m, x, symmetrize_input=symmetrize_input),
         {"x": POSITIVE_DEFINITE},
         keywords={"symmetrize_input": OFF},
-        calls=square_matrices("x"),
+        calls=one_matrix("x", square=True),
         residuals=(Residual(cholesky_residual),),
         condition=_cholesky_condition,
         views=_cholesky_views("x"),
@@ -192,7 +191,7 @@ OPS = [
             _scipy_cholesky,
             {"a": POSITIVE_DEFINITE},
             keywords={"lower": ON},
-            calls=square_matrices("a"),
+            calls=one_matrix("a", square=True),
             template=template,
             residuals=(Residual(scipy_cholesky_residual),),
             condition=_cholesky_condition,

@@ -8,7 +8,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from fuzzer.ops.calls import SOMETIMES, Calls, one_axis
-from fuzzer.ops.families.reductions import quotient
+from fuzzer.ops.families.reductions import quotient_or_nan
 from fuzzer.ops.record import REAL, REAL_AND_COMPLEX, WIDE, WIDE_REAL, Bound, Call, Op
 from fuzzer.oracle.arithmetic import Arithmetic, Precise
 from fuzzer.oracle.functions import from_ball
@@ -211,7 +211,7 @@ def _lax_fft_calls(draw: st.DrawFn, budget: int) -> Call:
 def _frequencies(name: str, cycles: Callable[[int], Array]) -> Op:
     return Op(
         name,
-        lambda m, d, *, n: quotient(m, m.numbers(cycles(n)), d * n),
+        lambda m, d, *, n: quotient_or_nan(m, m.numbers(cycles(n)), d * n),
         dtypes=REAL,
         calls=lambda budget: sides(max_side=budget).map(lambda n: Call({"d": ()}, {"n": n})),
         template=f"{name}(d={{d}}, dtype={{d}}.dtype, {{keywords}})",

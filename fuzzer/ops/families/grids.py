@@ -8,7 +8,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from fuzzer.ops.calls import Calls, one_axis
-from fuzzer.ops.families.reductions import quotient
+from fuzzer.ops.families.reductions import quotient_or_nan
 from fuzzer.ops.families.sorting import count_below, is_ascending, sorting
 from fuzzer.ops.record import REAL_AND_COMPLEX, Bound, Call, Op, Operand
 from fuzzer.oracle.arithmetic import Arithmetic
@@ -96,7 +96,7 @@ def _binned(m: Arithmetic, samples: Sequence[Num], edges: Sequence[Num], weights
     totals = _totals(m, flat, weights, int(np.prod(shape))).reshape(shape)
     if not density:
         return totals
-    return quotient(m, totals, reduce(np.multiply.outer, map(np.diff, edges)) * m.sum(totals))
+    return quotient_or_nan(m, totals, reduce(np.multiply.outer, map(np.diff, edges)) * m.sum(totals))
 
 
 def _histogram(m: Arithmetic, a: Num, bins: Num, weights: Num = None, density: bool = False) -> Num:

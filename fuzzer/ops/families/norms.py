@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from fuzzer.ops.calls import along_axes, one_axis, square_matrices
-from fuzzer.ops.matrix_calls import ANY_MATRIX, ON, SPECTRAL_SIDE, matrix_shapes, normwise
+from fuzzer.ops.calls import along_axes, one_axis
+from fuzzer.ops.matrix_calls import ANY_MATRIX, ON, SPECTRAL_SIDE, matrix_shapes, normwise, one_matrix
 from fuzzer.ops.record import REAL_AND_COMPLEX, Call, Op
 from fuzzer.oracle import linalg, spectra
 from fuzzer.oracle.arithmetic import Arithmetic, Axis
@@ -144,7 +144,7 @@ OPS = [
         condition=_cond_condition,
     ),
     *(
-        normwise(name, lambda m, a: linalg.determinant(m, a), {"a": ANY_MATRIX}, calls=square_matrices("a"))
+        normwise(name, lambda m, a: linalg.determinant(m, a), {"a": ANY_MATRIX}, calls=one_matrix("a", square=True))
         for name in ("jax.numpy.linalg.det", "jax.scipy.linalg.det")
     ),
     normwise(
@@ -152,7 +152,7 @@ OPS = [
         _slogdet,
         {"a": ANY_MATRIX},
         keywords={"method": st.sampled_from(("lu", "qr"))},
-        calls=square_matrices("a"),
+        calls=one_matrix("a", square=True),
         result=("same", "real"),
         # At a singular matrix, rounding alone decides the sign and the logarithm.
         condition=lambda m, a, method=None: (spectra.two_norm_condition if method == "qr" else linalg.scaled_condition)(

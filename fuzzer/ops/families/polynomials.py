@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from fuzzer.ops.calls import Calls
 from fuzzer.ops.families.contractions import contraction
-from fuzzer.ops.families.reductions import quotient
+from fuzzer.ops.families.reductions import quotient_or_nan
 from fuzzer.ops.families.vector_convolutions import full_convolution, vector_pairs
 from fuzzer.ops.record import REAL_AND_COMPLEX, Call, Op, Operand
 from fuzzer.oracle.arithmetic import Arithmetic
@@ -50,7 +50,7 @@ def _polydiv(m: Arithmetic, u: Num, v: Num) -> Num:
     for k, coefficient in enumerate(u):
         known = range(max(0, k - len(v) + 1), min(k, count))
         rest = m.sum([coefficient, *(-found[j] * v[k - j] for j in known)])
-        found.append(quotient(m, rest, v[0]) if k < count else rest)
+        found.append(quotient_or_nan(m, rest, v[0]) if k < count else rest)
     return m.numbers(found[:count]), m.numbers(found[count:])
 
 

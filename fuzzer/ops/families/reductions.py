@@ -20,7 +20,7 @@ def masked(m: Arithmetic, x: Num, where: Num, identity: Num) -> Num:
     return x if where is None else m.where(where, x, identity)
 
 
-def quotient(m: Arithmetic, total: Num, divisor: Num) -> Num:
+def quotient_or_nan(m: Arithmetic, total: Num, divisor: Num) -> Num:
     """NaN for a zero divisor: an average over no weight is undefined, not infinite."""
     return m.where(divisor != 0, total / divisor, m.nan)
 
@@ -70,7 +70,7 @@ def _prod(name: str, *, skip_nan: bool) -> Op:
 
 
 def _mean_of(m: Arithmetic, a: Num, included: Num, axis: Axis, keepdims: bool) -> Num:
-    return quotient(m, m.sum(masked(m, a, included, 0), axis, keepdims), _count(m, a, included, axis, keepdims))
+    return quotient_or_nan(m, m.sum(masked(m, a, included, 0), axis, keepdims), _count(m, a, included, axis, keepdims))
 
 
 def _mean(name: str, *, skip_nan: bool) -> Op:
@@ -113,7 +113,7 @@ def _spread(name: str, *, skip_nan: bool, root: bool) -> Op:
         centre = _mean_of(m, a, included, axis, True) if mean is None else mean
         squares = m.sum(masked(m, m.abs2(a - centre), included, 0), axis, keepdims)
         freedom = m.maximum(_count(m, a, included, axis, keepdims) - ddof - correction, 0)
-        variance = quotient(m, squares, freedom)
+        variance = quotient_or_nan(m, squares, freedom)
         # Noise in the sum, by which the bound probes it, can turn it negative.
         return m.sqrt(abs(variance)) if root else variance
 
@@ -144,7 +144,7 @@ def _average(
         others = [index for index in range(np.ndim(a)) if index not in axes]
         weights = np.broadcast_to(np.expand_dims(np.transpose(weights, np.argsort(axes)), others), np.shape(a))
     total = m.sum(weights, axis, keepdims)
-    average = quotient(m, m.sum(a * weights, axis, keepdims), total)
+    average = quotient_or_nan(m, m.sum(a * weights, axis, keepdims), total)
     return (average, total) if returned else average
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from fuzzer.ops.calls import SOMETIMES, along_axes, one_axis
-from fuzzer.ops.families.reductions import quotient
+from fuzzer.ops.families.reductions import quotient_or_nan
 from fuzzer.ops.families.sorting import argsort, count_below, is_ascending, sorting, table_calls
 from fuzzer.ops.record import REAL_AND_COMPLEX, Bound, Call, Op, Operand
 from fuzzer.oracle.arithmetic import Arithmetic
@@ -47,11 +47,11 @@ def _gradient(m: Arithmetic, f: Num, spacing: Num = 1, axis: int | None = None) 
         raise ValueError("give one axis")
     f = np.moveaxis(f, axis or 0, -1)
     gaps = np.diff(spacing) if np.ndim(spacing) else m.zeros(f.shape[-1] - 1) + spacing
-    slopes, behind, ahead = quotient(m, np.diff(f), gaps), gaps[:-1], gaps[1:]
+    slopes, behind, ahead = quotient_or_nan(m, np.diff(f), gaps), gaps[:-1], gaps[1:]
     if np.ndim(spacing):
-        inner = quotient(m, slopes[..., :-1] * ahead + slopes[..., 1:] * behind, behind + ahead)
+        inner = quotient_or_nan(m, slopes[..., :-1] * ahead + slopes[..., 1:] * behind, behind + ahead)
     else:
-        inner = quotient(m, f[..., 2:] - f[..., :-2], behind + ahead)
+        inner = quotient_or_nan(m, f[..., 2:] - f[..., :-2], behind + ahead)
     return np.moveaxis(np.concatenate([slopes[..., :1], inner, slopes[..., -1:]], -1), -1, axis or 0)
 
 
@@ -93,7 +93,7 @@ def _interp(
     below, reached = (count_below(m, xp, x, side) for side in ("left", "right"))
     high = np.clip(reached, 1, len(xp) - 1)
     low = np.maximum(high - 1, 0)
-    value = quotient(m, fp[low] * (xp[high] - x) + fp[high] * (x - xp[low]), xp[high] - xp[low])
+    value = quotient_or_nan(m, fp[low] * (xp[high] - x) + fp[high] * (x - xp[low]), xp[high] - xp[low])
     # At a repeated knot the function jumps.
     value = m.where(reached == below, value, m.where(reached == below + 1, fp[reached - 1], m.nan))
     for outside, given, end in ((x < xp[0], left, fp[0]), (x > xp[-1], right, fp[-1])):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from fuzzer.ops.calls import leading_axes, square_matrices
+from fuzzer.ops.calls import leading_axes
 from fuzzer.ops.matrix_calls import (
     ANY_MATRIX,
     FIXED_MATRIX,
@@ -15,6 +15,7 @@ from fuzzer.ops.matrix_calls import (
     along_hermitian,
     matrix_shapes,
     normwise,
+    one_matrix,
     only_with,
     sides_within,
     spoil_other_triangle,
@@ -185,7 +186,7 @@ OPS = [
             name,
             lambda m, a: linalg.inverse(m, a),
             {"a": ANY_MATRIX},
-            calls=square_matrices("a"),
+            calls=one_matrix("a", square=True),
             residuals=(Residual(inverse_residual),),
             condition=linalg.scaled_condition,
         )

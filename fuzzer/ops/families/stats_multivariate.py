@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from fuzzer.ops.calls import SOMETIMES, Calls, leading_axes, matrix_sides
+from fuzzer.ops.calls import SOMETIMES, Calls, leading_axes
 from fuzzer.ops.families.special import ndtr, xlogy
 from fuzzer.ops.families.special_gamma import log_gamma
+from fuzzer.ops.matrix_calls import sides_within
 from fuzzer.ops.record import WIDE_REAL, Bound, Call, Op, Operand
 from fuzzer.oracle import linalg
 from fuzzer.oracle.arithmetic import Arithmetic
@@ -114,7 +115,7 @@ def _multivariate_normal(m: Arithmetic, x: Num, mean: Num, cov: Num) -> Num:
 
 @st.composite
 def _normal_calls(draw: st.DrawFn, budget: int) -> Call:
-    n = draw(matrix_sides(budget))
+    n = draw(sides_within(budget))
     batch = draw(leading_axes(budget // (n * n)))
     mean = (*draw(broadcastable_to(batch)), n)
     cov = () if draw(SOMETIMES) else (*draw(broadcastable_to(batch)), n, n)
