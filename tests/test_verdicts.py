@@ -122,6 +122,16 @@ def test_the_derivative_of_qr_may_lose_the_condition_number():
     assert verdict(f32([[3.5, 0.31], [-1.8, 4]]), 4e-5) == "fail"
 
 
+@pytest.mark.parametrize(("noise", "verdict"), [(1e-4, "pass"), (0.1, "fail")])
+def test_a_cotangent_that_cancels_leaves_the_errors_of_its_terms(noise, verdict):
+    """Q only rotates, so its derivative paired with Q itself is zero."""
+    a = f32([[0.971, 0.75], [1.25, 0.971]])
+    q, r = np.linalg.qr(a)
+    case = case_for(find_op("jsp.linalg.qr"), [a], {}, transform="vjp", output="q")
+    case = case.changed([a, f32(q * np.sign(r.diagonal()))])
+    assert Judge().survey_outputs(case, [f32([[0, noise], [0, 0]])], CHECKING)[0].verdict == verdict
+
+
 def test_balancing_may_cost_eig_its_residual_but_not_on_a_balanced_matrix():
     def verdict(a, spoiling=0):
         values, vectors = np.linalg.eig(a)

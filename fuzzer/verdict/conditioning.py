@@ -10,6 +10,7 @@ from fuzzer.model import Verdict
 from fuzzer.oracle.arithmetic import Arithmetic, Float64, Precise
 from fuzzer.oracle.evaluation import ExactEvaluation
 from fuzzer.oracle.numbers import mp
+from fuzzer.oracle.summations import Magnitudes
 from fuzzer.verdict.problem import Problem, Ruling
 from strategies.formats import Array
 
@@ -51,6 +52,8 @@ def within_condition(
     if not reach * _BREAKDOWN < 1:
         return _SINGULAR
     error = max(abs(oracle.m.numbers(problem.got[example]) - oracle.values), key=lambda y: (mp.isnan(y), y))
-    size = max(abs(oracle.values))
+    # A tangent or cotangent can make the terms cancel, and their errors stay.
+    unsigned = [*oracle.inputs[: len(operands)], *map(abs, oracle.inputs[len(operands) :])]
+    size = max(*abs(oracle.values), *abs(oracle.at(unsigned, None, Magnitudes())))
     ratio = float(error / (reach * size)) if size else np.inf
     return Ruling(Verdict.PASS, ratio=ratio) if ratio <= _BREAKDOWN else None
