@@ -167,6 +167,34 @@ def test_a_derivative_that_vanishes_identically_keeps_the_rounding_of_its_terms(
     assert verdict_on("jnp.corrcoef", [x], f32([[1, 0], [0, 0]]), transform="vjp").verdict == "fail"
 
 
+def test_so_does_one_that_is_zero_at_this_point_alone():
+    def verdict(noise):
+        tied = f32([[1, 1, 0.9], [1, 1, 0.8]])
+        return verdict_on("jnp.corrcoef", [tied], f32([[0, 0, noise], [0, 0, 0]]), transform="vjp").verdict
+
+    assert (verdict(3e-7), verdict(0.01)) == ("pass", "fail")
+
+
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [
+        ("jsp.special.rel_entr", [f32(-np.inf), f32(np.nan)]),
+        ("jsp.stats.gennorm.logpdf", [f32(np.inf), f32(np.nan)]),
+        ("jsp.stats.vonmises.pdf", [f32(np.inf), f32(1)]),
+        ("jsp.special.polygamma", [np.int32(2), f32(-np.inf)]),
+        ("jsp.special.hyp1f1", [f32(np.inf), f32(np.inf), f32(3)]),
+        # SciPy never returns from this one.
+        ("jsp.special.hyp1f1", [f32(1.3), f32(2.2), f32(np.inf)]),
+    ],
+)
+def test_nan_is_no_fault_at_an_infinity_without_an_agreed_limit(name, args):
+    assert verdict_on(name, args, f32(np.nan)).verdict == "ill-posed"
+
+
+def test_the_view_of_qr_adds_no_overflow_of_its_own():
+    assert fuzzer.check("jsp.linalg.qr", f32([[4e19]]), transform="vjp", output="q").verdict == "pass"
+
+
 def test_an_infinity_beside_the_domain_excuses_nothing():
     assert verdict_on("jax.scipy.special.rel_entr", [f32(0), f32(0.625)], f32(0.625)).verdict == "fail"
 

@@ -118,6 +118,11 @@ def _polygamma(n: Num, x: Num) -> Num:
     return mp.factorial(n) * (sign * _hurwitz(s, part) + _hurwitz(s, 1 - part) - _hurwitz(s, 1 - x))
 
 
+def _polygamma_float64(n: Num, x: Num) -> Num:
+    # The poles leave no limit at -inf, where SciPy gives one.
+    return sc.polygamma(np.nan_to_num(n), np.where(x == -np.inf, np.nan, x)) + 0 * n
+
+
 def _pochhammer(z: Num, count: Num) -> Num:
     gamma, reciprocal = FUNCTIONS["gamma"].in_arb, FUNCTIONS["rgamma"].in_arb
     if _is_pole(z) and _is_pole(z + count):
@@ -140,6 +145,11 @@ def _hypergeometric(upper: tuple[Num, ...], lower: Num, x: Num, arb: Callable[..
     if any(abs(ratio(k * mp.prec)) > 0.9 for k in (4, 2**20, 2**2000)):
         raise OracleGaveUp("the hypergeometric series converges too slowly")
     return 1 + ratio(0) * sum_by_ratios(lambda k: ratio(k + 1))
+
+
+def _hypergeometric_screen(function: Callable[..., Num]) -> Callable[..., Num]:
+    """NaN at an infinity too. SciPy's values there are no limits, and its hyp1f1(a, b, inf) never returns."""
+    return lambda *args: function(*(np.where(abs(x) <= 100, x, np.nan) for x in args))
 
 
 def _hyp2f1(a: Num, b: Num, c: Num, x: Num) -> Num:
@@ -187,7 +197,7 @@ def _certified_first(precise: Callable[..., Num], float64: Callable[..., Num], a
 LOG_GAMMA_TERM = Function(log_gamma, screened_below(1e6, sc.gammaln))
 LOG_GAMMA = Function(mp.loggamma, sc.loggamma, lambda z: z.lgamma())
 POCHHAMMER = Function(_pochhammer, screened_below(1e4, sc.poch))
-POLYGAMMA = Function(_polygamma, screened_below(1e4, lambda n, x: sc.polygamma(np.nan_to_num(n), x) + 0 * n))
+POLYGAMMA = Function(_polygamma, screened_below(1e4, _polygamma_float64))
 HURWITZ_ZETA = Function(_hurwitz, screened_below(1e6, sc.zeta))
 # (e^x - 1) / x
 EXPREL = Function(lambda x: mp.expm1(x) / x if x else mp.one, sc.exprel)
@@ -209,6 +219,6 @@ I1_SCALED = _scaled_bessel(1, sc.i1e)
 BESSEL_J = _certified_first(mp.besselj, sc.jv, lambda n, x: x.bessel_j(n))
 HYP1F1 = Function(
     lambda a, b, x: _hypergeometric((a,), b, x, lambda a, b, x: x.hypgeom_1f1(a, b)),
-    screened_below(100, sc.hyp1f1),
+    _hypergeometric_screen(sc.hyp1f1),
 )
-HYP2F1 = Function(_hyp2f1, screened_below(100, sc.hyp2f1))
+HYP2F1 = Function(_hyp2f1, _hypergeometric_screen(sc.hyp2f1))

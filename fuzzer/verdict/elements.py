@@ -91,6 +91,8 @@ class Comparison:
     def _error(self, i: int) -> Num:
         """The distance that the bound must cover, or a ruling where distance means nothing."""
         got, exact, fmt = self.got(i), self.oracle.values[i], self.problem.format
+        if mp.isnan(got) and not mp.isnan(exact) and self._may_spread_a_nan():
+            return Ruling(Verdict.ILL_POSED, "an operand is NaN, which may spread even where it plays no part")
         if not mp.isfinite(exact):
             return self._without_finite_value(i)
         if self.problem.flushes(fmt) and fmt.smallest_subnormal <= 2 * abs(exact) < 2 * fmt.smallest_normal:
@@ -106,10 +108,12 @@ class Comparison:
                 return _OUT_OF_RANGE
             # An overflow is right for any value from the largest float upward.
             return max(fmt.max - abs(exact), mp.zero)
-        has_no_promise = not (self.problem.op.promises_nan or self.problem.is_exact or self.problem.traced)
-        if mp.isnan(got) and has_no_promise and self.problem.op.is_elementwise and _has_nan(self.stored):
-            return Ruling(Verdict.ILL_POSED, "an operand is NaN, which may spread even where it plays no part")
         return _OUT_OF_RANGE if mp.isnan(got) and i in self._overflowing else mp.inf
+
+    def _may_spread_a_nan(self) -> bool:
+        problem = self.problem
+        has_promise = problem.op.promises_nan or problem.is_exact or problem.traced
+        return not has_promise and problem.op.is_elementwise and any(np.isnan(real_parts(x)).any() for x in self.stored)
 
     @cached_property
     def _overflowing(self) -> set[int]:
@@ -282,10 +286,6 @@ class Comparison:
             float(abs(got - exact)),
             evidence,
         )
-
-
-def _has_nan(inputs: Sequence[Array]) -> bool:
-    return any(np.isnan(real_parts(x)).any() for x in inputs)
 
 
 def _agree(first: Num, second: Num, got: Num) -> bool:

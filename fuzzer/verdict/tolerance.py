@@ -61,9 +61,9 @@ class Tolerance:
             if any(problem.threshold * unit[i] < errors[i] < _DWARFS * (extra[i] + unit[i]) for i in errors):
                 extra = self._allowance(unit, list(errors))
             unit = unit + extra / problem.threshold
-        vanishing = [i for i in errors if not self._oracle.values[i] and sensitivity[i] <= problem.floor]
+        vanishing = [i for i in errors if not self._oracle.values[i]]
         if problem.order and vanishing:
-            # The derivative is identically zero here, yet the terms that cancel to give that are rounded.
+            # The derivative is zero here, yet the terms that cancel to give that are rounded.
             count, loaded = len(problem.case.program.operands), self._oracle.inputs
             inputs = [*loaded[:count], *map(abs, loaded[count:])]
             terms = abs(self._oracle.at(inputs, vanishing, Magnitudes(by_gaps=True)))

@@ -95,8 +95,11 @@ def _gram_schmidt(m: Arithmetic, a: Num, mode: str = "", pivoting: bool = False,
 
 
 def _with_phases(factor: str) -> str:
-    """`factor` may use q, r, the diagonal d of r, and its length k."""
-    diagonal = "r.diagonal(0, -2, -1), min(r.shape[-2:])"
+    """`factor` may use q, r, the diagonal d of r, and its length k.
+
+    d is scaled to size 1, or the derivative of d / abs(d) would overflow by itself, and be blamed on the op.
+    """
+    diagonal = "(lambda d: d / jax.lax.stop_gradient(abs(d)))(r.diagonal(0, -2, -1)), min(r.shape[-2:])"
     return f"(lambda q, r, *_: (lambda d, k: {factor})({diagonal}))(*{{}})"
 
 

@@ -214,7 +214,10 @@ OPS = [
     *Distribution("uniform", lambda m, z: 0 * z, support=(0, 1), cdf=lambda m, z: z, ppf=lambda m, q: q).ops(
         f"{_DENSITIES} cdf ppf"
     ),
-    *Distribution("vonmises", _von_mises_log_density, {"kappa": NON_NEGATIVE}, placement=()).ops(_DENSITIES),
+    # The density is periodic, so it has no limit.
+    *Distribution("vonmises", _von_mises_log_density, {"kappa": NON_NEGATIVE}, placement=()).ops(
+        _DENSITIES, requires=lambda x, kappa: ~np.isinf(x)
+    ),
     *Distribution(
         "wrapcauchy", _wrapped_cauchy_log_density, {"c": Domain(0.0, 1.0, open=True)}, _HALF_LINE, placement=()
     ).ops(_DENSITIES),
