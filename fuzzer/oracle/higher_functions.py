@@ -209,7 +209,8 @@ FRESNEL_S = _certified_first(mp.fresnels, lambda x: sc.fresnel(x)[0], lambda x: 
 FRESNEL_C = _certified_first(mp.fresnelc, lambda x: sc.fresnel(x)[1], lambda x: x.fresnel_c())
 
 EI = _certified_first(mp.ei, sc.expi, lambda x: x.ei())
-EN = Function(_expn, lambda n, x: sc.expn(np.where(n < 1e6, n, np.nan), x))
+# SciPy truncates an order that is not whole, and warns.
+EN = Function(_expn, lambda n, x: sc.expn(np.where((abs(n) < 1e6) & (n == np.rint(n)), n, np.nan), x))
 SI = _certified_first(mp.si, lambda x: sc.sici(x)[0], lambda x: x.si())
 CI = _certified_first(mp.ci, lambda x: np.where(x < 0, np.nan, sc.sici(x)[1]), lambda x: x.ci())
 SPENCE = Function(_spence, sc.spence, _spence_in_arb)
