@@ -175,6 +175,14 @@ def test_so_does_one_that_is_zero_at_this_point_alone():
     assert (verdict(3e-7), verdict(0.01)) == ("pass", "fail")
 
 
+@pytest.mark.parametrize("x", [1, 300])
+def test_so_does_that_of_a_function_that_is_zero_everywhere(x):
+    def verdict(noise):
+        return verdict_on("jax.nn.log_softmax", [f32([x])], f32([noise]), transform="jvp(jvp)").verdict
+
+    assert (verdict(8e-8), verdict(1e-3)) == ("pass", "fail")
+
+
 @pytest.mark.parametrize(
     ("name", "args"),
     [

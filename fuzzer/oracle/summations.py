@@ -132,9 +132,13 @@ class Magnitudes(Summation):
     allows_sweeps = False
 
     def __init__(self, *, by_gaps: bool = False) -> None:
-        self._by_gaps = by_gaps
+        self._by_gaps, self._vanishes = by_gaps, False
 
     def slope(self, m: Arithmetic, ahead: Num, behind: Num, step: Num, x: Num, direction: Num) -> Num:
+        if self._by_gaps and np.ndim(x) and (self._vanishes or not np.any(ahead)):
+            # The function is itself a difference of equal terms, as x - logsumexp([x]) is, so they move as x does.
+            self._vanishes = True
+            return m.zeros(np.shape(ahead)) + (m.max(abs(ahead)) or 1) * m.max(abs(direction))
         # A function may turn on the scale of its least input, or, if it ignores a shift of all, of their gaps.
         gaps = np.diff(np.sort([m.number(0), *m.real(np.ravel(x))])) if self._by_gaps else np.zeros(0)
         size = min([m.max(abs(x)), *gaps[gaps > 0]])
