@@ -66,6 +66,14 @@ def test_a_rounded_constant_is_not_called_a_wrong_formula():
     assert "rounding of a constant" in fuzzer.explain("jsp.stats.cauchy.ppf", f32(1e-6)).detail
 
 
+def test_a_function_is_not_blamed_for_the_rounding_of_its_operand(judge):
+    assert finding_at(judge, "jsp.stats.chi2.logsf", 3e-7, 8).cause.startswith("cancellation in `log(igammac(")
+
+
+def test_a_constant_zero_is_not_an_underflow(judge):
+    assert "convert_element_type" not in finding_at(judge, "jsp.special.comb", 1e18, 2e-4).cause
+
+
 def test_explain_names_the_library_function_that_is_at_fault():
     def log_factorial(n):
         return gammaln(n + 1) + jnp.float32(1e-4)

@@ -375,3 +375,27 @@ def test_a_scale_that_makes_the_standard_form_extreme_is_an_extreme_input():
         return verdict_on("jax.scipy.stats.cauchy.logsf", [f32(7000)], f32(-np.inf), {"scale": scale}).severity
 
     assert (severity(2), severity(2e-4)) == ("high", "medium")
+
+
+@pytest.mark.parametrize(
+    ("name", "b", "loc", "got", "verdict"),
+    [
+        ("pdf", 0.9, 2e-8, np.inf, "ill-posed"),
+        ("logpdf", 0.9, 2e-8, np.inf, "ill-posed"),
+        ("pdf", 0.9, 2e-4, np.inf, "fail"),
+        ("pdf", 1, 2e-8, np.inf, "fail"),
+        ("pdf", 1.1, 2e-8, np.inf, "fail"),
+        ("pdf", 0.9, 2e-8, -np.inf, "fail"),
+    ],
+)
+def test_a_density_may_be_infinite_a_rounding_from_the_pole_at_the_end_of_its_support(name, b, loc, got, verdict):
+    operands = [f32(1), f32(1), f32(b)]
+    assert verdict_on(f"jax.scipy.stats.beta.{name}", operands, f32(got), {"loc": loc}).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("n", "got", "verdict"), [(3e7, -17.21671, "ill-posed"), (3e7, -5, "fail"), (3e6, -14.914123, "fail")]
+)
+def test_a_count_is_rounded_only_where_the_dtype_skips_whole_numbers(n, got, verdict):
+    operands = [f32(1), f32(n), f32(1), f32(1)]
+    assert verdict_on("jax.scipy.stats.betabinom.logpmf", operands, f32(got), {"loc": -n}).verdict == verdict

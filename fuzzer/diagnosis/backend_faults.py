@@ -13,6 +13,7 @@ from fuzzer.diagnosis.lab import MOST_TRIALS, Lab, relative_error, relative_erro
 from fuzzer.diagnosis.rounding_faults import range_losses
 from fuzzer.diagnosis.simulation import Change, Moment, is_product
 from fuzzer.execution.backends import find_backend
+from fuzzer.model import Verdict
 from fuzzer.tracing.registry import PRIMITIVES
 from fuzzer.tracing.steps import Step
 from strategies.formats import Array, FloatFormat, widen
@@ -32,6 +33,10 @@ def faulty_function(lab: Lab) -> Culprit | None:
             if max(map(relative_error, seen[moment][0], lab.exact.seen[moment][0])) >= 1:
                 # Its operands were lost before it was called.
                 return next((culprit for _, culprit in range_losses(lab, run)), None)
+            alone = lab.judge.judge(call)
+            if alone.verdict is Verdict.PASS and (alone.ratio or 0) <= 2:
+                # It is right for the rounded operands that it was given.
+                continue
             worst = np.argmax(relative_errors(got, exact))
             detail = f"called alone, it gives {got.flat[worst]:.9g} for {exact.flat[worst]:.9g}"
             return Culprit(Cause.BACKEND, detail, moment[0], call=call)

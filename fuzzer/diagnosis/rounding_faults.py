@@ -28,11 +28,15 @@ def out_of_range(lab: Lab, run: Run) -> Culprit | None:
 
 
 def range_losses(lab: Lab, run: Run) -> Iterator[tuple[Moment, Culprit]]:
-    for moment, (_, rounded), (_, exact) in lab.pairs(run):
+    for moment, (_, rounded), (operands, exact) in lab.pairs(run):
         step, fmt = moment[0], next(filter(None, moment[0].formats))
+        # An infinity or a zero that was handed in, such as the open end of a bracket, did not arise here.
+        has_infinity, has_zero = any(np.isinf(x).any() for x in operands), not all(np.all(x) for x in operands)
+        is_past = (abs(exact) > fmt.max) & ~(np.isinf(exact) & has_infinity)
         # A float64 result that has underflowed is 0 here too.
         is_lost = (abs(exact) < fmt.smallest_normal) & ((rounded != exact) | (step.primitive not in _SUMS))
-        if np.any(abs(exact) > fmt.max) and np.any(np.isinf(rounded)):
+        is_lost &= ~((exact == 0) & has_zero)
+        if np.any(is_past) and np.any(np.isinf(rounded)):
             size = _largest(exact) if np.isfinite(exact).all() else "inf"
             detail = f"its result reaches {size}, past {fmt.name}'s largest, {fmt.max:.3g}"
             yield moment, Culprit(Cause.OVERFLOW, detail, step)

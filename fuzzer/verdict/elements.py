@@ -20,7 +20,8 @@ from strategies.formats import Array, real_parts
 _ELEMENTS_AT_ONCE = 4
 _NO_DERIVATIVE = Ruling(Verdict.ILL_POSED, "the derivative does not exist at this point")
 _OUT_OF_RANGE = Ruling(Verdict.ILL_POSED, "the exact result is out of the dtype's range")
-_BESIDE_A_POLE = Ruling(Verdict.ILL_POSED, "the function turns so often here that rounding an input may reach a pole")
+_AMONG_POLES = Ruling(Verdict.ILL_POSED, "the function turns so often here that rounding an input may reach a pole")
+_BESIDE_A_POLE = Ruling(Verdict.ILL_POSED, "rounding an input reaches the pole at the end of the support")
 
 
 class Comparison:
@@ -228,8 +229,11 @@ class Comparison:
         if problem.order and kinks.is_kink(self.perturber, problem.negligible):
             return Ruling(Verdict.ILL_POSED, "the function has a kink here, so it has no derivative")
         amount = problem.threshold * problem.roundoff
-        if problem.split.core.lanewise and mp.isinf(self.got(i)) and kinks.oscillates(self.perturber, i, amount):
-            return _BESIDE_A_POLE
+        if problem.split.core.lanewise and mp.isinf(got := self.got(i)):
+            if kinks.oscillates(self.perturber, i, amount):
+                return _AMONG_POLES
+            if kinks.reaches_a_pole(self.perturber, i, amount, 1 if mp.re(got) > 0 else -1):
+                return _BESIDE_A_POLE
         return excuses.PARTIAL_RESULT if problem.op.accumulates and sensitivity > problem.format.max else None
 
     def _confirmed(self, over: Sequence[int], errors: dict[int, Num], unit: Array, sensitivity: Array) -> Ruling | None:

@@ -6,7 +6,7 @@ from fuzzer.model import Verdict
 from fuzzer.ops.data import inside_domains
 from fuzzer.ops.record import Bound
 from fuzzer.oracle.evaluation import ExactEvaluation, QuickEvaluation
-from fuzzer.oracle.numbers import mp
+from fuzzer.oracle.numbers import mp, to_python
 from fuzzer.oracle.summations import RangeWatch
 from fuzzer.verdict.conditioning import within_condition
 from fuzzer.verdict.differentiability import without_derivative
@@ -24,6 +24,7 @@ PARTIAL_RESULT = Ruling(
     "a partial sum or product leaves the dtype's range in some order, and XLA may use any order "
     '(XLA, "Operation semantics", Reduce)',
 )
+_ROUNDED_COUNT = Ruling(Verdict.ILL_POSED, "a count is too large for the dtype to hold, and its neighbour gives this")
 NON_FINITE_INPUT = Ruling(Verdict.ILL_POSED, "an input is inf or NaN, where this has no agreed value")
 
 
@@ -54,6 +55,8 @@ def for_failure(problem: Problem, example: int, oracle: ExactEvaluation) -> Ruli
         has_condition = problem.order and op.derivative_condition
         if has_condition and (ruling := within_condition(problem, example, oracle, operands)):
             return ruling
+    if op.is_elementwise and _is_that_of_the_next_count(problem, example, oracle):
+        return _ROUNDED_COUNT
     if op.bound is Bound.NORMWISE and problem.flushes(problem.format) and _near_underflow(problem, oracle):
         return _SUBNORMAL_DIGITS
     if problem.traced is not None:
@@ -71,6 +74,21 @@ def _out_of_range(problem: Problem, example: int, oracle: ExactEvaluation) -> Ru
     if accumulates and (overflowed or (watch.underflows and _underflow_explains(problem, example, oracle, watch))):
         return PARTIAL_RESULT
     return None
+
+
+def _is_that_of_the_next_count(problem: Problem, example: int, oracle: ExactEvaluation) -> bool:
+    """Counts are taken as exact, but past 1 / roundoff a dtype skips whole numbers, so they are rounded as well."""
+    stored, got = oracle.stored, problem.got[example]
+    for index, x in enumerate(stored):
+        if index in problem.movable or not is_float(x.dtype) or x.size != 1:
+            continue
+        roundoff = format_of(x.dtype).unit_roundoff
+        for step in (2 * roundoff, -2 * roundoff) if 1 / roundoff <= abs(widen(x)) < np.inf else ():
+            moved = [*stored[:index], np.asarray(widen(x) * (1 + step)).astype(x.dtype), *stored[index + 1 :]]
+            exact = ExactEvaluation(problem.split.core, moved, problem.negligible).values
+            if np.allclose(got, [to_python(y) for y in exact], rtol=problem.threshold * problem.roundoff, atol=0):
+                return True
+    return False
 
 
 def _relative_error(problem: Problem, example: int, oracle: ExactEvaluation) -> float:

@@ -58,6 +58,27 @@ def oscillates(perturber: Perturber, element: int, amount: float) -> bool:
     return sum(a != b for a, b in pairwise(rises)) >= 3
 
 
+def reaches_a_pole(perturber: Perturber, element: int, amount: float, sign: int) -> bool:
+    """Whether a support ends within `amount` of the inputs, and the result grows without bound toward that end."""
+    direction = np.linspace(0.5, 1, perturber.size) * amount
+
+    def at(share: float) -> Num:
+        return perturber.beside(direction * share, [element])[element]
+
+    def is_inside(share: float) -> bool:
+        return bool(mp.isfinite(y := at(share)) and y)
+
+    inside, outside = 0.0, next((side for side in (1.0, -1.0) if not is_inside(side)), 0.0)
+    if not (outside and is_inside(inside)):
+        return False
+    for _ in range(44):
+        middle = (inside + outside) / 2
+        inside, outside = (middle, outside) if is_inside(middle) else (inside, middle)
+    far, near, nearest = (sign * mp.re(at(inside - math.copysign(2.0**-bits, outside))) for bits in (12, 22, 32))
+    # A logarithm gains as much in each of these steps, a power more, and a bounded function far less.
+    return bool(nearest - near > 0.9 * (near - far) > 0)
+
+
 def is_kink(perturber: Perturber, negligible: Num) -> bool:
     """Across a kink the derivative changes by as much for a tiny move as for a far larger one.
 
