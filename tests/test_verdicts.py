@@ -399,3 +399,25 @@ def test_a_density_may_be_infinite_a_rounding_from_the_pole_at_the_end_of_its_su
 def test_a_count_is_rounded_only_where_the_dtype_skips_whole_numbers(n, got, verdict):
     operands = [f32(1), f32(n), f32(1), f32(1)]
     assert verdict_on("jax.scipy.stats.betabinom.logpmf", operands, f32(got), {"loc": -n}).verdict == verdict
+
+
+def test_equal_points_have_no_density_estimate_whatever_their_weights():
+    def verdict(last):
+        operands, weights = [f32([[0.5] * 5 + [last]]), f32([[1]])], f32([0.5, 2, 2, 0.5, 2, 0.5])
+        return verdict_on("jsp.stats.gaussian_kde.evaluate", operands, f32([np.nan]), {"weights": weights}).verdict
+
+    assert (verdict(0.5), verdict(0.7)) == ("ill-posed", "fail")
+
+
+@pytest.mark.parametrize("name", ["norm", "matrix_norm"])
+@pytest.mark.parametrize(
+    ("order", "small", "verdict"), [(2, 6.6638e-5, "pass"), (2, 1e-3, "fail"), ("fro", 6.6638e-5, "fail")]
+)
+def test_only_a_spectral_norm_has_a_normwise_derivative(name, order, small, verdict):
+    x, got = f32([[0.02], [300]]), f32([[small], [1]])
+    assert verdict_on(f"jnp.linalg.{name}", [x], got, {"ord": order}, transform="grad").verdict == verdict
+
+
+def test_the_size_of_high_orders_does_not_make_light_of_an_error_at_a_low_one():
+    result = verdict_on("jsp.special.polygamma", [np.int32(1), f32(-88.2)], f32(-0.011273838))
+    assert result.severity == "high"

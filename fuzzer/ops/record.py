@@ -139,6 +139,8 @@ class Op:
     condition: Callable[..., float] | None = None
     # The same for a factorisation's derivative, which solves with the factors and so may lose this many roundoffs.
     derivative_condition: Callable[..., float] | None = None
+    # `normwise_derivative(shape, **keywords)`, of the first operand: in these calls it comes from a factorisation.
+    normwise_derivative: Callable[..., bool] | None = None
     limits: tuple[Limit, ...] = ()
     # A domain that ties operands together, as `requires(*operands, **keywords)` of one example in float64.
     requires: Callable[..., Any] | None = None

@@ -67,6 +67,8 @@ class Problem:
         self.floor = self.format.smallest_normal if self.flushes(self.format) else self.format.smallest_subnormal
         self.is_exact = self.op.bound is Bound.EXACT and not self.order
         self.is_normwise = self.op.bound is Bound.NORMWISE or bool(self.traced and self.traced.is_normwise)
+        if self.order and self.op.normwise_derivative:
+            self.is_normwise |= self.op.normwise_derivative(self.split.inputs[0].example_shape, **self.kwargs)
         # A first derivative that our own sweep gives in one pass.
         self.is_swept = self.traced is not None and self.order == 1 and self.split.plain
         constants = self.traced.constants if self.traced else []

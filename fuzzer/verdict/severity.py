@@ -43,7 +43,11 @@ def typical_output(program: Program) -> float:
     ]
     outputs, terms = [], []
     for seed in range(1 if split.core.lanewise else 3):
-        evaluation = QuickEvaluation(split.core, benign_operands(stage.op, call, program.format, seed) + directions)
+        operands = benign_operands(stage.op, call, program.format, seed)
+        if split.core.lanewise:
+            # A high order, as of polygamma, has huge values, which would make light of any error at a low one.
+            operands = [np.minimum(x, 2).astype(x.dtype) if x.dtype.kind == "i" else x for x in operands]
+        evaluation = QuickEvaluation(split.core, operands + directions)
         outputs.append(evaluation.values)
         if split.core.order:
             # Along one entry of each direction, since the terms of other outputs may have nothing to do with this one.

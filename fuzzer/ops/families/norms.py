@@ -63,6 +63,11 @@ def _norm(m: Arithmetic, x: Num, ord: Any = None, axis: Axis = None, keepdims: b
     return (vector_norm if len(axes) == 1 else matrix_norm)(m, x, ord, axes, keepdims)
 
 
+def _is_spectral(shape: tuple[int, ...], ord: Any = None, axis: Axis = None, keepdims: bool = False) -> bool:
+    """Such a norm's derivative is made of singular vectors, whose small entries no SVD finds to full precision."""
+    return ord in SPECTRAL_ORDERS and np.size(shape if axis is None else axis) == 2
+
+
 @st.composite
 def _norm_calls(draw: st.DrawFn, budget: int) -> Call:
     shape = draw(shapes(min_rank=1, max_rank=3, min_side=1, max_size=budget))
@@ -116,6 +121,7 @@ OPS = [
         dtypes=REAL_AND_COMPLEX,
         keywords={"keepdims": ON},
         calls=_norm_calls,
+        normwise_derivative=_is_spectral,
         result="real",
     ),
     Op(
@@ -133,6 +139,7 @@ OPS = [
         keywords={"keepdims": ON},
         calls=_matrix_norm_calls,
         cores=(2,),
+        normwise_derivative=lambda shape, ord="fro", keepdims=False: ord in SPECTRAL_ORDERS,
         result="real",
     ),
     normwise(

@@ -136,7 +136,9 @@ def _kernels(m: Arithmetic, dataset: Array, bw_method: str | float | None, weigh
         factor = m.number(bw_method)
     else:
         factor = m.power(concentration / ((d + 2) / 4 if bw_method == "silverman" else 1), m.number(1) / (d + 4))
-    centred = dataset - m.sum(dataset * weights, 1, keepdims=True)
+    # The weights were rounded here, which must not give equal points a spread.
+    is_constant = (dataset == dataset[:, :1]).all(1, keepdims=True)
+    centred = m.where(is_constant, 0, dataset - m.sum(dataset * weights, 1, keepdims=True))
     return weights, m.matmul(centred * weights, centred.T) * (factor * factor / (1 - concentration))
 
 
