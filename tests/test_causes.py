@@ -20,7 +20,7 @@ f32 = np.float32
 
 
 def finding_at(judge, name, *numbers, transform="eager", **named):
-    keywords = {key: f32(value) for key, value in named.items()}
+    keywords = {key: value if key == "deg" else f32(value) for key, value in named.items()}
     case = case_for(find_op(name), [f32(x) for x in numbers], keywords, transform=transform)
     result = judge.judge(case)
     assert result.failed, result.reason
@@ -72,6 +72,7 @@ def test_a_function_is_not_blamed_for_the_rounding_of_its_operand(judge):
 
 def test_a_constant_zero_is_not_an_underflow(judge):
     assert "convert_element_type" not in finding_at(judge, "jsp.special.comb", 1e18, 2e-4).cause
+    assert "iota" not in finding_at(judge, "jnp.polyfit", [9e-20, 7e-20], [1, 1], deg=1).cause
 
 
 def test_explain_names_the_library_function_that_is_at_fault():

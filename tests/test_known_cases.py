@@ -15,7 +15,7 @@ from jax import lax
 import fuzzer
 
 CASES = {case["id"]: case for case in json.loads((Path(__file__).parent / "data/known-cases.json").read_text())}
-RELEASES = ("0.4.18", "0.4.30", "0.6.2", "0.10.2", "0.12.1")
+RELEASES = ("0.4.18", "0.4.30", "0.6.2", "0.10.2", "0.12.1", "0.12.2")
 # Cases that are written as an expression, but are one call of an op: the keywords that say the same.
 AS_ONE_CALL = {
     "logsumexp-grad-masked-nan": lambda a, mask: ([a], {"kwargs": {"where": mask}}),
@@ -87,7 +87,7 @@ def other_releases():
     [
         name
         for name in SINGLE_OP
-        if {*CASES[name]["faulty_in"]} - {"0.12.1"} and "0.10.2" not in CASES[name]["faulty_in"]
+        if {*CASES[name]["faulty_in"]} - {"0.12.1", "0.12.2"} and "0.10.2" not in CASES[name]["faulty_in"]
     ],
 )
 def test_on_an_old_release_that_has_it(name):

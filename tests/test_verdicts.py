@@ -421,3 +421,9 @@ def test_only_a_spectral_norm_has_a_normwise_derivative(name, order, small, verd
 def test_the_size_of_high_orders_does_not_make_light_of_an_error_at_a_low_one():
     result = verdict_on("jsp.special.polygamma", [np.int32(1), f32(-88.2)], f32(-0.011273838))
     assert result.severity == "high"
+
+
+def test_a_chain_of_products_may_flush_any_pair_and_lose_no_more_than_that():
+    chain = [f32([[1e37]]), f32([[0.5]]), f32([[2e-38]])]
+    assert verdict_on("jnp.linalg.multi_dot", chain, f32([[0]])).verdict == "documented"
+    assert verdict_on("jnp.linalg.multi_dot", chain, f32([[100]])).verdict == "fail"

@@ -31,7 +31,8 @@ def range_losses(lab: Lab, run: Run) -> Iterator[tuple[Moment, Culprit]]:
     for moment, (_, rounded), (operands, exact) in lab.pairs(run):
         step, fmt = moment[0], next(filter(None, moment[0].formats))
         # An infinity or a zero that was handed in, such as the open end of a bracket, did not arise here.
-        has_infinity, has_zero = any(np.isinf(x).any() for x in operands), not all(np.all(x) for x in operands)
+        has_infinity = any(np.isinf(x).any() for x in operands)
+        has_zero = not (operands and all(np.all(x) for x in operands))
         is_past = (abs(exact) > fmt.max) & ~(np.isinf(exact) & has_infinity)
         # A float64 result that has underflowed is 0 here too.
         is_lost = (abs(exact) < fmt.smallest_normal) & ((rounded != exact) | (step.primitive not in _SUMS))

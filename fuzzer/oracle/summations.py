@@ -85,6 +85,8 @@ class RangeWatch(Summation):
         self.overflows = False
         self.underflows = False
         self.product_underflows = False
+        # A partial result that was flushed may yet be multiplied by this much.
+        self.gain: Num = 1
         # The function that is being differentiated has itself left the range.
         self.primal_overflows = False
 

@@ -108,7 +108,7 @@ def _underflow_explains(problem: Problem, example: int, oracle: ExactEvaluation,
     """A product that underflows may be wrong by any amount, a sum only by the terms that were lost."""
     if watch.product_underflows:
         return True
-    lost = 4 * problem.format.smallest_normal * sum(x.size for x in oracle.stored)
+    lost = 4 * problem.format.smallest_normal * watch.gain * sum(x.size for x in oracle.stored)
     errors = abs(oracle.values - oracle.m.numbers(problem.got[example]))
     sizes = abs(oracle.values) * problem.threshold * problem.roundoff
     return bool(np.all(errors <= lost + np.max(sizes)))

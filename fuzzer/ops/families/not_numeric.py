@@ -53,10 +53,10 @@ _NUMPY = {
 
 _LAX = {
     "only moves data": """
-        bitcast_convert_type broadcast broadcast_in_dim broadcast_like broadcast_to_rank collapse complex
-        concatenate dynamic_index_in_dim dynamic_slice dynamic_slice_in_dim dynamic_update_index_in_dim
-        dynamic_update_slice dynamic_update_slice_in_dim expand_dims gather index_in_dim index_take pad reshape
-        rev scatter slice slice_in_dim split squeeze stack tile transpose unstack
+        bitcast_convert_type block_slice block_update broadcast broadcast_in_dim broadcast_like broadcast_to_rank
+        collapse complex concatenate dynamic_index_in_dim dynamic_slice dynamic_slice_in_dim
+        dynamic_update_index_in_dim dynamic_update_slice dynamic_update_slice_in_dim expand_dims gather
+        index_in_dim index_take pad reshape rev scatter slice slice_in_dim split squeeze stack tile transpose unstack
     """,
     "only moves data between devices": """
         all_gather all_to_all pbroadcast pcast ppermute precv psend pshuffle pswapaxes ragged_all_to_all
@@ -73,8 +73,8 @@ _LAX = {
         shape_as_value
     """,
     "applies the caller's function": """
-        associative_scan composite cond custom_linear_solve custom_root fori_loop map platform_dependent scan
-        scatter_apply switch while_loop
+        associative_scan composite cond custom_linear_solve custom_root fori_loop map nd_loop platform_dependent
+        scan scatter_apply switch while_loop
     """,
     "only directs tracing or compilation": """
         after_all create_token dce_sink optimization_barrier stage stop_gradient with_sharding_constraint

@@ -136,6 +136,7 @@ OPS = [
         keywords={"series_order": st.sampled_from((0, 1, 5, 10, 30))},
         limits=(Limit("its docstring: the asymptotic series stops at series_order", _remainder_matters),),
     ),
+    Op("jax.scipy.special.cosm1", lambda m, x: -2 * m.sin(x / 2) ** 2),
     Op("jax.scipy.special.expit", expit),
     Op("jax.scipy.special.logit", logit, {"x": PROBABILITY}),
     Op("jax.scipy.special.xlogy", xlogy, {"y": NON_NEGATIVE}),

@@ -72,6 +72,7 @@ def contract(m: Arithmetic, operands: Sequence[Num], labels: Sequence[Labels], o
         # Any pair may be multiplied first, and each choice has partial results of its own.
         for order in itertools.permutations(tensors):
             _left_to_right(m, order, output)
+        m.summation.gain = max(m.summation.gain, *(size for x, _ in tensors for size in abs(x).flat))
     return _left_to_right(m, tensors, output)
 
 
