@@ -152,6 +152,7 @@ def test_an_infinity_after_an_output_that_overflows_is_not_judged():
 def test_probabilities_that_do_not_add_to_one_are_no_multinomial():
     counts = [np.int32([1, 1]), np.int32(2)]
     assert verdict_on("jsp.stats.multinomial.pmf", [*counts, f32([1, 1])], f32(0)).verdict == "ill-posed"
+    assert verdict_on("jsp.stats.multinomial.pmf", [*counts, f32([0.5, 0.51])], f32(0)).verdict == "ill-posed"
     assert verdict_on("jsp.stats.multinomial.pmf", [*counts, f32([0.5, 0.5])], f32(0)).verdict == "fail"
 
 

@@ -17,7 +17,7 @@ from fuzzer.oracle import linalg
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num
 from strategies.domains import COUNT, POSITIVE, PROBABILITY, Domain
-from strategies.formats import Array
+from strategies.formats import FORMATS, Array, widen
 from strategies.shapes import Shape, broadcastable_to, sides
 
 _COVARIANCE = Operand(structures=("spd",))
@@ -88,6 +88,13 @@ def _multinomial_calls(draw: st.DrawFn, budget: int) -> Call:
     kinds = draw(sides(max_side=min(budget, 40)))
     batch = draw(leading_axes(budget // kinds))
     return Call({"x": (*batch, kinds), "n": (), "p": (*draw(broadcastable_to(batch)), kinds)})
+
+
+def _adds_to_one(p: Array) -> bool:
+    """As far as the narrowest dtype that holds these probabilities can show it."""
+    formats = (FORMATS[name] for name in ("bfloat16", "float16"))
+    narrowest = next((fmt for fmt in formats if np.array_equal(widen(p.astype(fmt.dtype)), p)), FORMATS["float32"])
+    return bool(abs(p.sum() - 1) < 4 * narrowest.unit_roundoff)
 
 
 def _matching_totals(operands: dict[str, Array], _: Mapping[str, Any]) -> dict[str, Array]:
@@ -215,8 +222,7 @@ _MULTINOMIAL = Op(
     {"x": Operand(COUNT, "int"), "n": Operand(COUNT, "int"), "p": PROBABILITY},
     calls=_multinomial_calls,
     cores=(1, 0, 1),
-    # The probabilities of the outcomes add to 1, as far as 16 bits can show it.
-    requires=lambda x, n, p: abs(p.sum() - 1) < 2.0**-6,
+    requires=lambda x, n, p: _adds_to_one(p),
     prepare=_matching_totals,
 )
 _NORMAL = Op(
