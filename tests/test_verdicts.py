@@ -86,6 +86,15 @@ def test_a_subgradient_is_judged_as_a_whole(got, verdict):
     assert verdict_on("jnp.max", [f32([2, 2, 1])], f32(got), transform="grad").verdict == verdict
 
 
+@pytest.mark.parametrize(
+    ("got", "verdict"), [([1, 0], "pass"), ([-0.28, 0.96], "pass"), ([1.1, 0], "fail"), ([0.9, 0.9], "fail")]
+)
+def test_the_subgradients_of_a_norm_at_zero_are_a_ball(got, verdict):
+    assert verdict_on("jnp.linalg.norm", [f32([0, 0])], f32(got), transform="grad").verdict == verdict
+    column = {"args": [f32([[0], [0]])], "got": f32(got)[:, None], "kwargs": {"ord": -2}}
+    assert verdict_on("jnp.linalg.matrix_norm", **column, transform="grad").verdict == verdict
+
+
 def test_each_row_of_a_jacobian_is_a_subgradient_of_its_own():
     def verdict(got):
         return verdict_on("jnp.sort", [f32([1, 1])], f32(got), transform="jacrev").verdict

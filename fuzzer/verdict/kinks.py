@@ -13,7 +13,7 @@ from fuzzer.oracle.evaluation import ExactEvaluation
 from fuzzer.oracle.numbers import Num, is_complex, mp
 from fuzzer.oracle.references import Wanted, jvp
 from fuzzer.verdict.problem import Ruling
-from strategies.formats import Array
+from strategies.formats import Array, widen
 
 if TYPE_CHECKING:
     from fuzzer.verdict.elements import Comparison
@@ -112,13 +112,13 @@ def jumps_on_both_sides(perturber: Perturber) -> bool:
 def is_reached_across_kinks(comparison: "Comparison", element: int, values: Sequence[Num], tolerance: Num) -> bool:
     """Where several kinks meet, random samples miss the extreme sides, so look for them."""
     got, perturber = comparison.got(element), comparison.perturber
-    if not mp.isfinite(got) or any(map(is_complex, [got, *values])) or perturber.size <= 3:
+    if not mp.isfinite(got) or any(map(is_complex, [got, *values])):
         return False
     if max(values) - min(values) <= 4 * tolerance:
         return False
     side = 1 if got > max(values) else -1
     weights = side * np.eye(1, len(comparison.oracle.values), element)[0]
-    return bool(perturber.size > 64 or side * got <= _climb(perturber, weights, [element]) + tolerance)
+    return bool(perturber.size > 64 or side * got <= _climb(comparison, weights, [element]) + tolerance)
 
 
 def is_sum_of_subgradients(comparison: "Comparison", weights: Array, tolerance: Num) -> bool:
@@ -165,7 +165,7 @@ def outside_subgradients(comparison: "Comparison", tolerance: Array) -> Ruling |
         side = 1 if target > seen.max() + allowed else -1 if target < seen.min() - allowed else 0
         if not side:
             continue
-        reached = max(_climb(perturber, side * weights), (side * seen).max())
+        reached = max(_climb(comparison, side * weights), (side * seen).max())
         if side * target > reached + allowed:
             if is_sum_of_subgradients(comparison, weights, allowed):
                 return OWN_SIDES
@@ -200,14 +200,32 @@ def _distance_to_range(got: Array, rows: Array) -> Array:
     return np.asarray(np.maximum(got - rows.max(0), rows.min(0) - got).clip(0))
 
 
-def _climb(perturber: Perturber, weights: Array, wanted: Wanted = None) -> float:
-    """The greatest weighted sum that is found by flipping the side of one input at a time."""
+def _along(comparison: "Comparison", weights: Array) -> Iterator[Array]:
+    """At the tip of a cone, as a norm has at zero, a slope is steepest only in the direction that it is taken in."""
+    perturber, stored, wrt = comparison.perturber, comparison.stored, comparison.problem.wrt
+    if wrt not in perturber.movable or any(x.dtype.kind == "c" for x in stored):
+        return
+    start, size = sum(stored[index].size for index in perturber.movable if index < wrt), stored[wrt].size
+    for candidate in (weights, widen(stored[-1])):
+        if candidate.size % size == 0 and (direction := candidate.reshape(-1, size).sum(0)).any():
+            # The other inputs still move a little, to break their ties.
+            moves = np.linspace(0.99, 1, perturber.size) * 2.0**-30
+            moves[start : start + size] += direction / abs(direction).max()
+            yield from (moves, -moves)
+
+
+def _climb(comparison: "Comparison", weights: Array, wanted: Wanted = None) -> float:
+    """The greatest weighted sum that is found by flipping the side of one input at a time, or along the weights."""
+    perturber = comparison.perturber
+
+    def reached_by(moves: Array) -> float:
+        return float(np.array(perturber.beside(moves * _JUST_BESIDE, wanted), float) @ weights)
+
     signs, best = np.linspace(0.99, 1, perturber.size), -math.inf
     for flipped in (None, *range(perturber.size), *range(perturber.size)):
         trial = signs.copy()
         if flipped is not None:
             trial[flipped] *= -1
-        reached = float(np.array(perturber.beside(trial * _JUST_BESIDE, wanted), float) @ weights)
-        if reached > best:
+        if (reached := reached_by(trial)) > best:
             signs, best = trial, reached
-    return best
+    return max([best, *filter(math.isfinite, map(reached_by, _along(comparison, weights)))])
