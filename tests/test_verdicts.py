@@ -437,3 +437,10 @@ def test_a_chain_of_products_may_flush_any_pair_and_lose_no_more_than_that():
     chain = [f32([[1e37]]), f32([[0.5]]), f32([[2e-38]])]
     assert verdict_on("jnp.linalg.multi_dot", chain, f32([[0]])).verdict == "documented"
     assert verdict_on("jnp.linalg.multi_dot", chain, f32([[100]])).verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    ("x", "exponent", "verdict"), [(1, -18, "documented"), (3e-6, 8, "documented"), (1, -14, "fail")]
+)
+def test_ldexp_may_flush_the_subnormals_of_float16(x, exponent, verdict):
+    assert verdict_on("jnp.ldexp", [f16(x), np.int32(exponent)], f16(0)).verdict == verdict

@@ -18,6 +18,13 @@ _STEPWISE = Operand(differentiable=False)
 _TARGETS = st.sampled_from(("float32", "float16", "bfloat16", *FLOAT8, "complex64"))
 
 
+def _has_subnormal(fmt: FloatFormat, x: Num, exponent: Num = 0) -> Num:
+    return (x != 0) & (np.log2(abs(x) + (x == 0)) + np.minimum(exponent, 0) < math.log2(fmt.smallest_normal))
+
+
+_FLUSHED = Limit("the docstrings of ldexp and frexp in JAX 0.12.2 say that subnormals are flushed", _has_subnormal)
+
+
 def _ldexp(m: Arithmetic, x: Num, exponent: Num) -> Num:
     return m.elementwise(
         lambda value, power: mp.ldexp(value, int(power)),
@@ -146,9 +153,10 @@ OPS = [
         {"exponent": Operand(kind="int")},
         REAL,
         bound=Bound.EXACT,
+        limits=(_FLUSHED,),
         promises_nan=True,
     ),
-    Op("jax.numpy.frexp", _frexp, bound=Bound.EXACT, result=("same", "int")),
+    Op("jax.numpy.frexp", _frexp, bound=Bound.EXACT, limits=(_FLUSHED,), result=("same", "int")),
     Op(
         "jax.numpy.nextafter",
         _nextafter,
