@@ -444,3 +444,31 @@ def test_a_chain_of_products_may_flush_any_pair_and_lose_no_more_than_that():
 )
 def test_ldexp_may_flush_the_subnormals_of_float16(x, exponent, verdict):
     assert verdict_on("jnp.ldexp", [f16(x), np.int32(exponent)], f16(0)).verdict == verdict
+
+
+@pytest.mark.parametrize(("name", "slope"), [("jnp.floor_divide", 0), ("jnp.fmod", -1e71)])
+def test_differences_fit_between_the_jumps_of_a_huge_quotient(name, slope):
+    assert verdict_on(name, [f64(3e35), f64(3e-36)], f64(slope), transform="grad", wrt=1).verdict == "pass"
+
+
+@pytest.mark.parametrize(("x", "verdict"), [(0, "ill-posed"), (2, "fail")])
+def test_a_zero_cotangent_does_not_give_a_jump_a_derivative(x, verdict):
+    case = case_for(find_op("jnp.angle"), [f32(x)], {}, transform="vjp").changed([np.array(f32(x)), np.array(f32(0))])
+    assert Judge().survey_outputs(case, [np.array(f32(np.nan))], CHECKING)[0].verdict == verdict
+
+
+@pytest.mark.parametrize(("got", "verdict"), [(3.8e-6, "pass"), (1e-3, "fail")])
+def test_the_covariance_of_one_sample_may_keep_the_square_of_its_means_rounding(got, verdict):
+    keywords = {"aweights": f16([0.94]), "ddof": 0, "rowvar": False}
+    assert verdict_on("jnp.cov", [f16([[2.92, 1]])], f16([[got, 0], [0, 0]]), keywords).verdict == verdict
+
+
+def test_a_flat_density_has_no_value_where_its_point_has_none():
+    args = [f32(np.inf), f32(1), f32(1)]
+    assert verdict_on("jsp.stats.beta.logpdf", args, f32(np.nan), {"loc": f32(np.inf)}).verdict == "ill-posed"
+
+
+@pytest.mark.parametrize(("got", "severity"), [(879, "medium"), (870, "high")])
+def test_a_cast_that_rounds_twice_is_not_high(got, severity):
+    result = verdict_on("jnp.astype", [f64(879.25002)], f16(got), {"dtype": "float16"})
+    assert (result.verdict, result.severity) == ("fail", severity)

@@ -114,6 +114,8 @@ class Distribution:
         if method.endswith(("pdf", "pmf")):
             outside = (z < low) | (z > high) | m.isinf(z)
             log_density = m.where(outside, -m.inf, lambda: self.log_density(m, z, *shapes) - m.log(scale))
+            # A density may ignore its point, as a flat one does, and still has no value at inf - inf.
+            log_density = m.where(m.isnan(z), m.nan, log_density)
             return log_density if method.startswith("log") else m.exp(log_density)
         # A discrete distribution has mass at its lowest point, so its tails are constant only from one below.
         z = m.minimum(m.maximum(z, low - self.discrete), high)

@@ -147,6 +147,9 @@ class ExactEvaluation(Evaluation):
     ) -> Array:
         floats = [x for x, stored in zip(inputs, self.stored, strict=True) if is_float(stored.dtype)]
         low, high = exponent_range(floats)
+        if self.reference.order:
+            # A function of x / y, such as a remainder, turns within y * y / x.
+            level += max(0, high - low - 64)
         # One absolute step, far below the smallest input; each order of differences cancels that many bits.
         bits = (self.reference.order + 1) * (level + high - low) + 32
         # mpmath caches constants and series by precision, so keep to few precisions.

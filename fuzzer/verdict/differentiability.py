@@ -8,6 +8,7 @@ from fuzzer.model import Layer, Verdict
 from fuzzer.oracle.arithmetic import Float64, Precise
 from fuzzer.oracle.bounds import Perturber
 from fuzzer.oracle.evaluation import ExactEvaluation
+from fuzzer.oracle.numbers import mp
 from fuzzer.verdict.kinks import is_kink, jumps_on_both_sides
 from fuzzer.verdict.large import LARGE
 from fuzzer.verdict.problem import Problem, Ruling
@@ -65,4 +66,4 @@ def _has_kink(problem: Problem, operands: dict[str, Array]) -> bool:
     if problem.op.operand(names[wrt]).structures or split.count != 1:
         return False
     evaluation = ExactEvaluation(split.core, example_inputs(slope, 0), problem.negligible, arb=True)
-    return is_kink(Perturber(evaluation, [wrt]), problem.negligible)
+    return any(map(mp.isnan, evaluation.values)) or is_kink(Perturber(evaluation, [wrt]), problem.negligible)

@@ -11,6 +11,7 @@ from fuzzer.model import Kind, Verdict
 from fuzzer.oracle.bounds import Perturber
 from fuzzer.oracle.evaluation import ExactEvaluation
 from fuzzer.oracle.numbers import Num, as_text, is_complex, mp, nearest, to_mp
+from fuzzer.oracle.summations import Noisy
 from fuzzer.verdict import excuses, kinks
 from fuzzer.verdict.problem import Problem, Ruling
 from fuzzer.verdict.tolerance import Tolerance
@@ -209,6 +210,10 @@ class Comparison:
             return [exact]
         around = [exact, *perturber.nearby(amount, over, each_input=problem.order == 1)]
         if not problem.split.core.lanewise:
+            if problem.traced is None and not any(exact[i] or sensitivity[i] for i in over):
+                # The rounding of a sum still acts at second order, as a mean's does on the variance of one sample.
+                noises = (Noisy(seed, 2 * problem.roundoff, law="signs") for seed in range(8))
+                around += [self.oracle.at(self.oracle.inputs, over, noise) for noise in noises]
             return around
         if self._largest_input * amount > 1:
             # Those steps from a large whole number reach only whole numbers, and so one phase of a period.

@@ -82,6 +82,12 @@ def _keeps_most_bits(problem: Problem, ruling: Ruling) -> bool:
     return ruling.kind is Kind.INACCURATE and (ruling.ratio or np.inf) < problem.roundoff**-share
 
 
+def _is_one_step_off(problem: Problem, ruling: Ruling) -> bool:
+    """An exact op, such as a cast that rounds twice, has given the neighbouring number."""
+    exact = ruling.evidence.exact if problem.is_exact and ruling.evidence else ()
+    return any(ruling.error <= 2 * problem.roundoff * abs(complex(y)) < np.inf for y in exact)
+
+
 def _is_at_the_top_of_the_range(program: Program, ruling: Ruling) -> bool:
     """Several ordinary operands can make an extreme problem between them, as a base and an exponent do."""
     fmt, exact = program.format, ruling.evidence.exact if ruling.evidence else ()
@@ -92,7 +98,8 @@ def severity_of_ruling(problem: Problem, inputs: Sequence[Array], ruling: Ruling
     assert ruling.kind is not None
     program = problem.case.program
     severity = severity_of(program, inputs, ruling.kind, ruling.error / (problem.threshold * problem.roundoff))
-    is_slight = _keeps_most_bits(problem, ruling) or _is_at_the_top_of_the_range(program, ruling)
+    is_slight = _keeps_most_bits(problem, ruling) or _is_one_step_off(problem, ruling)
+    is_slight = is_slight or _is_at_the_top_of_the_range(program, ruling)
     return Severity.MEDIUM if severity is Severity.HIGH and is_slight and problem.traced is None else severity
 
 
