@@ -1,5 +1,8 @@
 """Each rule of the verdict, from both sides: honest results that must pass, and spoiled ones that must fail."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import mpmath
 import numpy as np
 import pytest
@@ -7,6 +10,7 @@ from ml_dtypes import bfloat16
 
 import fuzzer
 from fuzzer.execution.cases import case_for
+from fuzzer.execution.staging import staged
 from fuzzer.model import Layer
 from fuzzer.ops.catalogue import find_op
 from fuzzer.verdict.judge import CHECKING, SEARCHING, Judge
@@ -472,3 +476,29 @@ def test_a_flat_density_has_no_value_where_its_point_has_none():
 def test_a_cast_that_rounds_twice_is_not_high(got, severity):
     result = verdict_on("jnp.astype", [f64(879.25002)], f16(got), {"dtype": "float16"})
     assert (result.verdict, result.severity) == ("fail", severity)
+
+
+def test_the_covariance_of_one_sample_in_float32():
+    keywords = {"aweights": f32([1.2]), "bias": True, "rowvar": False}
+    assert verdict_on("jnp.cov", [f32([[0.9, 1]])], f32([[3.6e-15, 0], [0, 0]]), keywords).verdict == "pass"
+
+
+@pytest.mark.parametrize(("shape", "verdict"), [(0.1, "ill-posed"), (2, "fail")])
+def test_rounding_may_reach_a_pole_from_outside_the_support(shape, verdict):
+    operands = [f32(1.0000001), f32(1), f32(shape)]
+    for name in ("pdf", "logpdf"):
+        assert verdict_on(f"jsp.stats.beta.{name}", operands, f32(np.inf), {"loc": f32(1e-7)}).verdict == verdict
+
+
+def test_a_barely_definite_matrix_keeps_its_sensitivity():
+    a = np.load(Path(__file__).parent / "data/barely-definite.npy")
+    nearby = np.linalg.cholesky(a.astype(complex) * (1 + np.eye(13) * 2 * U32)).astype(np.complex64)
+    assert verdict_on("jax.lax.linalg.cholesky", [a], nearby, {"symmetrize_input": False}).verdict == "pass"
+
+
+def test_a_derivative_under_shard_map_has_no_shared_input():
+    case = case_for(find_op("jnp.sin"), [f32([1, 2])], {}, transform="shard_map(vjp)")
+    inner, outer = case.program.layers
+    shared = case.changed([case.inputs[0], np.array(f32(1))], layers=(inner, replace(outer, in_axes=(0, None))))
+    with pytest.raises(ValueError, match="every input to be mapped"):
+        staged(shared.program)

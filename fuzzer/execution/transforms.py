@@ -133,6 +133,13 @@ def _scan_text(site: Site, f: str) -> str:
     )
 
 
+def _sharded(site: Site) -> Meaning:
+    # JAX's guide to shard_map: a cotangent must vary as the output does, and the gradient in a shared input is summed.
+    if site.inner.split.core.order and None in site.layer.in_axes:
+        raise ValueError("a derivative under shard_map needs every input to be mapped")
+    return _batched(site)
+
+
 def _shard_map_text(site: Site, f: str) -> str:
     mesh = _mesh(math.gcd(site.batch_size, HOST_DEVICES))
     specs = _tuple(["P()" if axis is None else 'P("i")' for axis in site.layer.in_axes])
@@ -219,7 +226,7 @@ TRANSFORMS = {
     "hessian": _jacobians("hessian", "reverse", "forward"),
     "scan": Transform(_batched, _scan_text, batches="leading"),
     "checkpoint": Transform(_unchanged, lambda site, f: f"jax.checkpoint({f})"),
-    "shard_map": Transform(_batched, _shard_map_text, batches="leading"),
+    "shard_map": Transform(_sharded, _shard_map_text, batches="leading"),
 }
 MAX_ORDER = 3
 _MAX_DEPTH = 8

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from fuzzer.execution.functions import FunctionOp
 from fuzzer.execution.staging import fitting_views, needs_x64, staged
-from fuzzer.execution.transforms import TRANSFORMS
+from fuzzer.execution.transforms import TRANSFORMS, order_of
 from fuzzer.model import Layer, Program, Spec
 from fuzzer.model.program import FEEDS
 from fuzzer.ops.calls import SOMETIMES, calls_of
@@ -128,6 +128,8 @@ def _batch(draw: st.DrawFn, program: Program, name: str, most: int, fixed_size: 
         layout = draw(batch_layouts(shapes, out_rank=out_rank, max_size=most))
     if TRANSFORMS[name].batches == "leading":
         layout = BatchLayout(layout.size, tuple(None if axis is None else 0 for axis in layout.in_axes))
+    if name == "shard_map" and order_of(program.layers):
+        layout = BatchLayout(layout.size, (0,) * len(shapes))
     inputs = tuple(Spec(shape, spec.dtype) for shape, spec in zip(layout.batched(shapes), program.inputs, strict=True))
     layer = Layer(name, in_axes=layout.in_axes, out_axis=layout.out_axis)
     return replace(program, inputs=inputs, layers=(*program.layers, layer))

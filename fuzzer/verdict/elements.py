@@ -144,6 +144,8 @@ class Comparison:
             is_lone_pole = mp.isnan(got) and all(mp.isfinite(row[i]) for row in beside)
             if (mp.isinf(got) and any(y * got > 0 for y in around)) or is_lone_pole:
                 return undefined
+            if self._is_the_pole_nearby(i):
+                return _BESIDE_A_POLE
             if problem.split.core.lanewise and mp.isfinite(got):
                 around += [row[i] for row in self.perturber.closing_in(problem.threshold * problem.roundoff)]
             finite = [y for y in around if mp.isfinite(y)]
@@ -210,7 +212,8 @@ class Comparison:
             return [exact]
         around = [exact, *perturber.nearby(amount, over, each_input=problem.order == 1)]
         if not problem.split.core.lanewise:
-            if problem.traced is None and not any(exact[i] or sensitivity[i] for i in over):
+            is_flat = all(not exact[i] and 100 * amount * sensitivity[i] < abs(self.got(i)) for i in over)
+            if problem.traced is None and is_flat:
                 # The rounding of a sum still acts at second order, as a mean's does on the variance of one sample.
                 noises = (Noisy(seed, 2 * problem.roundoff, law="signs") for seed in range(8))
                 around += [self.oracle.at(self.oracle.inputs, over, noise) for noise in noises]
@@ -234,12 +237,16 @@ class Comparison:
         if problem.order and kinks.is_kink(self.perturber, problem.negligible):
             return Ruling(Verdict.ILL_POSED, "the function has a kink here, so it has no derivative")
         amount = problem.threshold * problem.roundoff
-        if problem.split.core.lanewise and mp.isinf(got := self.got(i)):
-            if kinks.oscillates(self.perturber, i, amount):
-                return _AMONG_POLES
-            if kinks.reaches_a_pole(self.perturber, i, amount, 1 if mp.re(got) > 0 else -1):
-                return _BESIDE_A_POLE
+        if problem.split.core.lanewise and mp.isinf(self.got(i)) and kinks.oscillates(self.perturber, i, amount):
+            return _AMONG_POLES
+        if self._is_the_pole_nearby(i):
+            return _BESIDE_A_POLE
         return excuses.PARTIAL_RESULT if problem.op.accumulates and sensitivity > problem.format.max else None
+
+    def _is_the_pole_nearby(self, i: int) -> bool:
+        problem, got = self.problem, self.got(i)
+        amount, sign = problem.threshold * problem.roundoff, 1 if mp.re(got) > 0 else -1
+        return problem.split.core.lanewise and mp.isinf(got) and kinks.reaches_a_pole(self.perturber, i, amount, sign)
 
     def _confirmed(self, over: Sequence[int], errors: dict[int, Num], unit: Array, sensitivity: Array) -> Ruling | None:
         """A linear bound misses double roots, nearby poles, jumps and kinks, so try finite perturbations."""

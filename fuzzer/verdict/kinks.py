@@ -68,13 +68,16 @@ def reaches_a_pole(perturber: Perturber, element: int, amount: float, sign: int)
     def is_inside(share: float) -> bool:
         return bool(mp.isfinite(y := at(share)) and y)
 
-    inside, outside = 0.0, next((side for side in (1.0, -1.0) if not is_inside(side)), 0.0)
-    if not (outside and is_inside(inside)):
+    within = is_inside(0.0)
+    across = next((side for side in (1.0, -1.0) if is_inside(side) != within), None)
+    if across is None:
         return False
+    inside, outside = (0.0, across) if within else (across, 0.0)
+    toward = outside - inside
     for _ in range(44):
         middle = (inside + outside) / 2
         inside, outside = (middle, outside) if is_inside(middle) else (inside, middle)
-    far, near, nearest = (sign * mp.re(at(inside - math.copysign(2.0**-bits, outside))) for bits in (12, 22, 32))
+    far, near, nearest = (sign * mp.re(at(inside - math.copysign(2.0**-bits, toward))) for bits in (12, 22, 32))
     # A logarithm gains as much in each of these steps, a power more, and a bounded function far less.
     return bool(nearest - near > 0.9 * (near - far) > 0)
 

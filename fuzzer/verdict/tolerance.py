@@ -1,6 +1,7 @@
 """The error that makes a ratio of 1, for each element of one example: first from below and cheaply, then in full."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -73,7 +74,11 @@ class Tolerance:
     def _sensitivity(self, errors: Mapping[int, Num]) -> Array:
         problem, perturber, wanted = self._problem, self._perturber, self._wanted(list(errors))
         if perturber.evaluation is not self._oracle:
-            return self._spread(perturber.sensitivity(2.0**-30, wanted))
+            quick = self._spread(perturber.sensitivity(2.0**-30, wanted))
+            if not problem.is_normwise or quick.any():
+                return quick
+            # Steps that large have left the domain, as they do from a matrix that is barely positive definite.
+            perturber = replace(perturber, evaluation=self._oracle)
         # The step must be small beside 1 as well as beside the input, or it could span whole periods of a sine.
         bits = 64 + exponent_range([self._oracle.inputs[index] for index in problem.movable])[1]
         with mp.workprec(WORKING_BITS + bits):
