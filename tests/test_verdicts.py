@@ -502,3 +502,9 @@ def test_a_derivative_under_shard_map_has_no_shared_input():
     shared = case.changed([case.inputs[0], np.array(f32(1))], layers=(inner, replace(outer, in_axes=(0, None))))
     with pytest.raises(ValueError, match="every input to be mapped"):
         staged(shared.program)
+
+
+@pytest.mark.parametrize(("y", "right"), [(-1, -np.inf), (-3, -np.inf), (-2, np.inf)])
+def test_an_odd_power_keeps_the_sign_of_a_zero(y, right):
+    verdicts = [verdict_on("jax.lax.integer_pow", [f32(-0.0)], f32(got), {"y": y}).verdict for got in (right, -right)]
+    assert verdicts == ["pass", "fail"]

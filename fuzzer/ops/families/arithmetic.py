@@ -36,7 +36,10 @@ def _power(m: Arithmetic, x: Num, y: Num) -> Num:
 
 
 def _integer_pow(m: Arithmetic, x: Num, *, y: int) -> Num:
-    return m.number(1) if y == 0 else x**y if y > 0 else quotient(m, m.number(1), x**-y)
+    if y >= 0:
+        return x**y if y else m.number(1)
+    # An odd power of a zero keeps its sign, which mpmath would drop.
+    return quotient(m, m.number(1), m.where(x == 0, x, x**-y) if y % 2 else x**-y)
 
 
 def _modulus(m: Arithmetic, x: Num) -> Num:
