@@ -20,7 +20,7 @@ _THAT_MATTER_MOST = {
     "1f68e4": "A loop that should run once is skipped",
     "8daf15": "Two slices are merged, and the clamping of the first is lost",
     "59ce76": "A product that is then summed is miscompiled at large sizes",
-    "5588a0": "A cast after a large `max` rounds where it should truncate",
+    "5588a0": "A cast beside a large `min` or `max` rounds where it should truncate",
     "458df9": "`log_softmax` of scaled logits is infinite under `jit`",
     "8c8884": "A convolution with negative padding reads the wrong elements",
     "c392b8": "`reduce_window` with negative padding aborts the process",
