@@ -61,7 +61,7 @@ def test_a_signal_keeps_every_finding_and_leaves_no_child(start, plant, tmp_path
     announced, children = line_with(campaign, "new ").split()[2], campaign.children(recursive=True)
     os.killpg(campaign.pid, number)
     out, err = campaign.communicate(timeout=120)
-    assert (campaign.returncode, "Traceback" in err) == (1, False)
+    assert (campaign.returncode, "Traceback" in err) == (1, False), err
     assert f"Stopped by {number.name}. Every finding so far is saved, and --resume" in out
     report = json.loads((tmp_path / "night/report.json").read_text())
     assert report["interrupted"]

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fuzzer.campaign.summary import Summary
+from fuzzer.swallowed import when_swallowed
 
 
 @contextmanager
@@ -22,7 +23,8 @@ def signals_noted(summary: Summary, *, raising: bool) -> Iterator[None]:
     numbers = [n for n in (signal.SIGINT, signal.SIGTERM) if is_main and signal.getsignal(n) is not signal.SIG_IGN]
     previous = {number: signal.signal(number, handle) for number in numbers}
     try:
-        yield
+        with when_swallowed(KeyboardInterrupt):
+            yield
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)

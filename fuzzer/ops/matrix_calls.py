@@ -61,13 +61,19 @@ def maybe_hermitian(name: str, longest: int) -> Calls:
     )
 
 
-def systems(name: str) -> Calls:
+def _could_be_vectors(a: Shape, b: Shape) -> bool:
+    return len(b) > 1 and len(a) == len(b) + 1 and a[-1] == b[-1]
+
+
+def systems(name: str, *, unambiguous: bool = False) -> Calls:
     """Square matrices, and a right-hand side `b` that is one vector or a stack of matrices."""
 
     @st.composite
     def calls(draw: st.DrawFn, budget: int) -> Call:
         *batch, n, _ = shape = draw(matrix_shapes(budget, square=True))
         stack = (*draw(broadcastable_to(tuple(batch))), n, draw(sides(max_side=max(n, 3))))
+        if unambiguous and _could_be_vectors(shape, stack):
+            stack = (1, *stack)
         return Call({name: shape, "b": (n,) if draw(st.booleans()) else stack})
 
     return calls
@@ -78,7 +84,7 @@ def system_cores(a: Shape, b: Shape) -> tuple[int, int]:
 
 
 def unambiguous_system_cores(a: Shape, b: Shape) -> tuple[int, int]:
-    if len(b) > 1 and len(a) == len(b) + 1 and a[-1] == b[-1]:
+    if _could_be_vectors(a, b):
         # jax.scipy.linalg warns of this: it has read such a b as vectors, and means to read it as matrices.
         raise ValueError("b could be a stack of vectors or of matrices; give it as many axes as the matrix has")
     return system_cores(a, b)

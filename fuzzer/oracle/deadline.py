@@ -6,6 +6,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from fuzzer.swallowed import when_swallowed
+
 # A bare `except` or a finaliser may swallow the interruption, so it is repeated this often.
 _REPEAT_SECONDS = 0.5
 
@@ -24,7 +26,8 @@ def _by_signal(seconds: float) -> Iterator[None]:
     previous = signal.signal(signal.SIGVTALRM, _expire)
     signal.setitimer(signal.ITIMER_VIRTUAL, seconds, _REPEAT_SECONDS)
     try:
-        yield
+        with when_swallowed(_Expired):
+            yield
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, previous)

@@ -15,6 +15,7 @@ from typing import Any
 
 from fuzzer.execution.child import end_with_parent
 from fuzzer.execution.processes import ending_text, exit_with, resident_bytes
+from fuzzer.swallowed import when_swallowed
 from fuzzer.workers.jobs import Bench, Done, Found, Job, prepare_own_process
 
 _SERVE = "import sys; sys.path[:] = sys.argv[4:]; from fuzzer.workers.process import serve; serve()"
@@ -112,6 +113,9 @@ class _Interruptions:
         self.are_welcome = False
         signal.signal(signal.SIGUSR1, self._handle)
 
+    def welcome(self) -> None:
+        self.are_welcome = True
+
     def _handle(self, *_: object) -> None:
         if self.are_welcome:
             self.are_welcome = False
@@ -135,11 +139,11 @@ def serve() -> None:
         connection.send(message)
         interruptions.are_welcome = before
 
-    with suppress(EOFError, OSError):
+    with suppress(EOFError, OSError), when_swallowed(KeyboardInterrupt, interruptions.welcome):
         while connection.poll(_IDLE_SECONDS):
             job = connection.recv()
             try:
-                interruptions.are_welcome = True
+                interruptions.welcome()
                 done = bench.perform(job, send)
                 interruptions.are_welcome = False
             except KeyboardInterrupt:

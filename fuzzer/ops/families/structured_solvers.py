@@ -125,7 +125,9 @@ def lu_solve_residual(lu: Any, piv: Any, b: Any, x: Any, trans: int = 0) -> Any:
 
 
 def _lu_solve_calls(budget: int) -> st.SearchStrategy[Call]:
-    return systems("lu")(budget).map(lambda call: Call({**call.shapes, "piv": call.shapes["lu"][:-1]}))
+    return systems("lu", unambiguous=True)(budget).map(
+        lambda call: Call({**call.shapes, "piv": call.shapes["lu"][:-1]})
+    )
 
 
 def _as_row_swaps(operands: dict[str, Array], _: Mapping[str, Any]) -> Mapping[str, Array]:
@@ -170,7 +172,7 @@ OPS = [
         _solve_triangular,
         {"a": ANY_MATRIX},
         keywords={"trans": st.sampled_from((1, 2, "N", "T", "C")), "lower": ON, "unit_diagonal": ON},
-        calls=systems("a"),
+        calls=systems("a", unambiguous=True),
         cores=unambiguous_system_cores,
         residuals=(Residual(solve_triangular_residual),),
         condition=_triangle_condition,
@@ -189,7 +191,7 @@ OPS = [
         _cho_solve,
         {"c": ANY_MATRIX},
         keywords={"lower": ON},
-        calls=systems("c"),
+        calls=systems("c", unambiguous=True),
         cores=unambiguous_system_cores,
         template="(lambda c, b, lower=False: jax.scipy.linalg.cho_solve((c, lower), b))({c}, {b}, {keywords})",
         residuals=(Residual(cho_solve_residual),),
