@@ -11,7 +11,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
+from fuzzer.verdict.problem import Problem
+from fuzzer.verdict.screen import Screen
 
+from fuzzer.checking.checker import Checker
 from fuzzer.model import Case, Verdict
 from fuzzer.ops.catalogue import select_ops
 from fuzzer.oracle.deadline import time_limit
@@ -23,9 +26,6 @@ from fuzzer.search.inputs import inputs_from
 from fuzzer.search.programs import Cell
 from fuzzer.verdict import excuses
 from fuzzer.verdict.elements import Comparison
-from fuzzer.verdict.judge import Judge
-from fuzzer.verdict.problem import Problem
-from fuzzer.verdict.screen import Screen
 from strategies.formats import format_of, is_float, widen
 
 _HARD = ("thresholds", "edges", "exponents", "near-integers", "mixed", "halves")
@@ -41,9 +41,9 @@ def _spoiled(y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return fmt.round(widen(y) * (1 + error))
 
 
-def audited(judge: Judge, case: Case, count: int, rng: np.random.Generator) -> Iterator[tuple[Verdict, str]]:
+def audited(checker: Checker, case: Case, count: int, rng: np.random.Generator) -> Iterator[tuple[Verdict, str]]:
     """mpmath's verdict on up to `count` lanes that the screen passes."""
-    if (outcome := judge.run(case)).problem:
+    if (outcome := checker.run(case)).problem:
         return
     with mp.workprec(WORKING_BITS), np.errstate(all="ignore"):
         problem = Problem(case, [_spoiled(y, rng) for y in outcome.outputs])
@@ -76,7 +76,7 @@ def main(arguments: list[str] | None = None) -> None:
     options, verdicts, names = parser.parse_args(arguments), Counter[Verdict](), set()
     ops = [op for op in select_ops(options.targets) if op.is_elementwise]
     rng, choices = np.random.default_rng(options.seed), random.Random(options.seed)
-    with Judge(timeout=2) as judge:
+    with Checker(timeout=2) as checker:
         for number, op in enumerate(itertools.cycle(choices.sample(ops, len(ops)))):
             if verdicts.total() >= options.lanes:
                 break
@@ -86,7 +86,7 @@ def main(arguments: list[str] | None = None) -> None:
             count = (200 if op.family.startswith(("special", "stats")) else 3000) // 8**order
             for row in () if isinstance(plan, str) else plan[1]:
                 case = Case(plan[0], inputs_from(plan[0], row))
-                for verdict, failure in audited(judge, case, max(count, 8), rng):
+                for verdict, failure in audited(checker, case, max(count, 8), rng):
                     verdicts[verdict] += 1
                     names.add(op.name)
                     if failure:

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from fuzzer.campaign.schedule import seed_for
+from fuzzer.checking.checker import Checker
 from fuzzer.execution.inventory import present_ops
 from fuzzer.model import Case
 from fuzzer.ops.catalogue import select_ops
@@ -21,12 +22,11 @@ from fuzzer.reports.wording import call_text
 from fuzzer.search.drawing import draw_plan
 from fuzzer.search.inputs import inputs_from
 from fuzzer.search.programs import Cell
-from fuzzer.verdict.judge import Judge
 
 FAMILIES = ("dense", "ordinary")
 
 
-def judged_cases(judge: Judge, op: Op, drawn: int, seed: int) -> Iterator[dict[str, Any]]:
+def judged_cases(checker: Checker, op: Op, drawn: int, seed: int) -> Iterator[dict[str, Any]]:
     rng = random.Random(seed_for(seed, op.name))
     wide = [dtype for dtype in op.dtypes if not dtype.startswith("float8")]
     cells = [Cell(rng.choice(wide), order, plain=True) for order in (0, 1)]
@@ -37,7 +37,7 @@ def judged_cases(judge: Judge, op: Op, drawn: int, seed: int) -> Iterator[dict[s
             continue
         for row in plan[1][: len(FAMILIES)]:
             case = Case(plan[0], inputs_from(plan[0], row))
-            result = judge.survey(case)[0]
+            result = checker.results(case)[0]
             fields = {name: getattr(result, name) for name in ("verdict", "kind", "severity", "reason")}
             yield {"op": op.name, "number": number, "call": call_text(case), **fields}
 
@@ -49,11 +49,11 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     cases, unchecked = Counter[str](), Counter[str]()
-    with Judge() as judge:
+    with Checker() as checker:
         ops = select_ops(options.targets)
-        present = present_ops(judge.runners["cpu"], ops)
+        present = present_ops(checker.runners["cpu"], ops)
         for op in (op for op in ops if op.name in present):
-            for line in judged_cases(judge, op, options.drawn, options.seed):
+            for line in judged_cases(checker, op, options.drawn, options.seed):
                 print(json.dumps(line), flush=True)
                 cases[op.name] += 1
                 unchecked[op.name] += line["verdict"] == "unchecked"

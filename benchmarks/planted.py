@@ -12,8 +12,8 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.watching import campaign, seconds_until
+from fuzzer.checking.checker import REPLAYING, Checker
 from fuzzer.model import Finding, Verdict
-from fuzzer.verdict.judge import REPLAYING, Judge
 
 # Only the runner is spoiled. `smooth_window` compares nothing with its middle, so the jaxpr does not give it away.
 _SITECUSTOMIZE = """
@@ -114,8 +114,8 @@ FAULTS = (
 )
 
 
-def _is_planted(judge: Judge, finding: Finding) -> bool:
-    return any(judge.judge(each.case, REPLAYING).verdict is Verdict.PASS for each in finding.reproducers)
+def _is_planted(checker: Checker, finding: Finding) -> bool:
+    return any(checker.check(each.case, REPLAYING).verdict is Verdict.PASS for each in finding.reproducers)
 
 
 def _public(op: str) -> str:
@@ -130,7 +130,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--unspoiled", default="3m", help="how long to run the same ops unspoiled, or 0")
     options, times = parser.parse_args(arguments), []
     faults = [fault for fault in FAULTS if any(kind in fault.kind for kind in options.kinds or [""])]
-    with Judge() as sound, tempfile.TemporaryDirectory() as folder:
+    with Checker() as sound, tempfile.TemporaryDirectory() as folder:
         path = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
         for number, fault in enumerate(faults):
             site = Path(folder, "sitecustomize.py")

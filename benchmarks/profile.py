@@ -17,13 +17,13 @@ from typing import Any
 import psutil
 
 from fuzzer.campaign.schedule import Schedule, seed_for
+from fuzzer.checking.checker import Checker
 from fuzzer.execution.runner import Outcome
 from fuzzer.execution.transforms import parse_stack
 from fuzzer.model import Case
 from fuzzer.ops.catalogue import select_ops
 from fuzzer.search.explorer import explore
 from fuzzer.search.visits import Tally, Visit
-from fuzzer.verdict.judge import Judge
 
 # The first of these files that is on the stack names the phase.
 _PHASES = {
@@ -38,7 +38,7 @@ _PHASES = {
 _TICK = 0.005
 
 
-class _TimedJudge(Judge):
+class _TimedJudge(Checker):
     def __init__(self) -> None:
         super().__init__()
         self.seconds: defaultdict[str, float] = defaultdict(float)
@@ -83,14 +83,14 @@ def main(arguments: list[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     stacks, tally = [parse_stack(text) for text in options.transform], Tally()
     schedule, seen = Schedule(select_ops(options.targets), options.dtype, stacks, options.seed), defaultdict(frozenset)
-    with _TimedJudge() as judge:
-        signal.signal(signal.SIGPROF, judge.sample)
+    with _TimedJudge() as checker:
+        signal.signal(signal.SIGPROF, checker.sample)
         signal.setitimer(signal.ITIMER_PROF, _TICK, _TICK)
-        while (before := dict(judge.seconds)) is not None and sum(before.values()) < options.seconds:
+        while (before := dict(checker.seconds)) is not None and sum(before.values()) < options.seconds:
             op, number, cell = schedule.next_turn()
             visit = Visit(op, cell, seed_for(options.seed, op, number), seen=seen[op], number=number)
-            report = explore(judge, visit)
-            spent = {phase: seconds - before.get(phase, 0) for phase, seconds in judge.seconds.items()}
+            report = explore(checker, visit)
+            spent = {phase: seconds - before.get(phase, 0) for phase, seconds in checker.seconds.items()}
             report.seconds, seen[op] = sum(spent.values()), frozenset(report.seen)
             schedule.learn(op, cell, report, timed=True)
             tally.add(report.tally)
@@ -101,10 +101,10 @@ def main(arguments: list[str] | None = None) -> None:
                 print(f"{report.seconds:5.2f} s {op} {cell.dtype} {stack}: {counts}; {parts}", flush=True)
                 print(*(f"        {each.id} {each!r:.200}\n" for each in report.findings), sep="", end="")
         signal.setitimer(signal.ITIMER_PROF, 0)
-    total = sum(judge.seconds.values())
+    total = sum(checker.seconds.values())
     print(f"{len(tally.cases_by_op)} ops, {tally.cases / total:,.1f} cases/s, {tally.values / total:,.0f} values/s")
-    print(", ".join(f"{phase} {s / total:.0%}" for phase, s in sorted(judge.seconds.items(), key=lambda p: -p[1])))
-    if times := list(judge.shrinks.values()):
+    print(", ".join(f"{phase} {s / total:.0%}" for phase, s in sorted(checker.seconds.items(), key=lambda p: -p[1])))
+    if times := list(checker.shrinks.values()):
         print(f"{len(times)} shrinks: median {statistics.median(times):.1f} s, longest {max(times):.1f} s")
 
 

@@ -16,6 +16,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from fuzzer.checking.checker import Checker
 from fuzzer.composing.record import is_composed
 from fuzzer.execution.local import built
 from fuzzer.findings.corpus import Corpus
@@ -23,13 +24,12 @@ from fuzzer.model import Case, Finding, Layer
 from fuzzer.ops.catalogue import find_op
 from fuzzer.oracle.deadline import time_limit
 from fuzzer.reports.wording import call_text
-from fuzzer.verdict.judge import Judge
 from strategies.formats import is_float, widen
 from tests.twins import twin_of
 
 Witness = Callable[[Sequence[np.ndarray]], np.ndarray]
 _SECONDS_FOR_A_WITNESS = 5
-_JUDGE = Judge(timeout=3)
+_JUDGE = Checker(timeout=3)
 
 
 def _by_jax(case: Case, output: int, inputs: Sequence[np.ndarray]) -> np.ndarray:

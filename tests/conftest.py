@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import psutil
 import pytest
 
+from fuzzer.checking.checker import Checker
 from fuzzer.cli import main
-from fuzzer.verdict.judge import Judge
 
 # A test run in the background has SIGINT ignored, which its children would inherit.
 _AS_FROM_A_TERMINAL = (
@@ -20,9 +20,9 @@ _AS_FROM_A_TERMINAL = (
 
 
 @pytest.fixture(scope="session")
-def judge():
+def checker():
     # A loaded test machine must not turn a slow compilation into a hang.
-    with Judge(timeout=120) as shared:
+    with Checker(timeout=120) as shared:
         yield shared
 
 

@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from fuzzer.checking.checker import Checker
+from fuzzer.checking.signature import signature_of
 from fuzzer.cli.inventory import backends
 from fuzzer.errors import UsageError
 from fuzzer.execution.backends import BACKENDS, find_backend
@@ -21,8 +23,6 @@ from fuzzer.model import Finding, Layer
 from fuzzer.model.finding import Reproducer
 from fuzzer.ops.catalogue import find_op
 from fuzzer.reports.snippet import snippet
-from fuzzer.verdict.judge import Judge
-from fuzzer.verdict.signature import signature_of
 
 PYTHONS = [sys.executable, *filter(None, os.environ.get("FUZZER_TEST_PYTHONS", "").split(os.pathsep))]
 X = np.linspace(0.5, 2, 8, dtype=np.float32)
@@ -49,8 +49,8 @@ def refusal(backend):
 
 def snippet_status(case, outputs, python):
     """Run the snippet for a case whose `outputs` are wrong by the standard of plain float32."""
-    with Judge() as judge:
-        result = judge.survey_outputs(replace(case, backend="cpu"), outputs)[0]
+    with Checker() as checker:
+        result = checker.judge_outputs(replace(case, backend="cpu"), outputs)[0]
     assert result.failed
     reproducer = Reproducer.of(case, result)
     text = snippet(Finding(signature_of(case, result), reproducer, reproducer))

@@ -8,31 +8,31 @@ import pytest
 from jax.scipy.special import gammaln
 
 import fuzzer
+from fuzzer.checking.signature import signature_of
 from fuzzer.diagnosis.labels import cause_label
 from fuzzer.execution.cases import case_for
 from fuzzer.findings.corpus import Corpus
 from fuzzer.findings.known import known_upstream
 from fuzzer.model import Finding, Reproducer, Sighting
 from fuzzer.ops.catalogue import find_op
-from fuzzer.verdict.signature import signature_of
 
 f32 = np.float32
 
 
-def finding_at(judge, name, *numbers, transform="eager", **named):
+def finding_at(checker, name, *numbers, transform="eager", **named):
     keywords = {key: value if key == "deg" else f32(value) for key, value in named.items()}
     case = case_for(find_op(name), [f32(x) for x in numbers], keywords, transform=transform)
-    result = judge.judge(case)
+    result = checker.check(case)
     assert result.failed, result.reason
-    reproducer, seen = Reproducer.of(case, result), (Sighting(judge.environment(case), failed=True),)
+    reproducer, seen = Reproducer.of(case, result), (Sighting(checker.environment(case), failed=True),)
     finding = Finding(signature_of(case, result), reproducer, reproducer, seen=seen)
-    return replace(finding, cause=cause_label(judge, finding))
+    return replace(finding, cause=cause_label(checker, finding))
 
 
 @pytest.fixture(scope="module")
-def saturated(judge):
+def saturated(checker):
     names = ("jax.nn.sigmoid", "jsp.special.expit", "jnp.tanh")
-    return [finding_at(judge, name, 20, transform="grad") for name in names]
+    return [finding_at(checker, name, 20, transform="grad") for name in names]
 
 
 def test_a_shared_derivative_rule_is_one_cause_and_a_like_one_is_another(saturated):
@@ -41,38 +41,40 @@ def test_a_shared_derivative_rule_is_one_cause_and_a_like_one_is_another(saturat
     assert tanh == "cancellation in `1 - tanh(...)`"
 
 
-def test_a_distribution_shares_the_fault_of_the_function_that_it_calls(judge):
-    inner, outer = finding_at(judge, "jsp.special.log_ndtr", 5), finding_at(judge, "jsp.stats.norm.logsf", -5)
+def test_a_distribution_shares_the_fault_of_the_function_that_it_calls(checker):
+    inner, outer = finding_at(checker, "jsp.special.log_ndtr", 5), finding_at(checker, "jsp.stats.norm.logsf", -5)
     assert inner.cause == outer.cause == "`log_ndtr` itself is wrong at ordinary inputs"
 
 
-def test_distributions_share_a_location_that_leaves_the_range(judge):
-    laplace = finding_at(judge, "jsp.stats.laplace.cdf", -1e38, loc=3e38, scale=2e38)
-    expon = finding_at(judge, "jsp.stats.expon.cdf", 3e-38, loc=2e-38, scale=4e-38)
+def test_distributions_share_a_location_that_leaves_the_range(checker):
+    laplace = finding_at(checker, "jsp.stats.laplace.cdf", -1e38, loc=3e38, scale=2e38)
+    expon = finding_at(checker, "jsp.stats.expon.cdf", 3e-38, loc=2e-38, scale=4e-38)
     assert laplace.cause == expon.cause == "overflow or underflow in `x - loc` (stats)"
-    assert finding_at(judge, "jsp.stats.laplace.logpdf", 1, scale=3e38).cause != laplace.cause
+    assert finding_at(checker, "jsp.stats.laplace.logpdf", 1, scale=3e38).cause != laplace.cause
 
 
-def test_two_causes_in_one_op_stay_apart(judge):
-    overflow, cancellation = (finding_at(judge, "jax.nn.squareplus", x).cause for x in (3e19, -1e4))
+def test_two_causes_in_one_op_stay_apart(checker):
+    overflow, cancellation = (finding_at(checker, "jax.nn.squareplus", x).cause for x in (3e19, -1e4))
     assert (overflow.split()[0], cancellation.split()[0]) == ("overflow", "cancellation")
 
 
-def test_a_square_in_unrelated_formulas_is_not_one_cause(judge):
-    assert finding_at(judge, "jax.nn.squareplus", 3e19).cause != finding_at(judge, "jnp.linalg.norm", [3e19, 1]).cause
+def test_a_square_in_unrelated_formulas_is_not_one_cause(checker):
+    assert (
+        finding_at(checker, "jax.nn.squareplus", 3e19).cause != finding_at(checker, "jnp.linalg.norm", [3e19, 1]).cause
+    )
 
 
 def test_a_rounded_constant_is_not_called_a_wrong_formula():
     assert "rounding of a constant" in fuzzer.explain("jsp.stats.cauchy.ppf", f32(1e-6)).detail
 
 
-def test_a_function_is_not_blamed_for_the_rounding_of_its_operand(judge):
-    assert finding_at(judge, "jsp.stats.chi2.logsf", 3e-7, 8).cause.startswith("cancellation in `log(igammac(")
+def test_a_function_is_not_blamed_for_the_rounding_of_its_operand(checker):
+    assert finding_at(checker, "jsp.stats.chi2.logsf", 3e-7, 8).cause.startswith("cancellation in `log(igammac(")
 
 
-def test_a_constant_zero_is_not_an_underflow(judge):
-    assert "convert_element_type" not in finding_at(judge, "jsp.special.comb", 1e18, 2e-4).cause
-    assert "iota" not in finding_at(judge, "jnp.polyfit", [9e-20, 7e-20], [1, 1], deg=1).cause
+def test_a_constant_zero_is_not_an_underflow(checker):
+    assert "convert_element_type" not in finding_at(checker, "jsp.special.comb", 1e18, 2e-4).cause
+    assert "iota" not in finding_at(checker, "jnp.polyfit", [9e-20, 7e-20], [1, 1], deg=1).cause
 
 
 def test_explain_names_the_library_function_that_is_at_fault():

@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 
 import fuzzer
+from fuzzer.checking.checker import Checker
 from fuzzer.execution.cases import case_for
 from fuzzer.ops.catalogue import find_op
-from fuzzer.verdict.judge import Judge
 
 
 def verdict_on(got, name, *args, dtype="float32", **kwargs):
     case = case_for(find_op(name), args, kwargs, dtype=dtype)
-    with Judge() as judge:
-        return judge.survey_outputs(case, [got])[0].verdict
+    with Checker() as checker:
+        return checker.judge_outputs(case, [got])[0].verdict
 
 
 def test_a_grid_of_one_point_has_a_scalar_step():

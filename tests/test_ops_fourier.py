@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from fuzzer.checking.checker import Checker
 from fuzzer.execution.cases import case_for
 from fuzzer.ops.catalogue import find_op
-from fuzzer.verdict.judge import Judge
 
 
 @pytest.mark.parametrize(
@@ -21,6 +21,6 @@ from fuzzer.verdict.judge import Judge
     ],
 )
 def test_only_a_partial_sum_may_overflow(name, x, kwargs, got, verdict):
-    with Judge() as judge:
-        result = judge.survey_outputs(case_for(find_op(name), [x], kwargs), [np.float32(got)])[0]
+    with Checker() as checker:
+        result = checker.judge_outputs(case_for(find_op(name), [x], kwargs), [np.float32(got)])[0]
     assert result.verdict == verdict, result.reason

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 import pytest
-
 from fuzzer.oracle.bounds import Perturber
+
 from fuzzer.oracle.evaluation import WORKING_BITS, ExactEvaluation, QuickEvaluation
 from fuzzer.oracle.numbers import OracleGaveUp, mp
 from fuzzer.oracle.references import defined_by, gradient, jacobian, jvp, vjp

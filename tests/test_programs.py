@@ -7,13 +7,13 @@ from random import Random
 import numpy as np
 import pytest
 
+from fuzzer.checking.composed import reference_for
 from fuzzer.composing.graph import Block, Step, read_block
 from fuzzer.composing.record import composition_of, family_of, ops_of
 from fuzzer.findings.corpus import Corpus
 from fuzzer.search.composed.draft import Draft
 from fuzzer.search.composed.growing import composed_cases, draw_program
 from fuzzer.search.drawing import draws
-from fuzzer.verdict.composed import reference_for
 from tests.test_planted_faults import assert_snippet_follows_the_fault
 
 # Under jit, a product that feeds a reduction is negated, and only once it has more than five elements.
@@ -47,24 +47,24 @@ def test_drawn_programs_have_two_to_eight_ops_of_every_family():
 
 @pytest.mark.newest
 @pytest.mark.parametrize(("dtype", "exact"), [("float32", True), ("float32", False), ("bfloat16", False)])
-def test_jax_agrees_with_the_reference_and_a_spoiled_result_does_not(judge, dtype, exact):
+def test_jax_agrees_with_the_reference_and_a_spoiled_result_does_not(checker, dtype, exact):
     verdicts, spoiled = Counter(), Counter()
     for seed in range(20):
         case = draw_program(Random(f"{dtype}{seed}"), dtype, exact=exact).draft.case()
-        outputs = judge.run(case).outputs
-        verdicts[judge.survey_outputs(case, outputs)[0].verdict] += 1
+        outputs = checker.run(case).outputs
+        verdicts[checker.judge_outputs(case, outputs)[0].verdict] += 1
         wrong = [~y if y.dtype == bool else (y.astype(float) * -3 - 1).astype(y.dtype) for y in outputs]
-        spoiled[judge.survey_outputs(case, wrong)[0].verdict] += 1
+        spoiled[checker.judge_outputs(case, wrong)[0].verdict] += 1
     assert verdicts == {"pass": 20}
     assert spoiled["fail"] >= 19
 
 
-def test_small_integers_must_be_exact_and_an_unstable_formula_is_not_blamed(judge):
+def test_small_integers_must_be_exact_and_an_unstable_formula_is_not_blamed(checker):
     steps = (Step("t0", "add", ("x0", "x1")), Step("t1", "subtract", ("t0", "x0")))
 
     def verdict(x0, x1, got):
         case = case_of(*steps, x0=np.array(x0, np.float32), x1=np.array(x1, np.float32))
-        return judge.survey_outputs(case, [np.array(got, np.float32)])[0].verdict
+        return checker.judge_outputs(case, [np.array(got, np.float32)])[0].verdict
 
     assert (verdict(3, 2, 2), verdict(3, 2, np.nextafter(np.float32(2), 3))) == ("pass", "fail")
     assert (verdict(1e4, 0.3, 0.2998047), verdict(1e4, 0.3, 0.4)) == ("pass", "fail")
@@ -114,6 +114,6 @@ def test_a_program_that_fails_for_one_op_is_counted_under_that_op(cli, plant):
     assert {each["op"] for each in findings} == {"jax.numpy.maximum"}
 
 
-def test_an_operand_that_plays_no_part_still_broadcasts(judge):
+def test_an_operand_that_plays_no_part_still_broadcasts(checker):
     case = case_of(Step("t0", "power", ("x0", "x1")), x0=np.float32([[2, 3]]), x1=np.zeros((), np.float32))
-    assert judge.judge(case).verdict == "pass"
+    assert checker.check(case).verdict == "pass"

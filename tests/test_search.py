@@ -7,6 +7,8 @@ import pytest
 
 from fuzzer.campaign.backlog import Backlog
 from fuzzer.campaign.schedule import Explored, Schedule
+from fuzzer.checking.checker import Checker
+from fuzzer.checking.signature import signature_of
 from fuzzer.composing.record import PROGRAMS
 from fuzzer.execution.branch_points import branch_points
 from fuzzer.execution.cases import case_for
@@ -16,8 +18,6 @@ from fuzzer.ops.catalogue import find_op, select_ops
 from fuzzer.search.explorer import explore
 from fuzzer.search.programs import Cell
 from fuzzer.search.visits import Report, Visit
-from fuzzer.verdict.judge import Judge
-from fuzzer.verdict.signature import signature_of
 from tests.test_nights import SPOILED_EXP
 from tests.test_planted_faults import fuzz
 
@@ -48,9 +48,9 @@ def test_a_slow_op_sits_turns_out_and_so_does_one_that_earlier_nights_explored()
 
 
 @pytest.mark.newest
-def test_branch_points_come_from_the_jaxpr(judge):
+def test_branch_points_come_from_the_jaxpr(checker):
     program = case_for(find_op("jax.nn.relu6"), [1.0], {}, dtype="float32").program
-    assert branch_points(judge.runners["cpu"], program) == [6]
+    assert branch_points(checker.runners["cpu"], program) == [6]
 
 
 @pytest.mark.parametrize(
@@ -72,11 +72,11 @@ def test_a_narrow_fault_is_found(cli, plant, tmp_path, error, low, high):
 def test_a_known_finding_is_not_shrunk_again_and_a_slow_one_is_put_off(plant):
     plant(SPOILED_EXP)
     cell, families = Cell("float32", plain=True), ("unit",)
-    with Judge() as judge:
-        hurried = explore(judge, Visit("jax.numpy.exp", cell, 0, families=families, seconds=600, patience=0))
+    with Checker() as checker:
+        hurried = explore(checker, Visit("jax.numpy.exp", cell, 0, families=families, seconds=600, patience=0))
         assert (hurried.findings, bool(hurried.postponed)) == ([], True)
-        finding, *_ = explore(judge, Visit("jax.numpy.exp", cell, 0, given=tuple(hurried.postponed))).findings
-        again = explore(judge, Visit("jax.numpy.exp", cell, 0, given=(finding.smallest.case,), known=(finding,)))
+        finding, *_ = explore(checker, Visit("jax.numpy.exp", cell, 0, given=tuple(hurried.postponed))).findings
+        again = explore(checker, Visit("jax.numpy.exp", cell, 0, given=(finding.smallest.case,), known=(finding,)))
     assert (finding.size, again.findings, again.met) == (1, [], {finding.id})
 
 

@@ -16,11 +16,11 @@ from strategies.formats import FORMATS, widen
 F16, F32 = FORMATS["float16"], FORMATS["float32"]
 
 
-def swept(judge, target, dtype, span=None, **fields):
+def swept(checker, target, dtype, span=None, **fields):
     """One block, through the shared judge."""
     plan = Plan(target, dtype, positions_in(span, FORMATS[dtype]), **fields)
     (block,) = plan.blocks()
-    return run.sweep_block(judge, plan, block)
+    return run.sweep_block(checker, plan, block)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"])
@@ -57,13 +57,13 @@ def test_narrow_windows_are_found_with_their_exact_ends(cli, plant):
         assert picture.read(4) == b"\x89PNG"
 
 
-def test_a_healthy_op_passes_and_its_maxima_agree_with_plain_mpmath(judge):
-    totals = swept(judge, "jnp.tanh", "float32", "4..4.001")
+def test_a_healthy_op_passes_and_its_maxima_agree_with_plain_mpmath(checker):
+    totals = swept(checker, "jnp.tanh", "float32", "4..4.001")
     plan = Plan("jnp.tanh", "float32", positions_in("4..4.001", F32))
     case = plan.case(plan.positions)
     ulps, ratios = [], []
     with mpmath.workprec(100):
-        for x, got in zip(case.inputs[0].tolist(), judge.run(case).outputs[0].tolist(), strict=True):
+        for x, got in zip(case.inputs[0].tolist(), checker.run(case).outputs[0].tolist(), strict=True):
             exact = mpmath.tanh(x)
             ulps.append(float(abs(got - exact) * 2**24))
             ratios.append(float(abs(got - exact) * 2**24 / (exact + x * mpmath.sech(x) ** 2)))
@@ -74,17 +74,17 @@ def test_a_healthy_op_passes_and_its_maxima_agree_with_plain_mpmath(judge):
         assert totals.peaks[name].position == plan.positions[np.argmax(errors)]
 
 
-def test_a_sample_fails_the_same_derivatives_as_judging_each_one(judge):
-    sampled, each = (swept(judge, "jnp.tanh", "bfloat16", "3..5", transform="grad", samples=n) for n in (2, 500))
+def test_a_sample_fails_the_same_derivatives_as_judging_each_one(checker):
+    sampled, each = (swept(checker, "jnp.tanh", "bfloat16", "3..5", transform="grad", samples=n) for n in (2, 500))
     assert sampled.counts["fail", Basis.SAMPLE] and not each.counts["fail", Basis.SAMPLE]
     ends = [[(i.first, i.last, i.failing, i.severity) for i in totals.intervals] for totals in (sampled, each)]
     assert ends[0] == ends[1] != []
 
 
-def test_what_float64_cannot_vouch_for_is_unchecked_and_never_passed(judge, monkeypatch):
+def test_what_float64_cannot_vouch_for_is_unchecked_and_never_passed(checker, monkeypatch):
     # Differences of the cosine see nothing here, though its derivative, -x, is a normal number.
     monkeypatch.setattr(Plan, "one_by_one", 40)
-    totals = swept(judge, "jnp.cos", "float32", "1e-20..1.001e-20", transform="grad", samples=2)
+    totals = swept(checker, "jnp.cos", "float32", "1e-20..1.001e-20", transform="grad", samples=2)
     assert totals.count("pass") == totals.counts["pass", Basis.MPMATH] < 10
     assert totals.count("unchecked") == totals.swept - totals.count("pass") > 10_000
 
@@ -97,22 +97,22 @@ def test_a_formula_fails_where_float64_loses_it_too(cli, tmp_path):
     assert (interval["severity"], ran.status) == ("low", 0)
 
 
-def test_a_wrong_dtype_is_as_severe_as_at_an_ordinary_input(judge, monkeypatch):
-    run_case = judge.run
-    monkeypatch.setattr(judge, "run", lambda case, timeout=None: Outcome([widen(run_case(case).outputs[0])]))
+def test_a_wrong_dtype_is_as_severe_as_at_an_ordinary_input(checker, monkeypatch):
+    run_case = checker.run
+    monkeypatch.setattr(checker, "run", lambda case, timeout=None: Outcome([widen(run_case(case).outputs[0])]))
     plan = Plan("jnp.exp", "float16", positions_in(None, F16))
-    totals = run.sweep_block(judge, plan, plan.blocks()[0])
+    totals = run.sweep_block(checker, plan, plan.blocks()[0])
     assert [(each.kind, each.severity) for each in totals.intervals] == [("wrong-type", "high")]
     assert totals.halted and not totals.count("pass")
 
 
-def test_ctrl_c_reports_the_blocks_that_are_complete(cli, monkeypatch, judge):
+def test_ctrl_c_reports_the_blocks_that_are_complete(cli, monkeypatch, checker):
     sweep_block = run.sweep_block
 
     def interrupted_at_zero(_, plan, block):
         if block.start == position_of(0.0, F16):
             raise KeyboardInterrupt
-        return sweep_block(judge, plan, block)
+        return sweep_block(checker, plan, block)
 
     monkeypatch.setattr(run, "sweep_block", interrupted_at_zero)
     ran = cli("sweep", "jnp.exp", "--dtype", "f16", "--range", "-1..1")

@@ -6,7 +6,7 @@ from typing import Any
 
 from hypothesis.errors import InvalidArgument
 
-from fuzzer.api.subjects import LOCK, Function, catalogued, name_of, shared_judge
+from fuzzer.api.subjects import LOCK, Function, catalogued, name_of, shared_checker
 from fuzzer.durations import parse_duration
 from fuzzer.errors import UsageError
 from fuzzer.execution.functions import function_op, load_function
@@ -70,4 +70,4 @@ def accuracy(
     settings = (dtypes, _several(transform), _several(backend), _several(sizes))
     request = Request(_several(args), kwargs or {}, *settings, samples, wrt, seed, seconds)
     with LOCK:
-        return measure(shared_judge(), named_targets(functions), request)
+        return measure(shared_checker(), named_targets(functions), request)

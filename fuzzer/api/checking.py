@@ -2,20 +2,24 @@
 
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from fuzzer.api.subjects import LOCK, Function, shared_judge, subject_of
+import numpy as np
+
+from fuzzer.api.subjects import LOCK, Call, Function, Subject, shared_checker, subject_of
+from fuzzer.checking.checker import CHECKING, Checker
+from fuzzer.checking.exact import exact_outputs
 from fuzzer.composing.record import is_composed
 from fuzzer.errors import Untraceable, unknown_name
+from fuzzer.execution.cases import with_drawn_directions
 from fuzzer.execution.staging import staged
 from fuzzer.model import Case, Explanation, Result, Severity, Verdict
 from fuzzer.oracle.numbers import OracleGaveUp
 from fuzzer.reports.terminal import result_lines
-from fuzzer.verdict.exact import exact_outputs
-from fuzzer.verdict.judge import CHECKING, Judge, trusts_its_rules
+from strategies.formats import Array
 
 # Past these, listing every value in mpmath would take far longer than the verdict did.
 _MOST_FOR_EXACT = 20_000
@@ -23,53 +27,84 @@ _SECONDS_FOR_EXACT = 5
 
 
 class AccuracyWarning(UserWarning):
-    """A failure below the severity that was asked to raise."""
+    """A failure below the severity that was asked to raise, or a result that is neither right nor wrong."""
 
 
-def diagnosed(judge: Judge, case: Case, result: Result) -> Result:
-    """A failure, with its explanation and blame."""
+def diagnosed(checker: Checker | None, case: Case, result: Result) -> Result:
+    """A failure, with its explanation and blame. Without a checker, nothing is run to find them."""
     from fuzzer.diagnosis.explain import explanation_of
 
-    explanation = explanation_of(judge, case, result)
+    explanation = explanation_of(checker, case, result)
     return replace(result, blame=explanation.blame, explanation=explanation)
 
 
-def _as_judged(case: Case) -> Case:
-    if not trusts_its_rules(case):
-        return case
-    from fuzzer.execution.local import as_written
-
-    return as_written(case)
+def _gravity(result: Result) -> tuple[int, int]:
+    return result.verdict.rank, result.severity.rank if result.severity else 0
 
 
-def judged(judge: Judge, case: Case, *, explaining: bool = False, with_exact: bool = True) -> Result:
-    """The verdict, with the exact outputs. A failure of a user's function is always explained."""
-    result, traced = judge.judge(case, CHECKING), staged(case.program).traced
-    if result.failed and (explaining or traced is not None):
-        result = diagnosed(judge, case, result)
+def _along_drawn_directions(checker: Checker, case: Case, result: Result) -> tuple[Case, Result]:
+    """The graver of a result and that for drawn directions. All ones would hide a rule that permutes a cotangent."""
+    if len(case.inputs) == len(case.program.operands) or result.got is None or result.severity is Severity.HIGH:
+        return case, result
+    drawn = with_drawn_directions(case, np.random.default_rng(0))
+    other = checker.check(drawn, CHECKING)
+    if _gravity(other) <= _gravity(result):
+        return case, result
+    return drawn, replace(
+        other, reason=f"{other.reason}, for a drawn {staged(case.program).names[-1].rstrip('0123456789')}"
+    )
+
+
+def _exact_if_quick(case: Case, result: Result) -> Any:
+    traced = staged(case.program).traced
     size = max(result.values, case.size + sum(x.size for x in (traced.constants if traced else ())))
-    if (
-        with_exact
-        and not is_composed(case.program)
-        and result.verdict is not Verdict.UNCHECKED
-        and size <= _MOST_FOR_EXACT
-    ):
+    if not is_composed(case.program) and result.verdict is not Verdict.UNCHECKED and size <= _MOST_FOR_EXACT:
         with suppress(TimeoutError, OracleGaveUp):
-            result = replace(result, exact=exact_outputs(_as_judged(case), _SECONDS_FOR_EXACT))
-    return replace(result, report="\n".join(line.plain for line in result_lines(case, result)))
+            return exact_outputs(case, _SECONDS_FOR_EXACT)
+    return None
 
 
-def _checked(fn: Function, args: Any, kwargs: Any, how: Mapping[str, bool], **options: Any) -> Result:
+def judged(
+    checker: Checker,
+    case: Case,
+    *,
+    got: Sequence[Array] | None = None,
+    explaining: bool = False,
+    with_exact: bool = True,
+    draws_directions: bool = False,
+) -> Result:
+    """The verdict on a case, or on the outputs `got`, with the exact ones. A user's function's failure is explained."""
+    traced, shown = staged(case.program).traced, case
+    if got is None:
+        own = result = checker.check(case, CHECKING)
+        if draws_directions:
+            shown, result = _along_drawn_directions(checker, case, own)
+    elif traced is not None and traced.unsupported:
+        own = result = Result(Verdict.UNCHECKED, traced.unsupported)
+    else:
+        own = result = checker.judge_outputs(case, got, CHECKING, were_run=False)[0]
+    if result.failed and (explaining or traced is not None):
+        result = diagnosed(checker if got is None else None, shown, result)
+    report = "\n".join(line.plain for line in result_lines(shown, result))
+    return replace(result, got=own.got, exact=_exact_if_quick(case, own) if with_exact else None, report=report)
+
+
+def _checked(call: Call, got: Any = None, **how: bool) -> Result:
     with LOCK:
         try:
-            subject = subject_of(fn, args, kwargs, **options)
+            subject = subject_of(call)
         except Untraceable as error:
             return Result(Verdict.UNCHECKED, str(error), report=f"unchecked: {error}")
-        result = judged(shared_judge(), subject.case, **how)
+        outputs = None if got is None else subject.outputs_from(got)
+        result = judged(shared_checker(), subject.case, got=outputs, draws_directions=True, **how)
+    return _in_callers_terms(subject, result)
+
+
+def _in_callers_terms(subject: Subject, result: Result) -> Result:
     restored = {name: subject.restore(flat) for name in ("got", "exact") if (flat := getattr(result, name)) is not None}
     if place := subject.place_of(result):
         restored["report"] = re.sub(r"(?<=\n  at )flat index \d+", lambda _: place, result.report, count=1)
-    return replace(result, **restored)
+    return replace(result, leaves=subject.leaves_of(result), **restored)
 
 
 def check(
@@ -81,14 +116,29 @@ def check(
     backend: str = "cpu",
     output: int | str | None = None,
     custom_gradients: str = "check",
+    got: Any = None,
+    exact: Sequence[int] | int = (),
 ) -> Result:
-    """Judge JAX's result for one call. `print(result)` shows the report.
+    """Judge the result of one call, element by element. `print(result)` shows the report.
 
-    `fn` is a catalogued function or its name, `module:function`, or any traceable function. `output` picks one of
-    several outputs. With `custom_gradients="trust"`, custom_jvp and custom_vjp rules are taken as meant.
+    >>> check(lambda x: (1 - jnp.cos(x)) / x**2, jnp.float32(0.001)).verdict  # doctest: +SKIP
+    <Verdict.FAIL: 'fail'>
+
+    Args:
+        fn: a catalogued function or its name, `module:function`, or any function that `jax.jit` can trace.
+        *args: arrays or pytrees of them, which keep their dtypes.
+        kwargs: passed to `fn`, and held fixed.
+        transform: a stack such as "jit(vmap(grad))". `jvp` and `vjp` are judged along all ones, which `result.got`
+            and `result.exact` show, and along a direction that is drawn with a fixed seed.
+        wrt: the position of the argument to differentiate in.
+        backend: where to run it; `python -m fuzzer backends` lists them.
+        output: the number of one output leaf, to judge that alone.
+        custom_gradients: "trust" takes custom_jvp and custom_vjp rules as meant, as for a straight-through estimator.
+        got: outputs to judge in place of JAX's, in the pytree that `result.got` has. Nothing is run. Floats are
+            rounded to the dtypes that the call gives.
+        exact: the positions of float arguments that carry no rounding, such as labels.
     """
-    options = {"transform": transform, "wrt": wrt, "backend": backend, "output": output}
-    return _checked(fn, args, kwargs, {}, custom_gradients=custom_gradients, **options)
+    return _checked(Call(fn, args, kwargs, transform, wrt, output, backend, custom_gradients, exact), got)
 
 
 def explain(
@@ -100,11 +150,14 @@ def explain(
     backend: str = "cpu",
     output: int | str | None = None,
     custom_gradients: str = "check",
+    exact: Sequence[int] | int = (),
 ) -> Explanation | None:
-    """Where and why a call loses its digits, or None if it does not fail. Raises if it could not be checked."""
-    options = {"transform": transform, "wrt": wrt, "backend": backend, "output": output}
-    how = {"explaining": True, "with_exact": False}
-    result = _checked(fn, args, kwargs, how, custom_gradients=custom_gradients, **options)
+    """Where and why a call loses its digits, or None if it does not fail. The arguments are those of `check`.
+
+    Raises OracleGaveUp if the call could not be checked.
+    """
+    call = Call(fn, args, kwargs, transform, wrt, output, backend, custom_gradients, exact)
+    result = _checked(call, explaining=True, with_exact=False)
     if result.verdict is Verdict.UNCHECKED:
         raise OracleGaveUp(result.reason)
     return result.explanation
@@ -118,9 +171,12 @@ def exact(
     wrt: int = 0,
     output: int | str | None = None,
 ) -> Any:
-    """The true result for the stored inputs, as mpmath numbers in the output's shape. JAX computes none of it."""
+    """The true result for the stored inputs, as mpmath numbers in the output's shape. JAX computes none of it.
+
+    The arguments are those of `check`.
+    """
     with LOCK:
-        subject = subject_of(fn, args, kwargs, transform=transform, wrt=wrt, output=output)
+        subject = subject_of(Call(fn, args, kwargs, transform, wrt, output))
         return subject.restore(exact_outputs(subject.case, CHECKING.case_seconds))
 
 
@@ -130,11 +186,16 @@ def severity_named(name: str) -> Severity:
     return Severity(name)
 
 
-def raise_or_warn(result: Result, fail_on: Severity) -> None:
+def raise_or_warn(result: Result, fail_on: Severity, *, strict: bool) -> None:
+    """Only a pass goes by in silence."""
     __tracebackhide__ = True
-    if result.verdict is Verdict.UNCHECKED or (result.severity and result.severity.rank >= fail_on.rank):
+    is_undecided = result.verdict in (Verdict.ILL_POSED, Verdict.DOCUMENTED)
+    # A mild failure in one element must not hide that others were neither right nor wrong.
+    has_undecided = is_undecided or not result.counts.keys().isdisjoint((Verdict.ILL_POSED, Verdict.DOCUMENTED))
+    is_grave = result.severity is not None and result.severity.rank >= fail_on.rank
+    if is_grave or result.verdict is Verdict.UNCHECKED or (strict and has_undecided):
         raise AssertionError(result.report)
-    if result.failed:
+    if result.verdict is not Verdict.PASS:
         warnings.warn(result.report, AccuracyWarning, stacklevel=3)
 
 
@@ -147,11 +208,21 @@ def assert_accurate(
     backend: str = "cpu",
     output: int | str | None = None,
     custom_gradients: str = "check",
+    got: Any = None,
+    exact: Sequence[int] | int = (),
     fail_on: str = "medium",
+    strict: bool = False,
 ) -> Result:
-    """`check`, raising AssertionError for a failure or for a call that could not be checked. Milder failures warn."""
+    """`check`, raising AssertionError for a failure or for a call that could not be checked.
+
+    Args:
+        fail_on: the least severity that raises. Milder failures warn with `AccuracyWarning`.
+        strict: raise also for `ill-posed` and `documented`, which otherwise warn.
+    """
     __tracebackhide__ = True
-    least, options = severity_named(fail_on), {"transform": transform, "wrt": wrt, "backend": backend, "output": output}
-    result = _checked(fn, args, kwargs, {"with_exact": False}, custom_gradients=custom_gradients, **options)
-    raise_or_warn(result, least)
+    least = severity_named(fail_on)
+    result = _checked(
+        Call(fn, args, kwargs, transform, wrt, output, backend, custom_gradients, exact), got, with_exact=False
+    )
+    raise_or_warn(result, least, strict=strict)
     return result

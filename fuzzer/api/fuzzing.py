@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from fuzzer.api.checking import AccuracyWarning
 from fuzzer.api.operands import as_strategy, described_op, drawn_cases, named
-from fuzzer.api.subjects import LOCK, Function, catalogued, name_of, shared_judge, trusts
+from fuzzer.api.subjects import LOCK, Function, catalogued, name_of, shared_checker, trusts
 from fuzzer.campaign.jobs import with_cause
 from fuzzer.campaign.run import run_campaign
 from fuzzer.campaign.schedule import seed_for
@@ -23,6 +23,7 @@ from fuzzer.campaign.summary import Summary, entry_for
 from fuzzer.durations import parse_duration
 from fuzzer.errors import UsageError
 from fuzzer.execution.backends import find_backend
+from fuzzer.execution.cases import exact_positions
 from fuzzer.execution.functions import FunctionOp
 from fuzzer.execution.transforms import parse_stack
 from fuzzer.findings.corpus import Corpus, Memory, Saved
@@ -73,7 +74,7 @@ class Search:
 
         def save(finding: Finding) -> None:
             summary.note(entry_for(store.add(finding)))
-            summary.note(entry_for(store.add(with_cause(shared_judge(), finding))))
+            summary.note(entry_for(store.add(with_cause(shared_checker(), finding))))
 
         for number in itertools.count():
             left = None if settings.cases is None else settings.cases - summary.tally.cases
@@ -83,7 +84,7 @@ class Search:
                 break
             visit = Visit(self.target, Cell("float32"), 0, settings.backends, seen=seen, most_cases=left)
             visit = replace(visit, seconds=stop_at - clock.monotonic(), grace=10, given=tuple(cases))
-            report = explore(shared_judge(), visit, save)
+            report = explore(shared_checker(), visit, save)
             summary.tally.add(report.tally)
             seen, summary.signal = frozenset(report.seen), signal.SIGINT if report.interrupted else None
         return summary
@@ -102,6 +103,7 @@ def search_for(
     transform: str | Sequence[str] = (),
     backend: str | Sequence[str] = "cpu",
     custom_gradients: str = "check",
+    exact: Sequence[int] | int = (),
 ) -> Search:
     """`name` is for the findings about a function that was not given by its own name."""
     seconds = parse_duration(time) if isinstance(time, str) else 10 if time is None and cases is None else time
@@ -110,7 +112,8 @@ def search_for(
     stacks = tuple(map(parse_stack, [transform] if isinstance(transform, str) else transform))
     backends = tuple(find_backend(each).name for each in ([backend] if isinstance(backend, str) else backend))
     settings, listed = Settings((), seed, seconds, cases, stacks=stacks, backends=backends), catalogued(fn)
-    fields, keywords = {"trusts_custom_gradients": trusts(custom_gradients)}, kwargs or {}
+    positions = exact_positions(exact, len(strategies) if like is None else len(like) if isinstance(like, tuple) else 1)
+    fields, keywords = {"trusts_custom_gradients": trusts(custom_gradients), "exact": positions}, kwargs or {}
     name = name or ("" if isinstance(fn, str) else name_of(fn)[0])
     if any(isinstance(each, st.SearchStrategy) for each in strategies):
         if like is not None:
@@ -140,14 +143,16 @@ def fuzz(
     transform: str | Sequence[str] = (),
     backend: str | Sequence[str] = "cpu",
     custom_gradients: str = "check",
+    exact: Sequence[int] | int = (),
 ) -> list[Finding]:
     """Search for inputs at which `fn` or its derivatives fail. Returns shrunk findings, the most severe first.
 
     Give each operand as a Hypothesis strategy, as text such as "f32[4,V] in 0..1", or as a range (low, high).
     `like` is a tuple of example arguments whose shapes and dtypes are kept. `time` is 10 s unless `cases` is given.
+    `exact` has the positions of float arguments that carry no rounding, such as labels.
     """
     options: dict[str, Any] = {"like": like, "time": time, "seed": seed, "cases": cases, "kwargs": kwargs}
-    options |= {"transform": transform, "backend": backend, "custom_gradients": custom_gradients}
+    options |= {"transform": transform, "backend": backend, "custom_gradients": custom_gradients, "exact": exact}
     with LOCK:
         found = search_for(fn, strategies, **options).run(Memory())
     return [saved.finding for saved in by_urgency(found.values())]

@@ -3,39 +3,33 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
 from fuzzer.api.checking import judged, raise_or_warn, severity_named
-from fuzzer.api.subjects import LOCK, name_of, shared_judge, trusts
+from fuzzer.api.subjects import LOCK, name_of, shared_checker, trusts
 from fuzzer.errors import Untraceable, UsageError, unknown_name
-from fuzzer.execution.cases import case_for
+from fuzzer.execution.cases import case_for, with_drawn_directions
 from fuzzer.execution.functions import function_op
 from fuzzer.execution.pytrees import Flattened
 from fuzzer.execution.staging import staged
 from fuzzer.execution.transforms import MAX_ORDER
-from fuzzer.model import Case, Result, Verdict
+from fuzzer.model import Case
 from fuzzer.model.program import stack_text
-from strategies.formats import format_of
 
 _MODES = {"fwd": "jvp", "rev": "vjp"}
-# The error that a sum of n terms may have grows as n squared, and past this it could hide one wrong term.
-_LONGEST_SUM = 1024
+# The error that a sum of n terms may have grows as n, and past this it could hide one that is 1% off.
+_LONGEST_SUM = 8192
 _MOST_BLOCKS = 128
 
 
 def _with_directions(case: Case, rng: np.random.Generator) -> Iterator[Case]:
     """Random tangents and cotangents; a long one that is summed over also goes in block by block."""
-    count, inputs = len(case.program.operands), list(case.inputs)
-    for index in range(count, len(inputs)):
-        fmt, shape = format_of(inputs[index].dtype), inputs[index].shape
-        inputs[index] = fmt.round(
-            rng.uniform(1, 2, shape) * rng.choice((1, -1, 1j, -1j)[: 2 + 2 * fmt.is_complex], shape)
-        )
-    yield case.changed(inputs)
+    case = with_drawn_directions(case, rng)
+    count, inputs = len(case.program.operands), case.inputs
+    yield case
     direction, results = inputs[-1], math.prod(staged(case.program).meaning.split.outputs[0].shape)
     if len(inputs) == count + 1 and direction.size > max(_LONGEST_SUM, 2 * results):
         blocks = np.arange(direction.size).reshape(direction.shape) // max(_LONGEST_SUM, direction.size // _MOST_BLOCKS)
@@ -67,10 +61,19 @@ def check_grads(
     backend: str = "cpu",
     custom_gradients: str = "check",
     seed: int = 0,
+    strict: bool = False,
 ) -> None:
     """Raise AssertionError unless f's derivatives up to `order` are right, in every composition of `modes`.
 
-    `atol`, `rtol` and `eps` are taken so that existing calls work, and are not used: the bound needs no tuning.
+    Args:
+        f: any function that `jax.jit` can trace.
+        args: a tuple of its arguments. Each one that holds floats is differentiated in.
+        order: from 1 to 3.
+        modes: "fwd", "rev" or both.
+        atol, rtol, eps: taken so that calls of `jax.test_util.check_grads` work, and not used: nothing needs tuning.
+        fail_on, strict: as for `assert_accurate`.
+        backend, custom_gradients: as for `check`.
+        seed: of the tangents and cotangents.
     """
     __tracebackhide__ = True
     least, modes, rng = (
@@ -98,12 +101,7 @@ def check_grads(
                 except Untraceable as error:
                     raise AssertionError(f"unchecked: {error}") from None
                 for directed in _with_directions(case, rng):
-                    result = judged(shared_judge(), directed, with_exact=False)
-                    raise_or_warn(_unless_undefined(result), least)
+                    result = judged(shared_checker(), directed, with_exact=False)
+                    raise_or_warn(result, least, strict=strict)
                     if result.failed:
                         break
-
-
-def _unless_undefined(result: Result) -> Result:
-    """A point with no derivative has checked nothing, and must not read as a pass."""
-    return replace(result, verdict=Verdict.UNCHECKED) if result.verdict is Verdict.ILL_POSED else result

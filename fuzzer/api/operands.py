@@ -70,7 +70,7 @@ def _flat_op(
     from fuzzer.execution.pytrees import Flattened
 
     flat = Flattened(function, args, kwargs)
-    op = function_op(name, flat, len(flat.operands), **fields)
+    op = function_op(name, flat, len(flat.operands), **{**fields, "exact": flat.operands_of(fields["exact"])})
     return flat, replace(op, names=operand_names(function, len(args))) if flat.is_plain else op
 
 
@@ -110,7 +110,8 @@ def drawn_cases(
             transform = stack_text(stack)
             for wrt in range(len(row) if stack else 1):
                 try:
-                    yield case_for(op, row, {} if own else kwargs, transform=transform, wrt=wrt, backend=backend)
+                    options: dict[str, Any] = {"transform": transform, "wrt": wrt, "backend": backend}
+                    yield case_for(op, row, {} if own else kwargs, exact=() if own else fields["exact"], **options)
                 except UsageError:
                     # An operand may have no derivative, as labels have none.
                     if not stack or (settings.stacks and wrt == 0):

@@ -10,7 +10,7 @@ from typing import Any
 
 from fuzzer.api.checking import AccuracyWarning, judged, severity_named
 from fuzzer.api.fuzzing import Search, search_for
-from fuzzer.api.subjects import LOCK, Function, shared_judge
+from fuzzer.api.subjects import LOCK, Function, shared_checker
 from fuzzer.execution.transforms import TRANSFORMS
 from fuzzer.findings.corpus import Corpus, Saved
 from fuzzer.findings.replay import Replayed, replay, runnable
@@ -80,7 +80,7 @@ class FuzzTest:
             # Findings about a catalogued op are shared with tests that may ask for higher derivatives.
             if orders and finding.order > max(orders):
                 continue
-            outcomes = [replay(shared_judge(), saved, None, _only(function)) for function in search.functions()]
+            outcomes = [replay(shared_checker(), saved, None, _only(function)) for function in search.functions()]
             if any(outcome.status in (Replayed.REPRODUCED, Replayed.REGRESSED) for outcome in outcomes):
                 yield replace(saved, regressed=finding.status is Status.FIXED)
             elif not any(outcome.sighting for outcome in outcomes):
@@ -90,7 +90,7 @@ class FuzzTest:
         lines = [line.plain for line in details(replace(saved, path=_short(saved.path)))]
         if explaining and len(functions := search.functions()) == 1:
             case = runnable(saved.finding.smallest.case, _only(functions[0]))
-            explanation = judged(shared_judge(), case, with_exact=False).explanation
+            explanation = judged(shared_checker(), case, with_exact=False).explanation
             lines += [f"  {line}" for line in str(explanation or "").splitlines()]
         corpus = shlex.quote(str(_short(self._corpus.root)))
         lines.append(f'  To accept it: python -m fuzzer accept {saved.finding.id} --corpus {corpus} --reason "..."')

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from fuzzer.checking.checker import Checker
 from fuzzer.composing.record import PROGRAMS
 from fuzzer.execution.inventory import present_ops
 from fuzzer.findings.corpus import Saved
@@ -11,7 +12,6 @@ from fuzzer.model import Environment, Finding, Sighting
 from fuzzer.ops.catalogue import find_op
 from fuzzer.search.explorer import explore
 from fuzzer.search.visits import Report, Visit
-from fuzzer.verdict.judge import Judge
 from fuzzer.workers.jobs import Bench, Found, Packed
 
 
@@ -23,7 +23,7 @@ class Census:
     ops: tuple[str, ...]
 
     def perform(self, bench: Bench, found: Found) -> tuple[Environment, set[str]]:
-        runner = bench.judge.runners[self.backends[0]]
+        runner = bench.checker.runners[self.backends[0]]
         listed = [find_op(name) for name in self.ops if name != PROGRAMS.name]
         return runner.environment, {PROGRAMS.name, *present_ops(runner, listed)}
 
@@ -36,17 +36,17 @@ class Recheck:
 
     def perform(self, bench: Bench, found: Found) -> tuple[Replayed, str, Sighting | None]:
         saved = Saved(self.finding.unpacked(), Path())
-        outcome = replay(bench.judge, saved, self.backends[0], from_modules(self.modules), bench.confirmer)
+        outcome = replay(bench.checker, saved, self.backends[0], from_modules(self.modules), bench.confirmer)
         return outcome.status, outcome.reason, outcome.sighting
 
 
-def with_cause(judge: Judge, finding: Finding) -> Finding:
+def with_cause(checker: Checker, finding: Finding) -> Finding:
     """One that is unconfirmed or unshrunk is left as it is: time is short, and its cause would be a poor guess."""
     if finding.flaky or finding.cut_short:
         return finding
     from fuzzer.diagnosis.labels import cause_label
 
-    return replace(finding, cause=cause_label(judge, finding))
+    return replace(finding, cause=cause_label(checker, finding))
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,6 @@ class Exploration:
             finding = finding if function and not function.is_importable else bench.confirmer.confirmed(finding)
             found(finding)
             # Naming the cause imports JAX and runs more cases, so the finding is safe before that begins.
-            found(with_cause(bench.judge, finding))
+            found(with_cause(bench.checker, finding))
 
-        return explore(bench.judge, self.visit, confirm)
+        return explore(bench.checker, self.visit, confirm)

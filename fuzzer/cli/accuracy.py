@@ -74,12 +74,12 @@ def accuracy(
       python -m fuzzer accuracy loss.py:old loss.py:new --arg 'f16[2,a] in 0..1' --size a=1000,70000
     """
     from fuzzer.api.accuracy import named_targets
+    from fuzzer.checking.checker import Checker
     from fuzzer.cli.targets import keywords_from
     from fuzzer.execution.functions import is_function_name
     from fuzzer.measurement.study import Request, measure
     from fuzzer.ops.catalogue import select_ops
     from fuzzer.reports.pictures import check_can_plot
-    from fuzzer.verdict.judge import Judge
 
     if as_json and as_csv:
         raise UsageError("choose one of --json and --csv")
@@ -99,8 +99,8 @@ def accuracy(
         if sys.stderr.isatty():
             click.echo(f"Measuring {text}", err=True)
 
-    with Judge(timeout=timeout or 60) as judge:
-        table = measure(judge, named_targets(list(dict.fromkeys(names))), request, progress)
+    with Checker(timeout=timeout or 60) as checker:
+        table = measure(checker, named_targets(list(dict.fromkeys(names))), request, progress)
     click.echo(table.to_json() if as_json else table.to_csv().rstrip("\n") if as_csv else str(table))
     if as_csv:
         from fuzzer.measurement.table import printable

@@ -38,6 +38,8 @@ def _in_dtype(value: Any, dtype: str | None) -> Any:
 @click.option("--wrt", type=int, default=0, show_default=True, metavar="I", help="The operand to differentiate in.")
 @click.option("--output", metavar="K", help="Judge only this one of several outputs.")
 @click.option("--explain", "explaining", is_flag=True, help="Find the cause also for a catalogued op.")
+@click.option("--got", metavar="FILE", help="Judge these outputs, given as a VALUE is, and run nothing.")
+@click.option("--exact", type=int, multiple=True, metavar="I", help="This operand carries no rounding. Repeatable.")
 @options.trusting
 @options.timeout
 @options.fail_on
@@ -52,6 +54,8 @@ def check(
     wrt: int,
     output: str | None,
     explaining: bool,
+    got: str | None,
+    exact: tuple[int, ...],
     trusting: bool,
     timeout: float | None,
     fail_on: str,
@@ -61,7 +65,7 @@ def check(
 
     A VALUE is a number, a nested list, or a .npy, .npz or delimited text file. Numbers are float32 unless --dtype
     says otherwise; write i32:VALUE for integers. Batches map axis 0 of every operand, and tangents and cotangents
-    are all ones.
+    are all ones and then drawn.
 
     \b
     Example:
@@ -70,12 +74,12 @@ def check(
       python -m fuzzer check losses.py:cross_entropy logits.npy 'i32:[2, 0]' --transform grad
     """
     from fuzzer.api.checking import judged
+    from fuzzer.checking.checker import Checker
     from fuzzer.cli.targets import keywords_from, op_for
     from fuzzer.cli.values import parse_operands
-    from fuzzer.execution.cases import case_for
+    from fuzzer.execution.cases import case_for, exact_positions, given_outputs
     from fuzzer.reports.documents import result_document
     from fuzzer.reports.terminal import result_lines
-    from fuzzer.verdict.judge import Judge
 
     args = [operand for text in values for operand in parse_operands(text)]
     op = op_for(target, len(args), trusting=trusting)
@@ -90,13 +94,25 @@ def check(
             output=output,
             backend=backend,
             dtype=dtype or "float32",
+            exact=exact_positions(exact, len(args)),
         )
         for dtype, transform, backend in itertools.product(
             dtypes or [None], transforms or ["eager"], backends or ["cpu"]
         )
     ]
-    with Judge(timeout=timeout or 20) as judge:
-        results = [judged(judge, case, explaining=explaining) for case in cases]
+    with Checker(timeout=timeout or 20) as checker:
+        results = []
+        for case in cases:
+            given = (
+                [
+                    _in_dtype(y, case.program.format.name) if getattr(y, "dtype", None) == "V2" else y
+                    for y in parse_operands(got)
+                ]
+                if got
+                else None
+            )
+            outputs = given and given_outputs(case, given)
+            results.append(judged(checker, case, got=outputs, explaining=explaining, draws_directions=True))
     if as_json:
         documents = list(map(result_document, cases, results))
         options.print_json(max(documents, key=lambda each: each["verdict"].rank) | {"results": documents})

@@ -24,12 +24,12 @@ def ops(targets: tuple[str, ...], backend: str, as_json: bool) -> None:
     import fnmatch
     import textwrap
 
+    from fuzzer.checking.checker import Checker
     from fuzzer.execution.inventory import present_ops, uncovered
     from fuzzer.ops.catalogue import full_name, select_ops
-    from fuzzer.verdict.judge import Judge
 
-    with Judge() as judge:
-        runner, patterns = judge.runners[backend], [full_name(target) for target in targets] or ["*"]
+    with Checker() as checker:
+        runner, patterns = checker.runners[backend], [full_name(target) for target in targets] or ["*"]
         gaps = {
             name: why for name, why in uncovered(runner).items() if any(fnmatch.fnmatchcase(name, p) for p in patterns)
         }

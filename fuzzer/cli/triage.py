@@ -181,11 +181,11 @@ def explain(reference: str, modules: tuple[str, ...], corpus: Path | None, as_js
       python -m fuzzer explain 3fa9 --module losses.py
     """
     from fuzzer.api.checking import judged
+    from fuzzer.checking.checker import Checker
     from fuzzer.execution.staging import staged
     from fuzzer.findings.replay import from_modules, runnable
     from fuzzer.reports.documents import result_document
     from fuzzer.reports.terminal import result_lines
-    from fuzzer.verdict.judge import Judge
 
     finding = find_finding(reference, corpus).finding
     try:
@@ -193,8 +193,8 @@ def explain(reference: str, modules: tuple[str, ...], corpus: Path | None, as_js
         staged(case.program)
     except ValueError as error:
         raise UsageError(f"finding {finding.id} cannot be run: {error}") from None
-    with Judge() as judge:
-        result = judged(judge, case, explaining=True)
+    with Checker() as checker:
+        result = judged(checker, case, explaining=True)
     if as_json:
         options.print_json({"id": finding.id} | result_document(case, result))
     else:

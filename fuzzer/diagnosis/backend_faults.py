@@ -21,11 +21,13 @@ from strategies.formats import Array, FloatFormat, widen
 
 def faulty_function(lab: Lab) -> Culprit | None:
     """A step whose result, as the backend really gives it, is enough to spoil the output."""
+    if lab.checker is None:
+        return None
     rounding = lab.rounding(0)
     seen = (run := lab.simulator.changed(rounding)).seen
     calls = ((moment, inner_call(lab.case, moment[0], operands)) for moment, (operands, _) in seen.items())
     for moment, call in itertools.islice(((at, call) for at, call in calls if call), MOST_TRIALS):
-        if moment not in lab.exact.seen or (outcome := lab.judge.run(call)).problem:
+        if moment not in lab.exact.seen or (outcome := lab.checker.run(call)).problem:
             continue
         got, exact = widen(outcome.outputs[0]), lab.exact.seen[moment][1]
         spoiled = lab.simulator.changed(partial(_with_result, moment, got, rounding))
@@ -33,7 +35,7 @@ def faulty_function(lab: Lab) -> Culprit | None:
             if max(map(relative_error, seen[moment][0], lab.exact.seen[moment][0])) >= 1:
                 # Its operands were lost before it was called.
                 return next((culprit for _, culprit in range_losses(lab, run)), None)
-            alone = lab.judge.judge(call)
+            alone = lab.checker.check(call)
             if alone.verdict is Verdict.PASS and (alone.ratio or 0) <= 2:
                 # It is right for the rounded operands that it was given.
                 continue

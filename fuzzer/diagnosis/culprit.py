@@ -17,6 +17,7 @@ class Cause(StrEnum):
     DERIVATIVE_RULE = "wrong derivative rule"
     METHOD = "wrong formula or approximation"
     REDUCED_PRODUCTS = "reduced-precision products"
+    GUARD = "guard that depends on the dtype"
     BACKEND = "backend"
 
 
@@ -29,3 +30,5 @@ class Culprit:
     source: Source | None = None
     # The step alone, where the backend gets even that wrong.
     call: Case | None = None
+    # In a user's function, it lies inside one call into JAX.
+    is_in_jax: bool = False

@@ -7,22 +7,26 @@ from dataclasses import replace
 
 import numpy as np
 
+from fuzzer.checking.checker import Checker
 from fuzzer.composing.record import is_composed
+from fuzzer.diagnosis.blame import is_inside_jax
 from fuzzer.diagnosis.causes import investigate
 from fuzzer.diagnosis.culprit import Cause, Culprit
+from fuzzer.diagnosis.formula_faults import wrong_even_exactly
 from fuzzer.diagnosis.lab import Lab
 from fuzzer.diagnosis.remedies import working_remedies
 from fuzzer.diagnosis.switches import mending_switches
 from fuzzer.errors import UsageError
+from fuzzer.execution.staging import staged
 from fuzzer.model import Case, Evidence, Explanation, Result
 from fuzzer.oracle.deadline import time_limit
 from fuzzer.oracle.numbers import OracleGaveUp
-from fuzzer.verdict.judge import Judge
+from fuzzer.verdict.verdicts import Question
 
 _SECONDS = 60
 
 
-def culprit_of(judge: Judge, case: Case, result: Result, seconds: float = _SECONDS) -> Culprit:
+def culprit_of(checker: Checker | None, case: Case, result: Result, seconds: float = _SECONDS) -> Culprit:
     evidence = result.evidence
     if is_composed(case.program) and evidence is not None and evidence.check == "elements":
         return Culprit(Cause.BACKEND, "no rounding of the program as it is written gives this result")
@@ -30,8 +34,16 @@ def culprit_of(judge: Judge, case: Case, result: Result, seconds: float = _SECON
         return Culprit(Cause.DERIVATIVE_RULE, "at this kink the result is no subgradient")
     if evidence is None or evidence.check != "elements":
         return Culprit(Cause.BACKEND, result.reason)
+    if evidence.name == Question.GUARD:
+        guards = staged(case.program).traced.guards
+        which = "it" if len(guards) == 1 else f"one of {len(guards)} such guards"
+        return Culprit(Cause.GUARD, f"{which} decides the result, which is not the function's own", guards[0])
+    if checker is None and evidence.name == Question.STEPS:
+        return Culprit(Cause.BACKEND, "no rounding of the program as it is written gives these outputs")
     with time_limit(seconds), np.errstate(all="ignore"):
-        return investigate(Lab(judge, case, result, evidence))
+        lab = Lab(checker, case, result, evidence)
+        culprit = wrong_even_exactly(lab) if evidence.name == Question.RULE else investigate(lab)
+        return replace(culprit, is_in_jax=case.program.function is not None and is_inside_jax(lab, culprit))
 
 
 def _bits_left(evidence: Evidence | None, bits: int) -> float | None:
@@ -43,23 +55,25 @@ def _bits_left(evidence: Evidence | None, bits: int) -> float | None:
     return round(float(np.clip(np.nan_to_num(left), 0, bits)), 1) + 0.0
 
 
-def explanation_of(judge: Judge, case: Case, result: Result, *, remedies: bool = True) -> Explanation:
-    """For a result that failed."""
+def explanation_of(checker: Checker | None, case: Case, result: Result) -> Explanation:
+    """For a result that failed. Without a checker nothing is run, so no remedy can be tried."""
     bits = round(-math.log2(case.program.format.unit_roundoff))
     left = _bits_left(result.evidence, bits)
     try:
-        culprit = culprit_of(judge, case, result)
+        culprit = culprit_of(checker, case, result)
     except (OracleGaveUp, TimeoutError, UsageError) as error:
-        working = working_remedies(judge, case) if remedies else ()
+        working = working_remedies(checker, case) if checker else ()
         return Explanation(None, f"the cause could not be traced: {error}", result.blame, left, bits, working)
     # More precision cannot mend a rule that is wrong in exact arithmetic.
-    working = working_remedies(judge, case) if remedies and culprit.cause is not Cause.DERIVATIVE_RULE else ()
-    switches = mending_switches(judge, case, result) if remedies and culprit.cause is Cause.BACKEND else []
+    working = working_remedies(checker, case) if checker and culprit.cause is not Cause.DERIVATIVE_RULE else ()
+    switches = mending_switches(checker, case, result) if checker and culprit.cause is Cause.BACKEND else []
     if switches:
         culprit = replace(culprit, detail=f"{culprit.detail}, and it goes away without XLA's {switches[0].name}")
         working = (*(f"set XLA_FLAGS={switch.flag}" for switch in switches), *working)
     # A catalogued op's formula is JAX's own.
-    is_users = case.program.function is not None and culprit.cause not in (Cause.BACKEND, Cause.REDUCED_PRODUCTS)
+    is_users = (
+        case.program.function and not culprit.is_in_jax and culprit.cause not in (Cause.BACKEND, Cause.REDUCED_PRODUCTS)
+    )
     source = culprit.step.source if culprit.step and case.program.function else culprit.source
     inside = source is not None and not os.path.relpath(source.file).startswith("..")
     return Explanation(

@@ -11,12 +11,13 @@ from fuzzer.execution.local import as_written
 from fuzzer.execution.staging import staged
 from fuzzer.execution.transforms import order_of
 from fuzzer.tracing.steps import Step
+from fuzzer.verdict.verdicts import Question
 
 _BRANCHES = ("max", "min", "abs", "sign", "clamp", "reduce_max", "reduce_min")
 
 
 def wrong_even_exactly(lab: Lab) -> Culprit:
-    if _magnifies_a_constant(lab):
+    if lab.evidence.name != Question.RULE and _magnifies_a_constant(lab):
         return Culprit(Cause.CANCELLATION, "the formula magnifies the rounding of a constant, such as pi")
     has_nan = np.isnan(lab.elements(lab.exact)).any()
     step = _first_nan(lab) if has_nan else None

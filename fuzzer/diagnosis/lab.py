@@ -5,21 +5,21 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from fuzzer.checking.checker import Checker
 from fuzzer.diagnosis.simulation import Change, Moment, Run, Simulator, to_precision, to_range
 from fuzzer.execution.local import as_written
 from fuzzer.execution.staging import staged
 from fuzzer.model import Case, Evidence, Result
-from fuzzer.verdict.judge import Judge
 from strategies.formats import Array, FloatFormat
 
 MOST_TRIALS = 24
 
 
 class Lab:
-    """For a failure whose evidence compares elements."""
+    """For a failure whose evidence compares elements. Without a checker, no experiment runs JAX."""
 
-    def __init__(self, judge: Judge, case: Case, result: Result, evidence: Evidence) -> None:
-        self.judge, self.case, self.result, self.evidence = judge, case, result, evidence
+    def __init__(self, checker: Checker | None, case: Case, result: Result, evidence: Evidence) -> None:
+        self.checker, self.case, self.result, self.evidence = checker, case, result, evidence
         self.truth = np.array([complex(text) for text in evidence.exact])
         self.simulator = Simulator(staged(as_written(case).program).traced, case)
         self.exact = self.simulator.exact()

@@ -2,6 +2,7 @@
 
 import re
 
+from fuzzer.checking.checker import Checker
 from fuzzer.composing.record import is_composed
 from fuzzer.diagnosis.culprit import Cause, Culprit
 from fuzzer.diagnosis.explain import culprit_of
@@ -14,8 +15,7 @@ from fuzzer.model.finding import EXTREME_REGIONS
 from fuzzer.model.program import INTERPRETER
 from fuzzer.oracle.numbers import OracleGaveUp
 from fuzzer.tracing.rules.special import RULES as SPECIAL
-from fuzzer.verdict.judge import Judge
-from fuzzer.verdict.signature import region_of
+from fuzzer.verdict.regions import region_of
 
 _SECONDS = 3
 _DEPTH = 2
@@ -76,13 +76,13 @@ def _of_symptom(finding: Finding, culprit: Culprit | None) -> str:
     return f"{_DERIVATIVES[min(signature.order, 2)]}{name}: {what}{where}{needs}"
 
 
-def _culprit(judge: Judge, finding: Finding) -> Culprit | None:
+def _culprit(checker: Checker, finding: Finding) -> Culprit | None:
     seen = finding.smallest
     # Another interpreter's JAX may have another formula than the one that would be traced here.
     if finding.kind not in (Kind.INACCURATE, Kind.NONFINITE) or seen.case.backend.startswith(INTERPRETER):
         return None
     try:
-        return culprit_of(judge, seen.case, Result(Verdict.FAIL, seen.reason, evidence=seen.evidence), _SECONDS)
+        return culprit_of(checker, seen.case, Result(Verdict.FAIL, seen.reason, evidence=seen.evidence), _SECONDS)
     except (OracleGaveUp, TimeoutError, UsageError):
         return None
     except Exception as error:
@@ -91,11 +91,11 @@ def _culprit(judge: Judge, finding: Finding) -> Culprit | None:
         return None
 
 
-def cause_label(judge: Judge, finding: Finding) -> str:
+def cause_label(checker: Checker, finding: Finding) -> str:
     """Empty for a composed program, whose signature names its cause already."""
     if is_composed(finding.smallest.case.program):
         return ""
-    culprit = _culprit(judge, finding)
+    culprit = _culprit(checker, finding)
     if culprit and culprit.call:
         return _of_function(culprit)
     return _of_step(finding, culprit) if culprit and culprit.step else _of_symptom(finding, culprit)

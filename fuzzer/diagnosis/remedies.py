@@ -6,13 +6,13 @@ from typing import Any
 
 import jax
 
+from fuzzer.checking.checker import TRYING, Checker
 from fuzzer.composing.record import is_composed
 from fuzzer.errors import UsageError
 from fuzzer.execution.backends import find_backend
 from fuzzer.execution.local import built, run_here
 from fuzzer.execution.staging import staged
 from fuzzer.model import Case, Verdict
-from fuzzer.verdict.judge import TRYING, Judge
 from strategies.formats import format_of, is_float
 
 Trial = tuple[str, Case, Callable[..., Any] | None]
@@ -57,13 +57,15 @@ def _trials(case: Case) -> Iterator[Trial]:
         yield "run it without jit", case.changed(layers=tuple(x for x in program.layers if x.name != "jit")), None
 
 
-def working_remedies(judge: Judge, case: Case) -> tuple[str, ...]:
+def working_remedies(checker: Checker, case: Case) -> tuple[str, ...]:
     working = []
     for advice, trial, function in _trials(case):
         # Some backends exist only in a process of their own, where these cannot be tried.
         with suppress(UsageError):
             # A case that crashes or hangs must not do so in this process, where a runner can take it.
-            outcome = run_here(trial, function) if function else judge.run(trial)
-            if not outcome.problem and judge.survey_outputs(case, outcome.outputs, TRYING)[0].verdict is Verdict.PASS:
+            outcome = run_here(trial, function) if function else checker.run(trial)
+            if outcome.problem:
+                continue
+            if checker.judge_outputs(case, outcome.outputs, TRYING, were_run=False)[0].verdict is Verdict.PASS:
                 working.append(advice)
     return tuple(working)

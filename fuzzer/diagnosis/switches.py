@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from fuzzer.checking.checker import TRYING, Checker
 from fuzzer.model import Case, Kind, Result, Verdict
-from fuzzer.verdict.judge import TRYING, Judge
 
 # A dump's files are called MODULE.NUMBER.PIPELINE.after_PASS.before_NEXT.txt, and follow each pass that did something.
 _DUMPED = re.compile(r"\.\d{4}\.[^.]*\.after_([\w-]+)\.before_")
@@ -48,37 +48,37 @@ _FURTHER = (
 )
 
 
-def _mends(judge: Judge, case: Case, result: Result, switch: Switch) -> bool:
+def _mends(checker: Checker, case: Case, result: Result, switch: Switch) -> bool:
     switched = case.changed(compiler_options=((switch.option, switch.value),))
-    if (outcome := judge.run(switched)).problem:
+    if (outcome := checker.run(switched)).problem:
         return False
     # Most switches change no bit, and judging a large failure again takes seconds.
     if [y.tobytes() for y in outcome.outputs] == [y.tobytes() for y in result.outputs]:
         return False
-    return judge.survey_outputs(switched, outcome.outputs, TRYING)[0].verdict is Verdict.PASS
+    return checker.judge_outputs(switched, outcome.outputs, TRYING)[0].verdict is Verdict.PASS
 
 
-def first_switch(judge: Judge, case: Case, result: Result) -> Switch | None:
+def first_switch(checker: Checker, case: Case, result: Result) -> Switch | None:
     """For a case whose outermost transform is a plain jit."""
     if result.kind is Kind.HANG or not case.program.layers:
         return None
-    return next((switch for switch in _USUAL if _mends(judge, case, result, switch)), None)
+    return next((switch for switch in _USUAL if _mends(checker, case, result, switch)), None)
 
 
-def _passes_that_act(judge: Judge, case: Case) -> Iterator[Switch]:
+def _passes_that_act(checker: Checker, case: Case) -> Iterator[Switch]:
     with tempfile.TemporaryDirectory() as folder:
-        judge.run(case.changed(compiler_options=(("xla_dump_to", folder), ("xla_dump_hlo_pass_re", ".*"))))
+        checker.run(case.changed(compiler_options=(("xla_dump_to", folder), ("xla_dump_hlo_pass_re", ".*"))))
         names = [match[1] for file in sorted(os.listdir(folder)) if (match := _DUMPED.search(file))]
     return map(_without_pass, [name for name in dict.fromkeys(names) if name != "pipeline-start"][:_MOST_PASSES])
 
 
-def mending_switches(judge: Judge, case: Case, result: Result) -> list[Switch]:
+def mending_switches(checker: Checker, case: Case, result: Result) -> list[Switch]:
     """Every one that was tried and makes the case pass, the most specific first."""
     # Options need one jit around everything, and that alone may hide the fault.
-    if result.kind is Kind.HANG or _mends(judge, case, result, _without_pass("")):
+    if result.kind is Kind.HANG or _mends(checker, case, result, _without_pass("")):
         return []
     switches = [*_USUAL, *_FURTHER]
     # XLA aborts without some of its passes, so those are tried only in a process that can be replaced.
     if case.program.function is None or case.program.function.is_importable:
-        switches += _passes_that_act(judge, case)
-    return [switch for switch in dict.fromkeys(switches) if _mends(judge, case, result, switch)]
+        switches += _passes_that_act(checker, case)
+    return [switch for switch in dict.fromkeys(switches) if _mends(checker, case, result, switch)]

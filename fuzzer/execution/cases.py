@@ -15,7 +15,7 @@ from fuzzer.execution.transforms import TRANSFORMS, parse_stack
 from fuzzer.model import Case, Layer, Program, Spec, UsageError, unknown_name
 from fuzzer.ops.meaning import common_format
 from fuzzer.ops.record import Op
-from strategies.formats import Array, FloatFormat, format_of, is_float
+from strategies.formats import FORMATS, Array, FloatFormat, format_of, is_float, widen
 from strategies.shapes import Shape
 
 
@@ -50,7 +50,7 @@ def _keyword(name: str, value: Any) -> Any:
     return value
 
 
-def _operand(op: Op, name: str, value: Any, fmt: FloatFormat) -> Array:
+def _operand(op: Op, name: str, value: Any, fmt: FloatFormat, x64: bool) -> Array:
     """An array keeps its dtype. Plain Python numbers take that of the others, as they do in JAX."""
     kind = op.operand(name).kind
     try:
@@ -60,7 +60,7 @@ def _operand(op: Op, name: str, value: Any, fmt: FloatFormat) -> Array:
     if not is_float(array.dtype) and array.dtype.kind not in "biu":
         raise UsageError(f"operand {name} has dtype {array.dtype}, which cannot be judged")
     if isinstance(op, FunctionOp) and name not in op.operands and (array.dtype.kind == "b" or hasattr(value, "dtype")):
-        return array.astype(array.dtype.name.replace("int64", "int32")) if fmt.bits < 64 else array
+        return array.astype(array.dtype.name.replace("int64", "int32")) if fmt.bits < 64 and not x64 else array
     if isinstance(op, FunctionOp) and kind in ("int", "bool"):
         return array.astype(op.operand(name).dtype or array.dtype)
     if kind in ("int", "bool"):
@@ -107,6 +107,7 @@ def case_for(
     backend: str = "cpu",
     dtype: str = "float32",
     x64: bool = False,
+    exact: Sequence[int] = (),
 ) -> Case:
     """Batches map axis 0 of every operand. Tangents and cotangents are all ones. `dtype` is for plain numbers."""
     stack = parse_stack(transform)
@@ -115,7 +116,7 @@ def case_for(
     except UsageError as error:
         raise BeyondRecord(str(error)) from None
     typed = [np.dtype(x.dtype).name for x in given.values() if hasattr(x, "dtype") and is_float(x.dtype)]
-    operands = [_operand(op, name, x, common_format(typed or [dtype])) for name, x in given.items()]
+    operands = [_operand(op, name, x, common_format(typed or [dtype]), x64) for name, x in given.items()]
     if not operands:
         raise UsageError(f"{op.name} was given no operand")
     depth = sum(bool(TRANSFORMS[name].batches) for name in stack)
@@ -127,6 +128,7 @@ def case_for(
     specs = tuple(Spec(x.shape[depth:], x.dtype.name) for x in operands)
     function = op if isinstance(op, FunctionOp) else None
     program = Program(op.name, tuple(given), specs, tuple(sorted(keywords.items())), x64=x64, function=function)
+    program = replace(program, exact=tuple(exact or (function.exact if function else ())))
     try:
         with np.errstate(all="ignore"):
             program = _transformed(program, stack, wrt, output, operands[0].shape[:depth])
@@ -137,3 +139,57 @@ def case_for(
         raise UsageError(f"cannot run {transform} of {op.name} on these operands: {error}") from None
     directions = [np.ones(spec.shape, spec.dtype) for spec in program.inputs[len(operands) :]]
     return Case(program, (*operands, *directions), backend)
+
+
+def exact_positions(given: Sequence[int] | int, count: int) -> tuple[int, ...]:
+    """The positions that `exact=` names among so many arguments."""
+    positions = list(given) if isinstance(given, tuple | list | set | range) else [given]
+    for position in positions:
+        if not isinstance(position, int | np.integer) or not -count <= position < count:
+            raise UsageError(f"exact takes positions of arguments, from 0 to {count - 1}, and not {position!r}")
+    return tuple(sorted({int(position) % count for position in positions}))  # type: ignore[arg-type]
+
+
+def with_drawn_directions(case: Case, rng: np.random.Generator) -> Case:
+    """With tangents and cotangents of random signs. They are below 1, so nothing overflows that did not with ones."""
+    count, directions = len(case.program.operands), []
+    for x in case.inputs[count:]:
+        fmt = format_of(x.dtype)
+        phases = rng.choice((1, -1, 1j, -1j) if fmt.is_complex else (1, -1), x.shape)
+        directions.append(fmt.round(rng.uniform(0.5, 1, x.shape) * phases))
+    return case.changed([*case.inputs[:count], *directions])
+
+
+def given_outputs(case: Case, given: Sequence[Any]) -> list[Array]:
+    """Outputs from elsewhere, in the dtypes that the case gives. Raises UsageError if they cannot be its outputs."""
+    meaning = staged(case.program).meaning
+    if len(given) != len(meaning.dtypes):
+        raise UsageError(f"got has {len(given)} arrays, and the call gives {len(meaning.dtypes)}")
+    outputs = []
+    for value, place, dtype in zip(given, meaning.split.outputs, meaning.dtypes, strict=True):
+        y = numbers_in(value)
+        if y.shape != place.shape:
+            raise UsageError(f"got has an array of shape {y.shape} where the call gives {place.shape}")
+        if dtype in FORMATS and (y.dtype.kind != "c" or FORMATS[dtype].is_complex):
+            outputs.append(FORMATS[dtype].round(y if y.dtype.name == dtype else widen(y)))
+            continue
+        with np.errstate(all="ignore"):
+            outputs.append(
+                y
+                if y.dtype.kind in "iu" and dtype == "int"
+                else widen(y).real.astype(bool if dtype == "bool" else np.int64)
+            )
+        if dtype in FORMATS or not np.array_equal(outputs[-1], y):
+            raise UsageError(f"got has {y.dtype} values where the call gives {dtype}")
+    return outputs
+
+
+def numbers_in(given: Any) -> Array:
+    """One array of `got`."""
+    try:
+        array = np.asarray(given)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"got is not an array of numbers: {error}") from None
+    if not is_float(array.dtype) and array.dtype.kind not in "biu":
+        raise UsageError(f"got must hold arrays of numbers, and not {type(given).__name__} with dtype {array.dtype}")
+    return array

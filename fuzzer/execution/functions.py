@@ -8,19 +8,19 @@ import re
 import runpy
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache, partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 from fuzzer.errors import Untraceable, UsageError, unknown_name
-from fuzzer.model import Spec
+from fuzzer.model import Program, Spec
 from fuzzer.ops.meaning import Meaning
 from fuzzer.ops.record import Op
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num, OracleGaveUp
 from fuzzer.oracle.references import Reference, Sweeps, Wanted
 from fuzzer.oracle.splitting import split_call
-from strategies.formats import is_float
+from strategies.formats import Array, is_float
 
 _IDENTIFIERS = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 _IMPORTABLE = re.compile(rf"(?P<source>.+\.py|{_IDENTIFIERS}):(?P<path>{_IDENTIFIERS})")
@@ -40,6 +40,14 @@ def _unloaded(*_: Any, **__: Any) -> Any:
     raise OracleGaveUp("the function has not been loaded")
 
 
+class Reading(NamedTuple):
+    """Where a function's meaning is other than its jaxpr. The fields are those of `trace`."""
+
+    guards: float = 1
+    defined: frozenset[int] | None = frozenset()
+    wide_integers: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class FunctionOp(Op):
     """`definition` is the JAX function itself, which takes the operands called `names`, by position.
@@ -53,6 +61,11 @@ class FunctionOp(Op):
     is_importable: bool = False
     # Take custom_jvp and custom_vjp rules as meant, as for a straight-through estimator.
     trusts_custom_gradients: bool = False
+    # The positions of the operands that carry no rounding.
+    exact: tuple[int, ...] = ()
+    # The sizes of the leaves that the differentiated operand was joined from.
+    leaf_sizes: tuple[int, ...] = ()
+    reading: Reading = Reading()  # noqa: RUF009  (A tuple cannot change.)
 
     @property
     def is_elementwise(self) -> bool:
@@ -141,11 +154,31 @@ def load_function(target: str) -> tuple[str, Callable[..., Any]]:
 
 
 @lru_cache(maxsize=32)
+def read_as(op: FunctionOp, reading: Reading) -> FunctionOp:
+    return op if reading == op.reading else replace(op, reading=reading)
+
+
+def _needs_x64(specs: Sequence[Spec], x64: bool) -> bool:
+    return x64 or any(spec.dtype in ("float64", "complex128") for spec in specs)
+
+
+def deviating_calls(program: Program, specs: Sequence[Spec], calls: Sequence[Sequence[Array]]) -> frozenset[int]:
+    """The catalogued ops inside a function whose formulas in JAX differ from their definitions, in any of these calls."""
+    marked = read_as(program.function, Reading(defined=None))
+    try:
+        traced = _traced(marked, tuple(specs), program.kwargs, _needs_x64(specs, program.x64))
+        return frozenset().union(*map(traced.deviating_calls, calls))
+    except (ValueError, TypeError, OracleGaveUp):
+        # Marks cannot go everywhere, as into a function that JAX transposes. Its jaxpr is then its meaning.
+        return frozenset()
+
+
+@lru_cache(maxsize=32)
 def _traced(op: FunctionOp, specs: tuple[Spec, ...], kwargs: tuple[tuple[str, Any], ...], x64: bool) -> Any:
     from fuzzer.tracing.traced import trace
 
     try:
-        return trace(partial(op.definition, **dict(kwargs)), specs, x64=x64)
+        return trace(partial(op.definition, **dict(kwargs)), specs, x64=x64, **op.reading._asdict())
     except UsageError as error:
         raise Untraceable(str(error)) from error
 
@@ -156,7 +189,7 @@ def _reference(traced: Any, chosen: Sequence[int]) -> Reference:
         return m.summation.literals(m, traced.constants)
 
     def evaluate(m: Arithmetic, inputs: Sequence[Num], _: Wanted) -> list[Num]:
-        outputs = traced.evaluate(m, inputs, constants(m), m.summation.observer(m))
+        outputs = traced.evaluate(m, inputs, constants(m))
         return [m.numbers(outputs[k])[()] for k in chosen]
 
     def push(m: Arithmetic, inputs: Sequence[Num], wrt: int, tangent: Num) -> Num:
@@ -166,15 +199,14 @@ def _reference(traced: Any, chosen: Sequence[int]) -> Reference:
         cotangents = [cotangent if k == chosen[0] else None for k in range(len(traced.outputs))]
         return traced.pullback(m, inputs, wrt, cotangents, constants(m))
 
-    return Reference(evaluate, holds=traced.holds, sweeps=Sweeps(push, pull))
+    return Reference(evaluate, holds=traced.holds, sweeps=Sweeps(push, pull, traced.solves_iteratively))
 
 
 def function_meaning(
     op: FunctionOp, specs: Sequence[Spec], kwargs: Mapping[str, Any], view: str | None, x64: bool
 ) -> Meaning:
     """Raises Untraceable if the function cannot be traced at these types."""
-    x64 = x64 or any(spec.dtype in ("float64", "complex128") for spec in specs)
-    traced = _traced(op, tuple(specs), tuple(kwargs.items()), x64) if op.results is None else None
+    traced = _traced(op, tuple(specs), tuple(kwargs.items()), _needs_x64(specs, x64)) if op.results is None else None
     results: Sequence[Spec] = traced.outputs if traced else op.results or ()
     if not results:
         raise UsageError("the function returns no array")

@@ -33,14 +33,14 @@ def built(program: Program) -> Callable[..., Any]:
 
 
 @lru_cache(maxsize=32)
-def _as_one_function(program: Program) -> Program:
+def as_one_function(program: Program) -> Program:
     op = function_op(program.target, built(program), len(program.inputs))
-    return Program(op.name, op.names, program.inputs, x64=program.x64, function=op)
+    return Program(op.name, op.names, program.inputs, x64=program.x64, function=op, exact=program.exact)
 
 
 def as_written(case: Case) -> Case:
     """The same case, with the jaxpr that JAX's transforms made as its meaning, derivative rules and all."""
-    return Case(_as_one_function(case.program), case.inputs, case.backend)
+    return Case(as_one_function(case.program), case.inputs, case.backend)
 
 
 def _device(backend: Backend) -> Any:

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from fuzzer.errors import UsageError
+from fuzzer.execution.cases import numbers_in
 from fuzzer.ops.meaning import common_format
-from strategies.formats import Array, is_float
+from strategies.formats import Array, format_of, is_float, widen
 
 
 def _is_key(leaf: Any) -> bool:
@@ -61,9 +62,11 @@ class Flattened:
         owners = [i for i, child in enumerate(self._structure.children()) for _ in range(child.num_leaves)]
         arrays = self._arrays()
         self._shapes = {k: x.shape[batch_axes:] for k, x in arrays.items()}
+        self._dtypes, self._owners = {k: x.dtype for k, x in arrays.items()}, owners
         self._joined = [k for k, x in arrays.items() if owners[k] in joined and is_float(x.dtype)]
         if joined and not self._joined:
             raise UsageError(f"argument {joined[0]} has no floating-point array to differentiate in")
+        self.joined_sizes = tuple(math.prod(self._shapes[k]) for k in self._joined)
         self._joined_structure = self._structure.children()[joined[0]] if len(joined) == 1 else None
         self._joined_leaves = [k for k, owner in enumerate(owners) if owner in joined]
         self._places = [k for k in arrays if k not in self._joined[1:]]
@@ -99,24 +102,30 @@ class Flattened:
                 arrays[k] = np.array(loose.get(k, leaf))
                 if not is_float(arrays[k].dtype) and arrays[k].dtype.kind not in "biu":
                     raise UsageError(f"an argument has dtype {arrays[k].dtype}, which cannot be judged")
-        if not any(is_float(x.dtype) for x in arrays.values()):
-            raise UsageError("no argument holds floating-point numbers")
+        if not arrays:
+            raise UsageError("no argument holds numbers")
         with jax.enable_x64(fmt.bits == 64 or jax.config.read("jax_enable_x64")):
             return {k: x.astype(jax.dtypes.canonicalize_dtype(x.dtype), copy=False) for k, x in arrays.items()}
 
     def _vector(self, parts: Sequence[Array]) -> Array:
-        if len(dtypes := {x.dtype.name for x in parts}) > 1:
-            raise UsageError(
-                f"a derivative is taken in one dtype, and these arguments have {', '.join(sorted(dtypes))}"
-            )
-        return np.concatenate([x.reshape(*x.shape[: self._batch_axes], -1) for x in parts], axis=-1)
+        """In a dtype that holds them all exactly."""
+        fmt = common_format([x.dtype.name for x in parts])
+        rows = [x.reshape(*x.shape[: self._batch_axes], size) for x, size in zip(parts, self.joined_sizes, strict=True)]
+        return np.concatenate([fmt.round(widen(x)) for x in rows], axis=-1)
 
     def _parts(self, vector: Any) -> list[Any]:
-        ends = np.cumsum([math.prod(self._shapes[k]) for k in self._joined]).tolist()
-        return [
-            vector[..., start:end].reshape((*vector.shape[:-1], *self._shapes[k]))[()]
-            for k, start, end in zip(self._joined, [0, *ends], ends, strict=False)
-        ]
+        """Each leaf in its own shape and, if the vector holds floats, its own dtype."""
+        ends, parts = np.cumsum(self.joined_sizes).tolist(), []
+        for k, start, end in zip(self._joined, [0, *ends], ends, strict=False):
+            part, dtype = vector[..., start:end].reshape((*vector.shape[:-1], *self._shapes[k])), self._dtypes[k]
+            if is_float(part.dtype) and part.dtype != dtype:
+                part = (part if dtype.kind == "c" else part.real).astype(dtype)
+            parts.append(part[()])
+        return parts
+
+    def operands_of(self, arguments: Sequence[int]) -> tuple[int, ...]:
+        """The positions of the operands that these arguments have become."""
+        return tuple(position for position, k in enumerate(self._places) if self._owners[k] in arguments)
 
     def __call__(self, *operands: Any) -> Any:
         given = dict(zip(self._places, operands, strict=True))
@@ -148,3 +157,35 @@ class Flattened:
             return flat
         parts = dict(zip(self._joined, self._parts(flat) if len(self._joined) > 1 else [flat], strict=True))
         return jax.tree.unflatten(self._joined_structure, [parts.get(k) for k in self._joined_leaves])
+
+    def from_outputs(self, tree: Any) -> list[Any]:
+        """The inverse of `like_outputs`."""
+        return _leaves_like(self._outputs, tree)
+
+    def from_argument(self, tree: Any) -> list[Any]:
+        """The inverse of `like_argument`. Whatever stands where there is no gradient is passed over."""
+        leaves = dict(zip(self._joined_leaves, _leaves_like(self._joined_structure, tree), strict=True))
+        parts = [numbers_in(leaves[k]) for k in self._joined]
+        if len(parts) == 1:
+            return parts
+        batch = self.operands[self.wrt].shape[: self._batch_axes]
+        for part, k in zip(parts, self._joined, strict=True):
+            if part.shape != batch + self._shapes[k]:
+                raise UsageError(
+                    f"got has a leaf of shape {part.shape} where the gradient has {batch + self._shapes[k]}"
+                )
+        return [
+            self._vector(
+                [
+                    x if x.dtype.kind == "c" else format_of(self._dtypes[k]).round(widen(x))
+                    for x, k in zip(parts, self._joined, strict=True)
+                ]
+            )
+        ]
+
+
+def _leaves_like(structure: Any, tree: Any) -> list[Any]:
+    try:
+        return list(structure.flatten_up_to(tree))
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"got must be a pytree like {structure}: {str(error).splitlines()[0][:200]}") from None

@@ -91,6 +91,7 @@ def staged(program: Program) -> Staged:
         transform = TRANSFORMS[layer.name]
         if transform.takes:
             names += (transform.takes + (str(len(names)) if transform.takes in names else ""),)
-        sites.append(Site(layer, meaning, names, specs))
+        is_reversed = any(TRANSFORMS[site.layer.name].is_reverse for site in sites)
+        sites.append(Site(layer, meaning, names, specs, is_reversed))
         meaning = transform.meaning(sites[-1])
     return Staged(program, op, levels[0], names, tuple(sites), meaning, traced)

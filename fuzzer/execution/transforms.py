@@ -21,6 +21,8 @@ class Site:
     inner: Meaning
     names: Sequence[str]
     specs: Sequence[Spec]
+    # Whether a derivative inside it is taken in reverse mode.
+    is_reversed: bool = False
 
     @property
     def batch_size(self) -> int:
@@ -66,6 +68,7 @@ class Transform:
     batches: str | None = None
     # The name of the tangent or cotangent that it takes after the other inputs.
     takes: str | None = None
+    is_reverse: bool = False
 
 
 def _tuple(items: Sequence[object]) -> str:
@@ -135,8 +138,9 @@ def _scan_text(site: Site, f: str) -> str:
 
 def _sharded(site: Site) -> Meaning:
     # JAX's guide to shard_map: a cotangent must vary as the output does, and the gradient in a shared input is summed.
-    if site.inner.split.core.order and None in site.layer.in_axes:
-        raise ValueError("a derivative under shard_map needs every input to be mapped")
+    # Forward mode has no such rule.
+    if site.is_reversed and None in site.layer.in_axes:
+        raise ValueError("a reverse-mode derivative under shard_map needs every input to be mapped")
     return _batched(site)
 
 
@@ -212,15 +216,16 @@ def _jacobians(name: str, *modes: str) -> Transform:
         meaning,
         lambda site, f: f"jax.{name}({f}{_options(site, forward=forward, reverse=reverse)})",
         len(modes),
+        is_reverse=reverse,
     )
 
 
 TRANSFORMS = {
     "jit": Transform(_jit, _jit_text),
     "vmap": Transform(_batched, _vmap_text, batches="any"),
-    "grad": Transform(_grad, _grad_text, order=1),
+    "grad": Transform(_grad, _grad_text, order=1, is_reverse=True),
     "jvp": Transform(_jvp, _jvp_text, order=1, takes="tangent"),
-    "vjp": Transform(_vjp, _vjp_text, order=1, takes="cotangent"),
+    "vjp": Transform(_vjp, _vjp_text, order=1, takes="cotangent", is_reverse=True),
     "jacfwd": _jacobians("jacfwd", "forward"),
     "jacrev": _jacobians("jacrev", "reverse"),
     "hessian": _jacobians("hessian", "reverse", "forward"),

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from itertools import pairwise
 
+from fuzzer.checking.checker import REPLAYING, Checker
 from fuzzer.execution.backends import Backend, find_backend
 from fuzzer.execution.releases import NotInstalled, Releases, release_key
 from fuzzer.execution.runner import Runner, Runners, Unavailable
 from fuzzer.model import Case, Finding, Kind, Verdict
 from fuzzer.model.result import WRONG_VALUES
-from fuzzer.verdict.judge import REPLAYING, Judge
 
 # One cause may give a wrong number in one release and NaN in the next.
 _ALIKE = {*WRONG_VALUES, Kind.DEGRADED}
@@ -98,12 +98,12 @@ def _runners_under(python: str) -> Runners:
 def try_release(releases: Releases, release: str, cases: Sequence[Case], kind: Kind, timeout: float) -> Trial:
     """It fails if any of the cases does, and passes only if the first does."""
     try:
-        with Judge(_runners_under(releases.interpreter(release)), timeout) as judge:
-            if (found := judge.environment(cases[0]).jax) != release:
+        with Checker(_runners_under(releases.interpreter(release)), timeout) as checker:
+            if (found := checker.environment(cases[0]).jax) != release:
                 return Trial(release, State.SKIPPED, f"its interpreter imports JAX {found}; see PYTHONPATH")
             results = []
             for case in cases:
-                results.append(result := judge.judge(case, REPLAYING))
+                results.append(result := checker.check(case, REPLAYING))
                 if result.kind is kind or {result.kind, kind} <= _ALIKE:
                     return Trial(release, State.FAILS, result.reason)
     except NotInstalled as error:

@@ -75,6 +75,7 @@ class _Reproducer(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True
     threshold: float | None = None
     evidence: Evidence | None = None
     function: _Function | None = None
+    exact: tuple[int, ...] = ()
 
 
 class _Sighting(msgspec.Struct, omit_defaults=True):
@@ -156,6 +157,7 @@ def encode(finding: Finding) -> tuple[str, dict[str, bytes]]:
             reproducer.threshold,
             evidence,
             _function_of(program),
+            program.exact,
         )
 
     stored = _File(
@@ -210,11 +212,12 @@ def _reproducer(stored: _Reproducer, read_beside: Callable[[str], bytes]) -> Rep
         if layer.name not in TRANSFORMS or not set(layer.feeds) <= set(FEEDS):
             raise ValueError(f"unknown transform {layer.name!r} or feeds {list(layer.feeds)}")
     inputs = tuple(_array(each, read_beside) for each in stored.inputs)
-    if not any(x.dtype.name in FORMATS for x in inputs[: len(stored.operands)]):
-        raise ValueError("no operand has a floating-point dtype")
+    if not inputs or not stored.operands:
+        raise ValueError("it has no operand")
     kwargs = tuple((name, _keyword(value)) for name, value in stored.kwargs.items())
     specs = tuple(map(Spec.of, inputs))
     program = Program(stored.target, stored.operands, specs, kwargs, stored.layers, stored.view, stored.x64)
+    program = replace(program, exact=stored.exact)
     if about := stored.function:
         if not {spec.dtype for spec in about.results} <= {*FORMATS, *_INTEGER_DTYPES}:
             raise ValueError("a result has an unknown dtype")

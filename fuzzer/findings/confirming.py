@@ -1,24 +1,24 @@
 """A failure is believed once it has shown again, in a process that has run nothing else."""
 
+from fuzzer.checking.checker import REPLAYING, Checker
 from fuzzer.execution.runner import FreshRunner, Runners
 from fuzzer.model import Case, Finding, Kind, Severity
 from fuzzer.search.shrinking import SHORT_TIMEOUT
-from fuzzer.verdict.judge import REPLAYING, Judge
 
 
 class Confirmer:
     """It starts nothing until it is first asked."""
 
     def __init__(self, timeout: float) -> None:
-        self._judge = Judge(Runners(FreshRunner), timeout)
+        self._checker = Checker(Runners(FreshRunner), timeout)
         self._believed: set[tuple[str, Severity, str]] = set()
 
     def close(self) -> None:
-        self._judge.runners.close()
+        self._checker.runners.close()
 
     def fails(self, case: Case, timeout: float | None = None) -> bool:
-        self._judge.runners.renew()
-        return self._judge.judge(case, REPLAYING, timeout).failed
+        self._checker.runners.renew()
+        return self._checker.check(case, REPLAYING, timeout).failed
 
     def confirmed(self, finding: Finding) -> Finding:
         """The same finding, marked flaky if it does not repeat."""
@@ -27,7 +27,7 @@ class Confirmer:
             return finding
         # A campaign that is ending cannot wait out a hang for a second time.
         is_pressed = finding.cut_short and finding.kind is Kind.HANG
-        if self.fails(finding.smallest.case, min(SHORT_TIMEOUT, self._judge.timeout) if is_pressed else None):
+        if self.fails(finding.smallest.case, min(SHORT_TIMEOUT, self._checker.timeout) if is_pressed else None):
             self._believed.add(key)
             return finding
         return finding.unconfirmed()

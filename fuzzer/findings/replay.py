@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
+from fuzzer.checking.checker import REPLAYING, Checker
 from fuzzer.errors import own_fault
 from fuzzer.execution.functions import load_function
 from fuzzer.findings.confirming import Confirmer
 from fuzzer.findings.corpus import Saved, change_finding
 from fuzzer.findings.life import has_regressed, still_failing, why_not_fixed, with_sightings
 from fuzzer.model import Case, Sighting, UsageError, Verdict
-from fuzzer.verdict.judge import REPLAYING, Judge
 
 FunctionFor = Callable[[str], Callable[..., Any] | None]
 
@@ -54,7 +54,7 @@ def from_modules(modules: Sequence[str]) -> FunctionFor:
 
 
 def replay(
-    judge: Judge,
+    checker: Checker,
     saved: Saved,
     backend: str | None = None,
     function_for: FunctionFor | None = None,
@@ -68,8 +68,8 @@ def replay(
     try:
         for reproducer in dict.fromkeys(finding.reproducers):
             case = replace(runnable(reproducer.case, function_for), backend=backend or finding.smallest.case.backend)
-            environment = judge.environment(case)
-            result = judge.judge(case, REPLAYING)
+            environment = checker.environment(case)
+            result = checker.check(case, REPLAYING)
             if result.failed:
                 regressed = has_regressed(finding, environment)
                 doubted = bool(confirmer and (regressed or finding.flaky) and not confirmer.fails(case))

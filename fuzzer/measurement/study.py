@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fuzzer.checking.checker import Checker
 from fuzzer.errors import UsageError
 from fuzzer.execution.backends import find_backend
 from fuzzer.execution.functions import FunctionOp
@@ -23,7 +24,6 @@ from fuzzer.measurement.trial import NotRun, Trial
 from fuzzer.model.program import stack_text
 from fuzzer.ops.record import Op
 from fuzzer.oracle.numbers import OracleGaveUp
-from fuzzer.verdict.judge import Judge
 from strategies.formats import REAL_DTYPES, Array, format_of
 
 Stack = tuple[str, ...]
@@ -54,8 +54,8 @@ def _derivatives(stack: Stack) -> Stack:
 
 
 class _Study:
-    def __init__(self, judge: Judge, targets: Mapping[str, Callable[[int], Op]], request: Request) -> None:
-        self._judge, self._request = judge, request
+    def __init__(self, checker: Checker, targets: Mapping[str, Callable[[int], Op]], request: Request) -> None:
+        self._checker, self._request = checker, request
         self._stacks = list(dict.fromkeys(map(parse_stack, request.transforms or ["eager"])))
         self._backends = list(dict.fromkeys(find_backend(name).name for name in request.backends or ["cpu"]))
         specs = tuple(map(parse_spec, request.specs))
@@ -109,7 +109,7 @@ class _Study:
         if isinstance(trial, str):
             return trial
         try:
-            got = trial.results(self._judge, stack, backend)
+            got = trial.results(self._checker, stack, backend)
         except Unavailable:
             raise
         except (NotRun, UsageError) as error:
@@ -149,7 +149,7 @@ class _Study:
 
 
 def measure(
-    judge: Judge,
+    checker: Checker,
     targets: Mapping[str, Callable[[int], Op]],
     request: Request,
     progress: Callable[[str], None] = lambda _: None,
@@ -159,7 +159,7 @@ def measure(
         raise UsageError("there is no function to measure")
     if (request.samples is not None and request.samples < 1) or request.seed < 0 or not request.seconds > 0:
         raise UsageError("samples and time must be more than zero, and the seed must not be negative")
-    study = _Study(judge, targets, request)
+    study = _Study(checker, targets, request)
     points = study.operands.points(request.sizes)
     with np.errstate(all="ignore"):
         for dtype, size in itertools.product(study.dtypes, points):

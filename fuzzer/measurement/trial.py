@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fuzzer.checking.checker import Checker
 from fuzzer.errors import UsageError
 from fuzzer.execution.cases import case_for
 from fuzzer.execution.staging import staged
@@ -18,7 +19,6 @@ from fuzzer.model import Case, Program
 from fuzzer.model.program import stack_text
 from fuzzer.ops.record import Op
 from fuzzer.oracle.numbers import OracleGaveUp
-from fuzzer.verdict.judge import Judge
 from strategies.formats import Array, format_of, is_float, widen
 
 Calls = Sequence[Sequence[Array]]
@@ -100,7 +100,7 @@ class Trial:
         except (OracleGaveUp, TimeoutError) as error:
             self.problem = f"no reference: {error}"
 
-    def results(self, judge: Judge, stack: Sequence[str], backend: str) -> Array:
+    def results(self, checker: Checker, stack: Sequence[str], backend: str) -> Array:
         """A row for each call. Under a batching transform, the calls are the batch."""
         depth = sum(bool(TRANSFORMS[name].batches) for name in stack)
         batch = (len(self._stored), *(1,) * (depth - 1)) if depth else ()
@@ -112,7 +112,7 @@ class Trial:
             raise UsageError(f"{stack_text(stack)} mixes the members of its batch; put the batch outermost")
         rows = []
         for inputs in calls:
-            outcome = judge.run(Case(program, tuple(inputs), backend))
+            outcome = checker.run(Case(program, tuple(inputs), backend))
             if outcome.problem:
                 raise NotRun(f"JAX gave no result: {outcome.message}")
             if (shapes := [y.shape for y in outcome.outputs]) != [batch + shape for shape in self.shapes]:

@@ -13,6 +13,7 @@ from fuzzer.oracle.arithmetic import HAS_EXTENDED
 from fuzzer.oracle.deadline import time_limit
 from fuzzer.oracle.evaluation import WORKING_BITS, ExactEvaluation, QuickEvaluation
 from fuzzer.oracle.numbers import Num, OracleGaveUp, mp, to_python
+from fuzzer.verdict.example import doubt_of
 from strategies.formats import Array
 
 # These count input elements, so that a busy machine measures the same values as an idle one.
@@ -58,6 +59,7 @@ class Truth:
         is_complex = any(fmt.is_complex for fmt in spacing.formats)
         self.high, self.low = np.zeros((2, len(calls), len(columns)), complex if is_complex else float)
         self.known, self.source = np.zeros(self.high.shape, bool), "mpmath"
+        self._doubt, self._is_traced = np.zeros(self.high.shape), stage.traced is not None
         is_wide = any(fmt.bits > 32 for fmt in spacing.formats)
         # Differences lose a third of their bits, so they too want long doubles.
         choices = [True] * (HAS_EXTENDED and (is_wide or order > 0)) + [False] * (not is_wide)
@@ -78,17 +80,23 @@ class Truth:
         most = max(1, _FOR_DIFFERENCES // (self._work * self._passes * count)) if self._passes > 1 else len(self._calls)
 
         def values(call: int, example: int | slice) -> Array:
-            return QuickEvaluation(core, self._inputs(call, example), extended=extended).values
+            """With their doubt, as the judge estimates it."""
+            evaluation = QuickEvaluation(core, self._inputs(call, example), extended=extended)
+            is_traced = self._is_traced and self._passes == 1
+            return np.stack(
+                [evaluation.values, doubt_of(evaluation, has_steps=True) if is_traced else 0 * evaluation.values]
+            )
 
         try:
             with self._working():
                 rows = [
-                    values(call, slice(None)).reshape(-1, count).T
+                    values(call, slice(None)).reshape(2, -1, count).mT
                     if core.lanewise
-                    else np.array([values(call, example) for example in range(count)])
+                    else np.stack([values(call, example) for example in range(count)], axis=1)
                     for call in range(min(most, len(self._calls)))
                 ]
-                flat = np.array([row.ravel()[self._origins] for row in rows])
+                flat, doubt = np.stack([row.reshape(2, -1)[:, self._origins] for row in rows], axis=1)
+                self._doubt[: len(rows)] = np.nan_to_num(doubt.real.astype(float))
                 flat, done = flat if np.iscomplexobj(self.high) else flat.real, slice(len(rows))
                 self.high[done], self.known[done] = flat, True
                 self.low[done] = np.where(np.isfinite(self.high[done]), flat - self.high[done], 0)
@@ -128,13 +136,15 @@ class Truth:
             return evaluation.element(element) if self._passes > 1 else evaluation.values[element]
 
     def _spots(self, got: Array) -> list[int]:
-        """The worst errors, values that hardware floats may have lost just as JAX did, and some at random."""
+        """The worst errors, the value most in doubt, those that may be lost just as JAX's were, and some at random."""
         error = np.where(self.known, np.nan_to_num(abs(got - self.high), nan=0, posinf=0), -1)
         rng, count = np.random.default_rng(0), min(_MOST_SPOTS, max(1, _FOR_SPOT_CHECKS // self._work))
         lost = np.flatnonzero(self.known & ((self.high == 0) | ~np.isfinite(self.high)))
         worst = [np.argmax(error / self._spacing.ulp(self.high)), np.argmax(error)]
         spots = [worst[0], *rng.permutation(lost)[: (count + 2) // 3], worst[1]]
-        return [*map(int, spots), *rng.choice(np.flatnonzero(self.known), count).tolist()][: count + bool(lost.size)]
+        chosen = [*map(int, spots), *rng.choice(np.flatnonzero(self.known), count).tolist()][: count + bool(lost.size)]
+        doubts = np.nan_to_num(self._doubt / (self._spacing.ulp(self.high) + np.maximum(error, 0))) * self.known
+        return [int(np.argmax(doubts))] * bool(doubts.max() > 1 / 64) + chosen
 
     def confirm(self, got: Array) -> None:
         """Check hardware floats to 1/64 ulp plus 1% of the error of `got`. If any fails, use mpmath for all."""

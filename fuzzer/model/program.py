@@ -67,6 +67,8 @@ class Program:
     x64: bool = False
     highest_precision: bool = False
     function: Any = None
+    # The positions of float operands that carry no rounding, such as labels.
+    exact: tuple[int, ...] = ()
     # For experiments, and never stored: XLA's options, under one more jit.
     compiler_options: tuple[tuple[str, Any], ...] = ()
 
@@ -77,9 +79,9 @@ class Program:
 
     @property
     def format(self) -> FloatFormat:
-        """The format of the operands: the first complex one, or else the first float."""
+        """The format of the operands: the first complex one, or else the first float. Integers count as float32."""
         formats = [format_of(spec.dtype) for spec in self.inputs[: len(self.operands)] if is_float(spec.dtype)]
-        return max(formats, key=lambda fmt: fmt.is_complex)
+        return max(formats, key=lambda fmt: fmt.is_complex, default=format_of("float32"))
 
 
 @dataclass(frozen=True, eq=False)

@@ -52,7 +52,8 @@ class Evidence:
     """The one comparison that shows a failure, complete enough for a snippet to repeat it.
 
     Numbers are decimal text, which keeps digits and exponents that a float would lose. `check` is one of:
-    - "elements": at the flat `indices` of an output, RMS((got - exact) / tolerance) is over 1.
+    - "elements": at the flat `indices` of an output, RMS((got - exact) / tolerance) is over 1. `name` is
+      "steps" if rounding as written does not explain that, "rule" for a wrong derivative rule, and "guard" for a guard.
     - "direction": the same for one number, the sum of those elements times `weights`.
     - "finite": that element is inf or NaN, and any finite value could be right.
     - "residual": in the example numbered `indices[0]`, the op's residual `name` is `got`, over `tolerance`.
@@ -127,6 +128,12 @@ class Result:
     near_misses: tuple[int, ...] = field(default=(), repr=False)
     nearness: float = field(default=0.0, repr=False)
     report: str = field(default="", repr=False)
+    # The right decimal digits of the worst element, relative to its own size or, if that is larger, to its leaf's RMS.
+    digits: float | None = None
+    # How many elements have each verdict.
+    counts: dict[Verdict, int] = field(default_factory=dict)
+    # The result for each leaf of the output or the gradient, by its path.
+    leaves: dict[str, "Result"] = field(default_factory=dict, repr=False)
 
     def __str__(self) -> str:
         return self.report or f"{self.verdict}: {self.reason}"

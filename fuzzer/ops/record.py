@@ -77,16 +77,6 @@ class Residual:
 
 
 @dataclass(frozen=True)
-class Limit:
-    """A limit that JAX documents. `applies(format, *operands, **keywords)` sees one example in float64."""
-
-    source: str
-    applies: Callable[..., Any]
-    # It excuses no error larger than this.
-    relative_error: float | None = None
-
-
-@dataclass(frozen=True)
 class View:
     """One quantity made from an op's outputs, through which its derivatives are judged.
 
@@ -141,7 +131,6 @@ class Op:
     derivative_condition: Callable[..., float] | None = None
     # `normwise_derivative(shape, **keywords)`, of the first operand: in these calls it comes from a factorisation.
     normwise_derivative: Callable[..., bool] | None = None
-    limits: tuple[Limit, ...] = ()
     # A domain that ties operands together, as `requires(*operands, **keywords)` of one example in float64.
     requires: Callable[..., Any] | None = None
     # `prepare(operands, keywords)` returns drawn operands (float64 arrays, by name) changed to suit the op.

@@ -18,6 +18,7 @@ import numpy as np
 
 from fuzzer.oracle.functions import FUNCTIONS, Function, from_ball, to_ball
 from fuzzer.oracle.numbers import Num, OracleGaveUp, is_complex, is_negative, mp, to_mp
+from fuzzer.oracle.operations import Operation
 from strategies.formats import FORMATS, Array, is_float, widen
 
 Axis = int | tuple[int, ...] | None
@@ -31,14 +32,18 @@ class Summation:
     """Sees the terms of every sum and product. Subclasses perturb or measure them; see `summations`."""
 
     allows_sweeps = True
+    # The two points of a difference, in steps from the stored one.
+    sides = (1, -1)
 
     def literals(self, m: "Arithmetic", stored: Sequence[Array]) -> list[Num] | None:
         """Other values for a traced function's rounded constants."""
         return None
 
-    def observer(self, m: "Arithmetic") -> Callable[..., Any] | None:
-        """What sees, and may change, a traced function's intermediates."""
-        return None
+    def step(
+        self, m: "Arithmetic", operation: Operation, operands: Sequence[Array], compute: Callable[..., list[Array]]
+    ) -> Sequence[Num]:
+        """The results of one step of a traced function, which `compute(*operands)` gives exactly."""
+        return compute(*operands)
 
     def restart(self) -> None:
         """A definition is about to be evaluated from its start."""
@@ -57,8 +62,8 @@ class Summation:
         """These are about to be multiplied along the last axis."""
 
     def slope(self, m: "Arithmetic", ahead: Num, behind: Num, step: Num, x: Num, direction: Num) -> Num:
-        """The derivative at x along a direction, from the values one step to either side."""
-        return (ahead - behind) / (2 * step)
+        """The derivative at x along a direction, from the values at the two `sides`."""
+        return (ahead - behind) / ((self.sides[0] - self.sides[1]) * step)
 
 
 class Held:
@@ -88,6 +93,8 @@ class Held:
 class Arithmetic(ABC):
     summation = Summation()
     held: Held | None = None
+    # Whether a derivative may come from a sweep, where the reference has one, rather than from differences.
+    sweeps = True
     # The operands' format, for a definition whose documented cutoff depends on it.
     format = FORMATS["float64"]
     pi: Num
@@ -116,10 +123,6 @@ class Arithmetic(ABC):
     @abstractmethod
     def step(self, x: Num, direction: Num, *, per_lane: bool) -> Num:
         """The multiple of `direction` by which to move `x` when differencing."""
-
-    @abstractmethod
-    def may_sweep(self, size: int) -> bool:
-        """Whether a derivative in this many inputs may come from a sweep rather than from differences."""
 
     @abstractmethod
     def nudge(self, x: Num) -> Num:
@@ -252,12 +255,13 @@ class Arithmetic(ABC):
 class Float64(Arithmetic):
     """Quick and approximate. `relative` scales the differencing step to the input. `extended` uses long doubles.
 
-    `coarse` takes a longer step, whose result shows how far the usual one can be trusted.
+    `coarse` takes a longer step or nudge, whose result shows how far the usual one can be trusted.
     """
 
     def __init__(self, order: int = 0, *, relative: bool = True, extended: bool = False, coarse: bool = False) -> None:
         # Balances the truncation and the rounding of a central difference.
         self._step = 2.0 ** -(53 // (order + 2)) * (4 if coarse else 1)
+        self._nudge = 2.0 ** (-52 if extended else -42) * (4 if coarse else 1)
         self._relative, self._extended = relative, extended
         self._real: Any = np.longdouble if extended else np.float64
         self._complex: Any = np.clongdouble if extended else np.complex128
@@ -285,20 +289,17 @@ class Float64(Arithmetic):
         return bool(np.iscomplexobj(x))
 
     def step(self, x: Num, direction: Num, *, per_lane: bool) -> Num:
-        length, size = np.abs(direction), np.abs(x)
+        length, size = np.abs(direction), np.where(np.isfinite(x), np.abs(x), 0)
         if not per_lane:
             length, size = np.max(length, initial=0), np.max(size, where=length != 0, initial=0)
         scale = np.where(size > 0, size, 1) if self._relative else 1
         # A power of two moves a stored input without rounding.
         return np.exp2(np.floor(np.log2(self._step * scale / np.where(length > 0, length, 1))))
 
-    def may_sweep(self, size: int) -> bool:
-        return True
-
     def nudge(self, x: Num) -> Num:
-        sizes = np.abs(x)
+        sizes = np.where(np.isfinite(x), np.abs(x), 0)
         scale = np.where(sizes > 0, sizes, min(np.max(sizes, initial=0) or 1, 1))
-        return scale * 2.0 ** (-52 if self._extended else -42) * _generic_direction(np.shape(x), self.is_complex(x))
+        return scale * self._nudge * _generic_direction(np.shape(x), self.is_complex(x))
 
     def matrix_product(self, a: Array, b: Array) -> Num:
         return a @ b
@@ -310,7 +311,7 @@ class Precise(Arithmetic):
     def __init__(self, step: Num = None, *, arb: bool = False, sweeps: bool = False) -> None:
         self.pi, self.inf, self.nan = +mp.pi, mp.inf, mp.nan
         self._step = step
-        self._arb, self._sweeps = arb, sweeps
+        self._arb, self.sweeps = arb, sweeps
         self._remembering: dict[Function, Callable[..., Num]] = {}
 
     def number(self, value: int | float | complex | str) -> Num:
@@ -342,9 +343,6 @@ class Precise(Arithmetic):
     def step(self, x: Num, direction: Num, *, per_lane: bool) -> Num:
         lengths = [mp.mag(t) for t in np.ravel(direction) if t and mp.isfinite(t)]
         return mp.ldexp(self._step, -max(lengths, default=0))
-
-    def may_sweep(self, size: int) -> bool:
-        return self._sweeps and size > 8
 
     def nudge(self, x: Num) -> Num:
         return self.numbers(_generic_direction(np.shape(x), self.is_complex(x))) * self._step

@@ -7,7 +7,8 @@ inputs' exponents, and a zero is believed only at a precision that spans the who
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -45,6 +46,20 @@ class Evaluation(ABC):
     def at(self, inputs: Sequence[Num], wanted: Wanted = None, summation: Summation | None = None) -> Array:
         """The results at other inputs, near the stored ones."""
 
+    @contextmanager
+    def resolving(self) -> Iterator[None]:
+        """Within this, a move of the inputs by `least_move` is not lost."""
+        yield
+
+    @property
+    @abstractmethod
+    def least_move(self) -> Num:
+        """A relative move so small that the results change in proportion to it."""
+
+    @abstractmethod
+    def stand_in_for_zero(self, move: float) -> Num:
+        """The size that a zero is taken to have, for a relative move to carry it just off zero."""
+
     def _run(self, m: Arithmetic, inputs: Sequence[Num], wanted: Wanted, summation: Summation | None) -> Array:
         outputs = self.reference(m.summing(summation) if summation else m, inputs, wanted)
         return np.ravel(outputs[0]) if len(outputs) == 1 else np.concatenate([np.ravel(y) for y in outputs])
@@ -58,13 +73,23 @@ class QuickEvaluation(Evaluation):
     ) -> None:
         super().__init__(reference, stored)
         self.m = Float64(reference.order - reference.swept_orders, relative=relative_step, extended=extended)
+        self.is_differenced, self.is_extended = reference.order > reference.swept_orders, extended
         self._relative_step = relative_step
 
-    @cached_property
-    def doubt(self) -> Array:
-        """How far differences may be off. Rounding swamps them where the function changes little next to its size."""
-        coarse = Float64(self.reference.order - self.reference.swept_orders, relative=self._relative_step, coarse=True)
-        return np.asarray(4 * abs(self._run(coarse, self.inputs, None, None) - self.values))
+    def coarsely(self, noise: Summation | None = None) -> Array:
+        """The values again, with a longer step in any derivative. Their difference shows the error of that."""
+        order = self.reference.order - self.reference.swept_orders
+        m = Float64(order, relative=self._relative_step, extended=self.is_extended, coarse=True)
+        return self._run(m, self.inputs, None, noise)
+
+    @property
+    def least_move(self) -> float:
+        # Differences keep too few bits to show the effect of a smaller move.
+        return 2.0**-14 if self.is_differenced else 2.0**-34
+
+    def stand_in_for_zero(self, move: float) -> float:
+        # Farther than a sweep's nudge, which would carry it back across zero.
+        return max(2.0**-10, 2.0**-36 / (move or 1))
 
     def at(self, inputs: Sequence[Num], wanted: Wanted = None, summation: Summation | None = None) -> Array:
         return self._run(self.m, inputs, wanted, summation)
@@ -82,10 +107,32 @@ class ExactEvaluation(Evaluation):
         super().__init__(reference, stored)
         self.m = Precise()
         self._negligible, self._options = negligible, {"arb": arb, "sweeps": sweeps}
-        self._level = _LEVELS[1]
+        self._level, self._extra_bits = _LEVELS[1], 0
 
     def at(self, inputs: Sequence[Num], wanted: Wanted = None, summation: Summation | None = None) -> Array:
-        return self._at_level(self._level, inputs, wanted, summation)
+        return self._at_level(self._level + self._extra_bits, inputs, wanted, summation)
+
+    @cached_property
+    def _exponents(self) -> tuple[int, int]:
+        return exponent_range([x for x, stored in zip(self.inputs, self.stored, strict=True) if is_float(stored.dtype)])
+
+    @property
+    def least_move(self) -> Num:
+        # Small beside 1 as well as beside the input, or it could span whole periods of a sine.
+        return mp.ldexp(1, -64 - self._exponents[1])
+
+    def stand_in_for_zero(self, move: float) -> Num:
+        return mp.ldexp(1, self._exponents[0] - 64)
+
+    @contextmanager
+    def resolving(self) -> Iterator[None]:
+        # The change of a result needs as many more bits as the move is small, or it would be the oracle's own noise.
+        self._extra_bits = self._exponents[1] if self._exponents[1] > 32 else 0
+        try:
+            with mp.workprec(WORKING_BITS + self._exponents[1]):
+                yield
+        finally:
+            self._extra_bits = 0
 
     @cached_property
     def rough(self) -> Array:

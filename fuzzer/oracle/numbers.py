@@ -1,13 +1,13 @@
 """mpmath numbers that behave as IEEE 754 does at zero, in a context that is ours alone."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import mpmath
 import numpy as np
 
-from strategies.formats import FloatFormat
+from strategies.formats import Array, FloatFormat
 
 # A number or an array of numbers, in whichever arithmetic is at work.
 Num: TypeAlias = Any
@@ -78,6 +78,35 @@ def to_mp(x: Num) -> Num:
 
 def to_python(x: Num) -> float | complex:
     return complex(x) if is_complex(x) else -0.0 if x is NEGATIVE_ZERO else float(x)
+
+
+def _to_long_doubles(values: Sequence[Num]) -> Array:
+    info = np.finfo(np.longdouble)
+    mantissas, exponents, factors = [], [], []
+    for x in values:
+        sign, mantissa, exponent, bits = x._mpf_
+        dropped = max(bits - 64, 0)
+        mantissas.append(int(mantissa >> dropped) or 1)
+        # A number beyond the range stays finite and nonzero, so that it is not taken for a pole or a root.
+        exponents.append(
+            min(max(exponent + bits, info.minexp + 1), info.maxexp - 2) - bits + dropped if mantissa else 0
+        )
+        factors.append((-1.0 if sign else 1.0) if mantissa else float(x))
+    return np.asarray(
+        np.ldexp(np.array(mantissas, np.uint64).astype(np.longdouble), np.array(exponents, int)) * factors
+    )
+
+
+def to_hardware(values: Array) -> Array:
+    """A flat array of mpmath's numbers as long doubles, whose range holds any error of a float64. Others stay."""
+    if values.dtype != object:
+        return values
+    numbers = [to_mp(x) for x in values]
+    if not any(map(is_complex, numbers)):
+        return _to_long_doubles(numbers)
+    joined = np.empty(len(numbers), np.clongdouble)
+    joined.real, joined.imag = _to_long_doubles([x.real for x in numbers]), _to_long_doubles([x.imag for x in numbers])
+    return joined
 
 
 def to_public(x: Num) -> Num:

@@ -21,10 +21,15 @@ Wanted = Sequence[int] | None
 
 @dataclass(frozen=True)
 class Sweeps:
-    """A first derivative in one pass, as `push(m, inputs, wrt, tangent)` and `pull(m, inputs, wrt, cotangent)`."""
+    """A first derivative in one pass, as `push(m, inputs, wrt, tangent)` and `pull(m, inputs, wrt, cotangent)`.
+
+    They are `required` through an iterative solver. Its derivative is the solver's answer to another system, which
+    is not linear in the direction until it has converged, so differences would give another number.
+    """
 
     push: Callable[[Arithmetic, Sequence[Num], int, Num], Num]
     pull: Callable[[Arithmetic, Sequence[Num], int, Num], Num]
+    required: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,8 +90,8 @@ def _with(inputs: Sequence[Num], wrt: int, x: Num) -> list[Num]:
     return [*inputs[:wrt], x, *inputs[wrt + 1 :]]
 
 
-def _sweeps_of(f: Reference, m: Arithmetic, x: Num) -> Sweeps | None:
-    return f.sweeps if m.summation.allows_sweeps and m.may_sweep(np.size(x)) else None
+def _sweeps_of(f: Reference, m: Arithmetic) -> Sweeps | None:
+    return f.sweeps if f.sweeps and (f.sweeps.required or (m.summation.allows_sweeps and m.sweeps)) else None
 
 
 def _swept(m: Arithmetic, inputs: Sequence[Num], wrt: int, sweep: Callable[..., Num], direction: Num) -> Num:
@@ -99,7 +104,7 @@ def _swept(m: Arithmetic, inputs: Sequence[Num], wrt: int, sweep: Callable[..., 
 
 def _along(f: Reference, m: Arithmetic, inputs: Sequence[Num], wrt: int, direction: Num, wanted: Wanted = None) -> Num:
     x = inputs[wrt]
-    if sweeps := _sweeps_of(f, m, x):
+    if sweeps := _sweeps_of(f, m):
         return _swept(m, inputs, wrt, sweeps.push, direction)
     step = m.step(x, direction, per_lane=f.lanewise)
     outermost = f.holds and m.held is None
@@ -113,7 +118,8 @@ def _along(f: Reference, m: Arithmetic, inputs: Sequence[Num], wrt: int, directi
             m.held.rewind()
         return f(m, _with(inputs, wrt, x if m.held and m.held.is_noting else x + move * direction), wanted)[0]
 
-    return m.summation.slope(m, at(step), at(-step), step, x, direction)
+    ahead, behind = (at(side * step) for side in m.summation.sides)
+    return m.summation.slope(m, ahead, behind, step, x, direction)
 
 
 def _unit(m: Arithmetic, shape: Shape, index: int, value: complex = 1) -> Num:
@@ -143,7 +149,7 @@ def vjp(f: Reference, wrt: int) -> Reference:
     def of_arrays(m: Arithmetic, inputs: Sequence[Num], wanted: Wanted) -> list[Num]:
         *primals, cotangent = inputs
         x = primals[wrt]
-        if sweeps := _sweeps_of(f, m, x):
+        if sweeps := _sweeps_of(f, m):
             return [_swept(m, primals, wrt, sweeps.pull, cotangent)]
         if f.origin and wrt < len(primals) - 1:
             # Second derivatives commute, so this is one difference of a first vjp rather than one for each entry.
@@ -161,7 +167,8 @@ def vjp(f: Reference, wrt: int) -> Reference:
 
             return _pulled_back(m, x, paired)
 
-        entries = [entry(i) if wanted is None or i in wanted else m.number(0) for i in range(np.size(x))]
+        needed = range(np.size(x)) if wanted is None else set(wanted)
+        entries = [entry(i) if i in needed else m.number(0) for i in range(np.size(x))]
         return [m.numbers(entries).reshape(np.shape(x))[()]]
 
     return f.derivative(of_lanes if f.lanewise else of_arrays, ("vjp", f, wrt))

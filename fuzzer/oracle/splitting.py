@@ -6,7 +6,7 @@ moving arrays of flat indices through the transforms, just as the data would mov
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -67,14 +67,22 @@ def _whole(shape: Shape) -> Placement:
 class Split:
     """`core` is the function of one example.
 
-    `plain` says that an example is itself a call of the op under just the derivative transforms. That ends
-    when a derivative has to treat several examples as one.
+    An example is `plain` if it is itself a call of the op under just the derivative transforms. That ends
+    when a derivative has to treat several examples as one; `members` then takes its inputs apart again.
     """
 
     core: Reference
     inputs: tuple[Placement, ...]
     outputs: tuple[Placement, ...]
-    plain: bool = True
+    members: Callable[[Sequence[Array]], Iterator[Sequence[Array]]] | None = None
+
+    @property
+    def plain(self) -> bool:
+        return self.members is None
+
+    def calls(self, inputs: Sequence[Array]) -> Iterator[Sequence[Array]]:
+        """The inputs of each of the op's own examples within one of these. Its operands come first."""
+        return self.members(inputs) if self.members else iter([inputs])
 
     @property
     def count(self) -> int:
@@ -96,10 +104,10 @@ class Split:
     def vjp(self, wrt: int) -> "Split":
         inner = self._with_unshared(wrt)
         core = references.vjp(inner.core, wrt)
-        return Split(core, (*inner.inputs, inner.outputs[0]), (inner.inputs[wrt],), inner.plain)
+        return Split(core, (*inner.inputs, inner.outputs[0]), (inner.inputs[wrt],), inner.members)
 
     def gradient(self, wrt: int, element: int) -> "Split":
-        inner = self._as_one()
+        inner = self.as_one()
         shape = inner.outputs[0].example_shape
         if not 0 <= element < math.prod(shape):
             raise ValueError(f"an output of shape {shape} has no element {element}")
@@ -107,32 +115,38 @@ class Split:
         return replace(inner, core=core, outputs=(inner.inputs[wrt],))
 
     def jacobian(self, wrt: int, *, reverse: bool) -> "Split":
-        inner = self._as_one()
+        inner = self.as_one()
         shape = inner.outputs[0].shape
         core = references.jacobian(inner.core, wrt, shape, reverse=reverse)
         return replace(inner, core=core, outputs=(_whole(shape + inner.inputs[wrt].shape),))
 
-    def _as_one(self) -> "Split":
+    def as_one(self) -> "Split":
+        """All the examples as one."""
         if self.count == 1 and all(x.shape == x.example_shape for x in (*self.inputs, *self.outputs)):
             return self
+
+        def members(inputs: Sequence[Array]) -> Iterator[Sequence[Array]]:
+            for parts in zip(*(place.gather(x) for place, x in zip(self.inputs, inputs, strict=False)), strict=True):
+                yield from self.calls([np.asarray(part) for part in parts])
+
         return Split(
             Reference(lambda m, inputs, _: self.evaluate(m, inputs), self.core.order, holds=self.core.holds),
             tuple(_whole(x.shape) for x in self.inputs),
             tuple(_whole(y.shape) for y in self.outputs),
-            plain=False,
+            members,
         )
 
     def _with_unshared(self, wrt: int) -> "Split":
         """Join the examples that share their part of an operand, since its gradient sums over them."""
         size, index = math.prod(self.inputs[wrt].shape), self.inputs[wrt].index
         if not index.size:
-            return self._as_one()
+            return self.as_one()
         if index.size == size and len(np.unique(index)) == size:
             return self
         rows = index.reshape(len(index), -1)
         parts, part_of, counts = np.unique(rows, axis=0, return_inverse=True, return_counts=True)
         if parts.size != size or len(np.unique(parts)) != size or counts.min() != counts.max():
-            return self._as_one()
+            return self.as_one()
         groups = np.argsort(part_of.ravel(), kind="stable").reshape(len(parts), -1)
         shapes = [output.example_shape for output in self.outputs]
 
@@ -140,11 +154,15 @@ class Split:
             shared = np.broadcast_to(np.asarray(inputs[wrt]), (groups.shape[1], *np.shape(inputs[wrt])))
             return each_example(self.core, m, [*inputs[:wrt], shared, *inputs[wrt + 1 :]], shapes)
 
+        def members(inputs: Sequence[Array]) -> Iterator[Sequence[Array]]:
+            for k in range(groups.shape[1]):
+                yield from self.calls([x if i == wrt else x[k, ...] for i, x in enumerate(inputs[: len(self.inputs)])])
+
         return Split(
             Reference(of_group, self.core.order, holds=self.core.holds),
             tuple(Placement(x.shape, x.index[groups[:, 0] if i == wrt else groups]) for i, x in enumerate(self.inputs)),
             tuple(Placement(y.shape, y.index[groups]) for y in self.outputs),
-            plain=False,
+            members,
         )
 
 

@@ -1,80 +1,10 @@
-"""Ways to watch a definition's sums, from which the bounds learn what the order of summation may cost."""
-
-from collections.abc import Callable, Sequence
-from typing import Any, Literal
+"""Ways to watch a definition's sums and differences, and to change how they are taken."""
 
 import numpy as np
 
 from fuzzer.oracle.arithmetic import Arithmetic, Summation
 from fuzzer.oracle.numbers import Num
 from strategies.formats import Array, FloatFormat
-
-Law = Literal["cauchy", "signs", "normal"]
-
-
-class _Seeded(Summation):
-    """A restart repeats the same noise, so that differences of a noisy function are the noisy derivative."""
-
-    def __init__(self, seed: int, law: Law = "cauchy") -> None:
-        self._seed, self._law, self._calls = seed, law, 0
-
-    def restart(self) -> None:
-        self._calls = 0
-
-    def _disturb(self, m: Arithmetic, terms: Array, size: Num) -> Array:
-        self._calls += 1
-        rng, shape = np.random.default_rng((self._seed, self._calls)), np.shape(terms)
-        if self._law == "signs":
-            noise = 2.0 * rng.integers(2, size=shape, dtype=np.int8) - 1
-        else:
-            noise = rng.standard_cauchy(shape) if self._law == "cauchy" else rng.standard_normal(shape)
-        return np.asarray(terms * (1 + m.numbers(noise * size)))
-
-
-class Noisy(_Seeded):
-    """Scales each of a sum's n nonzero terms by 1 + n * size * noise, and constants by 1 + literals * noise.
-
-    The Cauchy law is stable under sums of magnitudes, so the median change of any output, over seeds, is the
-    first-order effect of an error of n * size * sum|terms| in every sum. Random signs give a lower bound on it.
-    """
-
-    def __init__(self, seed: int, size: float, literals: float = 0, law: Law = "cauchy") -> None:
-        super().__init__(seed, law)
-        self._size, self._literals = size, literals
-
-    def literals(self, m: Arithmetic, stored: Sequence[Array]) -> list[Num] | None:
-        return [self._disturb(m, m.load(x), self._literals) for x in stored] if self._literals else None
-
-    def sum(self, m: Arithmetic, terms: Array, count: int) -> Num:
-        # Adding a zero rounds nothing.
-        counts = np.count_nonzero(terms, axis=-1, keepdims=True)
-        return super().sum(m, self._disturb(m, terms, counts * self._size), count)
-
-    def cumsum(self, m: Arithmetic, terms: Array) -> Array:
-        # The k-th partial sum has k terms, so its share of the noise grows with k.
-        plain, noisy = np.cumsum(terms, axis=-1), np.cumsum(self._disturb(m, terms, self._size), axis=-1)
-        return np.asarray(plain + (noisy - plain) * np.arange(1, terms.shape[-1] + 1))
-
-    def matmul(self, m: Arithmetic, a: Array, b: Array) -> Num:
-        counts = np.minimum(np.count_nonzero(a, axis=-1, keepdims=True), np.count_nonzero(b, axis=-2).max(initial=0))
-        return m.matrix_product(self._disturb(m, a, counts * self._size), b)
-
-
-class Jittery(_Seeded):
-    """Multiplies every intermediate of a traced function, and every term of a sum, by 1 + size * noise."""
-
-    def __init__(self, seed: int, size: float) -> None:
-        super().__init__(seed)
-        self._size = size
-
-    def observer(self, m: Arithmetic) -> Callable[..., Any]:
-        def jittered(_step: Any, _operands: Any, results: Sequence[Array]) -> list[Array]:
-            return [y if y.dtype.kind in "biu" else self._disturb(m, y, self._size) for y in map(np.asarray, results)]
-
-        return jittered
-
-    def sum(self, m: Arithmetic, terms: Array, count: int) -> Num:
-        return super().sum(m, self._disturb(m, terms, self._size), count)
 
 
 class RangeWatch(Summation):
@@ -85,6 +15,7 @@ class RangeWatch(Summation):
         self.overflows = False
         self.underflows = False
         self.product_underflows = False
+        self.has_products = False
         # A partial result that was flushed may yet be multiplied by this much.
         self.gain: Num = 1
         # The function that is being differentiated has itself left the range.
@@ -117,6 +48,7 @@ class RangeWatch(Summation):
         return super().matmul(m, a, b)
 
     def factors(self, m: Arithmetic, factors: Array) -> None:
+        self.has_products = True
         sizes = m.where(factors != 0, abs(factors), 1)
         self._watch(m, np.prod(m.maximum(sizes, 1), axis=-1))
         least = np.prod(m.minimum(sizes, 1), axis=-1)
@@ -147,42 +79,10 @@ class Magnitudes(Summation):
         return m.zeros(np.shape(ahead)) + m.max(abs(ahead)) * m.max(abs(direction)) / (size or 1)
 
 
-class Sequential(Summation):
-    """Adds left to right in a given precision: the least accurate order that honest code uses. Float64 only."""
+class OneSided(Summation):
+    """Takes differences on one `side` of the point, 1 or -1, which at a kink gives the slope of that side."""
 
-    def __init__(self, *, single: bool) -> None:
-        self._real, self._complex = ("float32", "complex64") if single else ("float64", "complex128")
+    allows_sweeps = False
 
-    def _narrow(self, x: Array) -> Array:
-        return x.astype(self._complex if x.dtype.kind == "c" else self._real)
-
-    def cumsum(self, m: Arithmetic, terms: Array) -> Array:
-        return m.numbers(np.cumsum(self._narrow(terms), axis=-1))
-
-    def sum(self, m: Arithmetic, terms: Array, count: int) -> Num:
-        return self.cumsum(m, terms)[..., -1][()] if terms.shape[-1] else super().sum(m, terms, count)
-
-    def matmul(self, m: Arithmetic, a: Array, b: Array) -> Num:
-        a, b = self._narrow(a), self._narrow(b)
-        total = a[..., :0] @ b[..., :0, :]
-        for k in range(a.shape[-1]):
-            total += a[..., :, k, None] * b[..., None, k, :]
-        return m.numbers(total)
-
-
-class Lengths(Summation):
-    """Adds up the lengths of the sums, one after another."""
-
-    total = 0
-
-    def sum(self, m: Arithmetic, terms: Array, count: int) -> Num:
-        self.total += count
-        return super().sum(m, terms, count)
-
-    def cumsum(self, m: Arithmetic, terms: Array) -> Array:
-        self.total += terms.shape[-1]
-        return super().cumsum(m, terms)
-
-    def matmul(self, m: Arithmetic, a: Array, b: Array) -> Num:
-        self.total += a.shape[-1]
-        return super().matmul(m, a, b)
+    def __init__(self, side: int) -> None:
+        self.sides = (side, 0)

@@ -98,6 +98,7 @@ def result_document(case: Case, result: Result) -> dict[str, Any]:
         "backend": case.backend,
     }
     fields = ("verdict", "kind", "severity", "blame", "ratio", "threshold", "reason", "values", "got", "exact")
+    fields += ("digits", "counts")
     return (
         about
         | {name: getattr(result, name) for name in fields}

@@ -9,7 +9,7 @@ from fuzzer.composing.record import composition_of, is_composed, ops_of
 from fuzzer.execution.staging import staged
 from fuzzer.model import Case, Finding, Kind, Reproducer, UsageError
 from fuzzer.model.digits import element_text
-from fuzzer.verdict.signature import region_of
+from fuzzer.verdict.regions import region_of
 from strategies.formats import Array
 
 _DERIVATIVES = ("", "the derivative of ", "the second derivative of ", "the third derivative of ")
@@ -114,12 +114,20 @@ def why_not_rounding(reproducer: Reproducer, kind: Kind) -> str:
         )
     if evidence.check == "direction":
         return "The function has a kink here. Any subgradient would do, but this result is none of them."
+    if evidence.name == "rule":
+        return (
+            "The derivative that JAX builds differs from the true one in exact arithmetic, so no dtype would mend it."
+        )
+    if evidence.name == "guard":
+        return "A constant that comes from the dtype, such as finfo.eps or finfo.tiny, decides this result."
     if kind is Kind.NONFINITE:
         return "The exact result comes from the stored inputs, and rounding it cannot give this value."
     if len(evidence.indices) > 1 or (kind is Kind.DEGRADED and evidence.condition is None):
         return "Each error was divided by that output's own sensitivity to the inputs, so conditioning is allowed for."
     if ratio is None or (math.isinf(ratio) and not any(evidence.tolerance)):
         return "Nothing needs rounding here, so the result should be exact."
+    if evidence.name == "steps":
+        return "Rounding each step of the program as it is written, with its sums in any order, cannot give this error."
     known = evidence.condition is not None
     return (
         (f"The condition number at this input is {evidence.condition:.3g}. " if known else "")

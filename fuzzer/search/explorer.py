@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from fuzzer.checking.checker import Checker
+from fuzzer.checking.signature import signature_of
 from fuzzer.composing.record import PROGRAMS
 from fuzzer.errors import UsageError, own_fault
 from fuzzer.model import Case, Finding, Kind, Program, Result, Severity, Sighting, Status, Verdict
@@ -14,8 +16,6 @@ from fuzzer.search.drawing import draw_plan, traits_of, without_keywords
 from fuzzer.search.shrinking import CLEAR_MARGIN, SHORT_TIMEOUT, Shrinker, strength
 from fuzzer.search.trials import Trials
 from fuzzer.search.visits import Report, Visit
-from fuzzer.verdict.judge import Judge
-from fuzzer.verdict.signature import signature_of
 from strategies.values import Recipe
 
 _HANGS = "hangs"
@@ -25,9 +25,9 @@ _MOST_LOOKS = 3
 _MOST_PLAIN_PROGRAMS, _SECONDS_FOR_PLAIN = 6, 1.0
 
 
-def explore(judge: Judge, visit: Visit, found: Callable[[Finding], object] | None = None) -> Report:
+def explore(checker: Checker, visit: Visit, found: Callable[[Finding], object] | None = None) -> Report:
     """Findings go to `found` at once, or else into the report. Ctrl-C ends the visit and loses none."""
-    explorer, start = _Explorer(judge, visit, found), time.monotonic()
+    explorer, start = _Explorer(checker, visit, found), time.monotonic()
     try:
         explorer.run()
     except KeyboardInterrupt:
@@ -42,8 +42,8 @@ def explore(judge: Judge, visit: Visit, found: Callable[[Finding], object] | Non
 
 
 class _Explorer:
-    def __init__(self, judge: Judge, visit: Visit, found: Callable[[Finding], object] | None) -> None:
-        self._judge, self._visit = judge, visit
+    def __init__(self, checker: Checker, visit: Visit, found: Callable[[Finding], object] | None) -> None:
+        self._checker, self._visit = checker, visit
         self._stop_at = time.monotonic() + visit.seconds
         unhurried = _UNHURRIED_SECONDS * (1 + visit.number / 4) if visit.most_cases is None else float("inf")
         self._hurry_at = time.monotonic() + unhurried
@@ -64,7 +64,7 @@ class _Explorer:
             # That module hands single ops back to this one.
             from fuzzer.search.composed.exploring import explore_programs
 
-            explore_programs(self._judge, visit, self.report, self._found)
+            explore_programs(self._checker, visit, self.report, self._found)
             return
         op, start = visit.function or find_op(visit.op), time.monotonic()
         # Plain calls are the cheapest way through an op's shapes and keywords, so a visit takes several.
@@ -86,7 +86,7 @@ class _Explorer:
         self.report.tally.programs += 1
         self.report.seen |= traits_of(program)
         visit = replace(self._visit, number=0) if hurried else self._visit
-        backends, trials = list(visit.backends), Trials(self._judge, visit, program, rows)
+        backends, trials = list(visit.backends), Trials(self._checker, visit, program, rows)
         for case in trials:
             for backend in list(backends):
                 if self._is_over():
@@ -106,8 +106,8 @@ class _Explorer:
 
     def _try(self, case: Case) -> Result:
         hangs = _HANGS in self.report.seen
-        is_brief = hangs or self._visit.patience < self._judge.timeout
-        results = self._judge.survey(case, timeout=min(SHORT_TIMEOUT, self._judge.timeout) if is_brief else None)
+        is_brief = hangs or self._visit.patience < self._checker.timeout
+        results = self._checker.results(case, timeout=min(SHORT_TIMEOUT, self._checker.timeout) if is_brief else None)
         if is_brief and results[0].kind is Kind.HANG:
             why = "the op is known to hang, so it was given little time" if hangs else "it was slow, and put off"
             results = [Result(Verdict.UNCHECKED, why)]
@@ -147,7 +147,7 @@ class _Explorer:
         visit, now = self._visit, time.monotonic()
         postpone_at = min(self._postpone_at, now + _EARLY_SHRINKING if visit.is_early else math.inf)
         may_postpone = postpone_at < self._stop_at
-        shrinker = Shrinker(self._judge, case, result, postpone_at if may_postpone else self._stop_at + visit.grace)
+        shrinker = Shrinker(self._checker, case, result, postpone_at if may_postpone else self._stop_at + visit.grace)
         try:
             shrinker.isolate()
             changed = signature_of(shrinker.case, shrinker.result) != signature_of(case, result)
@@ -167,7 +167,7 @@ class _Explorer:
             self._found(replace(finding, seen=self._sightings(finding.smallest.case, self._visit.backends)))
         except KeyboardInterrupt:
             # There is no time for a fresh process, so it stays flaky until a replay or a later visit confirms it.
-            unconfirmed = Sighting(self._judge.environment(case), failed=True, flaky=True)
+            unconfirmed = Sighting(self._checker.environment(case), failed=True, flaky=True)
             self._found(replace(shrinker.finding(), seen=(unconfirmed,)))
             raise
 
@@ -177,20 +177,20 @@ class _Explorer:
         for known in self._visit.known:
             alike = known.signature == signature and dtype in known.dtypes
             if alike and known.severity.rank >= strength(result)[0]:
-                here = {self._judge.environment(replace(case, backend=name)) for name in self._visit.backends}
+                here = {self._checker.environment(replace(case, backend=name)) for name in self._visit.backends}
                 if here <= {each.environment for each in known.seen} and (
-                    Sighting(self._judge.environment(case), failed=True) in known.seen
+                    Sighting(self._checker.environment(case), failed=True) in known.seen
                 ):
                     return known
         return None
 
     def _sightings(self, case: Case, backends: tuple[str, ...]) -> tuple[Sighting, ...]:
-        sightings = [Sighting(self._judge.environment(case), failed=True)]
+        sightings = [Sighting(self._checker.environment(case), failed=True)]
         for backend in backends:
             if backend != case.backend:
-                verdict = self._judge.survey(replace(case, backend=backend))[0].verdict
+                verdict = self._checker.results(replace(case, backend=backend))[0].verdict
                 if verdict in (Verdict.PASS, Verdict.FAIL):
                     sightings.append(
-                        Sighting(self._judge.environment(replace(case, backend=backend)), verdict is Verdict.FAIL)
+                        Sighting(self._checker.environment(replace(case, backend=backend)), verdict is Verdict.FAIL)
                     )
         return tuple(sightings)

@@ -178,6 +178,7 @@ def _program(draw: st.DrawFn, op: Op, cell: Cell) -> Program:
     inputs = tuple(Spec(shape, dtype_for(op.operand(name), fmt)) for name, shape in shapes.items())
     function = op if isinstance(op, FunctionOp) else None
     program = Program(op.name, tuple(shapes), inputs, tuple(sorted(call.kwargs.items())), function=function)
+    program = replace(program, exact=function.exact if function else ())
     if function and cell.plain:
         lanes = max(1, _FUNCTION_LANES // max(1, *map(math.prod, shapes.values())))
     if order:

@@ -13,14 +13,14 @@ from typing import Any
 
 import numpy as np
 
+from fuzzer.checking.checker import GUESSING, SEARCHING, Checker
+from fuzzer.checking.signature import signature_of
 from fuzzer.execution.staging import fits, staged
 from fuzzer.execution.transforms import order_of
 from fuzzer.model import Case, Finding, Kind, Layer, Program, Reproducer, Result
 from fuzzer.model.result import WRONG_VALUES, names_no_number
 from fuzzer.search import structure_moves as structure
 from fuzzer.search import value_moves as values
-from fuzzer.verdict.judge import GUESSING, SEARCHING, Judge
-from fuzzer.verdict.signature import signature_of
 from strategies.formats import Array, widen
 
 Move = Callable[[Case, Result], Iterator[Case]]
@@ -63,8 +63,8 @@ def _lost_a_finite_value(result: Result) -> bool:
 class Shrinker:
     """`finding()` may be called at any moment, also after an interruption."""
 
-    def __init__(self, judge: Judge, case: Case, result: Result, deadline: float = float("inf")) -> None:
-        self._judge, self._deadline = judge, deadline
+    def __init__(self, checker: Checker, case: Case, result: Result, deadline: float = float("inf")) -> None:
+        self._checker, self._deadline = checker, deadline
         self.case, self.result = case, result
         self._original = (case, result)
         self._met = [self._original]
@@ -98,7 +98,7 @@ class Shrinker:
 
     def _true_hang(self, cases: Iterable[Case]) -> tuple[Case, Result] | None:
         """A short wait can mistake a slow call for a hang. With fewer lanes, a slow loop needs larger numbers."""
-        waited = ((case, self._judge.judge(case, SEARCHING)) for case in cases)
+        waited = ((case, self._checker.check(case, SEARCHING)) for case in cases)
         return next((pair for pair in waited if pair[1].kind is Kind.HANG), None)
 
     def finding(self) -> Finding:
@@ -143,7 +143,7 @@ class Shrinker:
             return picking(np.where(np.isin(every, kept), every, lane))
 
         def suffices(kept: Array) -> bool:
-            outputs = self._judge.run(keeping(kept)).outputs
+            outputs = self._checker.run(keeping(kept)).outputs
             return bool(outputs) and outputs[0][lane].tobytes() == result.got[lane].tobytes()
 
         every = np.arange(count)
@@ -210,9 +210,9 @@ class Shrinker:
         return {program: twin} if any(result.kind is self.result.kind for result in failures) else {}
 
     def _guessed(self, case: Case, twin: Program) -> list[Result]:
-        outcome = self._judge.run(replace(case, program=twin), min(SHORT_TIMEOUT, self._judge.timeout))
+        outcome = self._checker.run(replace(case, program=twin), min(SHORT_TIMEOUT, self._checker.timeout))
         self._deaths += outcome.problem in (Kind.HANG, Kind.CRASH)
-        return [] if outcome.problem else self._judge.survey_outputs(case, outcome.outputs, GUESSING)
+        return [] if outcome.problem else self._checker.judge_outputs(case, outcome.outputs, GUESSING)
 
     def _walk(self) -> None:
         """Go on through milder failures to the region's edge, but show the last that is among the strongest."""
@@ -282,11 +282,11 @@ class Shrinker:
             if (self._is_spent(candidate) and not whatever_the_cost) or not fits(candidate.program):
                 return []
             self._programs.add(candidate.program)
-            timeout = min(SHORT_TIMEOUT, self._judge.timeout) if self.result.kind is Kind.HANG else None
+            timeout = min(SHORT_TIMEOUT, self._checker.timeout) if self.result.kind is Kind.HANG else None
             if twin := self._compiled.get(candidate.program):
                 results = self._guessed(candidate, twin)
             else:
-                results = self._judge.survey(candidate, self._effort, timeout)
+                results = self._checker.results(candidate, self._effort, timeout)
                 self._deaths += results[0].kind in (Kind.HANG, Kind.CRASH)
             self._tried[key] = [result for result in results if result.failed]
         return self._tried[key]

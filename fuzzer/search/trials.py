@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fuzzer.checking.checker import Checker
 from fuzzer.execution.branch_points import branch_points
 from fuzzer.execution.staging import staged
 from fuzzer.model import Case, Program, Result
 from fuzzer.search.guidance import around_examples, at_branch_points, free_operands, harder
 from fuzzer.search.inputs import inputs_from, on_scalars, recipe_row, recompiles
 from fuzzer.search.visits import Visit
-from fuzzer.verdict.judge import Judge
 from strategies.values import Recipe
 
 _MANY_LANES = 200
@@ -35,8 +35,8 @@ class _Miss(NamedTuple):
 class Trials:
     """The drawn cases, those at branch points, more while they are cheap, and a climb from the nearest miss."""
 
-    def __init__(self, judge: Judge, visit: Visit, program: Program, rows: Sequence[Sequence[Recipe]]) -> None:
-        self._judge, self._visit, self._program, self._rows = judge, visit, program, rows
+    def __init__(self, checker: Checker, visit: Visit, program: Program, rows: Sequence[Sequence[Recipe]]) -> None:
+        self._checker, self._visit, self._program, self._rows = checker, visit, program, rows
         self._rng = np.random.default_rng(visit.seed)
         self._nearest: _Miss | None = None
         self.has_climbed_far = False
@@ -83,7 +83,7 @@ class Trials:
         if not is_due or (program.function and not program.function.is_importable):
             return
         base, row = self._from([Recipe("dense", visit.seed + index) for index in range(len(program.inputs))])
-        if free_operands(base) and (points := branch_points(self._judge.runners[visit.backends[0]], program)):
+        if free_operands(base) and (points := branch_points(self._checker.runners[visit.backends[0]], program)):
             for _ in range(1 if staged(program).meaning.split.count > _MANY_LANES else 4):
                 yield at_branch_points(base, points, self._rng), row
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from fuzzer.execution.staging import staged
 from fuzzer.model import Case, Result
-from fuzzer.verdict.signature import tied_operands
+from fuzzer.verdict.regions import tied_operands
 from strategies.formats import Array, format_of, is_float, real_parts
 
 # With more distinct magnitudes than this, they change only all at once.

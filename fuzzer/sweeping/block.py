@@ -10,22 +10,22 @@ from contextlib import suppress
 
 import numpy as np
 
+from fuzzer.checking.checker import Checker
 from fuzzer.execution.staging import staged
 from fuzzer.model import Case, Kind, Result, Verdict
 from fuzzer.model.digits import element_text
 from fuzzer.oracle.deadline import time_limit
-from fuzzer.oracle.evaluation import WORKING_BITS, exponent_range
+from fuzzer.oracle.evaluation import WORKING_BITS
 from fuzzer.oracle.numbers import OracleGaveUp, as_text, mp, to_python
 from fuzzer.sweeping.estimates import Estimates
 from fuzzer.sweeping.intervals import MOST_OF_A_KIND, Interval
 from fuzzer.sweeping.plan import Plan
 from fuzzer.sweeping.positions import position_of
 from fuzzer.sweeping.totals import Basis, Peak, Totals, bin_width
-from fuzzer.verdict import excuses
-from fuzzer.verdict.elements import Comparison
-from fuzzer.verdict.judge import Judge
-from fuzzer.verdict.problem import Problem
-from fuzzer.verdict.survey import Effort
+from fuzzer.verdict.elements import passes_at_once
+from fuzzer.verdict.example import Example
+from fuzzer.verdict.reading import read_element
+from fuzzer.verdict.verdicts import Effort
 from strategies.formats import Array, widen
 
 _EFFORT = Effort(example_seconds=10, case_seconds=20, thorough=True)
@@ -37,32 +37,32 @@ _SPLITS_FOR_ERRORS = 16
 _UNINFORMED = "float64 cannot vouch for these results, and they are too many for mpmath; narrow the --range"
 
 
-def sweep_block(judge: Judge, plan: Plan, positions: range) -> Totals:
+def sweep_block(checker: Checker, plan: Plan, positions: range) -> Totals:
     case = plan.case(positions)
     traced = staged(case.program).traced
-    outcome = None if traced is not None and traced.unsupported else judge.run(case)
+    outcome = None if traced is not None and traced.unsupported else checker.run(case)
     if outcome is None or outcome.problem:
         # The judge runs the case again, and tells a refusal from a fault.
-        return _without_values(judge, plan, positions, judge.survey(case)[0])
+        return _without_values(checker, plan, positions, checker.results(case)[0])
     if [y.shape for y in outcome.outputs] != [(len(positions),)]:
-        return _without_values(judge, plan, positions, judge.survey_outputs(case, outcome.outputs)[0])
-    first = judge.survey_outputs(_lane_of(case, 0), [outcome.outputs[0][:1]], _EFFORT)[0]
+        return _without_values(checker, plan, positions, checker.judge_outputs(case, outcome.outputs)[0])
+    first = checker.judge_outputs(_lane_of(case, 0), [outcome.outputs[0][:1]], _EFFORT)[0]
     if first.kind is Kind.WRONG_TYPE:
-        return _without_values(judge, plan, positions, first)
+        return _without_values(checker, plan, positions, first)
     with mp.workprec(WORKING_BITS), np.errstate(all="ignore"):
-        return _Block(judge, plan, positions, Problem(case, outcome.outputs)).totals()
+        return _Block(checker, plan, positions, case, outcome.outputs[0]).totals()
 
 
 def _lane_of(case: Case, lane: int) -> Case:
     return case.changed([x[lane : lane + 1] for x in case.inputs])
 
 
-def _without_values(judge: Judge, plan: Plan, positions: range, result: Result) -> Totals:
+def _without_values(checker: Checker, plan: Plan, positions: range, result: Result) -> Totals:
     """A call that fails as a whole is one failure, somewhere among its inputs."""
     if result.kind in (Kind.ERROR, Kind.WRONG_TYPE):
         # A NaN among the block's inputs would make light of a fault that needs none.
         nearest_one = min(max(position_of(1, plan.format), plan.positions[0]), plan.positions[-1])
-        alone = judge.judge(plan.case(range(nearest_one, nearest_one + 1)))
+        alone = checker.check(plan.case(range(nearest_one, nearest_one + 1)))
         result = alone if alone.kind is result.kind else result
     totals, failed = Totals(halted=result.reason), result.kind not in (None, *_KINDS)
     totals.counts[Verdict.UNCHECKED, Basis.NOTHING] = len(positions) - failed
@@ -73,23 +73,12 @@ def _without_values(judge: Judge, plan: Plan, positions: range, result: Result) 
     return totals
 
 
-def _ratio(comparison: Comparison) -> float:
-    """The judge gives none for a result that is past the threshold, and passes because a nearby input gives it."""
-    problem, exact = comparison.problem, comparison.oracle.values[0]
-    error = abs(comparison.got(0) - exact)
-    if not mp.isfinite(error) or error <= problem.threshold * (problem.roundoff * abs(exact) + problem.floor):
-        return 0.0
-    step_bits = 64 + exponent_range(comparison.oracle.inputs)[1]
-    with mp.workprec(WORKING_BITS + step_bits):
-        sensitivity = comparison.perturber.sensitivity(mp.ldexp(1, -step_bits))[0]
-    return float(error / (problem.roundoff * (abs(exact) + sensitivity) + problem.floor))
-
-
 class _Block:
-    def __init__(self, judge: Judge, plan: Plan, positions: range, problem: Problem) -> None:
-        self._judge, self._plan, self._positions, self._problem = judge, plan, positions, problem
-        self._estimates, self._x = Estimates(problem), problem.case.inputs[0]
-        self._totals = Totals(threshold=problem.threshold)
+    def __init__(self, checker: Checker, plan: Plan, positions: range, case: Case, got: Array) -> None:
+        self._checker, self._plan, self._positions, self._case, self._got = checker, plan, positions, case, got
+        self._batch = checker.setting(case).batch(case.inputs, [got], _EFFORT)
+        self._estimates, self._x = Estimates(self._batch), case.inputs[0]
+        self._totals = Totals(threshold=self._estimates.threshold)
         self._verdicts = np.full(len(positions), Verdict.UNCHECKED.rank, np.uint8)
         self._bases = np.full(len(positions), _BASES.index(Basis.NOTHING), np.uint8)
         self._kinds = np.zeros(len(positions), np.uint8)
@@ -127,21 +116,13 @@ class _Block:
             self._totals.reasons.add((verdict, reason))
 
     def _screened(self) -> Array:
-        """The lanes that are left. The two rules on subnormals are the judge's."""
-        problem, passed, sizes = self._problem, self._estimates.passed, abs(self._estimates.values)
-        if problem.order:
+        """The lanes that are left."""
+        passed = self._estimates.passed
+        if self._batch.spec.order:
             # No derivative has an agreed value at inf or NaN.
             passed = passed & np.isfinite(self._x)
         self._mark(passed, Verdict.PASS, Basis.FLOAT64)
-        fmt, flushed = problem.format, excuses.subnormals(problem, self._x)
-        if problem.flushes(fmt):
-            tiny = passed & ~flushed & (sizes < fmt.smallest_normal) & (sizes > fmt.smallest_subnormal / 2)
-            if tiny.any():
-                self._mark(tiny, Verdict.DOCUMENTED, Basis.FLOAT64, excuses.SUBNORMAL_RESULT.reason)
-        # A user's function may fail at a subnormal input, for a cause that has nothing to do with flushing.
-        if (excused := flushed if problem.traced is None else flushed & passed).any():
-            self._mark(excused, Verdict.DOCUMENTED, Basis.FLOAT64, excuses.SUBNORMAL_INPUT.reason)
-        return np.flatnonzero(~(passed | excused))
+        return np.flatnonzero(~passed)
 
     def _settle_stretches(self, lanes: Array) -> None:
         if not len(lanes):
@@ -193,38 +174,45 @@ class _Block:
 
     def _passes_quickly(self, lane: int) -> bool:
         """The judge's first test in mpmath, which costs a tenth of a true ratio."""
-        if not np.isfinite(self._x[lane]) or excuses.subnormals(self._problem, self._x[[lane]])[0]:
+        batch = self._batch
+        if not np.isfinite(self._x[lane]) or (batch.spec.source and batch.spec.source.unguarded):
             return False
         with suppress(OracleGaveUp, TimeoutError), time_limit(_EFFORT.example_seconds):
-            comparison = Comparison(self._problem, lane, [0])
-            if ruling := comparison.quick_pass():
+            if passes_at_once(Example.in_mpmath(batch, lane)):
+                exact, error = float(batch.verdicts.exact[lane, 0]), float(batch.verdicts.errors[lane, 0])
                 self._budget -= 1
                 self._mark(lane, Verdict.PASS, Basis.MPMATH)
-                self._estimates.correct(lane, to_python(comparison.oracle.rough[0]).real, ruling.ratio or 0)
+                self._estimates.correct(
+                    lane, exact, error, error and error / abs(exact) / batch.spec.coarsest.unit_roundoff
+                )
                 self._measured[lane] = True
                 return True
         return False
 
     def _judged(self, lane: int) -> Result:
         if lane not in self._results:
-            problem, self._budget = self._problem, self._budget - 1
-            got = [problem.outputs[0][lane : lane + 1]]
-            result = self._results[lane] = self._judge.survey_outputs(_lane_of(problem.case, lane), got, _EFFORT)[0]
+            self._budget -= 1
+            got = [self._got[lane : lane + 1]]
+            result = self._results[lane] = self._checker.judge_outputs(_lane_of(self._case, lane), got, _EFFORT)[0]
             self._mark(lane, result.verdict, Basis.MPMATH, result.reason)
             self._kinds[lane], self._measured[lane] = result.kind is Kind.NONFINITE, False
             if result.verdict in (Verdict.PASS, Verdict.FAIL):
                 with suppress(OracleGaveUp, TimeoutError), time_limit(_EFFORT.example_seconds):
-                    comparison, estimated = Comparison(problem, lane, [0]), self._estimates.ulps[lane]
-                    exact = comparison.oracle.values[0]
-                    # A pass by finite perturbation reports the threshold, and not the ratio itself.
-                    known = None if result.ratio == result.threshold else result.ratio
-                    self._estimates.correct(lane, to_python(exact).real, known or _ratio(comparison))
-                    if result.kind is Kind.NONFINITE:
-                        self._estimates.ulps[lane] = np.inf
-                    elif not math.isclose(estimated, self._estimates.ulps[lane], rel_tol=1 / 16, abs_tol=1 / 16):
-                        self._misjudged.add(lane)
-                    self._exact[lane], self._measured[lane] = as_text(exact, 12), True
+                    self._measure(lane, result)
         return self._results[lane]
+
+    def _measure(self, lane: int, result: Result) -> None:
+        estimates, reading = self._estimates, read_element(self._batch, lane, 0)
+        # A subgradient, or the NaN that an op promises, is no error.
+        error = 0.0 if result.verdict is Verdict.PASS and not result.ratio else reading.error
+        ratio = (error / reading.inputs * estimates.threshold if reading.inputs else math.inf) if error else 0.0
+        estimated = estimates.ulps[lane]
+        estimates.correct(lane, to_python(reading.exact).real, error, ratio)
+        if result.kind is Kind.NONFINITE:
+            estimates.ulps[lane] = np.inf
+        elif not math.isclose(estimated, estimates.ulps[lane], rel_tol=1 / 16, abs_tol=1 / 16):
+            self._misjudged.add(lane)
+        self._exact[lane], self._measured[lane] = as_text(reading.exact, 12), True
 
     def _counted(self) -> Array:
         return np.asarray(self._measured & ((self._verdicts == _PASS) | (self._verdicts == _FAIL)))
@@ -255,7 +243,7 @@ class _Block:
             self._totals.profile[row, bins] = np.where(largest < 0, np.nan, largest)
             if self._exact:
                 lane = max(sorted(self._exact), key=errors.__getitem__)
-                got = self._problem.outputs[0][lane]
+                got = self._got[lane]
                 peak = Peak(float(errors[lane]), self._positions[lane], element_text(got), self._exact[lane])
                 self._totals.note_peak(name, peak)
 

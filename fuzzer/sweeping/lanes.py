@@ -1,6 +1,5 @@
 """A user's scalar function as a reference over whole arrays of lanes, which float64 needs to be quick."""
 
-import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,20 +9,22 @@ import numpy as np
 
 from fuzzer.execution.functions import FunctionOp, function_meaning, function_op
 from fuzzer.execution.staging import staged
+from fuzzer.execution.transforms import TRANSFORMS
 from fuzzer.model import Program, Spec
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num
 from fuzzer.oracle.references import Reference, Sweeps, Wanted, jacobian
-from fuzzer.verdict.problem import Problem
+from fuzzer.verdict.specification import Specification
 from strategies.formats import Array
 
 # A jaxpr has fixed shapes, so lanes go through it this many at a time.
 _TILE = 8192
 
 
-def _tiled(function: Callable[[Array], Num], x: Array) -> Array:
-    tiles = np.resize(x, (-(-len(x) // _TILE), _TILE))
-    return np.concatenate([function(tile) for tile in tiles])[: len(x)]
+def _tiled(function: Callable[..., Num], *arrays: Array) -> Array:
+    count = len(arrays[0])
+    tiles = [np.resize(x, (-(-count // _TILE), _TILE)) for x in arrays]
+    return np.concatenate([function(*each) for each in zip(*tiles, strict=True)])[:count]
 
 
 @lru_cache(maxsize=4)
@@ -34,7 +35,9 @@ def lanewise_primal(program: Program) -> Reference:
         return (stage.sites[0].inner if stage.sites else stage.meaning).split.core
     import jax
 
-    mapped = function_op(stage.op.name, jax.vmap(partial(stage.op.definition, **dict(program.kwargs))), 1)
+    mapped = function_op(
+        stage.op.name, jax.vmap(partial(stage.op.definition, **dict(program.kwargs))), 1, reading=stage.op.reading
+    )
     core = function_meaning(mapped, [Spec((_TILE,), program.format.name)], {}, program.view, x64=False).split.core
 
     def evaluate(m: Arithmetic, inputs: Sequence[Num], _: Wanted) -> list[Num]:
@@ -48,18 +51,35 @@ def lanewise_primal(program: Program) -> Reference:
     return Reference(evaluate, lanewise=True, holds=core.holds, sweeps=Sweeps(slope, slope))
 
 
-def in_lanes(problem: Problem) -> Problem:
-    """The same problem, with a core that takes arrays of lanes."""
-    if problem.split.core.lanewise:
-        return problem
-    core = lanewise_primal(problem.case.program)
-    for _ in range(problem.order):
+@lru_cache(maxsize=4)
+def _lanewise_written(program: Program) -> Reference | None:
+    """The function under its derivatives as JAX builds them."""
+    import jax
+
+    from fuzzer.execution.local import built
+
+    layers = tuple(layer for layer in program.layers if TRANSFORMS[layer.name].order)
+    plain = replace(program, layers=layers, inputs=tuple(Spec((), spec.dtype) for spec in program.inputs))
+    mapped = function_op(program.target, jax.vmap(built(plain)), len(plain.inputs))
+    meaning = function_meaning(mapped, [Spec((_TILE,), spec.dtype) for spec in plain.inputs], {}, None, x64=False)
+
+    def evaluate(m: Arithmetic, inputs: Sequence[Num], _: Wanted) -> list[Num]:
+        return [_tiled(lambda *tiles: meaning.split.core(m, tiles)[0], *inputs)]
+
+    return None if meaning.traced.unsupported else Reference(evaluate, lanewise=True)
+
+
+def in_lanes(spec: Specification) -> Specification:
+    """The same specification, with references that take arrays of lanes."""
+    if spec.source is None:
+        return spec
+    core = lanewise_primal(spec.program)
+    for _ in range(spec.order):
         core = jacobian(core, 0, (), reverse=False)
 
     def evaluate(m: Arithmetic, inputs: Sequence[Num], _: Wanted) -> list[Num]:
         # The other inputs are tangents and cotangents, each of which scales the result.
         return [math.prod(inputs[1:], start=core(m, inputs[:1])[0])]
 
-    lanewise = copy.copy(problem)
-    lanewise.split = replace(problem.split, core=replace(core, evaluate=evaluate))
-    return lanewise
+    source = replace(spec.source, written=spec.source.written and _lanewise_written(spec.program))
+    return replace(spec, reference=replace(core, evaluate=evaluate), source=source)

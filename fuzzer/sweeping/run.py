@@ -11,16 +11,16 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
 
+from fuzzer.checking.checker import Checker
 from fuzzer.execution.memory import keep_freed_memory
 from fuzzer.execution.processes import exit_with
 from fuzzer.sweeping.block import sweep_block
 from fuzzer.sweeping.plan import Plan
 from fuzzer.sweeping.totals import Totals
-from fuzzer.verdict.judge import Judge
 
 # A worker and its JAX take as long to start as this many blocks take to sweep.
 _BLOCKS_FOR_A_WORKER = 8
-_in_worker: list[tuple[Judge, Plan]] = []
+_in_worker: list[tuple[Checker, Plan]] = []
 
 
 def _start_worker(parent: int, plan: Plan) -> None:
@@ -28,7 +28,7 @@ def _start_worker(parent: int, plan: Plan) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     exit_with(parent)
     keep_freed_memory()
-    _in_worker.append((Judge(timeout=plan.timeout), plan))
+    _in_worker.append((Checker(timeout=plan.timeout), plan))
 
 
 def _work(block: range) -> Totals:
@@ -36,9 +36,9 @@ def _work(block: range) -> Totals:
 
 
 def _here(plan: Plan) -> Generator[Totals]:
-    with Judge(timeout=plan.timeout) as judge:
+    with Checker(timeout=plan.timeout) as checker:
         for block in plan.blocks():
-            yield sweep_block(judge, plan, block)
+            yield sweep_block(checker, plan, block)
 
 
 def _in_pool(plan: Plan, workers: int) -> Generator[Totals]:

@@ -1,27 +1,15 @@
 """Literals and captured constants. They arrive rounded, so those like pi count as perturbed inputs."""
 
-import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from fuzzer.oracle.arithmetic import Arithmetic
+from fuzzer.oracle.literals import is_plain
 from fuzzer.oracle.numbers import Num
 from fuzzer.tracing.arrays import conformed, numbers
 from fuzzer.tracing.steps import Slot
-from strategies.formats import Array, FloatFormat, widen
-
-
-def _is_exact(stored: Array, fmt: FloatFormat) -> Array:
-    """Integers as far as the format counts, and numbers that fill at most half of the significand."""
-    half = round(-math.log2(fmt.unit_roundoff)) // 2
-
-    def of_part(x: Array) -> Array:
-        leading = np.ldexp(np.frexp(x)[0], half)
-        is_count = (x == np.rint(x)) & (abs(x) * fmt.unit_roundoff <= 1)
-        return np.asarray(~np.isfinite(x) | is_count | (leading == np.rint(leading)))
-
-    return np.asarray(of_part(widen(stored).real) & of_part(widen(stored).imag))
+from strategies.formats import Array, widen
 
 
 class Constants:
@@ -37,7 +25,7 @@ class Constants:
         self._entries: dict[Slot, tuple[int, bool, Array]] = {}
         known: dict[object, int] = {}
         for slot, stored in self._stored.items():
-            if slot.format is None or (exact := _is_exact(stored, slot.format)).all():
+            if slot.format is None or (exact := is_plain(stored)).all():
                 continue
             negated = not slot.shape and not slot.is_complex and bool(stored < 0)
             entry = np.asarray(-stored) if negated else stored

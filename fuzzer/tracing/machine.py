@@ -50,7 +50,11 @@ class Machine:
     def _first_order(self, step: Step, operands: Sequence[Value]) -> Sequence[Value]:
         m, rule, arrays = self.m, step.rule, [plain(value) for value in operands]
         assert rule is not None
-        results = self._conformed(step.results, listed(rule.apply(m, step, *arrays)))
+
+        def compute(*given: Array) -> list[Array]:
+            return self._conformed(step.results, listed(rule.apply(m, step, *given)))
+
+        results = [np.asarray(y) for y in m.summation.step(m, step.operation, arrays, compute)]
         if self.observer and any(step.formats):
             results = self._conformed(step.results, self.observer(step, tuple(arrays), tuple(results)))
         if (linearise := rule.linearise) is None:

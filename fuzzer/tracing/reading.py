@@ -1,7 +1,7 @@
 """From a jaxpr to a block: calls are inlined, dead equations dropped, and each step is given its rule."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -11,10 +11,11 @@ import numpy as np
 from jax.extend import core
 
 from fuzzer.tracing import named, registry
+from fuzzer.tracing.catalogued import CatalogueDefinition
 from fuzzer.tracing.native import Native, is_key, to_numpy
 from fuzzer.tracing.rules import RULES
 from fuzzer.tracing.sources import Origin
-from fuzzer.tracing.steps import Block, Slot, Step
+from fuzzer.tracing.steps import Block, Rule, Slot, Step
 
 _CUSTOM_GRADIENTS = ("custom_jvp_call", "custom_vjp_call", "custom_vjp_call_jaxpr")
 _CUSTOM_GRADIENT_CLASSES = ("customjvptraced", "customvjptraced", "customroot")
@@ -61,7 +62,10 @@ def _portable_branch(platforms: Sequence[Sequence[str] | None]) -> int:
 @dataclass
 class Reader:
     x64: bool
+    # The marked calls of catalogued ops, by number, that their definitions replace. None keeps all marks as steps.
+    defined: Collection[int] | None = ()
     has_custom_gradients: bool = False
+    _marks: "itertools.count[int]" = field(default_factory=itertools.count)
     _indices: "itertools.count[int]" = field(default_factory=itertools.count)
 
     def read(self, closed: Any) -> Block:
@@ -80,11 +84,22 @@ class Reader:
             slots[variable] = _slot(variable, stored=value)
 
         def read(atoms: Sequence[Any]) -> list[Slot]:
-            return [_slot(atom, stored=atom.val) if isinstance(atom, core.Literal) else slots[atom] for atom in atoms]
+            def literal(atom: Any) -> Slot:
+                return replace(_slot(atom, stored=atom.val), is_jaxs=scope.is_in_jax)
+
+            return [literal(atom) if isinstance(atom, core.Literal) else slots[atom] for atom in atoms]
 
         for eqn in jaxpr.eqns:
             here = replace(scope, origin=Origin(eqn.source_info.traceback, scope.origin))
-            slots.update(zip(eqn.outvars, self._equation(eqn, read(eqn.invars), here), strict=True))
+            if eqn.primitive is registry.MARK and isinstance(eqn.params["reference"], CatalogueDefinition):
+                marked = self._catalogued_call(eqn, read(eqn.invars), here)
+                slots.update(
+                    (atom, slot)
+                    for atom, slot in zip(eqn.invars, marked, strict=False)
+                    if not isinstance(atom, core.Literal)
+                )
+            else:
+                slots.update(zip(eqn.outvars, self._equation(eqn, read(eqn.invars), here), strict=True))
         return read(jaxpr.outvars)
 
     def _step(self, eqn: Any, operands: list[Slot], scope: "_Scope", **changes: Any) -> Step:
@@ -92,6 +107,17 @@ class Reader:
         step = Step(next(self._indices), eqn.primitive.name, eqn.params, operands, results, scope.origin or Origin())
         scope.steps.append(replace(step, **changes))
         return scope.steps[-1]
+
+    def _catalogued_call(self, eqn: Any, operands: list[Slot], scope: "_Scope") -> list[Slot]:
+        """What stands for the call's results from here on. The mark's operands are those, and then the call's."""
+        number, count = next(self._marks), len(eqn.outvars)
+        if self.defined is None:
+            rule = Rule(lambda m, step, *values: values[:count], rounds=False)
+            return self._step(eqn, operands, scope, rule=rule, params={**eqn.params, "call": number}).results
+        if number not in self.defined:
+            return operands[:count]
+        label, rule = registry.marked_rule(eqn.params)
+        return self._step(eqn, operands[count:], scope, primitive=label, params={}, rule=rule).results
 
     def _equation(self, eqn: Any, operands: list[Slot], scope: "_Scope") -> list[Slot]:
         name, params = eqn.primitive.name, eqn.params
@@ -131,7 +157,7 @@ class Reader:
             trial = self._block(callee, [_slot(variable, operands) for variable in eqn.invars], scope)
             if rule := named.replacement(name, trial):
                 return self._step(eqn, operands, scope, primitive=name, params={}, rule=rule).results
-        return self._inline(callee, operands, scope)
+        return self._inline(callee, operands, replace(scope, is_in_jax=scope.is_in_jax or name is not None))
 
     def _sample(self, eqn: Any, operands: list[Slot], scope: "_Scope") -> list[Slot]:
         """A uniform sample between fixed bounds is data. Its rounding is no error, and its bounds are no inputs."""
@@ -152,3 +178,4 @@ class _Scope:
     steps: list[Step]
     origin: Origin | None
     holds: bool
+    is_in_jax: bool = False

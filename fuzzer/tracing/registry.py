@@ -30,7 +30,7 @@ MARK.multiple_results = True
 
 
 @dataclass(frozen=True, eq=False)
-class _Reference:
+class Definition:
     name: str
     definition: Callable[..., Num]
     elementwise: bool
@@ -98,11 +98,11 @@ def register_reference(target: Any, definition: Callable[..., Num], *, elementwi
         raise UsageError(f"a reference is a function definition(m, *operands, **params), not {definition!r}")
     if isinstance(target, str | Primitive):
         name = target if isinstance(target, str) else target.name
-        PRIMITIVES[name] = _Reference(name, definition, elementwise).rule()
+        PRIMITIVES[name] = Definition(name, definition, elementwise).rule()
         return target
     if not callable(target):
         raise UsageError(f"a reference is for a function, a primitive or a primitive's name, not for {target!r}")
-    reference = _Reference(getattr(target, "__name__", type(target).__name__), definition, elementwise)
+    reference = Definition(getattr(target, "__name__", type(target).__name__), definition, elementwise)
 
     @functools.wraps(target, updated=())
     def marked(*operands: Any, **keywords: Any) -> Any:

@@ -4,6 +4,7 @@ import os
 import sysconfig
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -42,16 +43,26 @@ class Origin:
     caller: "Origin | None" = None
 
     @cached_property
+    def _frames(self) -> list[Site]:
+        """From the innermost outward."""
+        frames = zip(*self.traceback.raw_frames(), strict=True) if self.traceback else ()
+        # JAX caches jaxprs, so the frames beyond this one belong to whoever called the function first.
+        return list(
+            takewhile(
+                lambda frame: "trace_to_jaxpr" not in frame[0].co_name or not is_in_jax(frame[0].co_filename), frames
+            )
+        )
+
+    @cached_property
+    def codes(self) -> frozenset[CodeType]:
+        """The functions that were running when the equation was made."""
+        return frozenset(code for code, _ in self._frames).union(self.caller.codes if self.caller else ())
+
+    @cached_property
     def site(self) -> Site | None:
         """The innermost call from outside JAX."""
-        codes, instructions = self.traceback.raw_frames() if self.traceback else ((), ())
-        for code, instruction in zip(codes, instructions, strict=True):
-            # JAX caches jaxprs, so the frames beyond this one belong to whoever called the function first.
-            if is_in_jax(code.co_filename) and "trace_to_jaxpr" in code.co_name:
-                break
-            if not is_machinery(code.co_filename):
-                return code, instruction
-        return self.caller.site if self.caller else None
+        own = next((frame for frame in self._frames if not is_machinery(frame[0].co_filename)), None)
+        return own or (self.caller.site if self.caller else None)
 
     @cached_property
     def source(self) -> Source | None:

@@ -6,6 +6,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from fuzzer.oracle.numbers import Num
+from fuzzer.oracle.operations import Operation, Rounding
+from fuzzer.tracing import operations
 from fuzzer.tracing.sources import Origin, Source
 from strategies.formats import FORMATS, Array, FloatFormat
 from strategies.shapes import Shape
@@ -21,6 +23,8 @@ class Slot:
     # It depends on some input, and on some float input.
     varies: bool = False
     moves: bool = False
+    # A literal that was written in one of JAX's own functions.
+    is_jaxs: bool = False
 
     @cached_property
     def format(self) -> FloatFormat | None:
@@ -53,7 +57,6 @@ class Rule:
     apply: Callable[..., Num]
     linearise: Callable[..., Linear] | None = None
     rounds: bool = True
-    normwise: bool = False
     # It calls `step.native`.
     native: bool = False
     refuses: Callable[["Step"], str | None] = lambda step: None
@@ -103,6 +106,21 @@ class Step:
     def rounds(self) -> bool:
         """False where even floating-point hardware is exact: data movement, max, negation and the like."""
         return self.rule is not None and self.rule.rounds
+
+    @cached_property
+    def operation(self) -> Operation:
+        """How it rounds."""
+        fmt = next(filter(None, self.formats), None)
+        if fmt is None or not self.rounds:
+            return Operation(Rounding.NONE)
+        if self.primitive == "convert_element_type":
+            return operations.conversion(self.operands[0].format, fmt)
+        if self.primitive == "reduce_precision":
+            return operations.conversion(fmt, operations.emulated_format(self.primitive, self.params) or fmt)
+        if self.primitive in ("abs", "sign") and not self.operands[0].is_complex:
+            return Operation(Rounding.NONE)
+        shapes = [slot.shape for slot in self.operands]
+        return operations.computation(self.primitive, self.params, fmt, shapes, self.shape)
 
 
 @dataclass(eq=False)

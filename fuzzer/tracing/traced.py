@@ -1,8 +1,10 @@
 """A JAX function, traced once at the dtypes that it really runs in, and then evaluated over any arithmetic."""
 
+import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -10,23 +12,29 @@ import numpy as np
 
 from fuzzer.errors import UsageError
 from fuzzer.model import Spec
-from fuzzer.oracle.arithmetic import Arithmetic
+from fuzzer.oracle.arithmetic import Arithmetic, Float64
 from fuzzer.oracle.numbers import Num, OracleGaveUp
+from fuzzer.oracle.operations import Rounding
 from fuzzer.tracing.arrays import conformed
+from fuzzer.tracing.catalogued import calls_an_op, deviates, marking_calls
 from fuzzer.tracing.constants import Constants
+from fuzzer.tracing.guards import guards_in, scale_guards
 from fuzzer.tracing.literals import LostLiterals, is_at_an_end
 from fuzzer.tracing.machine import Machine, Observer
 from fuzzer.tracing.reading import Reader
 from fuzzer.tracing.rules import first_refusal
-from fuzzer.tracing.rules.conversions import emulated_format
 from fuzzer.tracing.steps import Block, Step
 from fuzzer.tracing.tape import Active, Tape, Value
+from fuzzer.tracing.wide_integers import widen_integers
 from strategies.formats import Array, FloatFormat, is_float
 
 # Everyday literals leave the range of a format that ends below this.
 _NARROW = 1e6
 # Its value is part of the key of JAX's caches.
 _UNCACHED = jax.make_user_context()
+_TYPICAL_ITERATIONS = 10
+# So many terms of a matrix product cost as much as one number elsewhere.
+_TERMS_FOR_ONE = 32
 
 
 @contextmanager
@@ -41,11 +49,35 @@ def _computing_in(m: Arithmetic) -> Iterator[None]:
         raise OracleGaveUp(f"a step has no form in extended precision: {error}") from error
 
 
-def _holds(step: Step) -> bool:
-    """An iterative solver's residual is held too, so that differences see the solution and not the iteration."""
-    if step.primitive == "custom_linear_solve":
-        return any(inner.primitive == "while" for block in step.blocks for inner in block.all_steps())
-    return step.primitive == "stop_gradient"
+def _is_iterative_solve(step: Step) -> bool:
+    inner = (each for block in step.blocks for each in block.all_steps())
+    return step.primitive == "custom_linear_solve" and any(each.primitive == "while" for each in inner)
+
+
+def _terms(step: Step) -> int:
+    """About how many each result of a sum or a contraction has."""
+    sizes, results = [math.prod(slot.shape) for slot in step.operands], max(math.prod(step.shape), 1)
+    if step.operation.rounding is Rounding.CONTRACTION:
+        return math.isqrt(math.prod(sizes) // results)
+    if step.primitive == "cumsum":
+        return int(step.shape[step.params["axis"]])
+    return max(sizes) // results if step.operation.rounding is Rounding.SUM else 0
+
+
+def _cost(block: Block) -> int:
+    """About how many numbers one evaluation computes. A step costs a few even if it has none."""
+    total = 0
+    for step in block.steps:
+        size = math.prod(step.shape)
+        repeats = (
+            step.params["length"]
+            if step.primitive == "scan"
+            else _TYPICAL_ITERATIONS
+            if step.primitive == "while"
+            else 1
+        )
+        total += repeats * sum(map(_cost, step.blocks)) + 4 + size * step.rounds + size * _terms(step) // _TERMS_FOR_ONE
+    return total
 
 
 class Traced:
@@ -54,7 +86,9 @@ class Traced:
     `constants`, where given, replaces the attribute of that name with numbers of the arithmetic.
     """
 
-    def __init__(self, block: Block, *, has_custom_gradients: bool, doubt: str | None = None) -> None:
+    def __init__(
+        self, block: Block, *, has_custom_gradients: bool, has_wide_integers: bool = False, doubt: str | None = None
+    ) -> None:
         self._block = block
         self._constants = Constants(block.all_slots())
         self.steps: tuple[Step, ...] = tuple(block.all_steps())
@@ -62,14 +96,36 @@ class Traced:
         self.outputs = tuple(Spec(slot.shape, str(slot.dtype)) for slot in block.outputs)
         self.constants: list[Array] = self._constants.inexact
         self.has_custom_gradients = has_custom_gradients
-        self.holds = any(map(_holds, self.steps))
-        self.is_normwise = any(
-            step.primitive == "custom_linear_solve" or (step.rule is not None and step.rule.normwise)
-            for step in self.steps
-        )
-        passed = [*(slot.format for slot in block.all_slots() if slot.varies), *map(emulated_format, self.steps)]
+        self.has_wide_integers = has_wide_integers
+        self.solves_iteratively = any(map(_is_iterative_solve, self.steps))
+        # An iterative solver's residual is held too, so that differences see the solution and not the iteration.
+        self.holds = self.solves_iteratively or any(step.primitive == "stop_gradient" for step in self.steps)
+        reduced = (step.operation.format for step in self.steps if step.primitive == "reduce_precision")
+        passed = [*(slot.format for slot in block.all_slots() if slot.varies), *reduced]
         self.formats: tuple[FloatFormat, ...] = tuple(dict.fromkeys(filter(None, passed)))
         self.unsupported = first_refusal(block) or doubt
+        self.guards = list(guards_in(block).values())
+        self.cost = (
+            _cost(block) + sum(math.prod(slot.shape) for slot in block.inputs) + sum(x.size for x in self.constants)
+        )
+        # One sum may follow another, so their lengths add up.
+        self.longest_sum = sum(map(_terms, self.steps))
+
+    @cached_property
+    def calls_an_op(self) -> bool:
+        return calls_an_op(self.steps)
+
+    def deviating_calls(self, inputs: Sequence[Array]) -> set[int]:
+        """For a trace that kept its marks: the calls whose formulas differ from their definitions at these inputs."""
+        found, m = set(), Float64()
+
+        def observer(step: Step, operands: Sequence[Array], results: Sequence[Array]) -> Sequence[Array]:
+            if "call" in step.params and step.params["call"] not in found and deviates(step, operands):
+                found.add(step.params["call"])
+            return results
+
+        self.evaluate(m, [m.load(x) for x in inputs], observer=observer)
+        return found
 
     def _loaded(self, m: Arithmetic, inputs: Sequence[Num]) -> list[Array]:
         if self.unsupported:
@@ -121,30 +177,49 @@ class Traced:
             return conformed(m, self._block.inputs[wrt], tape.backward(start, ends, cotangents))
 
 
-def trace(fn: Callable[..., Any], specs: Sequence[Spec], *, x64: bool) -> Traced:
-    """`fn` takes arrays, and returns one or a sequence of them."""
-    reader, lost = Reader(x64), LostLiterals()
+def trace(
+    fn: Callable[..., Any],
+    specs: Sequence[Spec],
+    *,
+    x64: bool,
+    guards: float = 1,
+    defined: Collection[int] | None = (),
+    wide_integers: bool = False,
+) -> Traced:
+    """`fn` takes arrays, and returns one or a sequence of them.
 
-    def read() -> Block:
+    Its guards are scaled by `guards`. The `defined` calls of catalogued ops, by number, get their definitions; with
+    None all are marked, for `deviating_calls` to find those numbers.
+    """
+    lost, has_marks = LostLiterals(), defined is None or bool(defined)
+
+    def read() -> tuple[Block, bool]:
+        reader = Reader(x64, defined)
         try:
-            with lost.watching():
+            with lost.watching(), marking_calls() if has_marks else nullcontext():
                 # A new function object, since JAX's cache would not see a change in the globals that `fn` reads.
                 closed = jax.make_jaxpr(lambda *xs: fn(*xs))(*(jax.ShapeDtypeStruct(s.shape, s.dtype) for s in specs))
         except Exception as error:
             raise UsageError(_why_not(error)) from error
-        return reader.read(closed)
+        return reader.read(closed), reader.has_custom_gradients
 
     with jax.enable_x64(x64), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for spec in specs:
             if is_float(spec.dtype) and jax.dtypes.canonicalize_dtype(spec.dtype) != np.dtype(spec.dtype):
                 raise UsageError(f"an input of dtype {spec.dtype} needs x64, which is off")
-        block = read()
+        # Jaxprs with marks are cached apart from those that JAX runs.
+        with _UNCACHED("marked") if has_marks else nullcontext():
+            block, has_custom_gradients = read()
         if any(is_at_an_end(slot) and slot.format and slot.format.max < _NARROW for slot in block.all_slots()):
             # A jitted function that JAX had traced before made its casts unseen.
             with _UNCACHED(object()):
-                block = read()
-    return Traced(block, has_custom_gradients=reader.has_custom_gradients, doubt=lost.restore(block))
+                block, _ = read()
+    doubt = lost.restore(block)
+    if guards != 1:
+        scale_guards(block, guards)
+    is_wide = wide_integers and widen_integers(block)
+    return Traced(block, has_custom_gradients=has_custom_gradients, has_wide_integers=is_wide, doubt=doubt)
 
 
 def _why_not(error: Exception) -> str:

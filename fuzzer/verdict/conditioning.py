@@ -1,59 +1,54 @@
 """What a matrix's condition number says of a result."""
 
 import math
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fuzzer.model import Verdict
 from fuzzer.oracle.arithmetic import Arithmetic, Float64, Precise
-from fuzzer.oracle.evaluation import ExactEvaluation
-from fuzzer.oracle.numbers import mp
+from fuzzer.oracle.numbers import to_hardware
 from fuzzer.oracle.summations import Magnitudes
-from fuzzer.verdict.problem import Problem, Ruling
+from fuzzer.verdict import thresholds
+from fuzzer.verdict.example import Example
+from fuzzer.verdict.specification import Specification
 from strategies.formats import Array
 
-Measure = Callable[..., float] | None
-_SINGULAR = Ruling(
-    Verdict.ILL_POSED, "the problem is singular to working precision: rounding an input can change everything"
-)
-# LAPACK's allowance for a backward error, in roundoffs: a matrix this near to singular may break down.
-_BREAKDOWN = 30
 
-
-def singular(problem: Problem, example: int) -> Ruling | None:
-    """For an op with a `condition`: whether the example has no right answer, whatever JAX gave."""
-    reach = problem.roundoff * (1 if np.isfinite(problem.got[example]).all() else _BREAKDOWN)
-    for operands in problem.calls_of(example):
-        condition = partial(_condition, problem, problem.op.condition, operands)
-        # float64 settles it where its own rounding is far from mattering.
-        quick = condition(Float64())
-        if not quick * reach < (0.5 if quick < 1e9 else 1e-3) and not condition(Precise()) * reach < 1:
-            return _SINGULAR
-    return None
-
-
-def _condition(
-    problem: Problem, measure: Callable[..., float] | None, operands: dict[str, Array], m: Arithmetic
-) -> float:
-    assert measure
-    m.format = problem.case.program.format
-    args, keywords = problem.op.arguments(list(operands), [m.load(x) for x in operands.values()], problem.kwargs)
+def _condition(spec: Specification, measure: Callable[..., float], inputs: Sequence[Array], m: Arithmetic) -> float:
+    names, m.format = spec.program.operands, spec.program.format
+    args, keywords = spec.op.arguments(names, [m.load(x) for x in inputs[: len(names)]], spec.kwargs)
     return float(measure(m, *args, **keywords))
 
 
-def within_condition(
-    problem: Problem, example: int, oracle: ExactEvaluation, operands: dict[str, Array]
-) -> Ruling | None:
-    """A stable solve may err by the condition number, also in a part of a factor that is itself well conditioned."""
-    condition = _condition(problem, problem.op.derivative_condition, operands, Precise())
-    reach = problem.roundoff * math.prod([condition] * problem.order)
-    if not reach * _BREAKDOWN < 1:
-        return _SINGULAR
-    error = max(abs(oracle.m.numbers(problem.got[example]) - oracle.values), key=lambda y: (mp.isnan(y), y))
+def is_singular(spec: Specification, inputs: Sequence[Array], got: Array) -> bool:
+    """For an op with a `condition`: whether one example has no right answer. A method may break down a little sooner."""
+    assert spec.op.condition
+    reach = spec.coarsest.unit_roundoff * (1 if np.isfinite(got).all() else thresholds.BREAKDOWN)
+    for call in spec.calls(inputs):
+        # float64 settles it where its own rounding is far from mattering.
+        quick = _condition(spec, spec.op.condition, call, Float64())
+        is_clear = quick * reach < (0.5 if quick < 1e9 else 1e-3)
+        if not is_clear and not _condition(spec, spec.op.condition, call, Precise()) * reach < 1:
+            return True
+    return False
+
+
+def reach_of_derivative(example: Example) -> float:
+    """The relative error that a factorisation's derivative may have, since each order solves with the factors."""
+    spec = example.spec
+    assert spec.op.derivative_condition
+    conditions = [
+        _condition(spec, spec.op.derivative_condition, call, Precise()) for call in spec.calls(example.stored)
+    ]
+    return thresholds.BREAKDOWN * spec.coarsest.unit_roundoff * math.prod([max(conditions)] * spec.order)
+
+
+def loss_by_condition(example: Example) -> float:
+    """The same as an absolute error. It reaches also a part of a factor that is itself well conditioned."""
+    evaluation, count, reach = example.evaluation, len(example.spec.program.operands), reach_of_derivative(example)
+    if not reach < 1:
+        return 0.0
     # A tangent or cotangent can make the terms cancel, and their errors stay.
-    unsigned = [*oracle.inputs[: len(operands)], *map(abs, oracle.inputs[len(operands) :])]
-    size = max(*abs(oracle.values), *abs(oracle.at(unsigned, None, Magnitudes())))
-    ratio = float(error / (reach * size)) if size else np.inf
-    return Ruling(Verdict.PASS, ratio=ratio) if ratio <= _BREAKDOWN else None
+    unsigned = [*evaluation.inputs[:count], *map(abs, evaluation.inputs[count:])]
+    sizes = abs(np.concatenate([example.values, to_hardware(evaluation.at(unsigned, None, Magnitudes()))]))
+    return float(reach * np.max(sizes, where=np.isfinite(sizes), initial=0))

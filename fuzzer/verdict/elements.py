@@ -1,311 +1,164 @@
-"""Compare one example's elements with mpmath's values. Cheap tests come first, and any of them may pass one."""
+"""Give a verdict to the elements of one example that the screen could not pass.
 
-import math
-from collections.abc import Sequence
-from functools import cached_property
-from itertools import permutations
+A small example goes to mpmath whole. A large one is judged in hardware floats wherever their doubt is far below the
+error, and mpmath then confirms its gravest failure, and takes the rest if it can afford to.
+"""
 
 import numpy as np
 
-from fuzzer.model import Kind, Verdict
-from fuzzer.oracle.bounds import Perturber
-from fuzzer.oracle.evaluation import ExactEvaluation
-from fuzzer.oracle.numbers import Num, as_text, is_complex, mp, nearest, to_mp
-from fuzzer.oracle.summations import Noisy
-from fuzzer.verdict import excuses, kinks
-from fuzzer.verdict.problem import Problem, Ruling
-from fuzzer.verdict.tolerance import Tolerance
-from strategies.formats import Array, real_parts
+from fuzzer.model import Verdict
+from fuzzer.oracle.evaluation import ExactEvaluation, QuickEvaluation
+from fuzzer.oracle.numbers import to_hardware
+from fuzzer.verdict import thresholds
+from fuzzer.verdict.comparison import Comparison
+from fuzzer.verdict.example import Example, doubt_of
+from fuzzer.verdict.exemptions import exempted
+from fuzzer.verdict.failures import MOST_FOR_MPMATH, can_be_confirmed, confirmed_failures, joint_failure, second_opinion
+from fuzzer.verdict.screening import is_proven
+from fuzzer.verdict.tolerances import Tolerances
+from fuzzer.verdict.verdicts import LEFT_OUT, Failure
+from strategies.formats import Array, widen
 
-# Each element of a reverse-mode derivative costs evaluations of its own, so few are taken at a time.
-_ELEMENTS_AT_ONCE = 4
-_NO_DERIVATIVE = Ruling(Verdict.ILL_POSED, "the derivative does not exist at this point")
-_OUT_OF_RANGE = Ruling(Verdict.ILL_POSED, "the exact result is out of the dtype's range")
-_AMONG_POLES = Ruling(Verdict.ILL_POSED, "the function turns so often here that rounding an input may reach a pole")
-_BESIDE_A_POLE = Ruling(Verdict.ILL_POSED, "rounding an input reaches the pole at the end of the support")
+# Each entry of a gradient by differences costs evaluations of its own, so the worst few are tried first.
+_FIRST_FEW = 4
+_SAMPLED_ZEROS = 3
+_TOO_LARGE = "float64 cannot resolve this result, and the function is too large for mpmath"
 
 
-class Comparison:
-    """`suspects` are the elements of the example's row that are still to be judged."""
+def pending(example: Example) -> Array:
+    """The elements that are still to be judged."""
+    return np.flatnonzero((example.batch.verdicts.ranks[example.row] == LEFT_OUT) & example.spec.compared)
 
-    def __init__(self, problem: Problem, example: int, suspects: Sequence[int], *, hasty: bool = False) -> None:
-        self.problem, self.example, self.suspects = problem, example, list(suspects)
-        self.oracle = problem.oracle_for(example)
-        self.stored = self.oracle.stored
-        self.perturber = Perturber(self.oracle, problem.movable, problem.is_normwise)
-        self._equality = problem.needs_equality(self.stored)
-        self._notes: list[Ruling] = []
-        self._ratio, self._hasty = 0.0, hasty
 
-    def got(self, element: int) -> Num:
-        value = self.problem.got[self.example, element]
-        return to_mp(value if self.problem.outputs[self.problem.output_of[element]].dtype.kind == "c" else value.real)
+def decide(example: Example, elements: Array, tolerances: Tolerances | None = None) -> list[Failure]:
+    """Marks the verdict of each of these elements, and returns their failures, the gravest first."""
+    verdicts, row = example.batch.verdicts, example.row
+    comparison = Comparison(example, elements, tolerances)
+    verdicts.exact[row, elements], verdicts.errors[row, elements] = (
+        example.values[elements],
+        comparison.errors[elements],
+    )
+    failing, explained = comparison.failing, comparison.asked & ~comparison.failing & ~comparison.lacking
+    # What nearby inputs explain is at the limit, and neither near to failing nor part of a typical error.
+    verdicts.shares[row, elements] = np.where(comparison.is_linear | failing, comparison.shares, comparison.errors > 0)[
+        elements
+    ]
+    step_shares = np.where(comparison.errors > 0, comparison.errors / comparison.steps, 0)
+    verdicts.step_shares[row, elements] = np.where(comparison.is_linear | failing, step_shares, np.nan)[elements]
+    verdicts.mark((row, explained), Verdict.PASS)
+    if example.batch.effort.leaves_marginal:
+        failing = failing & ~comparison.is_slight
+    for exemption, excused in exempted(comparison, failing | comparison.lacking):
+        verdicts.mark((row, excused), exemption.verdict, exemption.reason)
+        failing = failing & ~excused
+    if comparison.violation:
+        return joint_failure(comparison)
+    return confirmed_failures(comparison, failing) if failing.any() else []
 
-    def rough_error(self) -> float:
-        """The largest absolute error, from one evaluation."""
-        errors = [abs(self.got(i) - self.oracle.rough[i]) for i in self.suspects]
-        return max((float(error) if mp.isfinite(error) else math.inf for error in errors), default=0.0)
 
-    def quick_pass(self) -> Ruling | None:
-        """JAX and a low-precision evaluation will not agree by chance, except on zeros and non-finite values."""
-        problem, rough = self.problem, self.oracle.rough
-        if self._equality:
-            return Ruling(Verdict.PASS, ratio=0.0) if all(self.got(i) == rough[i] for i in self.suspects) else None
-        sizes, worst = problem.magnitudes(rough), 0.0
-        for i in self.suspects:
-            if not problem.floor < sizes[i] < problem.format.max:
-                return None
-            ratio = float(abs(self.got(i) - rough[i]) / sizes[i]) / problem.roundoff
-            if not ratio <= (0 if problem.discrete[i] else problem.threshold / 4):
-                return None
-            worst = max(worst, ratio)
-        return Ruling(Verdict.PASS, ratio=worst)
-
-    def ruling(self, *, true_ratio: bool = False) -> Ruling:
-        """Without `true_ratio`, a passing element's sensitivity may be left out of its ratio."""
-        problem, exact = self.problem, self.oracle.values
-        if problem.order and any(map(mp.isnan, exact)):
-            return _NO_DERIVATIVE
-        if problem.is_normwise and self._is_beyond_a_norm():
-            return Ruling(Verdict.ILL_POSED, "the exact result is undefined or out of the dtype's range")
-        errors = {}
-        for i in self.suspects:
-            outcome = self._error(i)
-            if not isinstance(outcome, Ruling):
-                errors[i] = outcome
-            elif outcome.verdict is Verdict.FAIL:
-                return outcome
-            else:
-                self._notes.append(outcome)
-        failure = self._exact_failure(errors) if self._equality else self._bounded_failure(errors, true_ratio)
-        worst = failure or max(self._notes, key=lambda note: note.verdict.rank, default=None)
-        return worst if worst and worst.verdict is not Verdict.PASS else Ruling(Verdict.PASS, ratio=self._ratio)
-
-    def _is_beyond_a_norm(self) -> bool:
-        """One entry that is undefined or overflows spoils the norm, and may spread to the others."""
-        exact, fmt = self.oracle.values, self.problem.format
-        beyond = [
-            i for i in np.flatnonzero(self.problem.compared) if not (mp.isinf(exact[i]) or abs(exact[i]) <= fmt.max)
-        ]
-        overflows_alone = len(exact) == 1 and self.got(0) == nearest(exact[0], fmt)
-        return bool(beyond) and not overflows_alone
-
-    def _error(self, i: int) -> Num:
-        """The distance that the bound must cover, or a ruling where distance means nothing."""
-        got, exact, fmt = self.got(i), self.oracle.values[i], self.problem.format
-        if mp.isnan(got) and not mp.isnan(exact) and self._may_spread_a_nan():
-            return Ruling(Verdict.ILL_POSED, "an operand is NaN, which may spread even where it plays no part")
-        if not mp.isfinite(exact):
-            return self._without_finite_value(i)
-        if self.problem.flushes(fmt) and fmt.smallest_subnormal <= 2 * abs(exact) < 2 * fmt.smallest_normal:
-            self._notes.append(excuses.SUBNORMAL_RESULT)
-        if mp.isfinite(got):
-            return abs(got - exact)
-        # One output may be computed from another. A user's function may have many that are unrelated.
-        is_right_overflow = i in self._overflowing and got == mp.sign(exact) * mp.inf
-        if self.problem.traced is None and len(self._overflowing) > (i in self._overflowing) and not is_right_overflow:
-            return _OUT_OF_RANGE
-        if got == mp.sign(exact) * mp.inf or is_complex(got) or not fmt.has_infinity:
-            if abs(exact) > fmt.max and is_complex(got):
-                return _OUT_OF_RANGE
-            # An overflow is right for any value from the largest float upward.
-            return max(fmt.max - abs(exact), mp.zero)
-        return _OUT_OF_RANGE if mp.isnan(got) and i in self._overflowing else mp.inf
-
-    def _may_spread_a_nan(self) -> bool:
-        problem = self.problem
-        has_promise = problem.op.promises_nan or problem.is_exact or problem.traced
-        return not has_promise and problem.op.is_elementwise and any(np.isnan(real_parts(x)).any() for x in self.stored)
-
-    @cached_property
-    def _overflowing(self) -> set[int]:
-        return {i for i, y in enumerate(self.oracle.values) if self.problem.format.max < abs(y) < mp.inf}
-
-    @cached_property
-    def _largest_input(self) -> float:
-        """Among the finite ones, and at least 1."""
-        sizes = [abs(real_parts(x)) for x in self.stored]
-        return max(float(np.max(each, where=np.isfinite(each), initial=1)) for each in sizes)
-
-    def _without_finite_value(self, i: int) -> Ruling:
-        problem, got, exact = self.problem, self.got(i), self.oracle.values[i]
-        undefined = Ruling(Verdict.ILL_POSED, "the function has no value at this point")
-        if is_complex(got) or is_complex(exact) or problem.discrete[i]:
-            return undefined
-        if mp.isnan(exact) and not problem.op.promises_nan:
-            return undefined
-        if got == exact or (mp.isnan(got) and (mp.isnan(exact) or not problem.format.has_infinity)):
-            return Ruling(Verdict.PASS)
-        if mp.isinf(exact) and not problem.op.promises_nan:
-            # At a pole or at the edge of a support, the answer hangs on the last bit of an input.
-            around = [row[i] for row in self.perturber.nearby(problem.threshold * problem.roundoff)]
-            # Far out, the poles at the integers lie closer together than those steps.
-            beside = self.perturber.nearby(min(problem.roundoff, 0.3 / self._largest_input))
-            is_lone_pole = mp.isnan(got) and all(mp.isfinite(row[i]) for row in beside)
-            if (mp.isinf(got) and any(y * got > 0 for y in around)) or is_lone_pole:
-                return undefined
-            if self._is_the_pole_nearby(i):
-                return _BESIDE_A_POLE
-            if problem.split.core.lanewise and mp.isfinite(got):
-                around += [row[i] for row in self.perturber.closing_in(problem.threshold * problem.roundoff)]
-            finite = [y for y in around if mp.isfinite(y)]
-            if finite and exact in around:
-                # This is the edge of a support, and no pole. The samples fall short of the value at the very edge.
-                finite += [2 * a - b for a, b in permutations((min(finite), max(finite)))]
-            if finite and mp.isfinite(got) and self._between(got, [*finite, exact]):
-                return Ruling(Verdict.PASS)
-        return self._failure(i, 0, None)
-
-    def _between(self, got: Num, values: Sequence[Num]) -> bool:
-        slack = self.problem.threshold * (self.problem.roundoff * abs(got) + self.problem.floor)
-        return bool(min(values) - slack <= got <= max(values) + slack)
-
-    def _exact_failure(self, errors: dict[int, Num]) -> Ruling | None:
-        problem, exact = self.problem, self.oracle.values
-        for i in sorted(errors, key=errors.__getitem__, reverse=True):
-            rounded = exact[i] if problem.discrete[i] else nearest(exact[i], problem.format)
-            flushed = problem.flushes(problem.format) and 0 < abs(rounded) < problem.format.smallest_normal
-            if errors[i] and self.got(i) != rounded and not (flushed and errors[i] < problem.floor):
-                return self._failure(i, 0, None, exact=rounded)
-        return None
-
-    def _bounded_failure(self, errors: dict[int, Num], true_ratio: bool) -> Ruling | None:
-        problem, threshold = self.problem, self.problem.threshold
-        pending = sorted((i for i in errors if errors[i]), key=errors.__getitem__, reverse=True)
-        if not pending:
-            return None
-        tolerance = Tolerance(problem, self.example, self.oracle)
-        while pending and mp.isinf(errors[pending[0]]) and not problem.op.accumulates:
-            # No bound covers a NaN, so none is worked out.
-            if failure := self._confirmed([pending.pop(0)], errors, tolerance.base, tolerance.base * mp.nan):
-                return failure
-        pending = pending if true_ratio else self._over(pending, errors, tolerance.base)
-        for probe in (0, 1):
-            if true_ratio or not any(mp.isfinite(errors[i]) for i in pending):
-                break
-            unit = tolerance.from_one_move(pending, probe)
-            pending = self._over(pending, errors, unit)
-            if self._hasty and pending and errors[worst := pending[0]] > 4 * threshold * unit[worst]:
-                return self._failure(worst, threshold * unit[worst], float(errors[worst] / unit[worst]))
-        one_by_one = problem.order and not problem.is_normwise and not problem.is_swept
-        at_once = _ELEMENTS_AT_ONCE if one_by_one else max(len(pending), 1)
-        for start in range(0, len(pending), at_once):
-            chunk = pending[start : start + at_once]
-            unit, sensitivity = tolerance.in_full({i: errors[i] for i in chunk})
-            over = self._over(chunk, errors, unit)
-            # The worst element alone is tried first, as it usually settles the matter.
-            for elements in filter(None, (over[:1], over[1:])):
-                if failure := self._confirmed(elements, errors, unit, sensitivity):
-                    return failure
-        return None
-
-    def _over(self, elements: Sequence[int], errors: dict[int, Num], unit: Array) -> list[int]:
-        ratios = {i: float(errors[i] / unit[i]) for i in elements}
-        self._ratio = max([self._ratio, *(ratio for ratio in ratios.values() if ratio <= self.problem.threshold)])
-        return [i for i in elements if ratios[i] > self.problem.threshold]
-
-    def _nearby_results(self, over: Sequence[int], tolerance: Array, sensitivity: Array) -> list[Array]:
-        """The exact result, and those that inputs within the threshold may give."""
-        problem, exact, perturber = self.problem, self.oracle.values, self.perturber
-        amount = problem.threshold * problem.roundoff
-        if all(mp.isnan(self.got(i)) and not is_complex(self.got(i)) for i in over):
-            return [exact]
-        around = [exact, *perturber.nearby(amount, over, each_input=problem.order == 1)]
-        if not problem.split.core.lanewise:
-            is_flat = all(not exact[i] and 100 * amount * sensitivity[i] < abs(self.got(i)) for i in over)
-            if problem.traced is None and is_flat:
-                # The rounding of a sum still acts at second order, as a mean's does on the variance of one sample.
-                noises = (Noisy(seed, 2 * problem.roundoff, law="signs") for seed in range(8))
-                around += [self.oracle.at(self.oracle.inputs, over, noise) for noise in noises]
-            return around
-        if self._largest_input * amount > 1:
-            # Those steps from a large whole number reach only whole numbers, and so one phase of a period.
-            around += perturber.nearby(0.9 / self._largest_input, over)
-        if perturber.size > 1 and not any(sensitivity[i] for i in over):
-            # Where the function is flat, all that is not may be narrower than the steps above.
-            around += perturber.closing_in(amount, over)
-        if kinks.is_far_from_linear(around, over, tolerance):
-            # Samples miss the extremes. And beside a corner, rounding may carry one side's formula over to the other.
-            changes = np.array([*around, *perturber.scattered(amount, over)]) - exact
-            return [*(exact + 2 * changes), *(exact - 2 * changes)]
-        # Just across a jump the function may be a little larger than where it was sampled.
-        across = [row for row in around if kinks.jumps(row, exact, over, tolerance)]
-        return around + [exact + (row - exact) * (1 + 1 / 32) for row in across]
-
-    def _excuse_for_no_number(self, i: int, sensitivity: Num) -> Ruling | None:
-        problem = self.problem
-        if problem.order and kinks.is_kink(self.perturber, problem.negligible):
-            return Ruling(Verdict.ILL_POSED, "the function has a kink here, so it has no derivative")
-        amount = problem.threshold * problem.roundoff
-        if problem.split.core.lanewise and mp.isinf(self.got(i)) and kinks.oscillates(self.perturber, i, amount):
-            return _AMONG_POLES
-        if self._is_the_pole_nearby(i):
-            return _BESIDE_A_POLE
-        return excuses.PARTIAL_RESULT if problem.op.accumulates and sensitivity > problem.format.max else None
-
-    def _is_the_pole_nearby(self, i: int) -> bool:
-        problem, got = self.problem, self.got(i)
-        amount, sign = problem.threshold * problem.roundoff, 1 if mp.re(got) > 0 else -1
-        return problem.split.core.lanewise and mp.isinf(got) and kinks.reaches_a_pole(self.perturber, i, amount, sign)
-
-    def _confirmed(self, over: Sequence[int], errors: dict[int, Num], unit: Array, sensitivity: Array) -> Ruling | None:
-        """A linear bound misses double roots, nearby poles, jumps and kinks, so try finite perturbations."""
-        problem, exact = self.problem, self.oracle.values
-        amount = problem.threshold * problem.roundoff
-        around = self._nearby_results(over, unit * problem.threshold, sensitivity)
-        at_kink = False
-        for i in over:
-            got, tolerance = self.got(i), problem.threshold * unit[i]
-            # An infinity beyond the edge of a domain does not make every larger number right.
-            values = [row[i] for row in around if mp.isfinite(row[i]) or row[i] == got]
-            # The nearby values of one lane span its sensitivity already.
-            spanned = problem.split.core.lanewise and not problem.order and mp.isfinite(sensitivity[i])
-            if kinks.within(got, values, tolerance - (amount * sensitivity[i] if spanned else 0), problem.format.max):
-                at_kink, self._ratio = bool(problem.order), problem.threshold
-                continue
-            if not mp.isfinite(got) and (excuse := self._excuse_for_no_number(i, sensitivity[i])):
-                return excuse
-            if problem.order == 1 and kinks.is_reached_across_kinks(self, i, values, tolerance):
-                at_kink = True
-                continue
-            if problem.order == 1 and kinks.is_sum_of_subgradients(self, np.eye(1, len(exact), i)[0], tolerance):
-                return kinks.OWN_SIDES
-            spread = max((abs(y - exact[i]) for y in values if mp.isfinite(y)), default=0)
-            condition = float(sensitivity[i] / abs(exact[i])) if exact[i] and mp.isfinite(sensitivity[i]) else None
-            shown = min(tolerance + spread, (tolerance + errors[i]) / 2)
-            return self._failure(i, shown, float(errors[i] / unit[i]), condition=condition)
-        return kinks.outside_subgradients(self, unit * problem.threshold) if at_kink else None
-
-    def _failure(
-        self, i: int, tolerance: Num, ratio: float | None, exact: Num = None, condition: float | None = None
-    ) -> Ruling:
-        problem, got = self.problem, self.got(i)
-        second = ExactEvaluation(problem.split.core, self.stored, problem.negligible)
-        recorded = self.oracle.values[i] if self._hasty else second.element(i)
-        if problem.order and mp.isnan(recorded):
-            return _NO_DERIVATIVE
-        if not _agree(recorded, self.oracle.values[i], got):
-            return Ruling(Verdict.UNCHECKED, "mpmath and Arb disagree on the exact value")
-        exact = recorded if exact is None else to_mp(exact)
-        if problem.discrete[i]:
-            tolerance, ratio, condition = 0, None, None
-        evidence = problem.evidence([(self.example, i)], [exact], [tolerance], condition=condition)
-        finite = mp.isfinite(got) and mp.isfinite(exact)
-        reason = f"got {evidence.got[0]}, exact {as_text(exact, max(9, problem.bits // 4 + 1))}"
-        if not finite:
-            return Ruling(Verdict.FAIL, reason, Kind.NONFINITE, math.inf, math.inf, evidence)
-        return Ruling(
-            Verdict.FAIL,
-            reason,
-            Kind.INACCURATE,
-            math.inf if ratio is None else ratio,
-            float(abs(got - exact)),
-            evidence,
+def passes_at_once(example: Example) -> bool:
+    """JAX and one evaluation at the lowest precision will not agree by chance, except on zeros and infinities."""
+    evaluation, spec, elements = example.evaluation, example.spec, pending(example)
+    assert isinstance(evaluation, ExactEvaluation)
+    values, errors = to_hardware(evaluation.rough), example.distances(evaluation.rough)
+    sizes, verdicts = example.magnitudes(values), example.batch.verdicts
+    verdicts.exact[example.row, elements] = (values if np.iscomplexobj(example.got) else values.real)[elements]
+    verdicts.errors[example.row, elements] = errors[elements]
+    shares = np.where(errors == 0, 0, np.inf)
+    if not example.needs_equality:
+        # A user's program may be held to less than one rounding of its result only by its own steps, which this skips.
+        shares = np.where(
+            (sizes > 0) & (sizes < example.largest),
+            errors / (example.of_formats(spec.step_allowance) * abs(values)),
+            np.inf,
         )
+        shares = np.where(example.discrete & (errors == 0), 0, shares)
+    if not np.all(shares[elements] <= thresholds.TYPICAL_SHARE) or example.lacks_digits(errors, values)[elements].any():
+        return False
+    verdicts.shares[example.row, elements] = verdicts.step_shares[example.row, elements] = shares[elements]
+    verdicts.mark((example.row, elements), Verdict.PASS)
+    return True
 
 
-def _agree(first: Num, second: Num, got: Num) -> bool:
-    """Whether two exact values are close, next to the error that is claimed."""
-    if not (mp.isfinite(first) and mp.isfinite(second)):
-        return bool(first == second or (mp.isnan(first) and mp.isnan(second)))
-    return not mp.isfinite(got) or bool(abs(first - second) <= abs(got - first) / 16)
+def decide_in_mpmath(example: Example) -> list[Failure]:
+    elements, spec = pending(example), example.spec
+    if spec.passes <= 2**spec.order * _FIRST_FEW or spec.source or spec.is_normwise or len(elements) <= _FIRST_FEW:
+        return decide(example, elements) if len(elements) else []
+    elements = elements[np.argsort(-np.nan_to_num(example.errors[elements], nan=np.inf), kind="stable")]
+    failures = decide(example, elements[:_FIRST_FEW])
+    if any(not failure.is_marginal for failure in failures) and not example.batch.effort.thorough:
+        return failures
+    return sorted(failures + decide(example, elements[_FIRST_FEW:]), key=lambda failure: failure.gravity, reverse=True)
+
+
+def decide_large(example: Example, tolerances: Tolerances) -> list[Failure]:
+    """For an example in hardware floats, with the tolerances that the screen has begun."""
+    spec, verdicts, row = example.spec, example.batch.verdicts, example.row
+    if spec.source and np.any(_is_blurred(example)[pending(example)]):
+        example = _sharpened(example)
+        tolerances = Tolerances(example)
+    elements, failures = pending(example), []
+    is_clear = is_proven(example) & ~_is_blurred(example)
+    if spec.source is None:
+        # A result that is not even the definition's zero is worth confirming, which a failure is anyway.
+        is_clear |= (example.values == 0) & (example.doubt == 0) & (example.errors > 0) & (spec.order > 0)
+    if is_clear[elements].any():
+        failures = decide(example, elements[is_clear[elements]], tolerances)
+    rest = elements[~is_clear[elements]]
+    has_failed = any(not failure.is_marginal for failure in failures)
+    if not len(rest) or (has_failed and not example.batch.effort.thorough):
+        return failures
+    if spec.cost * spec.passes <= MOST_FOR_MPMATH and not has_failed:
+        precise = Example.in_mpmath(example.batch, row)
+        return failures + ([] if passes_at_once(precise) else decide(precise, rest))
+    if spec.source is None and example.has_spare_bits:
+        rest = _without_sampled_zeros(example, rest)
+    if len(regular := rest[~np.isfinite(example.values[rest]) & (example.doubt[rest] == 0)]):
+        failures += decide(example, regular)
+        rest = np.setdiff1d(rest, regular)
+    if len(rest) and spec.source is None and not has_failed:
+        return failures + decide(Example.in_mpmath(example.batch, row), rest)
+    if not has_failed:
+        verdicts.mark((row, rest), Verdict.UNCHECKED, _TOO_LARGE)
+    return failures
+
+
+def _is_blurred(example: Example) -> Array:
+    """The elements whose doubt matters: it is not far below their error, or their value may be zero."""
+    doubt, values = example.doubt, abs(example.values)
+    is_slight = doubt <= 2.0**-8 * example.of_formats(example.spec.step_allowance) * values
+    return np.asarray((doubt > 0) & ~is_slight & ((16 * doubt > example.errors) | (doubt >= values)))
+
+
+def _sharpened(example: Example) -> Example:
+    """With better values for some of the elements that float64 leaves in doubt."""
+    values, doubt, spec = example.values.copy(), example.doubt.copy(), example.spec
+    if spec.order and (written := example.written):
+        # The reference is taken just beside the point. The program is taken at it, and where they agree it is sharper.
+        its_doubt = doubt_of(written, has_steps=True)
+        is_sharper = (its_doubt < doubt) & (abs(written.values - values) <= doubt + its_doubt) & np.isfinite(doubt)
+        values, doubt = np.where(is_sharper, written.values, values), np.where(is_sharper, its_doubt, doubt)
+    if np.any(is_noise := (abs(values) <= doubt) & (doubt > 0) & np.isfinite(doubt)):
+        # What is mere noise at quite other inputs too is zero identically, as the slope of a softmax in a shift is.
+        rng, stored = np.random.default_rng(0), list(example.stored)
+        for index in example.batch.moved:
+            x = widen(stored[index])
+            stored[index] = np.where(
+                np.isfinite(x), np.where(x.real < 0, -1, 1) * rng.uniform(0.1, 0.5, x.shape), x
+            ).astype(stored[index].dtype)
+        elsewhere = QuickEvaluation(spec.reference, stored)
+        is_noise &= abs(elsewhere.values) <= doubt_of(elsewhere, has_steps=True)
+        values[is_noise], doubt[is_noise] = 0, 0
+    return example.with_values(values, doubt)
+
+
+def _without_sampled_zeros(example: Example, elements: Array) -> Array:
+    """Zeros that JAX and the definition share pass if mpmath bears out a few of them. Returns the other elements."""
+    shared = elements[(example.got[elements] == 0) & (example.values[elements] == 0) & (example.doubt[elements] == 0)]
+    if len(shared) and can_be_confirmed(example):
+        count = _SAMPLED_ZEROS if example.spec.order else 1
+        sample = np.random.default_rng(0).permutation(shared)[:count].tolist()
+        if all(abs(second_opinion(example, i)) <= example.spec.negligible for i in sample):
+            example.batch.verdicts.mark((example.row, shared), Verdict.PASS)
+            return np.setdiff1d(elements, shared)
+    return elements

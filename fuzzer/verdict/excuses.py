@@ -1,121 +1,326 @@
-"""Reasons why a result is neither right nor wrong. Each names its source. None of them is a pass."""
+"""The tests behind the general rows of the table of exemptions. Each gives a mask of elements, or one answer for all."""
+
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from fuzzer.model import Verdict
 from fuzzer.ops.data import inside_domains
-from fuzzer.ops.record import Bound
-from fuzzer.oracle.evaluation import ExactEvaluation, QuickEvaluation
-from fuzzer.oracle.numbers import mp, to_python
+from fuzzer.oracle.arithmetic import Arithmetic, Summation
+from fuzzer.oracle.numbers import Num, to_hardware
+from fuzzer.oracle.operations import Operation, Rounding
 from fuzzer.oracle.summations import RangeWatch
-from fuzzer.verdict.conditioning import within_condition
-from fuzzer.verdict.differentiability import without_derivative
-from fuzzer.verdict.problem import Problem, Ruling
+from fuzzer.verdict import singularities, subgradients, thresholds
+from fuzzer.verdict.comparison import Comparison
+from fuzzer.verdict.conditioning import reach_of_derivative
+from fuzzer.verdict.dependence import depends_on
+from fuzzer.verdict.example import Example
+from fuzzer.verdict.specification import Specification
 from strategies.formats import Array, format_of, is_float, real_parts, widen
 
-_FLUSHING = 'JAX may flush subnormals to zero ("The Sharp Bits", miscellaneous divergences from NumPy)'
-SUBNORMAL_INPUT = Ruling(Verdict.DOCUMENTED, f"an input is subnormal, and {_FLUSHING}")
-SUBNORMAL_RESULT = Ruling(Verdict.DOCUMENTED, f"the exact result is subnormal, and {_FLUSHING}")
-_SUBNORMAL_DIGITS = Ruling(
-    Verdict.DOCUMENTED, f"the last digits of an operand or result are subnormal, and {_FLUSHING}"
-)
-PARTIAL_RESULT = Ruling(
-    Verdict.DOCUMENTED,
-    "a partial sum or product leaves the dtype's range in some order, and XLA may use any order "
-    '(XLA, "Operation semantics", Reduce)',
-)
-_ROUNDED_COUNT = Ruling(Verdict.ILL_POSED, "a count is too large for the dtype to hold, and its neighbour gives this")
-NON_FINITE_INPUT = Ruling(Verdict.ILL_POSED, "an input is inf or NaN, where this has no agreed value")
+# --- Kinds of result ---
 
 
-def subnormals(problem: Problem, x: Array) -> Array:
-    """Which elements of a float input this backend may flush."""
-    fmt = format_of(x.dtype)
-    if not problem.flushes(fmt):
-        return np.zeros(x.shape, bool)
-    if fmt.is_complex:
-        return np.asarray(subnormals(problem, x.real) | subnormals(problem, x.imag))
-    sizes = abs(x if fmt.bits >= 32 else widen(x))
-    return np.asarray((sizes < fmt.smallest_normal) & (sizes > 0))
+def is_zero(c: Comparison) -> Array:
+    return np.asarray(c.example.got == 0)
 
 
-def for_failure(problem: Problem, example: int, oracle: ExactEvaluation) -> Ruling | None:
-    """Why a result outside the bound is still no fault."""
-    op = problem.op
-    for operands in problem.calls_of(example):
-        args, keywords = op.arguments(list(operands), [widen(x) for x in operands.values()], problem.kwargs)
-        for limit in op.limits:
-            within = limit.relative_error is None or _relative_error(problem, example, oracle) <= limit.relative_error
-            if within and np.any(limit.applies(problem.case.program.format, *args, **keywords)):
-                return Ruling(Verdict.DOCUMENTED, limit.source)
-        if (problem.order or not op.promises_nan) and not inside_domains(op, operands, problem.kwargs):
-            return Ruling(Verdict.ILL_POSED, "an operand is outside the op's domain")
-        if problem.order and (excuse := without_derivative(problem, example, operands)):
-            return excuse
-        has_condition = problem.order and op.derivative_condition
-        if has_condition and (ruling := within_condition(problem, example, oracle, operands)):
-            return ruling
-    if op.is_elementwise and _is_that_of_the_next_count(problem, example, oracle):
-        return _ROUNDED_COUNT
-    if op.bound is Bound.NORMWISE and problem.flushes(problem.format) and _near_underflow(problem, oracle):
-        return _SUBNORMAL_DIGITS
-    if problem.traced is not None:
-        # One subnormal among a network's weights must not excuse a fault that has nothing to do with it.
-        return SUBNORMAL_INPUT if _flushing_matters(problem, example, oracle) else None
-    return _out_of_range(problem, example, oracle) if op.accumulates or problem.order else None
+def is_nan(c: Comparison) -> Array:
+    return np.asarray(np.isnan(c.example.got))
 
 
-def _out_of_range(problem: Problem, example: int, oracle: ExactEvaluation) -> Ruling | None:
-    watch, accumulates = RangeWatch(problem.format), problem.op.accumulates
-    oracle.at(oracle.inputs, None if accumulates else [0], watch)
-    if watch.primal_overflows:
-        return Ruling(Verdict.ILL_POSED, "the function itself is out of the dtype's range at this point")
-    overflowed = watch.overflows and not np.isfinite(problem.got[example]).all()
-    if accumulates and (overflowed or (watch.underflows and _underflow_explains(problem, example, oracle, watch))):
-        return PARTIAL_RESULT
-    return None
+def is_finite(c: Comparison) -> Array:
+    return np.asarray(np.isfinite(c.example.got))
 
 
-def _is_that_of_the_next_count(problem: Problem, example: int, oracle: ExactEvaluation) -> bool:
-    """Counts are taken as exact, but past 1 / roundoff a dtype skips whole numbers, so they are rounded as well."""
-    stored, got = oracle.stored, problem.got[example]
-    for index, x in enumerate(stored):
-        if index in problem.movable or not is_float(x.dtype) or x.size != 1:
-            continue
-        roundoff = format_of(x.dtype).unit_roundoff
-        for step in (2 * roundoff, -2 * roundoff) if 1 / roundoff <= abs(widen(x)) < np.inf else ():
-            moved = [*stored[:index], np.asarray(widen(x) * (1 + step)).astype(x.dtype), *stored[index + 1 :]]
-            exact = ExactEvaluation(problem.split.core, moved, problem.negligible).values
-            if np.allclose(got, [to_python(y) for y in exact], rtol=problem.threshold * problem.roundoff, atol=0):
-                return True
-    return False
+def is_no_number(c: Comparison) -> Array:
+    return ~is_finite(c)
 
 
-def _relative_error(problem: Problem, example: int, oracle: ExactEvaluation) -> float:
-    errors = abs(oracle.m.numbers(problem.got[example]) - oracle.values) / abs(oracle.values)
-    return max(float(error) if mp.isfinite(error) else np.inf for error in errors)
+def lacks_digits(c: Comparison) -> Array:
+    return c.lacking
 
 
-def _flushing_matters(problem: Problem, example: int, oracle: ExactEvaluation) -> bool:
-    flushed = [np.where(subnormals(problem, x), np.zeros_like(x), x) if is_float(x.dtype) else x for x in oracle.stored]
-    if all(x.tobytes() == y.tobytes() for x, y in zip(flushed, oracle.stored, strict=True)):
+def _each(c: Comparison, among: Array, test: Callable[[int], bool]) -> Array:
+    """For a costly test. Once one element fails it, the verdict on the example is settled."""
+    found = np.zeros(len(among), bool)
+    for element in np.flatnonzero(among & c.failing).tolist():
+        if not test(element):
+            break
+        found[element] = True
+    return found
+
+
+# --- Subnormals ---
+
+
+def smallest_kept(example: Example) -> Array:
+    """For each element, the least magnitude that the backend does not flush."""
+    return example.of_formats(lambda fmt: fmt.smallest_normal * example.spec.flushes(fmt))
+
+
+def is_subnormal(c: Comparison) -> Array:
+    """Also a normal number that rounding on the way may take below the least one. Each part is flushed by itself."""
+    values = c.example.values
+    sizes = np.maximum(abs(values.real), abs(values.imag))
+    return np.asarray(sizes - np.minimum(c.steps, sizes / 2) < smallest_kept(c.example))
+
+
+def needs_a_subnormal(c: Comparison) -> Array:
+    return depends_on(c.example, c.example.batch.subnormals)
+
+
+def with_flushed_inputs(example: Example) -> Iterator[Example]:
+    """With the subnormals of all the inputs set to zero, and then with those of each one alone."""
+    batch, stored = example.batch, example.stored
+
+    def flushed(x: Array) -> Array:
+        if x.dtype.kind == "c":
+            parts = np.stack([flushed(x.real), flushed(x.imag)], axis=-1)
+            return np.ascontiguousarray(parts).view(x.dtype).reshape(x.shape)
+        return np.where(batch.subnormals(x), x * x.dtype.type(0), x)
+
+    having = [index for index, x in enumerate(stored) if batch.subnormals(x).any()]
+    for chosen in [having, *([[index] for index in having] if 1 < len(having) <= 4 else [])]:
+        yield example.at_inputs([flushed(x) if index in chosen else x for index, x in enumerate(stored)])
+
+
+def errs_by_a_subnormal(c: Comparison) -> Array:
+    """By no more than a few flushed terms. A flushed step that costs more than that is the formula's fault."""
+    return np.asarray(c.errors <= thresholds.INPUT_LIMIT[32] * smallest_kept(c.example))
+
+
+class _Flushing(Summation):
+    def __init__(self, spec: Specification) -> None:
+        self._spec = spec
+
+    def step(
+        self, m: Arithmetic, operation: Operation, operands: Sequence[Array], compute: Callable[..., list[Array]]
+    ) -> Sequence[Num]:
+        results, fmt = compute(*operands), operation.format
+        if operation.rounding is Rounding.NONE or fmt is None or not self._spec.flushes(fmt):
+            return results
+        return [np.where(abs(y) < fmt.smallest_normal, y * 0, y) if y.dtype.kind in "fc" else y for y in results]
+
+
+def is_as_written_with_flushing(c: Comparison) -> Array | bool:
+    if (written := c.example.written) is None:
         return False
-    kept, lost = (QuickEvaluation(problem.split.core, inputs).values for inputs in (oracle.stored, flushed))
-    return not np.allclose(lost, kept, rtol=problem.roundoff, atol=0)
+    return np.asarray(abs(c.example.got - written.at(written.inputs, None, _Flushing(c.spec))) <= c.steps)
 
 
-def _underflow_explains(problem: Problem, example: int, oracle: ExactEvaluation, watch: RangeWatch) -> bool:
-    """A product that underflows may be wrong by any amount, a sum only by the terms that were lost."""
+def _underflow_factor(c: Comparison) -> float:
+    """A normwise bound speaks of all down to one roundoff of the largest entry. This is how far below normal that is."""
+    example, fmt = c.example, c.spec.format
+    largest = [np.max(abs(real_parts(x)), initial=0) for x in example.stored if is_float(x.dtype)]
+    largest += np.unique(example.magnitudes(example.values)[c.spec.compared]).tolist()
+    return max((float(fmt.smallest_normal / fmt.unit_roundoff / size) for size in largest if size > 0), default=0.0)
+
+
+def is_near_underflow(c: Comparison) -> bool:
+    return c.spec.is_normwise and c.spec.flushes(c.spec.format) and _underflow_factor(c) > 1
+
+
+def errs_by_those_digits(c: Comparison) -> Array:
+    return np.asarray(c.shares <= thresholds.MARGIN[32] * _underflow_factor(c))
+
+
+# --- Integers ---
+
+
+def has_wide_integers(c: Comparison) -> bool:
+    return c.spec.source is not None and c.spec.source.has_wide_integers
+
+
+def is_as_written(c: Comparison) -> Array | bool:
+    written = c.example.written
+    return written is not None and np.asarray(abs(c.example.got - written.values) <= c.steps)
+
+
+# --- No value ---
+
+
+def has_no_derivative(c: Comparison) -> Array:
+    return np.asarray(~np.isfinite(c.example.values) & bool(c.spec.order))
+
+
+def is_guarded_infinity(c: Comparison) -> Array:
+    return np.asarray(~np.isfinite(c.example.values) & bool(c.spec.source and c.spec.source.lacks_guards))
+
+
+def is_undefined(c: Comparison) -> Array:
+    """Unless IEEE 754 or the op's documentation promises NaN. Nothing is promised of complex or integer infinities."""
+    example = c.example
+    has_no_promise = example.discrete | example.of_formats(lambda fmt: fmt.is_complex).astype(bool)
+    return np.asarray(
+        ~np.isfinite(example.values) & (has_no_promise | (np.isnan(example.values) & (not c.spec.op.promises_nan)))
+    )
+
+
+def is_outside_the_domain(c: Comparison) -> bool:
+    spec = c.spec
+    if spec.op.promises_nan and not spec.order:
+        return False
+    calls = (dict(zip(spec.program.operands, call, strict=True)) for call in singularities.operands_of_calls(c.example))
+    return not all(inside_domains(spec.op, operands, spec.kwargs) for operands in calls)
+
+
+def needs_a_complex_infinity(c: Comparison) -> Array | bool:
+    return not c.spec.is_exact and depends_on(c.example, lambda x: ~np.isfinite(x) & (x.dtype.kind == "c"))
+
+
+def has_a_nan_operand(c: Comparison) -> bool:
+    spec = c.spec
+    if spec.op.promises_nan or spec.is_exact or not spec.op.is_elementwise:
+        return False
+    return any(np.isnan(real_parts(x)).any() for x in c.example.stored)
+
+
+def is_infinite(c: Comparison) -> Array:
+    return np.asarray(np.isinf(c.example.values) & (not c.spec.op.promises_nan))
+
+
+def is_a_neighbours_result(c: Comparison) -> Array:
+    return singularities.hangs_on_the_last_bit(c.nearby)
+
+
+def is_a_lone_infinity(c: Comparison) -> Array:
+    is_promised = np.isinf(c.example.values) & c.spec.op.promises_nan
+    return np.asarray(np.isinf(c.example.got) & ~is_promised & c.spec.reference.lanewise)
+
+
+def is_a_pole_nearby(c: Comparison) -> Array:
+    def test(i: int) -> bool:
+        turns_often = np.isfinite(c.example.values[i]) and singularities.oscillates(c.nearby, i)
+        return turns_often or singularities.reaches_a_pole(c.nearby, i)
+
+    return _each(c, is_a_lone_infinity(c), test)
+
+
+def _overflowing(c: Comparison) -> Array:
+    return np.asarray(np.isfinite(c.example.values) & (abs(c.example.values) > c.example.largest))
+
+
+def is_beyond_a_norm(c: Comparison) -> bool:
+    """One entry that is undefined or overflows spoils the norm, and may spread to the others."""
+    return c.spec.is_normwise and bool(np.any((_overflowing(c) | np.isnan(c.example.values)) & c.spec.compared))
+
+
+def follows_an_overflow(c: Comparison) -> Array:
+    """An op may compute one output from another. A user's function may have many that are unrelated."""
+    overflowing, got = _overflowing(c), c.example.got
+    others = (overflowing.sum() > overflowing) & (c.spec.source is None)
+    return np.asarray(others | (overflowing & (np.isnan(got) | np.iscomplexobj(got))))
+
+
+def _large_counts(example: Example) -> list[int]:
+    """Counts are taken as exact, but past 1 / roundoff a dtype skips whole numbers, so they are rounded as well."""
+    floats = ((index, x) for index, x in enumerate(example.stored) if is_float(x.dtype) and x.size == 1)
+    return [
+        i
+        for i, x in floats
+        if i not in example.batch.moved and 1 <= abs(widen(x)) * format_of(x.dtype).unit_roundoff < np.inf
+    ]
+
+
+def has_large_count(c: Comparison) -> bool:
+    return c.spec.op.is_elementwise and bool(_large_counts(c.example))
+
+
+def is_that_of_the_next_count(c: Comparison) -> Array:
+    example, permitted = c.example, np.zeros(len(c.asked), bool)
+    for index in _large_counts(example):
+        x = example.stored[index]
+        for step in (2, -2):
+            neighbour = np.asarray(widen(x) * (1 + step * format_of(x.dtype).unit_roundoff)).astype(x.dtype)
+            other = example.at_inputs([*example.stored[:index], neighbour, *example.stored[index + 1 :]])
+            permitted |= other.errors <= c.spec.input_allowance(c.spec.format) * abs(other.values)
+    return permitted
+
+
+# --- No derivative ---
+
+
+def is_at_a_kink(c: Comparison) -> Array | bool:
+    return bool(c.spec.order) and c.nearby.kinks
+
+
+def is_reached_by_a_kink(c: Comparison) -> Array | bool:
+    """One NaN at a kink spreads through the sums of a derivative."""
+    example, written = c.example, c.example.written
+    if not (c.spec.order and np.isnan(example.got).any()):
+        return False
+    if c.spec.source is None:
+        return bool(c.nearby.kinks.any() or np.isnan(example.values).any()) or singularities.has_a_kink_anywhere(
+            example
+        )
+    if written is None or not (c.nearby.kinks.any() or np.isnan(example.values).any()):
+        return False
+    # The program shows where its NaN goes. One that is there beside the point too comes from something else.
+    perturber = example.perturber(lambda _: 2.0**-30, on=written)
+    beside = [perturber.beside(np.linspace(0.5, 1, perturber.size) * sign) for sign in (1, -1)]
+    return np.asarray(np.isnan(written.values) & np.isfinite(beside).any(0))
+
+
+def is_sum_of_subgradients(c: Comparison) -> Array:
+    def test(i: int) -> bool:
+        return subgradients.is_sum_of_subgradients(c.example, np.eye(1, len(c.asked), i)[0], float(c.inputs[i]))
+
+    return _each(c, c.nearby.kinks & is_finite(c) & (c.spec.order == 1), test)
+
+
+def differentiates_a_nan(c: Comparison) -> Array | bool:
+    """In a user's function, it reaches the elements that the program as written makes NaN."""
+    example = c.example
+    if not c.spec.order:
+        return False
+    reached = ~np.isfinite(example.written.values) if example.written else np.ones(len(c.asked), bool)
+    return bool(np.any(reached & c.failing)) and singularities.has_no_value(example) and reached
+
+
+def differentiates_a_jump(c: Comparison) -> bool:
+    return bool(c.spec.order) and c.spec.source is None and singularities.stands_apart(c.example)
+
+
+def has_singular_factors(c: Comparison) -> bool:
+    return bool(c.spec.order and c.spec.op.derivative_condition) and not reach_of_derivative(c.example) < 1
+
+
+def _watched(c: Comparison) -> RangeWatch:
+    watch, evaluation = RangeWatch(c.spec.format), c.example.evaluation
+    evaluation.at(evaluation.inputs, None if c.spec.op.accumulates else [0], watch)
+    return watch
+
+
+def differentiates_an_overflow(c: Comparison) -> bool:
+    return bool(c.spec.order) and c.spec.source is None and _watched(c).primal_overflows
+
+
+def accumulates(c: Comparison) -> bool:
+    """The op itself is a sum, product, cumulative form, contraction or Fourier transform."""
+    return c.spec.op.accumulates
+
+
+def is_lost_on_the_way(c: Comparison) -> Array:
+    """An overflow gives inf or NaN. A product that underflows gives too little, and a sum only lacks those terms."""
+    example, spec, watch = c.example, c.spec, _watched(c)
+    got, fmt = example.got, spec.format
+    permitted = np.zeros(len(got), bool)
+    if not np.isfinite(got[c.failing]).all():
+        # The sum of an element's own terms shows in what moving the inputs does to it.
+        terms = c.tolerances.inputs.in_full() / spec.input_allowance(fmt)
+        has_large_terms = terms > fmt.max / (1 if not watch.overflows else 8)
+        permitted = ~np.isfinite(got) & (
+            has_large_terms | (watch.overflows and (watch.has_products or spec.order > 0 or len(example.stored) > 2))
+        )
     if watch.product_underflows:
-        return True
-    lost = 4 * problem.format.smallest_normal * watch.gain * sum(x.size for x in oracle.stored)
-    errors = abs(oracle.values - oracle.m.numbers(problem.got[example]))
-    sizes = abs(oracle.values) * problem.threshold * problem.roundoff
-    return bool(np.all(errors <= lost + np.max(sizes)))
-
-
-def _near_underflow(problem: Problem, oracle: ExactEvaluation) -> bool:
-    """A normwise bound speaks of everything down to one roundoff of the largest entry."""
-    largest = [np.max(abs(real_parts(x)), initial=0) for x in oracle.stored if is_float(x.dtype)]
-    largest += [size for size in set(problem.magnitudes(oracle.values)[problem.compared]) if mp.isfinite(size)]
-    return any(0 < size < problem.format.smallest_normal / problem.roundoff for size in largest)
+        # Where subnormals are kept they lose their digits one by one, and a derivative adds up several products.
+        permitted |= np.isfinite(got) if spec.order or fmt.is_complex or not spec.flushes(fmt) else got == 0
+    elif watch.underflows:
+        lost = (
+            4
+            * fmt.smallest_normal
+            * float(to_hardware(np.array([watch.gain]))[0])
+            * sum(x.size for x in example.stored)
+        )
+        permitted |= c.errors <= lost + c.inputs
+    return permitted

@@ -1,194 +1,268 @@
-"""The one judge. Campaigns, the shrinker, replays and `check` all go through it."""
+"""The one judge. `run`, `check`, `replay`, `sweep` and `accuracy` all come here.
 
+Each output element is asked two questions, each with a tolerance of its own (see `tolerances`):
+
+    A. Does rounding the program as written explain the error?   If not: a wrong rule, kernel or compiler.
+    B. Do the problem's own inputs explain it?                   If not: an unstable formula.
+
+The work goes from cheap to costly, and each stage sees only what the earlier ones left:
+
+1. Examples that have no right answer are set aside.
+2. `screening` passes what is clearly right in hardware floats, and `rules` tests derivative rules there.
+3. `elements` takes the rest to mpmath, tries nearby inputs, applies the table of `exemptions`, and confirms failures.
+4. `residuals` judges solves and factorisations as a whole, and `typical` the RMS error of each leaf.
+5. A function with guards such as `finfo.eps` is judged again without them.
+"""
+
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from fuzzer.composing.record import is_composed
-from fuzzer.execution.backends import find_backend
-from fuzzer.execution.examples import without_variants
-from fuzzer.execution.runner import DEFAULT_TIMEOUT, Outcome, Runners
-from fuzzer.execution.staging import staged
-from fuzzer.execution.transforms import order_of
-from fuzzer.model import Case, Environment, Evidence, Kind, Result, Severity, Verdict
-from fuzzer.oracle.evaluation import WORKING_BITS
+from fuzzer.model import Severity, Verdict
+from fuzzer.ops.record import Bound
+from fuzzer.oracle.evaluation import WORKING_BITS, QuickEvaluation
 from fuzzer.oracle.numbers import mp
-from fuzzer.verdict.composed import composed_result
-from fuzzer.verdict.problem import Problem, Ruling
-from fuzzer.verdict.severity import severity_of, severity_of_ruling
-from fuzzer.verdict.survey import Effort, Survey
-from strategies.formats import Array
+from fuzzer.oracle.references import Reference
+from fuzzer.verdict import thresholds
+from fuzzer.verdict.batch import Batch
+from fuzzer.verdict.conditioning import is_singular
+from fuzzer.verdict.elements import decide_in_mpmath, decide_large, passes_at_once, pending
+from fuzzer.verdict.example import Example
+from fuzzer.verdict.exemptions import EXEMPTIONS
+from fuzzer.verdict.regions import region_of
+from fuzzer.verdict.residuals import judge_residuals
+from fuzzer.verdict.rules import wrong_rules
+from fuzzer.verdict.sampling import chosen_lanes
+from fuzzer.verdict.screening import screen, screen_lanes, withdraw_without_digits
+from fuzzer.verdict.specification import Specification
+from fuzzer.verdict.tolerances import Tolerances
+from fuzzer.verdict.typical import judge_typical_errors
+from fuzzer.verdict.verdicts import FAIL, LEFT_OUT, PASS, Effort, Question, Verdicts
+from strategies.formats import Array, is_float
 
-SEARCHING = Effort(example_seconds=4, case_seconds=6, most_lanes=48)
-GUESSING = replace(SEARCHING, hasty=True)
-# Enough to see that a result passes. Confirming that it fails can take far longer.
-TRYING = Effort(example_seconds=2, case_seconds=30)
-REPLAYING = Effort(example_seconds=60, case_seconds=120)
-CHECKING = Effort(example_seconds=120, case_seconds=300, thorough=True)
-
-
-def _types(shapes: Sequence[tuple[int, ...]], dtypes: Sequence[str]) -> tuple[str, ...]:
-    names = ["int" if name.removeprefix("u").startswith("int") else name for name in dtypes]
-    return tuple(f"{name}{list(shape)}" for shape, name in zip(shapes, names, strict=True))
-
-
-def _is_local(case: Case) -> bool:
-    return case.program.function is not None and not case.program.function.is_importable
-
-
-def trusts_its_rules(case: Case) -> bool:
-    op, traced = case.program.function, staged(case.program).traced
-    return bool(traced and op.trusts_custom_gradients and traced.has_custom_gradients and order_of(case.program.layers))
-
-
-def _says_unsupported(outcome: Outcome) -> bool:
-    no_reverse_mode = "Reverse-mode differentiation does not work" in outcome.message
-    return outcome.error_type == "NotImplementedError" or no_reverse_mode
+# A thorough judge takes a case with so few numbers to mpmath whole.
+_ALL_IN_MPMATH = 256
+_AUDITED_LANES = 2
+# Past so many lanes for mpmath, a sample goes first: it may show a failure, or vouch for zeros that all agree on.
+_MANY_LANES, _SAMPLE = 2048, 256
+# Marginal failures do not speak for their region, but so many of them do.
+_MOST_MARGINAL = 16
+_NOT_FOLLOWED = "its derivative's own jaxpr could not be followed, so only question B was asked"
 
 
-def _failure_of_whole(case: Case, kind: Kind, reason: str, evidence: Evidence | None = None) -> list[Result]:
-    severity = severity_of(case.program, case.inputs, kind)
-    return [Result(Verdict.FAIL, reason, kind, severity, "backend", evidence=evidence)]
+def judge(spec: Specification, inputs: Sequence[Array], outputs: Sequence[Array], effort: Effort) -> Verdicts:
+    """A verdict for each element of `outputs`. Each array has one example after another along its first axis."""
+    with mp.workprec(WORKING_BITS), np.errstate(all="ignore"):
+        batch = Batch(spec, inputs, outputs, effort)
+        rows = _well_posed(batch)
+        twins = _Twins(batch)
+        if spec.reference.lanewise:
+            _judge_lanes(batch, rows, twins)
+        else:
+            _judge_examples(batch, rows := twins.one_of_each(rows))
+        for row in rows.tolist() if spec.is_whole_op and (spec.op.residuals or not spec.compared.all()) else ():
+            if batch.verdicts.ranks[row].max() <= PASS:
+                batch.or_unchecked(row, partial(judge_residuals, batch, row))
+        twins.share_verdicts()
+        _judge_leaves(batch)
+        if spec.source and spec.source.unguarded:
+            _judge_without_guards(batch, outputs)
+    batch.verdicts.failures.sort(key=lambda failure: failure.gravity, reverse=True)
+    return batch.verdicts
 
 
-class Judge:
-    def __init__(self, runners: Runners | None = None, timeout: float = DEFAULT_TIMEOUT) -> None:
-        self.runners, self.timeout = runners or Runners(), timeout
+class _Twins:
+    """Of examples that are equal bit for bit, one is judged, and the rest take its verdicts at the end."""
 
-    def __enter__(self) -> "Judge":
-        return self
+    def __init__(self, batch: Batch) -> None:
+        self._batch = batch
+        self._pairs: list[tuple[Array, Array]] = []
 
-    def __exit__(self, *_: object) -> None:
-        self.runners.close()
+    def one_of_each(self, rows: Array) -> Array:
+        if len(rows) < 2:
+            return rows
+        first, sets = self._batch.distinct(rows)
+        self._pairs.append((rows, rows[first][sets]))
+        return np.sort(rows[first])
 
-    def run(self, case: Case, timeout: float | None = None) -> Outcome:
-        if _is_local(case):
-            from fuzzer.execution.local import run_here
+    def share_verdicts(self) -> None:
+        for rows, originals in self._pairs:
+            self._batch.verdicts.copy_rows(rows, originals)
 
-            return run_here(case)
-        return self.runners[case.backend].run(case, timeout or self.timeout)
 
-    def environment(self, case: Case) -> Environment:
-        if _is_local(case):
-            from fuzzer.execution.local import local_environment
+def _well_posed(batch: Batch) -> Array:
+    """Marks the examples that have no right answer whatever JAX gave, and returns the others."""
+    spec, is_open = batch.spec, np.ones(batch.count, bool)
 
-            return local_environment(case.backend)
-        return self.runners[case.backend].environment
+    def set_aside(rows: Array | int, name: str) -> None:
+        is_open[rows] = False
+        batch.verdicts.mark(rows, Verdict.ILL_POSED, EXEMPTIONS[name].reason)
 
-    def judge(self, case: Case, effort: Effort = CHECKING, timeout: float | None = None) -> Result:
-        return self.survey(case, effort, timeout)[0]
+    # An array's derivative can exist beside a NaN or a masked inf. JAX promises nothing for complex infinities.
+    needs_finite = spec.op.bound is Bound.NORMWISE or (spec.order and spec.op.is_elementwise)
+    for x in (x for x in batch.inputs if x.size and is_float(x.dtype)):
+        if needs_finite or (x.dtype.kind == "c" and spec.reference.lanewise and not spec.is_exact):
+            set_aside(~np.isfinite(x.reshape(batch.count, -1)).all(1), "non-finite input")
+    for row in np.flatnonzero(is_open).tolist() if spec.op.condition else ():
+        found = batch.attempt(partial(is_singular, spec, batch.inputs_of(row), batch.got[row]))
+        if isinstance(found, str):
+            is_open[row] = False
+            batch.verdicts.mark(row, Verdict.UNCHECKED, found)
+        elif found:
+            set_aside(row, "singular")
+    return np.flatnonzero(is_open)
 
-    def survey(self, case: Case, effort: Effort = SEARCHING, timeout: float | None = None) -> list[Result]:
-        """One failure for each region of the inputs that has any, worst first; or else the case's one result."""
-        traced = staged(case.program).traced
-        if traced is not None and traced.unsupported:
-            return [Result(Verdict.UNCHECKED, traced.unsupported)]
-        outcome = self.run(case, timeout)
-        if outcome.problem:
-            return self._without_outputs(case, outcome)
-        results = self.survey_outputs(case, outcome.outputs, effort)
-        if results[0].failed and (roundoff := self._reduced_products(case, effort, results[0])):
-            return [_with_reduced_products(case, outcome.outputs, effort, results[0], roundoff)]
-        return results
 
-    def _reduced_products(self, case: Case, effort: Effort, result: Result) -> float | None:
-        """The roundoff of this backend's products, if the failure goes away when they are exact."""
-        roundoff = find_backend(case.backend).product_roundoff
-        if roundoff is None or result.kind not in (Kind.INACCURATE, Kind.DEGRADED):
-            return None
-        precise = case.changed(highest_precision=True)
-        outcome = self.run(precise)
-        return None if outcome.problem or self.survey_outputs(precise, outcome.outputs, effort)[0].failed else roundoff
+def _is_all_in_mpmath(batch: Batch) -> bool:
+    spec = batch.spec
+    return batch.effort.thorough and batch.count * max(batch.got.shape[1], spec.cost) <= _ALL_IN_MPMATH
 
-    def survey_outputs(self, case: Case, outputs: Sequence[Array], effort: Effort = SEARCHING) -> list[Result]:
-        """The same, for outputs that are already at hand."""
-        if trusts_its_rules(case):
-            from fuzzer.execution.local import as_written
 
-            return [replace(result, example=None) for result in self.survey_outputs(as_written(case), outputs, effort)]
-        meaning = staged(case.program).meaning
-        got = _types([y.shape for y in outputs], [y.dtype.name for y in outputs])
-        expected = _types([placement.shape for placement in meaning.split.outputs], meaning.dtypes)
-        if got != expected:
-            reason = f"got {', '.join(got)}, expected {', '.join(expected)}"
-            return _failure_of_whole(case, Kind.WRONG_TYPE, reason, Evidence("type", got, expected))
-        shown = outputs[0] if len(outputs) == 1 else tuple(outputs)
-        if not any(y.size for y in outputs):
-            return [Result(Verdict.PASS, "the result is empty, with the right shape and dtype", ratio=0.0, got=shown)]
-        if is_composed(case.program):
-            return [composed_result(case, outputs)]
-        with mp.workprec(WORKING_BITS), np.errstate(all="ignore"):
-            problem = Problem(case, outputs)
-            survey = Survey(problem, effort, self._plain_row)
-            results = [_result(problem, survey, example, ruling, shown) for example, ruling in _telling(survey)]
-        return sorted(
-            results,
-            key=lambda result: (result.severity.rank if result.severity else 0, result.ratio or 0),
-            reverse=True,
+def _judge_lanes(batch: Batch, lanes: Array, twins: _Twins) -> None:
+    verdicts, effort = batch.verdicts, batch.effort
+    batch.attempt(partial(screen_lanes, batch, lanes), batch.effort.case_seconds)
+    withdraw_without_digits(batch)
+    if _is_all_in_mpmath(batch):
+        verdicts.ranks[lanes] = LEFT_OUT
+    suspects = np.intersect1d(verdicts.rows_with(LEFT_OUT), lanes, assume_unique=True)
+    if effort.leaves_marginal and len(suspects):
+        # Whatever goes wrong at a subnormal input is marginal.
+        suspects = suspects[~np.any([batch.subnormals(x[suspects]) for x in batch.inputs], axis=0)]
+    if effort.most_lanes is not None and len(suspects) > effort.most_lanes:
+        suspects = suspects[chosen_lanes(batch, suspects, effort.most_lanes)]
+    suspects = twins.one_of_each(suspects)
+    if len(suspects) > _MANY_LANES:
+        suspects = _after_a_sample(batch, suspects)
+    if len(lanes):
+        # Two lanes that passed go to mpmath regardless, as an audit of the screen.
+        audited = lanes[np.random.default_rng(len(suspects)).integers(len(lanes), size=_AUDITED_LANES)]
+        audited = audited[(verdicts.ranks[audited] == PASS).all(1)]
+        verdicts.ranks[audited] = LEFT_OUT
+        suspects = np.union1d(suspects, audited)
+    _decide_by_region(batch, suspects)
+
+
+def _after_a_sample(batch: Batch, lanes: Array) -> Array:
+    """Judges a sample of these lanes, and returns those that are still worth judging."""
+    verdicts = batch.verdicts
+    is_shared = (batch.got[lanes] == verdicts.exact[lanes]) | (
+        np.isnan(batch.got[lanes]) & np.isnan(verdicts.exact[lanes])
+    )
+    shared, sample = lanes[is_shared.all(1)], lanes[chosen_lanes(batch, lanes, 2 * _SAMPLE)]
+    _decide_by_region(batch, sample)
+    rest, seen = np.setdiff1d(lanes, sample), np.intersect1d(sample, shared)
+    if any(not failure.is_marginal for failure in verdicts.failures):
+        return rest[:0]
+    if (
+        len(seen) >= _SAMPLE // 4
+        and np.all(verdicts.ranks[seen] == PASS)
+        and not batch.spec.order
+        and batch.spec.bits <= 32
+    ):
+        # JAX and the definition give the same zeros or infinities, and mpmath bore out all that it saw.
+        verdicts.mark(np.intersect1d(rest, shared), Verdict.PASS)
+        return np.setdiff1d(rest, shared)
+    return rest
+
+
+def _judge_examples(batch: Batch, rows: Array) -> None:
+    spec, verdicts = batch.spec, batch.verdicts
+    begun: dict[int, Tolerances] = {}
+
+    def screen_one(row: int) -> None:
+        example = Example.in_hardware(batch, row)
+        tolerances = Tolerances(example)
+        screen(example, tolerances, perturbing=bool(np.isfinite(example.doubt).any()))
+        if example.is_large:
+            begun[row] = tolerances
+        if spec.source and spec.order and example.written is None:
+            verdicts.caveat = _NOT_FOLLOWED
+        if not any(failure.question is Question.RULE for failure in verdicts.failures):
+            verdicts.failures += wrong_rules(example, tolerances)
+
+    for row in rows.tolist():
+        batch.attempt(partial(screen_one, row))
+    withdraw_without_digits(batch)
+    if _is_all_in_mpmath(batch):
+        verdicts.ranks[verdicts.ranks == PASS] = LEFT_OUT
+    suspects = rows[((verdicts.ranks[rows] == LEFT_OUT) & spec.compared).any(1)]
+    if verdicts.failures and not (batch.effort.thorough and batch.count == 1):
+        return
+    for row in suspects[np.isin(suspects, list(begun))].tolist():
+        batch.or_unchecked(row, lambda row=row: verdicts.failures.extend(decide_large(begun[row].example, begun[row])))  # type: ignore[misc]
+        if any(not failure.is_marginal for failure in verdicts.failures):
+            # Each further large example would cost seconds.
+            return
+    _decide_by_region(batch, suspects[~np.isin(suspects, list(begun))])
+
+
+def _decide_by_region(batch: Batch, rows: Array) -> None:
+    """In mpmath. One failure speaks for its region, and the largest error goes first, as it is the most severe."""
+    verdicts, regions = batch.verdicts, defaultdict[tuple[str, bool], list[Example]](list)
+
+    def look(row: int) -> None:
+        example = Example.in_mpmath(batch, row)
+        if _is_all_in_mpmath(batch) or not passes_at_once(example):
+            regions[region_of(batch.spec.program, example.stored), bool(np.isfinite(example.got).all())].append(example)
+
+    def error_of(example: Example) -> float:
+        return float(np.nan_to_num(verdicts.errors[example.row, pending(example)], nan=np.inf).max(initial=0))
+
+    for row in rows.tolist():
+        batch.or_unchecked(row, partial(look, row))
+    for examples in regions.values():
+        start = len(verdicts.failures)
+        for example in sorted(examples, key=error_of, reverse=True):
+            found = verdicts.failures[start:]
+            has_failed = any(not failure.is_marginal for failure in found) or len(found) >= _MOST_MARGINAL
+            if has_failed and not _is_all_in_mpmath(batch):
+                break
+            batch.or_unchecked(example.row, lambda example=example: verdicts.failures.extend(decide_in_mpmath(example)))  # type: ignore[misc]
+
+
+def _judge_leaves(batch: Batch) -> None:
+    spec, verdicts = batch.spec, batch.verdicts
+    # A search draws lanes from the whole range, and their mean error means nothing.
+    if spec.is_exact or (spec.reference.lanewise and batch.effort.leaves_marginal):
+        return
+    failed = {spec.leaf_of[each.places[0][1]] for each in verdicts.failures if each.severity is not Severity.LOW}
+    for number, leaf in enumerate(spec.leaves):
+        if number not in failed:
+            reason = batch.attempt(partial(judge_typical_errors, batch, leaf))
+            if isinstance(reason, str) and not verdicts.failures:
+                verdicts.mark((slice(None), leaf), Verdict.UNCHECKED, reason)
+
+
+def _judge_without_guards(batch: Batch, outputs: Sequence[Array]) -> None:
+    """A clamp at `finfo.tiny` comes from the dtype, and is not what the function means. Where it decides, say so."""
+    spec, verdicts, source = batch.spec, batch.verdicts, batch.spec.source
+    assert source and source.unguarded and source.reguarded
+
+    def differing(reference: Reference) -> Array:
+        values = np.array([QuickEvaluation(reference, batch.inputs_of(row)).values for row in range(batch.count)])
+        return np.asarray(
+            (verdicts.ranks == PASS)
+            & ~np.isclose(values, verdicts.exact, rtol=spec.format.unit_roundoff, atol=0, equal_nan=True)
         )
 
-    def _plain_row(self, case: Case) -> Array | None:
-        outcome = self.run(case)
-        return None if outcome.problem else Problem(case, outcome.outputs).got.ravel()
-
-    def _without_outputs(self, case: Case, outcome: Outcome) -> list[Result]:
-        assert outcome.problem is not None
-        if outcome.problem is not Kind.ERROR:
-            return _failure_of_whole(case, outcome.problem, outcome.message)
-        # Saying "not supported" is an honest answer. So is refusing the plain call, whatever the words.
-        if not _says_unsupported(outcome) and case.program.layers:
-            plain = without_variants(case)
-            if plain is not None and not self.run(plain).problem:
-                return _failure_of_whole(case, Kind.ERROR, f"the plain call works, but this raises {outcome.message}")
-        lacking = outcome.error_type in ("AttributeError", "ModuleNotFoundError") and "module" in outcome.message
-        why = f"this JAX lacks {case.program.target}" if lacking else f"JAX does not take this call: {outcome.message}"
-        return [Result(Verdict.UNCHECKED, why)]
-
-
-def _with_reduced_products(
-    case: Case, outputs: Sequence[Array], effort: Effort, result: Result, roundoff: float
-) -> Result:
-    """A user's function is degraded by them. An op does as documented, if its error is no more than theirs."""
-    if case.program.function is not None:
-        severity = min(result.severity or Severity.MEDIUM, Severity.MEDIUM, key=lambda each: each.rank)
-        return replace(result, kind=Kind.DEGRADED, severity=severity)
-    with mp.workprec(WORKING_BITS), np.errstate(all="ignore"):
-        rulings = Survey(Problem(case, outputs, roundoff), effort, lambda _: None).rulings
-    if any(ruling.verdict is Verdict.FAIL for ruling in rulings.values()):
-        return result
-    reason = 'products have reduced precision by default on this backend (jax.lax.Precision); "highest" passes'
-    return Result(Verdict.DOCUMENTED, reason, got=result.got, values=result.values, left_out=result.left_out)
-
-
-def _telling(survey: Survey) -> list[tuple[int | None, Ruling]]:
-    """Every failure, or else the ruling with the highest precedence."""
-    rulings = list(survey.rulings.items()) or [(None, Ruling(Verdict.PASS, "inside the bound", ratio=survey.ratio))]
-    failures = [(example, ruling) for example, ruling in rulings if ruling.verdict is Verdict.FAIL]
-    return failures or [max(rulings, key=lambda item: item[1].verdict.rank)]
-
-
-def _result(problem: Problem, survey: Survey, example: int | None, ruling: Ruling, got: object) -> Result:
-    reason, severity = ruling.reason, None
-    if ruling.kind is not None:
-        inputs = problem.case.inputs if example is None else problem.inputs_of(example)
-        severity = severity_of_ruling(problem, inputs, ruling)
-    elif example is not None and survey.passed:
-        reason += f" ({survey.passed} of the {problem.split.count} examples pass)"
-    return Result(
-        ruling.verdict,
-        reason,
-        ruling.kind,
-        severity,
-        blame="backend" if ruling.kind and problem.traced is None else None,
-        ratio=ruling.ratio,
-        threshold=ruling.threshold or problem.threshold,
-        got=got,
-        values=survey.values,
-        left_out=problem.got.size - survey.values,
-        example=example,
-        evidence=ruling.evidence,
-        passed=survey.passed,
-        near_misses=survey.near_misses,
-        nearness=survey.nearness,
-    )
+    if isinstance(affected := batch.attempt(partial(differing, source.unguarded)), str) or not affected.any():
+        return
+    bare = replace(source, written=None, unguarded=None, reguarded=None, lacks_guards=True)
+    again = judge(replace(spec, reference=source.unguarded, source=bare), batch.inputs, outputs, batch.effort)
+    for failure in again.failures:
+        if affected[failure.places[0]] and not failure.is_marginal and failure.check == "elements":
+            is_slight = again.errors[failure.places[0]] < thresholds.SLIGHT_GUARD * abs(again.exact[failure.places[0]])
+            reason = f"{failure.reason} without its guard that depends on the dtype"
+            severity = Severity.LOW if is_slight else Severity.MEDIUM
+            verdicts.failures.append(replace(failure, reason=reason, severity=severity, question=Question.GUARD))
+    if any(failure.question is Question.GUARD for failure in verdicts.failures):
+        failing = affected & (again.ranks == FAIL)
+        verdicts.mark(failing, Verdict.FAIL)
+        verdicts.exact[failing], verdicts.errors[failing] = again.exact[failing], again.errors[failing]
+    # Without its guard the function has no value here. That matters only if the guard's size does.
+    undefined = affected & (again.ranks == Verdict.ILL_POSED.rank) & ~np.isfinite(again.exact)
+    if undefined.any() and not isinstance(decided := batch.attempt(partial(differing, source.reguarded)), str):
+        verdicts.mark(undefined & decided, Verdict.ILL_POSED, EXEMPTIONS["guarded infinity"].reason)

@@ -1,74 +1,97 @@
-"""Judge solves and factorisations by their backward error."""
+"""Judge solves and factorisations by their backward error, which also covers factors that are not unique."""
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from fuzzer.model import Evidence, Kind, Verdict
+from fuzzer.model import Kind, Severity, Verdict
 from fuzzer.ops.record import Residual
 from fuzzer.oracle.arithmetic import Precise
-from fuzzer.oracle.evaluation import QuickEvaluation
 from fuzzer.oracle.numbers import Num, mp
-from fuzzer.verdict.problem import Problem, Ruling
+from fuzzer.verdict import excuses, thresholds
+from fuzzer.verdict.batch import Batch
+from fuzzer.verdict.comparison import Comparison
+from fuzzer.verdict.example import Example
+from fuzzer.verdict.exemptions import EXEMPTIONS, exempted
+from fuzzer.verdict.severity import severity_of
+from fuzzer.verdict.specification import Specification
+from fuzzer.verdict.verdicts import Failure
 from strategies.formats import Array, widen
 
 
-def _measure(problem: Problem, residual: Residual, arrays: Sequence[Array], load: Callable[[Array], Num]) -> Num:
-    names = problem.case.program.operands
-    loaded = [load(x) for x in arrays]
-    args, keywords = problem.op.arguments(names, loaded[: len(names)], problem.kwargs)
+def measured(spec: Specification, residual: Residual, arrays: Sequence[Array], load: Callable[[Array], Num]) -> Num:
+    """`arrays` are one example's inputs and then its outputs."""
+    names, loaded = spec.program.operands, [load(x) for x in arrays]
+    args, keywords = spec.op.arguments(names, loaded[: len(names)], spec.kwargs)
     return residual.measure(*args, *loaded[len(names) :], **keywords)
 
 
-def _ratio(problem: Problem, residual: Residual, arrays: Sequence[Array]) -> float:
+def _roundoffs(spec: Specification, residual: Residual, arrays: Sequence[Array]) -> float:
+    roundoff = max(spec.coarsest.unit_roundoff, spec.granted_roundoff)
     try:
         with np.errstate(all="raise"):
-            ratio = float(_measure(problem, residual, arrays, widen)) / problem.roundoff
+            ratio = float(measured(spec, residual, arrays, widen)) / roundoff
         if ratio < residual.threshold / 2:
             return ratio
     except (FloatingPointError, ZeroDivisionError):
         pass
-    exact = _measure(problem, residual, arrays, Precise().load)
+    exact = measured(spec, residual, arrays, Precise().load)
     # 0 / 0: nothing to reproduce, and nothing left over.
-    return 0.0 if mp.isnan(exact) else float(exact / problem.roundoff)
+    return 0.0 if mp.isnan(exact) else float(exact / roundoff)
 
 
-def residual_ruling(problem: Problem, example: int) -> Ruling:
-    """For an example whose unique outputs have passed."""
-    outputs = [
-        np.asarray(y.reshape(-1)[place.index[example]])
-        for place, y in zip(problem.split.outputs, problem.outputs, strict=True)
-    ]
-    inputs, finite = problem.inputs_of(example), np.isfinite(problem.got[example])
-    if not finite[problem.compared].all() or not all(x.size for x in (*inputs, *outputs)):
-        return Ruling(Verdict.PASS)
+def _first_failure(batch: Batch, row: int) -> Failure | None:
+    spec, inputs, finite = batch.spec, batch.inputs_of(row), np.isfinite(batch.got[row])
+    outputs = batch.outputs_of(row)
+    if not finite[spec.compared].all() or not all(x.size for x in (*inputs, *outputs)):
+        return None
     if not finite.all():
-        element = int(np.argmin(finite))
-        stand_in = QuickEvaluation(problem.split.core, inputs).values[element]
-        # The longer side times the largest entry bounds the 2-norm, and so any factor.
-        norms = [max(x.shape, default=1) * abs(widen(x)).max() for x in inputs]
-        if not max(abs(stand_in), *norms) <= problem.format.max:
-            return Ruling(Verdict.ILL_POSED, "the exact result may be out of the dtype's range")
-        evidence = problem.evidence([(example, element)], [], [], check="finite")
-        return Ruling(
-            Verdict.FAIL,
-            f"got {evidence.got[0]} in a factor of a finite matrix",
-            Kind.NONFINITE,
-            math.inf,
-            evidence=evidence,
-        )
-    for residual in problem.op.residuals:
-        ratio, name = _ratio(problem, residual, [*inputs, *outputs]), residual.measure.__name__
+        severity = severity_of(spec.program, inputs, Kind.NONFINITE)
+        place = (row, int(np.argmin(finite)))
+        return Failure((place,), Kind.NONFINITE, severity, "got {got} in a factor of a finite matrix", check="finite")
+    for residual in spec.op.residuals:
+        ratio, name = _roundoffs(spec, residual, [*inputs, *outputs]), residual.measure.__name__
         if ratio > residual.threshold:
-            tolerance = residual.threshold * problem.roundoff
-            evidence = Evidence(
-                "residual",
-                (f"{ratio * problem.roundoff:.3g}",),
-                tolerance=(tolerance,),
-                indices=(example,),
-                name=name,
-            )
-            reason = f"{name.replace('_', ' ')} is {evidence.got[0]}, where a stable method stays under {tolerance:.3g}"
-            return Ruling(Verdict.FAIL, reason, Kind.INACCURATE, ratio, math.inf, evidence, residual.threshold)
-    return Ruling(Verdict.PASS)
+            roundoff = spec.coarsest.unit_roundoff
+            value, tolerance = ratio * roundoff, residual.threshold * roundoff
+            severity = severity_of(spec.program, inputs, Kind.INACCURATE)
+            if severity is Severity.HIGH and ratio < roundoff**-thresholds.LOST_SHARE:
+                severity = Severity.MEDIUM
+            reason = f"{name.replace('_', ' ')} is {value:.3g}, where a stable method stays under {tolerance:.3g}"
+            fields = {
+                "tolerance": (tolerance,),
+                "ratio": ratio,
+                "threshold": residual.threshold,
+                "residual": (name, value),
+            }
+            return Failure(((row, 0),), Kind.INACCURATE, severity, reason, check="residual", **fields)  # type: ignore[arg-type]
+    return None
+
+
+def judge_residuals(batch: Batch, row: int) -> None:
+    """For an example none of whose unique outputs has failed. A residual speaks of all its elements together."""
+    spec, verdicts = batch.spec, batch.verdicts
+    if (failure := _first_failure(batch, row)) is None:
+        verdicts.mark((row, ~spec.compared), Verdict.PASS)
+        return
+    if failure.check == "finite":
+        # The longer side times the largest entry bounds the 2-norm, and so any factor.
+        norms = [max(x.shape, default=1) * abs(widen(x)).max() for x in batch.inputs_of(row)]
+        if not max(*norms, abs(Example.in_hardware(batch, row).values[failure.places[0][1]])) <= spec.format.max:
+            verdicts.mark(row, Verdict.ILL_POSED, EXEMPTIONS["out of range"].reason)
+            return
+    example = Example.in_hardware(batch, row)
+    comparison = Comparison.of_whole(example, failure.ratio / failure.threshold if failure.threshold else math.inf)
+    for exemption, excused in exempted(comparison):
+        if excused.all() or excused[failure.places[0][1]] and failure.check == "finite":
+            verdicts.mark(row, exemption.verdict, exemption.reason)
+            return
+    if excuses.is_near_underflow(comparison) or any(batch.subnormals(x).any() for x in example.stored):
+        if batch.effort.leaves_marginal:
+            verdicts.leave_out(row)
+            return
+        failure = replace(failure, severity=Severity.LOW, is_marginal=True)
+    verdicts.mark(row, Verdict.FAIL)
+    verdicts.failures.append(failure)

@@ -4,21 +4,21 @@ import itertools
 
 import numpy as np
 
-from fuzzer.verdict.problem import Problem
+from fuzzer.verdict.batch import Batch
 from strategies.formats import Array, widen
 
 # Only so many candidates are sorted. The worst are always among them.
 _POOL = 2048
 
 
-def _strata(problem: Problem, lanes: Array) -> Array:
+def _strata(batch: Batch, lanes: Array) -> Array:
     """Lanes with one number have operands of like sign and scale, so a common fault cannot crowd out a rare one."""
-    low, high = problem.case.program.format.ordinary
-    key = np.isfinite(problem.got[lanes]).all(1).astype(np.int64)
-    for x in problem.stacked[: len(problem.case.program.operands)]:
+    (low, high), operands = batch.spec.program.format.ordinary, batch.inputs[: len(batch.spec.program.operands)]
+    key = np.isfinite(batch.got[lanes]).all(1).astype(np.int64)
+    for x in operands:
         wide = widen(x[lanes]) + 0.0
         key = 12 * key + 2 * np.digitize(abs(wide), (5e-324, low, 1, high, np.inf)) + (wide.real < 0)
-    for x, y in itertools.combinations(problem.stacked[: len(problem.case.program.operands)], 2):
+    for x, y in itertools.combinations(operands, 2):
         key = 2 * key + (x[lanes] == y[lanes])
     return np.asarray(key)
 
@@ -30,13 +30,14 @@ def _taking_turns(strata: Array, priority: Array) -> Array:
     return np.asarray(order[np.lexsort((-priority[order], turn))])
 
 
-def chosen_lanes(problem: Problem, lanes: Array, estimates: Array, count: int) -> Array:
-    """Positions in `lanes`. Most go to those that differ from the screen's `estimates`, and the rest to a sample."""
-    got, rng = problem.got[lanes], np.random.default_rng(len(lanes))
+def chosen_lanes(batch: Batch, lanes: Array, count: int) -> Array:
+    """Positions in `lanes`. Most go to those that differ from the screen's values, and the rest to a sample."""
+    spec, got, estimates = batch.spec, batch.got[lanes], batch.verdicts.exact[lanes]
+    rng = np.random.default_rng(len(lanes))
     same = (got == estimates) | (np.isnan(got) & np.isnan(estimates))
     error = np.where(same, 0, np.nan_to_num(abs(got - estimates), nan=np.inf, posinf=np.inf))
-    relative = np.nan_to_num(error / (abs(estimates) + problem.floor), nan=np.inf).max(1)
-    differs = relative > problem.threshold * problem.roundoff / 4
+    relative = np.nan_to_num(error / (abs(estimates) + spec.format.smallest_normal), nan=np.inf).max(1)
+    differs = relative > spec.input_allowance(spec.format) / 4
     picks = []
     for members, priorities, share in (
         (np.flatnonzero(differs), (error.max(1), relative, rng.random(len(lanes))), count // 4),
@@ -47,5 +48,5 @@ def chosen_lanes(problem: Problem, lanes: Array, estimates: Array, count: int) -
             if len(members) > _POOL:
                 worst = np.argpartition(-priority[members], _POOL // 8)[: _POOL // 8]
                 pool = np.union1d(members[worst], members[:: len(members) // _POOL + 1])
-            picks.append(pool[_taking_turns(_strata(problem, lanes[pool]), priority[pool])[:share]])
+            picks.append(pool[_taking_turns(_strata(batch, lanes[pool]), priority[pool])[:share]])
     return np.unique(np.concatenate(picks))

@@ -1,122 +1,155 @@
-"""How much a failure matters. The first rule that fits decides."""
+"""How much a failure matters. It comes from the size of the element's error, and from the inputs that it needs."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 
-from fuzzer.execution.staging import staged
 from fuzzer.model import Kind, Program, Severity
 from fuzzer.ops.data import benign_operands
 from fuzzer.ops.record import Call
 from fuzzer.oracle.evaluation import QuickEvaluation
 from fuzzer.oracle.numbers import OracleGaveUp
 from fuzzer.oracle.summations import Magnitudes
-from fuzzer.verdict.problem import Problem, Ruling
-from fuzzer.verdict.signature import is_far_out
-from strategies.formats import Array, format_of, is_float, real_parts
+from fuzzer.verdict import excuses, thresholds
+from fuzzer.verdict.batch import robust_rms
+from fuzzer.verdict.comparison import Comparison
+from fuzzer.verdict.dependence import Selector, depends_on
+from fuzzer.verdict.regions import is_far_out
+from fuzzer.verdict.specification import Specification
+from strategies.formats import Array, format_of, is_float, widen
 from strategies.values import Recipe
 
-
-def _has_special_value(inputs: Sequence[Array]) -> bool:
-    parts = (real_parts(x) for x in inputs if is_float(x.dtype))
-    return any(np.any(~np.isfinite(x) | ((x == 0) & np.signbit(x))) for x in parts)
+LOW, MEDIUM, HIGH = (severity.rank for severity in Severity)
 
 
-def _is_ordinary(x: Array) -> bool:
-    (low, high), sizes = format_of(x.dtype).ordinary, abs(real_parts(x))
+def _in_either_part(test: Selector, x: Array) -> Array:
+    wide = widen(x)
+    return test(wide.real) | test(wide.imag) if wide.dtype.kind == "c" else test(wide)
+
+
+def is_special(x: Array) -> Array:
+    """inf, NaN and -0.0."""
+    return _in_either_part(lambda part: ~np.isfinite(part) | ((part == 0) & np.signbit(part)), x)
+
+
+def is_extreme(x: Array) -> Array:
+    low, high = format_of(x.dtype).ordinary
     # A bound that was typed as a decimal may have been rounded outward.
-    return bool(np.all((sizes == 0) | ((sizes >= low * 0.99) & (sizes <= high * 1.01))))
+    return _in_either_part(
+        lambda part: np.isfinite(part) & (part != 0) & ((abs(part) < low * 0.99) | (abs(part) > high * 1.01)), x
+    )
+
+
+def severity_of(program: Program, inputs: Sequence[Array], kind: Kind) -> Severity:
+    """For a failure of the call as a whole, which needs all of its inputs."""
+    floats = [x for x in inputs if is_float(x.dtype)]
+    if any(is_special(x).any() for x in floats):
+        return Severity.MEDIUM if kind in (Kind.HANG, Kind.CRASH) else Severity.LOW
+    # The 8-bit formats are for storage, and any intermediate leaves so small a range at once.
+    is_unusual = program.format.bits == 8 or any(is_extreme(x).any() for x in floats) or is_far_out(program, inputs)
+    return Severity.MEDIUM if is_unusual or kind is Kind.DEGRADED else Severity.HIGH
 
 
 @lru_cache(maxsize=256)
-def typical_output(program: Program) -> float:
-    """The RMS output of one example on inputs of magnitude 0.5 to 2."""
-    stage = staged(program)
-    split, count = stage.meaning.split, len(program.operands)
-    shapes = [(64,) if split.core.lanewise else placement.example_shape for placement in split.inputs]
-    call = Call(dict(zip(program.operands, shapes, strict=False)), dict(program.kwargs))
+def typical_output(spec: Specification) -> float:
+    """The RMS output of one example on inputs of magnitude 0.5 to 2, or 0 if that cannot be said."""
+    program, is_lanewise, count = spec.program, spec.reference.lanewise, len(spec.program.operands)
+    shapes = [(64,) if is_lanewise else each.shape for each in spec.inputs]
+    call = Call(dict(zip(program.operands, shapes, strict=False)), spec.kwargs)
     # Not all ones, along which the derivative of a softmax or a variance is zero.
     directions = [
-        Recipe("unit", index).expand(spec.dtype, shape)
-        for index, (shape, spec) in enumerate(zip(shapes[count:], program.inputs[count:], strict=True))
+        Recipe("unit", k).expand(spec.inputs[k + count].dtype, shape) for k, shape in enumerate(shapes[count:])
     ]
     outputs, terms = [], []
-    for seed in range(1 if split.core.lanewise else 3):
-        operands = benign_operands(stage.op, call, program.format, seed)
-        if split.core.lanewise:
-            # A high order, as of polygamma, has huge values, which would make light of any error at a low one.
-            operands = [np.minimum(x, 2).astype(x.dtype) if x.dtype.kind == "i" else x for x in operands]
-        evaluation = QuickEvaluation(split.core, operands + directions)
-        outputs.append(evaluation.values)
-        if split.core.order:
-            # Along one entry of each direction, since the terms of other outputs may have nothing to do with this one.
-            units = [
-                np.eye(1, np.size(x)).reshape(np.shape(x)) if not split.core.lanewise else x
-                for x in evaluation.inputs[count:]
-            ]
-            terms.append(
-                evaluation.at([*evaluation.inputs[:count], *units], [0], Magnitudes())[
-                    : None if split.core.lanewise else 1
-                ]
-            )
-    # A derivative that nearly vanishes everywhere is still made of terms of the function's size.
-    return max(_rms(outputs), _rms(terms) / 4)
-
-
-def _rms(rows: Sequence[Array]) -> float:
-    sizes = abs(np.concatenate([np.zeros(0), *rows]))
-    sizes = sizes[np.isfinite(sizes)]
-    if not sizes.any():
-        return 0.0
-    # An input beside a pole says nothing of what is typical, and would make light of every error.
-    return float(np.sqrt(np.mean(np.minimum(sizes, 8 * np.median(sizes[sizes > 0])) ** 2)))
-
-
-def _keeps_most_bits(problem: Problem, ruling: Ruling) -> bool:
-    """JAX tests its special functions and distributions to about half their bits: 1e-4 or 1e-3 in float32.
-
-    Other ops may lose a quarter, which is past the threshold only in 64 bits, and leaves 12 digits there.
-    """
-    share = 1 / 2 if problem.op.family.startswith(("special", "stats")) else 1 / 4
-    return ruling.kind is Kind.INACCURATE and (ruling.ratio or np.inf) < problem.roundoff**-share
-
-
-def _is_one_step_off(problem: Problem, ruling: Ruling) -> bool:
-    """An exact op, such as a cast that rounds twice, has given the neighbouring number."""
-    exact = ruling.evidence.exact if problem.is_exact and ruling.evidence else ()
-    return any(ruling.error <= 2 * problem.roundoff * abs(complex(y)) < np.inf for y in exact)
-
-
-def _is_at_the_top_of_the_range(program: Program, ruling: Ruling) -> bool:
-    """Several ordinary operands can make an extreme problem between them, as a base and an exponent do."""
-    fmt, exact = program.format, ruling.evidence.exact if ruling.evidence else ()
-    return len(program.operands) > 1 and any(fmt.max / fmt.ordinary[1] < abs(complex(y)) < np.inf for y in exact)
-
-
-def severity_of_ruling(problem: Problem, inputs: Sequence[Array], ruling: Ruling) -> Severity:
-    assert ruling.kind is not None
-    program = problem.case.program
-    severity = severity_of(program, inputs, ruling.kind, ruling.error / (problem.threshold * problem.roundoff))
-    is_slight = _keeps_most_bits(problem, ruling) or _is_one_step_off(problem, ruling)
-    is_slight = is_slight or _is_at_the_top_of_the_range(program, ruling)
-    return Severity.MEDIUM if severity is Severity.HIGH and is_slight and problem.traced is None else severity
-
-
-def severity_of(program: Program, inputs: Sequence[Array], kind: Kind, error_in_bounds: float = np.inf) -> Severity:
-    """`error_in_bounds` is the absolute error, divided by the threshold and by the roundoff."""
-    stops_a_program = kind in (Kind.HANG, Kind.CRASH)
-    if _has_special_value(inputs):
-        return Severity.MEDIUM if stops_a_program else Severity.LOW
-    if kind is Kind.DEGRADED:
-        return Severity.MEDIUM
     try:
-        if np.isfinite(error_in_bounds) and error_in_bounds < typical_output(program):
-            return Severity.LOW
+        for seed in range(1 if is_lanewise or spec.cost > 100_000 else 3):
+            operands = benign_operands(spec.op, call, program.format, seed)
+            if is_lanewise:
+                # A high order, as of polygamma, has huge values, which would make light of any error at a low one.
+                operands = [np.minimum(x, 2).astype(x.dtype) if x.dtype.kind == "i" else x for x in operands]
+            evaluation = QuickEvaluation(spec.reference, operands + directions)
+            outputs.append(evaluation.values)
+            if spec.order:
+                # Along one entry of each direction, since the terms of other outputs may have nothing to do with this.
+                units = [
+                    x if is_lanewise else np.eye(1, np.size(x)).reshape(np.shape(x)) for x in evaluation.inputs[count:]
+                ]
+                sizes = evaluation.at([*evaluation.inputs[:count], *units], [0], Magnitudes())
+                terms.append(sizes if is_lanewise else sizes[:1])
     except (OracleGaveUp, ValueError):
-        pass  # With no typical size to compare with, the inputs decide.
-    if program.format.bits == 8:
-        # These formats are for storage, and any intermediate leaves so small a range at once.
-        return Severity.MEDIUM
-    is_ordinary = all(_is_ordinary(x) for x in inputs if is_float(x.dtype)) and not is_far_out(program, inputs)
-    return Severity.HIGH if is_ordinary else Severity.MEDIUM
+        return 0.0
+    # A derivative that nearly vanishes everywhere is still made of terms of the function's size.
+    return max(robust_rms(np.concatenate(outputs)), robust_rms(np.concatenate([np.zeros(0), *terms])) / 4)
+
+
+def _needs(c: Comparison, chosen: Selector) -> Array:
+    """The failures that need such an input. A wrong finite number made of many ordinary inputs is not put down to it."""
+    example = c.example
+    needs = depends_on(example, chosen)
+    if needs.any() and not (c.spec.reference.lanewise or c.spec.is_exact):
+        needs &= np.isinf(c.errors) | ~depends_on(example, lambda x: ~chosen(x))
+    return needs
+
+
+def is_marginal(c: Comparison) -> Array:
+    """Barely past a limit, or so near to underflow that JAX's licence to flush may be read to cover it."""
+    marginal = c.is_slight | (excuses.errs_by_a_subnormal(c) & (not c.example.needs_equality))
+    if excuses.is_near_underflow(c):
+        return np.ones(len(marginal), bool)
+    if (having := excuses.needs_a_subnormal(c)).any():
+        # Each use of a subnormal may be flushed or not, and only the two pure cases are permitted.
+        flushed = next(excuses.with_flushed_inputs(c.example)).values
+        matters = ~(abs(flushed - c.example.values) <= np.minimum(c.steps, c.errors))
+        marginal |= having & (matters | _needs(c, c.example.batch.subnormals))
+    return np.asarray(marginal)
+
+
+def _is_negligible(c: Comparison) -> Array:
+    """Whether the error is small next to what the program usually gives."""
+    example, spec = c.example, c.spec
+    if not np.isfinite(c.errors[c.failing]).any():
+        return np.zeros(len(c.errors), bool)
+    typical: Array | float = typical_output(spec)
+    allowance: Array | float = spec.input_allowance(spec.coarsest)
+    if spec.source:
+        # Inputs near 1 may be nothing like a user's, so the other elements of the leaf have a say.
+        sizes = np.bincount(spec.leaf_of)[spec.leaf_of]
+        scales = np.where(sizes * example.batch.count > 1, example.batch.scales, typical)
+        typical = np.where(c.past_steps, np.minimum(typical, scales), np.maximum(typical, scales))
+        allowance = np.where(c.past_steps, example.of_formats(spec.step_allowance), allowance)
+    return np.asarray((c.errors < allowance * typical) & ~example.discrete)
+
+
+def _keeps_most_bits(c: Comparison) -> Array:
+    """A catalogued op has lost only a small share of its bits, or is exact and gives the neighbouring number."""
+    spec, roundoff = c.spec, c.spec.coarsest.unit_roundoff
+    if c.example.needs_equality:
+        return np.asarray(
+            spec.is_exact & (abs(c.example.got - c.rounded) <= 2 * roundoff * abs(c.rounded)) & np.isfinite(c.errors)
+        )
+    share = thresholds.LOST_SHARE_OF_ROUTINES if spec.is_routine else thresholds.LOST_SHARE
+    ratios = c.errors / c.inputs * thresholds.INPUT_LIMIT[spec.coarsest.bits]
+    return np.asarray(c.past_inputs & (ratios < roundoff**-share))
+
+
+def ranks_by_inputs(c: Comparison) -> Array:
+    """`high` where an element depends only on ordinary inputs, and otherwise `medium`."""
+    example, program = c.example, c.spec.program
+    is_unusual = depends_on(example, is_extreme) | (program.format.bits == 8) | is_far_out(program, example.stored)
+    return np.where(is_unusual, MEDIUM, HIGH)
+
+
+def severity_ranks(c: Comparison, marginal: Array) -> Array:
+    """For each failing element."""
+    spec, ranks = c.spec, ranks_by_inputs(c)
+    if c.is_of_rule:
+        # A wrong rule is wrong at every precision, and at more inputs than this one.
+        return ranks
+    if spec.source is None:
+        fmt, sizes = spec.program.format, abs(c.example.values)
+        # Several ordinary operands can make an extreme problem between them, as a base and an exponent do.
+        is_near_overflow = (len(spec.program.operands) > 1) & (sizes > fmt.max / fmt.ordinary[1]) & (sizes < math.inf)
+        ranks = np.where(_keeps_most_bits(c) | is_near_overflow, MEDIUM, ranks)
+    return np.where(marginal | _needs(c, is_special) | _is_negligible(c), LOW, ranks)

@@ -8,12 +8,12 @@ from typing import Any, Protocol
 
 from hypothesis.configuration import set_hypothesis_home_dir
 
+from fuzzer.checking.checker import Checker
 from fuzzer.errors import UsageError, own_fault
 from fuzzer.execution.memory import keep_freed_memory
 from fuzzer.findings import codec
 from fuzzer.findings.confirming import Confirmer
 from fuzzer.model import Finding
-from fuzzer.verdict.judge import Judge
 
 Found = Callable[[Finding], object]
 
@@ -44,19 +44,19 @@ class Bench:
     """One worker's runners, which stay warm from job to job."""
 
     def __init__(self, timeout: float) -> None:
-        self.judge, self.confirmer = Judge(timeout=timeout), Confirmer(timeout)
+        self.checker, self.confirmer = Checker(timeout=timeout), Confirmer(timeout)
 
     def perform(self, job: Job, found: Found) -> Done:
-        before = self.judge.runners.kills
+        before = self.checker.runners.kills
         try:
-            return Done(job.perform(self, found), kills=self.judge.runners.kills - before)
+            return Done(job.perform(self, found), kills=self.checker.runners.kills - before)
         except UsageError as error:
             return Done(refusal=error)
         except Exception as error:
             return Done(lost=own_fault(error))
 
     def close(self) -> None:
-        self.judge.runners.close()
+        self.checker.runners.close()
         self.confirmer.close()
 
 

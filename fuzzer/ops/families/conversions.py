@@ -7,22 +7,15 @@ import numpy as np
 from hypothesis import strategies as st
 
 from fuzzer.ops.families.arithmetic import EVERY_REAL
-from fuzzer.ops.record import FLOAT8, REAL, Bound, Limit, Op, Operand
-from fuzzer.oracle.arithmetic import Arithmetic, Float64
+from fuzzer.ops.record import FLOAT8, REAL, Bound, Op, Operand
+from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num, mp
-from strategies.formats import Array, FloatFormat, format_of
+from strategies.formats import FloatFormat, format_of
 
 # JAX differentiates a rounding as if it were the identity, and nextafter not at all.
 _STEPWISE = Operand(differentiable=False)
 # A 64-bit target would make the result's dtype depend on the x64 setting.
 _TARGETS = st.sampled_from(("float32", "float16", "bfloat16", *FLOAT8, "complex64"))
-
-
-def _has_subnormal(fmt: FloatFormat, x: Num, exponent: Num = 0) -> Num:
-    return (x != 0) & (np.log2(abs(x) + (x == 0)) + np.minimum(exponent, 0) < math.log2(fmt.smallest_normal))
-
-
-_FLUSHED = Limit("the docstrings of ldexp and frexp in JAX 0.12.2 say that subnormals are flushed", _has_subnormal)
 
 
 def _ldexp(m: Arithmetic, x: Num, exponent: Num) -> Num:
@@ -67,16 +60,6 @@ def _converted(m: Arithmetic, x: Num, dtype: str) -> Num:
     return _overflowed(m, _rounded_to_multiple(m, x, _last_place(m, x, fmt)), fmt)
 
 
-def _may_saturate(_: FloatFormat, x: Array, **target: str) -> Array:
-    return np.asarray(np.isnan(_converted(Float64(), x, *target.values())) & ~np.isnan(x))
-
-
-_SATURATION = Limit(
-    "an overflow into a format without infinities may saturate or give NaN (OCP 8-bit Floating Point Specification)",
-    _may_saturate,
-)
-
-
 def _conversion(name: str, keyword: str, definition: Callable[..., Num], template: str | None = None) -> Op:
     return Op(
         name,
@@ -88,7 +71,6 @@ def _conversion(name: str, keyword: str, definition: Callable[..., Num], templat
         result=lambda **keywords: keywords[keyword],
         template=template,
         promises_nan=True,
-        limits=(_SATURATION,),
     )
 
 
@@ -106,10 +88,6 @@ def _reduce_precision(m: Arithmetic, x: Num, *, exponent_bits: int, mantissa_bit
 
 
 # XLA widens float8_e4m3fn first, which makes its subnormals normal, and so it takes both readings.
-_SUBNORMAL_MANTISSA = Limit(
-    "StableHLO's reduce_precision does not say whether the leading zeros of a subnormal count as mantissa bits",
-    lambda fmt, x, **_: (x != 0) & (abs(x) < fmt.smallest_normal),
-)
 
 
 def _nextafter(m: Arithmetic, x: Num, y: Num) -> Num:
@@ -145,7 +123,6 @@ OPS = [
             "mantissa_bits": st.sampled_from((7, 10, 3, 2, 1, 23, 52)),
         },
         bound=Bound.EXACT,
-        limits=(_SUBNORMAL_MANTISSA,),
     ),
     Op(
         "jax.numpy.ldexp",
@@ -153,10 +130,9 @@ OPS = [
         {"exponent": Operand(kind="int")},
         REAL,
         bound=Bound.EXACT,
-        limits=(_FLUSHED,),
         promises_nan=True,
     ),
-    Op("jax.numpy.frexp", _frexp, bound=Bound.EXACT, limits=(_FLUSHED,), result=("same", "int")),
+    Op("jax.numpy.frexp", _frexp, bound=Bound.EXACT, result=("same", "int")),
     Op(
         "jax.numpy.nextafter",
         _nextafter,

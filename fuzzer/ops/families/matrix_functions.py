@@ -20,11 +20,11 @@ from fuzzer.ops.matrix_calls import (
     one_matrix,
     only_with,
 )
-from fuzzer.ops.record import Call, Limit, Operand, Residual, View
+from fuzzer.ops.record import Call, Operand, Residual, View
 from fuzzer.oracle import linalg, spectra
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num
-from strategies.formats import Array, FloatFormat
+from strategies.formats import Array
 from strategies.matrices import STRUCTURES
 
 
@@ -37,11 +37,6 @@ def _expm_frechet(m: Arithmetic, A: Num, E: Num, compute_expm: bool = True) -> N
     n, scale = linalg.require_square(A), linalg.largest(m, E) or 1
     corner = spectra.exponential(m, np.block([[A, E / scale], [m.zeros((n, n)), A]]))[:n, n:] * scale
     return (spectra.exponential(m, A), corner) if compute_expm else corner
-
-
-def _too_many_squarings(fmt: FloatFormat, a: Array, *_: Array, max_squarings: int = 16, **keywords: Any) -> bool:
-    needed = np.ceil(np.log2(np.maximum(np.linalg.norm(a, 1), 1))) - (2.42 if fmt.bits == 64 else 1.97)
-    return bool(needed > max_squarings)
 
 
 def _triangular_if_told(operands: dict[str, Array], keywords: Mapping[str, Any]) -> Mapping[str, Array]:
@@ -71,7 +66,6 @@ def square_root_residual(a: Any, x: Any) -> Any:
     return error and error / (len(a) * (np.linalg.norm(x, 1) ** 2 + np.linalg.norm(a, 1)))
 
 
-_SQUARINGS = Limit("expm: the notes give the number of squarings that a norm needs", _too_many_squarings)
 # With `upper_triangular`, a direction below the diagonal leaves the matrices that the op is documented for.
 _TRIANGULAR = View("(lambda A: {})(jax.numpy.triu(A))", lambda m, A, **_: _expm(m, m.numbers(np.triu(A))))
 _EXPM_VIEWS = {
@@ -86,7 +80,6 @@ OPS = [
         {"A": ANY_MATRIX},
         keywords={"upper_triangular": ON, "max_squarings": st.sampled_from((4, 24))},
         calls=one_matrix("A", SPECTRAL_SIDE, square=True),
-        limits=(_SQUARINGS,),
         views=_EXPM_VIEWS,
         # The keyword tells JAX what it may assume.
         requires=lambda a, upper_triangular=False, **_: not (upper_triangular and np.tril(a, -1).any()),
@@ -101,7 +94,6 @@ OPS = [
         calls=lambda budget: matrix_shapes(budget, SHORT_SIDE, square=True, batched=False).map(
             lambda shape: Call({"A": shape, "E": shape})
         ),
-        limits=(_SQUARINGS,),
     ),
     normwise(
         "jax.scipy.linalg.sqrtm",

@@ -4,15 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from fuzzer.ops.families.elementary import UNIT_INTERVAL
-from fuzzer.ops.record import WIDE_REAL, Limit, Op
+from fuzzer.ops.record import WIDE_REAL, Op
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num
 from strategies.domains import NON_NEGATIVE, Domain
-
-_UNFUSED = Limit(
-    "the docstring of fmuladd lets the product be rounded on its own, and here it overflows",
-    lambda fmt, a, b, c: abs(a * b) > fmt.max,
-)
 
 
 def _tanpi(m: Arithmetic, x: Num) -> Num:
@@ -40,7 +35,7 @@ OPS = [
     _lax("one_minus_square", lambda m, x: (1 - x) * (1 + x)),
     # XLA has no 16-bit fma on CPU.
     _lax("fma", lambda m, a, b, c: a * b + c, "{a}, {b}, {c}", dtypes=WIDE_REAL),
-    _lax("fmuladd", lambda m, a, b, c: a * b + c, "{a}, {b}, {c}", limits=(_UNFUSED,)),
+    _lax("fmuladd", lambda m, a, b, c: a * b + c, "{a}, {b}, {c}"),
 ]
 
 UNCOVERED = {

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from fuzzer.ops.record import REAL_AND_COMPLEX, Bound, Call, Limit, Op, Operand
+from fuzzer.ops.record import REAL_AND_COMPLEX, Bound, Call, Op, Operand
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num
 from strategies.domains import Domain
-from strategies.formats import Array, FloatFormat
+from strategies.formats import Array
 from strategies.shapes import sides
 
 _MOST_ROWS = 6
@@ -48,17 +48,7 @@ def _scatter(name: str, reduction: str, sign: int = 1, **fields: Any) -> Op:
     )
 
 
-def _rounds_too_often(fmt: FloatFormat, operand: Array, indices: Array, updates: Array, *, mode: str) -> bool:
-    """Up to 16 roundings stay inside the 16-bit bound. Past that, it counts on a float32 accumulator."""
-    targets = _targets(indices, len(operand), mode)
-    return fmt.bits <= 16 and any(np.count_nonzero(targets == row) > 16 for row in range(len(operand)))
-
-
-_NARROW_SUM = Limit(
-    'a scatter rounds to the operand\'s dtype after every update (XLA, "Operation semantics", Scatter)',
-    _rounds_too_often,
-)
-_SUMS: dict[str, Any] = {"dtypes": REAL_AND_COMPLEX, "accumulates": True, "limits": (_NARROW_SUM,)}
+_SUMS: dict[str, Any] = {"dtypes": REAL_AND_COMPLEX, "accumulates": True}
 
 OPS = [
     _scatter("add", "sum", integer_exact=True, **_SUMS),

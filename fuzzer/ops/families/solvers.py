@@ -22,11 +22,11 @@ from fuzzer.ops.matrix_calls import (
     system_cores,
     systems,
 )
-from fuzzer.ops.record import Call, Limit, Residual, View
+from fuzzer.ops.record import Call, Residual, View
 from fuzzer.oracle import linalg
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num
-from strategies.formats import Array, FloatFormat
+from strategies.formats import Array
 from strategies.shapes import broadcastable_to, shapes, sides
 
 
@@ -156,21 +156,6 @@ def sylvester_residual(a: Any, b: Any, c: Any, x: Any, **_: Any) -> Any:
     return error and error / ((len(a) + len(b)) * size + np.linalg.norm(c, 1))
 
 
-def _spectra_nearly_cancel(fmt: FloatFormat, a: Array, b: Array, c: Array, tol: float = 1e-8, **_: Any) -> bool:
-    if not (np.isfinite(a).all() and np.isfinite(b).all()):
-        return False
-    rounding = 8 * fmt.unit_roundoff * (np.linalg.norm(a, 1) + np.linalg.norm(b, 1))
-    return bool(np.any(abs(np.add.outer(np.linalg.eigvals(a), np.linalg.eigvals(b))) < tol + rounding))
-
-
-def _skewed_eigenvectors(fmt: FloatFormat, a: Array, b: Array, c: Array, method: str = "schur", **_: Any) -> bool:
-    if method != "eigen" or not (np.isfinite(a).all() and np.isfinite(b).all()):
-        return False
-    # LAPACK may split a repeated eigenvalue of the rounded matrix, so ask in the op's own precision.
-    vectors = [np.linalg.eig(x.astype(fmt.dtype))[1] for x in (a, b)]
-    return bool(math.prod(np.linalg.cond(v) for v in vectors) > 4)
-
-
 @st.composite
 def _sylvester_calls(draw: st.DrawFn, budget: int) -> Call:
     # The oracle solves a system whose side is the product of these two.
@@ -240,12 +225,5 @@ OPS = [
         calls=_sylvester_calls,
         residuals=(Residual(sylvester_residual),),
         condition=_sylvester_condition,
-        limits=(
-            Limit("solve_sylvester: NaN if eigenvalues of A and B sum to within tol of 0", _spectra_nearly_cancel),
-            Limit(
-                "solve_sylvester: 'eigen' loses accuracy unless eigenvectors are orthogonal",
-                _skewed_eigenvectors,
-            ),
-        ),
     ),
 ]

@@ -8,12 +8,12 @@ import numpy as np
 from hypothesis import strategies as st
 
 from fuzzer.ops.distribution import log_tail, mostly_positive
-from fuzzer.ops.record import REAL_AND_COMPLEX, WIDE_REAL, Call, Limit, Op, Operand
+from fuzzer.ops.record import REAL_AND_COMPLEX, WIDE_REAL, Call, Op, Operand
 from fuzzer.oracle import higher_functions as higher
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num
 from strategies.domains import COUNT, NON_NEGATIVE, POSITIVE, PROBABILITY, Domain
-from strategies.formats import Array, FloatFormat
+from strategies.formats import Array
 from strategies.shapes import shapes, sides
 
 _MAX_DEGREE = 24
@@ -47,11 +47,6 @@ def _log_ndtr(m: Arithmetic, x: Num, series_order: int = 3) -> Num:
     return log_tail(m, ndtr(m, x), lambda: ndtr(m, -x))
 
 
-def _remainder_matters(fmt: FloatFormat, x: Any, series_order: int = 3) -> Any:
-    remainder = math.prod(range(1, 2 * series_order + 2, 2)) / abs(x) ** (2 * series_order + 2)
-    return (x <= (-20 if fmt.bits == 64 else -10)) & (remainder > fmt.unit_roundoff * x * x)
-
-
 def _box_cox(m: Arithmetic, logarithm: Num, power: Num) -> Num:
     return logarithm * m.apply(higher.EXPREL, power * logarithm)
 
@@ -71,12 +66,6 @@ def _bessel_jn(m: Arithmetic, z: Num, *, v: int, n_iter: int = 50) -> Num:
 def _with_order(budget: int) -> st.SearchStrategy[Call]:
     points = shapes(max_size=max(1, budget // 8))
     return st.builds(lambda shape, v: Call({"z": shape}, {"v": v}), points, st.integers(1, 12))
-
-
-def _too_few_iterations(_: FloatFormat, z: Any, v: int, n_iter: int = 50) -> Any:
-    """Zhang and Jin's rule, which the docstring cites: J of order n_iter must be below 1e-20."""
-    with np.errstate(all="ignore"):
-        return np.log10(6.28 * n_iter) / 2 - n_iter * np.log10(1.36 * abs(z) / n_iter) <= 20
 
 
 def _spherical_harmonic(m: Arithmetic, n: Num, order: Num, theta: Num, phi: Num, *, n_max: int) -> Num:
@@ -124,7 +113,6 @@ OPS = [
     Op(
         "jax.scipy.special.fresnel",
         lambda m, x: (m.apply(higher.FRESNEL_S, x), m.apply(higher.FRESNEL_C, x)),
-        limits=(Limit("its docstring: accuracy is guaranteed only in [-10, 10]", lambda _, x: abs(x) > 10),),
     ),
     Op("jax.scipy.special.owens_t", lambda m, h, a: m.apply(higher.OWENS_T, h, a)),
     Op("jax.scipy.special.ndtr", ndtr, dtypes=WIDE_REAL),
@@ -134,7 +122,6 @@ OPS = [
         _log_ndtr,
         dtypes=WIDE_REAL,
         keywords={"series_order": st.sampled_from((0, 1, 5, 10, 30))},
-        limits=(Limit("its docstring: the asymptotic series stops at series_order", _remainder_matters),),
     ),
     Op("jax.scipy.special.cosm1", lambda m, x: -2 * m.sin(x / 2) ** 2),
     Op("jax.scipy.special.expit", expit),
@@ -174,7 +161,6 @@ OPS = [
         cores=(0,),
         # With the orders last, each point is an example of its own.
         template="jax.numpy.moveaxis(jax.scipy.special.bessel_jn({z}, {keywords}), 0, -1)",
-        limits=(Limit("its docstring: n_iter must grow with |z|", _too_few_iterations),),
     ),
     # The docstrings of these two accept only positive inputs, and the second series diverges past 1. Their
     # warning about "high values" names no limit to stay within, so it excuses nothing.

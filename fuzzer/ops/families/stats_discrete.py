@@ -10,7 +10,7 @@ import scipy.special as sc
 from fuzzer.ops.distribution import WHOLE, Distribution
 from fuzzer.ops.families.special import xlog1py, xlogy
 from fuzzer.ops.families.special_gamma import log_beta, log_choose, log_gamma
-from fuzzer.ops.record import Limit, Op
+from fuzzer.ops.record import Op
 from fuzzer.oracle import incomplete
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.functions import Function
@@ -97,6 +97,5 @@ OPS = [
         "jax.scipy.stats.poisson.entropy",
         lambda m, mu, loc=0: m.apply(_POISSON_ENTROPY, mu),
         {"mu": POSITIVE, "loc": WHOLE},
-        limits=(Limit("its docstring: the relative error may reach 1e-5", lambda fmt, *_, **__: True, 1e-5),),
     ),
 ]

@@ -9,6 +9,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from fuzzer.checking.checker import Checker
+from fuzzer.checking.specifications import Setting, trusts_its_rules
 from fuzzer.model import Case, Evidence, Kind, Reproducer, Result, Verdict
 from fuzzer.oracle.arithmetic import Precise
 from fuzzer.oracle.deadline import time_limit
@@ -16,11 +18,10 @@ from fuzzer.oracle.evaluation import WORKING_BITS
 from fuzzer.oracle.numbers import OracleGaveUp, mp
 from fuzzer.reports.plots.neighbours import Trail, trail_through
 from fuzzer.reports.plots.profile import RELATIVE_ERROR, Point, Profile
-from fuzzer.verdict.elements import Comparison
-from fuzzer.verdict.judge import Judge, trusts_its_rules
-from fuzzer.verdict.problem import Problem
-from fuzzer.verdict.survey import Effort
-from fuzzer.verdict.tolerance import Tolerance
+from fuzzer.verdict.batch import Batch
+from fuzzer.verdict.reading import read_element
+from fuzzer.verdict.residuals import measured
+from fuzzer.verdict.verdicts import Effort, Question
 
 _EFFORT = Effort(example_seconds=2, case_seconds=3, most_lanes=8)
 _HALVINGS = 5
@@ -46,42 +47,36 @@ class _Reading:
 _ELEMENT, _RESIDUAL, _RATIO = "error", "residual", "error / bound"
 
 
-def _place(problem: Problem, evidence: Evidence) -> tuple[int, int]:
+def _place(setting: Setting, evidence: Evidence) -> tuple[int, int]:
     """The example and the element of its row that the evidence is about."""
     if evidence.check == "residual":
         return evidence.indices[0], 0
-    index = problem.split.outputs[evidence.output].index.reshape(problem.split.count, -1)
+    index = setting.split.outputs[evidence.output].index.reshape(setting.split.count, -1)
     example, element = np.argwhere(index == evidence.indices[0])[0].tolist()
-    return example, element + sum(problem.sizes[: evidence.output])
+    return example, element + sum(setting.spec.sizes[: evidence.output])
 
 
-def _element_reading(problem: Problem, evidence: Evidence, failed: bool) -> _Reading:
-    example, i = _place(problem, evidence)
-    comparison = Comparison(problem, example, [i])
-    got, exact = comparison.got(i), comparison.oracle.values[i]
-    if not (mp.isfinite(exact) and abs(exact) <= problem.format.max and (failed or mp.isfinite(got))):
+def _element_reading(batch: Batch, place: tuple[int, int], evidence: Evidence, failed: bool) -> _Reading:
+    reading, got = read_element(batch, *place), batch.got[place]
+    if not (
+        mp.isfinite(reading.exact) and abs(reading.exact) <= batch.spec.format.max and (failed or np.isfinite(got))
+    ):
         return _Reading(_ELEMENT, math.inf if failed else None)
-    error = abs(got - exact) if mp.isfinite(got) else mp.inf
-    size = problem.magnitudes(comparison.oracle.values)[i]
-    if problem.discrete[i] or problem.needs_equality(comparison.stored):
-        return _Reading(_ELEMENT, float(error), 0.0, float(size))
-    unit, sensitivity = Tolerance(problem, example, comparison.oracle).in_full({i: error})
-    condition = float(sensitivity[i] / size) if size else None
-    return _Reading(_ELEMENT, float(error), float(problem.threshold * unit[i]), float(size), condition)
+    # The bound of the question that the finding fails.
+    bound = reading.steps if evidence.name == Question.STEPS else reading.inputs
+    return _Reading(_ELEMENT, reading.error if np.isfinite(got) else math.inf, bound, reading.size, reading.condition)
 
 
-def _residual_reading(problem: Problem, evidence: Evidence) -> _Reading:
-    op, example, names, load = problem.op, evidence.indices[0], problem.case.program.operands, Precise().load
-    residual = next(each for each in op.residuals if each.measure.__name__ == evidence.name)
-    outputs = [load(place.gather(y)[example]) for place, y in zip(problem.split.outputs, problem.outputs, strict=True)]
-    args, keywords = op.arguments(names, list(map(load, problem.inputs_of(example))), problem.kwargs)
-    error = float(residual.measure(*args, *outputs, **keywords))
-    return _Reading(_RESIDUAL, None if math.isnan(error) else error, residual.threshold * problem.roundoff)
+def _residual_reading(batch: Batch, evidence: Evidence) -> _Reading:
+    spec, example = batch.spec, evidence.indices[0]
+    residual = next(each for each in spec.op.residuals if each.measure.__name__ == evidence.name)
+    error = float(measured(spec, residual, [*batch.inputs_of(example), *batch.outputs_of(example)], Precise().load))
+    return _Reading(_RESIDUAL, None if math.isnan(error) else error, residual.threshold * spec.coarsest.unit_roundoff)
 
 
 class _Measurer:
-    def __init__(self, judge: Judge, reproducer: Reproducer, evidence: Evidence) -> None:
-        self._judge, self._evidence = judge, evidence
+    def __init__(self, checker: Checker, reproducer: Reproducer, evidence: Evidence) -> None:
+        self._checker, self._evidence = checker, evidence
         self._is_one_element = evidence.check == "elements" and len(evidence.indices) == 1
         self.measure = _RATIO
         if evidence.check == "residual":
@@ -90,7 +85,7 @@ class _Measurer:
             self.measure = _RATIO if trusts_its_rules(reproducer.case) else _ELEMENT
 
     def judged(self, case: Case) -> tuple[Result, _Reading]:
-        result = self._judge.judge(case, _EFFORT)
+        result = self._checker.check(case, _EFFORT)
         if result.got is None:
             return result, _Reading(self.measure)
         if self.measure == _RATIO:
@@ -103,10 +98,11 @@ class _Measurer:
             mp.workprec(WORKING_BITS),
             np.errstate(all="ignore"),
         ):
-            problem = Problem(case, result.outputs)
+            setting = self._checker.setting(case)
+            batch = setting.batch(case.inputs, result.outputs, _EFFORT)
             if self.measure == _RESIDUAL:
-                return result, _residual_reading(problem, own)
-            return result, _element_reading(problem, own, result.kind is Kind.NONFINITE)
+                return result, _residual_reading(batch, own)
+            return result, _element_reading(batch, _place(setting, own), self._evidence, result.kind is Kind.NONFINITE)
         return result, _Reading(self.measure)
 
     def _ratio_reading(self, result: Result) -> _Reading:
@@ -151,11 +147,11 @@ def _profile(trail: Trail, readings: dict[float, tuple[Result, _Reading]], metho
     return Profile("condition number" if by_condition else trail.label, y_label, ordered, trail.negative, method)
 
 
-def measure(judge: Judge, reproducer: Reproducer, seconds: float) -> Profile | str:
+def measure(checker: Checker, reproducer: Reproducer, seconds: float) -> Profile | str:
     """The profile, or why there is none. It takes about `seconds`, or up to three times that for an outline."""
     case, evidence = reproducer.case, reproducer.evidence
     assert evidence is not None
-    here, measurer = judge.environment(case), _Measurer(judge, reproducer, evidence)
+    here, measurer = checker.environment(case), _Measurer(checker, reproducer, evidence)
     result, reading = measurer.judged(case)
     if result.got is None or result.verdict is Verdict.UNCHECKED or result.kind is Kind.WRONG_TYPE:
         return f"its own input could not be measured again: {result.reason}"
@@ -164,7 +160,7 @@ def measure(judge: Judge, reproducer: Reproducer, seconds: float) -> Profile | s
         # The judge holds it to another bound than this one, as it does a composed program.
         measurer.measure = _RATIO
         result, reading = measurer.judged(case)
-    trail = trail_through(case, _place(Problem(case, result.outputs), evidence)[0])
+    trail = trail_through(case, result.example or 0)
     if trail is None or not trail.low < trail.high:
         return "it has no finite, continuous operand to vary"
     readings, failed, seen = {trail.stored: (result, reading)}, {trail.stored: result.failed}, {case.key}

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from fuzzer.checking.checker import Checker
 from fuzzer.errors import UsageError
 from fuzzer.findings.replay import from_modules, runnable
 from fuzzer.model import Kind
 from fuzzer.reports.night import Entry, News
 from fuzzer.reports.plots.measuring import measure
 from fuzzer.reports.plots.profile import Profile
-from fuzzer.verdict.judge import Judge
 from fuzzer.workers.jobs import Bench, Done, Found, Packed
 from fuzzer.workers.pool import Workers
 
@@ -36,9 +36,9 @@ class _Measuring:
     seconds: float
 
     def perform(self, bench: Bench, found: Found) -> Profile | str:
-        reproducer, judge = self.finding.unpacked().smallest, Judge(bench.judge.runners, _SECONDS_FOR_A_CALL)
+        reproducer, checker = self.finding.unpacked().smallest, Checker(bench.checker.runners, _SECONDS_FOR_A_CALL)
         case = replace(runnable(reproducer.case, from_modules(self.modules)), backend=self.backends[0])
-        return measure(judge, replace(reproducer, case=case), self.seconds)
+        return measure(checker, replace(reproducer, case=case), self.seconds)
 
 
 def _why_none(entry: Entry) -> str | None:

@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 from random import Random
 
+from fuzzer.checking.checker import Checker
+from fuzzer.checking.composed import reference_for
 from fuzzer.composing.forms import FORMS
 from fuzzer.composing.graph import Block
 from fuzzer.composing.record import PROGRAMS, composition_of, family_of, ops_of
@@ -22,9 +24,7 @@ from fuzzer.search.composed.draft import JIT, Draft
 from fuzzer.search.composed.growing import draw_program
 from fuzzer.search.composed.reducing import Reducer
 from fuzzer.search.visits import Report, Visit
-from fuzzer.verdict.composed import reference_for
-from fuzzer.verdict.judge import Judge
-from fuzzer.verdict.signature import region_of
+from fuzzer.verdict.regions import region_of
 from strategies.formats import REAL_DTYPES
 
 _PROGRAMS_A_VISIT = 24
@@ -69,16 +69,16 @@ def single_call(case: Case) -> Case | None:
     )
 
 
-def explore_programs(judge: Judge, visit: Visit, report: Report, found: Callable[[Finding], object]) -> None:
+def explore_programs(checker: Checker, visit: Visit, report: Report, found: Callable[[Finding], object]) -> None:
     if visit.cell.stack not in (None, (), ("jit",)):
         report.misfit = "composed programs run under jit or eagerly; their loops and vmaps are drawn with them"
         return
-    _Visitor(judge, visit, report, found).run()
+    _Visitor(checker, visit, report, found).run()
 
 
 class _Visitor:
-    def __init__(self, judge: Judge, visit: Visit, report: Report, found: Callable[[Finding], object]) -> None:
-        self._judge, self._visit, self._report, self._found = judge, visit, report, found
+    def __init__(self, checker: Checker, visit: Visit, report: Report, found: Callable[[Finding], object]) -> None:
+        self._checker, self._visit, self._report, self._found = checker, visit, report, found
         self._stop_at = time.monotonic() + visit.seconds
 
     def run(self) -> None:
@@ -102,7 +102,7 @@ class _Visitor:
     def _try(self, case: Case) -> bool:
         """False if other inputs to this program would only say the same again."""
         try:
-            result = self._judge.survey(case)[0]
+            result = self._checker.results(case)[0]
         except UsageError:
             raise
         except Exception as error:
@@ -118,20 +118,20 @@ class _Visitor:
         return unseen
 
     def _reduce(self, case: Case, result: Result) -> None:
-        reducer, switch = Reducer(self._judge, case, result, self._stop_at + self._visit.grace), None
+        reducer, switch = Reducer(self._checker, case, result, self._stop_at + self._visit.grace), None
         try:
             reducer.isolate()
             self._on_plain_cpu(reducer)
             if self._is_counted_elsewhere(reducer, reducer.finish):
                 return
-            switch = first_switch(self._judge, reducer.case, reducer.result)
+            switch = first_switch(self._checker, reducer.case, reducer.result)
             if not self._is_news(reducer, switch):
                 return
             signature = signature_for(reducer.case, reducer.result, switch)
             reducer.finish()
             if self._is_counted_elsewhere(reducer) or reducer.is_merely_slow():
                 return
-            switch = first_switch(self._judge, reducer.case, reducer.result)
+            switch = first_switch(self._checker, reducer.case, reducer.result)
             if signature_for(reducer.case, reducer.result, switch) == signature or self._is_news(reducer, switch):
                 self._report.is_promising = True
                 finding = self._finding(reducer, switch, cut_short=reducer.is_late)
@@ -146,7 +146,7 @@ class _Visitor:
         """A variant of the CPU is part of the cause only if the plain one passes."""
         if reducer.case.backend.startswith(("cpu-", "emulated-")):
             plain = replace(reducer.case, backend="cpu")
-            if (result := self._judge.survey(plain)[0]).kind is reducer.result.kind:
+            if (result := self._checker.results(plain)[0]).kind is reducer.result.kind:
                 reducer.case, reducer.result = plain, result
 
     def _is_news(self, reducer: Reducer, switch: Switch | None) -> bool:
@@ -181,7 +181,7 @@ class _Visitor:
             return False
         left = max(self._stop_at - time.monotonic(), 1)
         visit = replace(self._visit, op=program.target, given=(call,), known=(), most_cases=None, seconds=left)
-        own = explore(self._judge, replace(visit, seen=frozenset(self._report.seen)), self._found)
+        own = explore(self._checker, replace(visit, seen=frozenset(self._report.seen)), self._found)
         self._report.seen |= own.seen
         if own.interrupted:
             raise KeyboardInterrupt
@@ -193,7 +193,7 @@ class _Visitor:
         return is_rounding and not own.tally.verdicts[Verdict.UNCHECKED]
 
     def _sightings(self, case: Case) -> tuple[Sighting, ...]:
-        return (Sighting(self._judge.environment(case), failed=True),)
+        return (Sighting(self._checker.environment(case), failed=True),)
 
     def _in_other_dtypes(self, reducer: Reducer) -> tuple[Reproducer, ...]:
         own, others = reducer.case.program.format.name, []

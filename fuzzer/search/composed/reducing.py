@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 
+from fuzzer.checking.checker import Checker
+from fuzzer.checking.composed import reference_for
 from fuzzer.composing.record import ops_of
 from fuzzer.execution.staging import fits
 from fuzzer.model import Case, Kind, Result
@@ -10,8 +12,6 @@ from fuzzer.model.result import WRONG_VALUES
 from fuzzer.search.composed import edits
 from fuzzer.search.composed.draft import Draft
 from fuzzer.search.shrinking import SHORT_TIMEOUT
-from fuzzer.verdict.composed import reference_for
-from fuzzer.verdict.judge import Judge
 
 Edit = Callable[[Draft, edits.Values], Iterator[Draft]]
 
@@ -25,8 +25,8 @@ _MOST_DEATHS = 20
 class Reducer:
     """`case` and `result` are a failure at every moment, also after an interruption."""
 
-    def __init__(self, judge: Judge, case: Case, result: Result, deadline: float = float("inf")) -> None:
-        self._judge, self._deadline = judge, deadline
+    def __init__(self, checker: Checker, case: Case, result: Result, deadline: float = float("inf")) -> None:
+        self._checker, self._deadline = checker, deadline
         self.case, self.result = case, result
         # Never trying a case twice is what ends every loop.
         self._tried = {hash(case.key)}
@@ -59,7 +59,7 @@ class Reducer:
         """Time that grows with size is cut down to the short wait of these steps, and a hang outlasts any wait."""
         if self.result.kind is not Kind.HANG:
             return False
-        result = self._judge.survey(self.case)[0]
+        result = self._checker.results(self.case)[0]
         self.result = result if result.kind is Kind.HANG else self.result
         return result.kind is not Kind.HANG or (self.is_late and self.case.size > _LARGE)
 
@@ -71,8 +71,8 @@ class Reducer:
             return None
         self._tried.add(key)
         self._programs.add(case.program)
-        timeout = min(SHORT_TIMEOUT, self._judge.timeout) if self.result.kind is Kind.HANG else None
-        result = self._judge.survey(case, timeout=timeout)[0]
+        timeout = min(SHORT_TIMEOUT, self._checker.timeout) if self.result.kind is Kind.HANG else None
+        result = self._checker.results(case, timeout=timeout)[0]
         self._deaths += result.kind in (Kind.HANG, Kind.CRASH)
         alike = result.kind is self.result.kind or {result.kind, self.result.kind} == set(WRONG_VALUES)
         severe = result.severity and self.result.severity and result.severity.rank >= self.result.severity.rank

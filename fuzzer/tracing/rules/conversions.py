@@ -3,16 +3,16 @@
 import copy
 from collections.abc import Sequence
 
-import ml_dtypes
 import numpy as np
 
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num
 from fuzzer.tracing.arrays import numbers, stored_as
 from fuzzer.tracing.native import packed_keys
+from fuzzer.tracing.operations import emulated_format
 from fuzzer.tracing.rules.elementwise import defined, lanewise
 from fuzzer.tracing.steps import Linear, Rule, Step
-from strategies.formats import FORMATS, Array, FloatFormat, widen
+from strategies.formats import Array, widen
 
 
 def _truncated(m: Arithmetic, x: Array, dtype: np.dtype[np.integer]) -> Array:
@@ -52,15 +52,6 @@ def _bitcast_slopes(m: Arithmetic, step: Step, operands: Sequence[Array], result
     return Linear(lambda tangents: [None], lambda cotangents, wanted: [None])
 
 
-def emulated_format(step: Step) -> FloatFormat | None:
-    """The format that a reduce_precision rounds to, if it is one of ours. It is then a conversion there and back."""
-    if step.primitive != "reduce_precision":
-        return None
-    bits = (step.params["exponent_bits"], step.params["mantissa_bits"])
-    described = ((fmt, ml_dtypes.finfo(fmt.dtype)) for fmt in FORMATS.values() if not fmt.is_complex)
-    return next((fmt for fmt, info in described if (info.nexp, info.nmant) == bits), None)
-
-
 def _in_format(m: Arithmetic, step: Step) -> Arithmetic:
     other = copy.copy(m)
     other.format = step.formats[0] or m.format
@@ -68,7 +59,9 @@ def _in_format(m: Arithmetic, step: Step) -> Arithmetic:
 
 
 def _reduce_precision(m: Arithmetic, step: Step, x: Array) -> Num:
-    return x if emulated_format(step) else defined("lax.reduce_precision")(_in_format(m, step), x[()], **step.params)
+    if emulated_format(step.primitive, step.params):
+        return x
+    return defined("lax.reduce_precision")(_in_format(m, step), x[()], **step.params)
 
 
 def _moving_parameter(step: Step) -> str | None:

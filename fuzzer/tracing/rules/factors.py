@@ -114,7 +114,7 @@ def _factorisation(of_matrix: Callable[..., Sequence[Num]]) -> Rule:
 
         return each_matrix(step, factors, a, *hints)
 
-    return Rule(apply, by_differences, normwise=True, native=True, refuses=_takes_a_subset)
+    return Rule(apply, by_differences, native=True, refuses=_takes_a_subset)
 
 
 RULES = {"qr": _factorisation(_qr), "eigh": _factorisation(_eigh), "svd": _factorisation(_svd)}

@@ -44,4 +44,4 @@ def _slopes(m: Arithmetic, step: Step, operands: Sequence[Array], results: Seque
     return Linear(lambda tangents: [_fft(m, step, tangents[0])], pull)
 
 
-RULES = {"fft": Rule(_fft, _slopes, normwise=True)}
+RULES = {"fft": Rule(_fft, _slopes)}

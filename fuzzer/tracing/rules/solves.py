@@ -164,9 +164,9 @@ def _tridiagonal_solve(m: Arithmetic, step: Step, below: Array, middle: Array, a
 
 
 RULES = {
-    "triangular_solve": Rule(_triangular_solve, _triangular_slopes, normwise=True),
-    "cholesky": Rule(_cholesky, _cholesky_slopes, normwise=True),
-    "lu": Rule(_lu, _lu_slopes, normwise=True, native=True),
+    "triangular_solve": Rule(_triangular_solve, _triangular_slopes),
+    "cholesky": Rule(_cholesky, _cholesky_slopes),
+    "lu": Rule(_lu, _lu_slopes, native=True),
     "lu_pivots_to_permutation": Rule(_permutation),
-    "tridiagonal_solve": Rule(_tridiagonal_solve, by_differences, normwise=True),
+    "tridiagonal_solve": Rule(_tridiagonal_solve, by_differences),
 }

@@ -1,16 +1,11 @@
-"""What tells one cause of failure from another."""
+"""Coarse names for where an example's operands lie. One failure speaks for its region, and a finding's id has it."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from fuzzer.composing.record import is_composed
-from fuzzer.execution.examples import example_inputs
-from fuzzer.execution.staging import needs_x64, staged
-from fuzzer.execution.transforms import TRANSFORMS, order_of
-from fuzzer.model import Case, Kind, Program, Result, Signature
-from fuzzer.model.finding import EXTREME_REGIONS
-from fuzzer.model.program import portable_backend
+from fuzzer.model import Program
 from fuzzer.ops.catalogue import find_op
 from strategies.formats import Array, is_float, real_parts
 
@@ -35,7 +30,7 @@ def is_far_out(program: Program, inputs: Sequence[Array]) -> bool:
 def region_of(program: Program, inputs: Sequence[Array]) -> str:
     """A coarse name for where one example's operands lie. Tangents play no part."""
     operands = [x for x in inputs[: len(program.operands)] if is_float(x.dtype)]
-    values = np.concatenate([real_parts(x) for x in operands])
+    values = np.concatenate([real_parts(x) for x in operands or inputs[: len(program.operands)]])
     (low, high), sizes = program.format.ordinary, abs(values)
     if not values.size:
         return "empty"
@@ -56,40 +51,3 @@ def region_of(program: Program, inputs: Sequence[Array]) -> str:
     if values.size == 1:
         return sign + ("zero" if not sizes[0] else "small" if sizes[0] < 1 else "large")
     return sign + ("ordinary" if sizes.all() or program.format.is_complex else "zero")
-
-
-def needs_of(case: Case, region: str) -> tuple[str, ...]:
-    """What a case has beyond a plain real call on the CPU. The mode of a derivative is left out."""
-    program = case.program
-    needs = {layer.name for layer in program.layers if not TRANSFORMS[layer.name].order}
-    needs |= {feed for layer in program.layers for feed in layer.feeds if feed != "argument"}
-    op = staged(program).op
-    needs |= {f"{name}=" for name in dict(program.kwargs).keys() - set(op.mandatory)}
-    # Once an op leaves the range, any of its operands can take it there, and any derivative shows it.
-    if region not in EXTREME_REGIONS:
-        needs |= {f"{name}=" for name in program.operands[len(op.required) :]}
-        # A scale matters only beside its location, by making x - loc large or small.
-        needs -= {"scale="} if "loc=" in needs else set()
-    if region not in EXTREME_REGIONS or program.function:
-        needs |= {f"wrt {program.operands[x.wrt]}" for x in program.layers if 0 < x.wrt < len(program.operands)}
-    if program.view is not None and not order_of(program.layers):
-        needs.add(f"output {program.view}")
-    if program.format.is_complex:
-        needs.add("complex")
-    if program.x64 and not needs_x64(program):
-        needs.add("x64")
-    if portable_backend(case.backend) != "cpu":
-        needs.add(case.backend)
-    return tuple(sorted(needs))
-
-
-def signature_of(case: Case, result: Result, region: str | None = None) -> Signature:
-    """`region` is where the cause lies, if that is known to be elsewhere than the failing example."""
-    assert result.kind is not None
-    if result.kind in (Kind.WRONG_TYPE, Kind.ERROR, Kind.DEGRADED):
-        region = "any"
-    elif region is None:
-        region = region_of(
-            case.program, case.inputs if result.example is None else example_inputs(case, result.example)
-        )
-    return Signature(case.program.target, order_of(case.program.layers), result.kind, region, needs_of(case, region))

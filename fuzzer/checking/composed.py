@@ -1,7 +1,12 @@
-"""Judge a composed program: by equality where nothing can round, and otherwise by its bound as written."""
+"""Judge a composed program against the enclosure that its own evaluator gives each element.
+
+Such a program is generated, and nobody claims that its formula is stable. So only question A is asked of it: is each
+result within what rounding the program as written can do? Where nothing can round, that is equality.
+"""
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +17,7 @@ from fuzzer.composing.values import Value, kind_of
 from fuzzer.execution.backends import find_backend
 from fuzzer.model import Case, Evidence, Kind, Result, Severity, Verdict
 from fuzzer.model.digits import element_text
-from fuzzer.verdict.problem import THRESHOLDS
+from fuzzer.verdict import thresholds
 from fuzzer.verdict.severity import severity_of
 from strategies.formats import Array, format_of
 
@@ -31,7 +36,7 @@ def _ratios(got: Array, value: Value) -> Array:
 def _severity(case: Case, block: Block, kind: Kind, error: float, value: Value) -> Severity:
     if value.radius is not None and kind_of(value.dtype) == "f":
         fmt = format_of(value.dtype)
-        if error < THRESHOLDS[fmt.bits] * fmt.unit_roundoff * np.mean(abs(value.array)):
+        if error < thresholds.INPUT_LIMIT[fmt.bits] * fmt.unit_roundoff * np.mean(abs(value.array)):
             return Severity.LOW
     # The numbers that are written into a program are its inputs too. A -inf among them is a mask.
     numbers = [x for step in block.all_steps() for x in (*step.operands, *step.options.get("values", ()))]
@@ -57,19 +62,20 @@ def composed_result(case: Case, outputs: Sequence[Array]) -> Result:
         left_out, worst = sum(y.size for y in outputs) - judged, int(np.argmax([each.max() for each in ratios]))
         index = int(ratios[worst].argmax())
         ratio, got, value = float(ratios[worst].flat[index]), outputs[worst].flat[index], values[worst]
+        failed = sum(int((each > 1).sum()) for each in ratios)
+        tally = {Verdict.PASS: judged - failed, Verdict.UNCHECKED: left_out, Verdict.FAIL: failed}
+        counts = {verdict: count for verdict, count in tally.items() if count}
+        whole = Result(Verdict.UNCHECKED, got=shown, values=judged, left_out=left_out, counts=counts)
         if ratio <= 1 and not judged:
-            reason = "as it is written, the program may give almost anything at these inputs"
-            return Result(Verdict.UNCHECKED, reason, got=shown, left_out=left_out)
+            return replace(whole, reason="as it is written, the program may give almost anything at these inputs")
         if ratio <= 1:
             reason = "equal to the exact result" if value.radius is None else "inside the bound"
-            counts = {"got": shown, "values": judged, "left_out": left_out}
-            return Result(Verdict.PASS, reason, ratio=ratio, threshold=1, passed=1, **counts)  # type: ignore[arg-type]
+            return replace(whole, verdict=Verdict.PASS, reason=reason, ratio=ratio, threshold=1, passed=1)
         exact, radius = float(value.array.flat[index]), float(value.radii.flat[index])
         kind = Kind.INACCURATE if math.isfinite(float(got) - exact) else Kind.NONFINITE
         severity = _severity(case, block, kind, abs(float(got) - exact), value)
     evidence = Evidence("elements", (element_text(got),), (repr(exact),), (radius,), worst, (index,))
     wrong = f"{int((ratios[worst] > 1).sum())} of {value.array.size} wrong"
     reason = f"got {evidence.got[0]}, exact {exact:.{17 if value.dtype == 'float64' else 10}g} ({wrong})"
-    return Result(
-        Verdict.FAIL, reason, kind, severity, "backend", ratio, 1, shown, None, judged, left_out, evidence=evidence
-    )
+    failure = replace(whole, verdict=Verdict.FAIL, reason=reason, kind=kind, severity=severity, blame="backend")
+    return replace(failure, ratio=ratio, threshold=1, evidence=evidence)

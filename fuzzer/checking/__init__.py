@@ -1,0 +1,1 @@
+"""Run a case, and hand its outputs to the judge with a specification of what they should be."""

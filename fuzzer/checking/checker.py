@@ -1,0 +1,201 @@
+"""Run a case on its backend, and judge what comes back. Campaigns, the shrinker, replays and `check` all use this."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fuzzer.checking.composed import composed_result
+from fuzzer.checking.results import Reporter
+from fuzzer.checking.specifications import Setting, as_judged, setting_of
+from fuzzer.composing.record import is_composed
+from fuzzer.execution.backends import find_backend
+from fuzzer.execution.examples import plain_call, without_variants
+from fuzzer.execution.releases import release_key
+from fuzzer.execution.runner import DEFAULT_TIMEOUT, Outcome, Runners
+from fuzzer.execution.staging import staged
+from fuzzer.model import Case, Environment, Evidence, Kind, Result, Severity, Verdict
+from fuzzer.model.program import INTERPRETER
+from fuzzer.verdict.exemptions import EXEMPTIONS
+from fuzzer.verdict.judge import judge
+from fuzzer.verdict.severity import severity_of
+from fuzzer.verdict.verdicts import Effort, Question
+from strategies.formats import Array
+
+SEARCHING = Effort(example_seconds=4, case_seconds=6, most_lanes=48, leaves_marginal=True)
+GUESSING = replace(SEARCHING, guesses=True)
+# Enough to see that a result passes. Confirming that it fails can take far longer.
+TRYING = Effort(example_seconds=2, case_seconds=30)
+REPLAYING = Effort(example_seconds=60, case_seconds=120)
+CHECKING = Effort(example_seconds=120, case_seconds=300, thorough=True)
+
+# So many examples are run as plain calls, to tell whether a variant such as vmap is what loses the accuracy.
+_PLAIN_CALLS = 32
+
+
+def _types(shapes: Sequence[tuple[int, ...]], dtypes: Sequence[str]) -> tuple[str, ...]:
+    names = ["int" if name.removeprefix("u").startswith("int") else name for name in dtypes]
+    return tuple(f"{name}{list(shape)}" for shape, name in zip(shapes, names, strict=True))
+
+
+def _is_local(case: Case) -> bool:
+    return case.program.function is not None and not case.program.function.is_importable
+
+
+def _says_unsupported(outcome: Outcome) -> bool:
+    no_reverse_mode = "Reverse-mode differentiation does not work" in outcome.message
+    return outcome.error_type == "NotImplementedError" or no_reverse_mode
+
+
+def _failure_of_whole(case: Case, kind: Kind, reason: str, evidence: Evidence | None = None) -> list[Result]:
+    severity = severity_of(case.program, case.inputs, kind)
+    return [Result(Verdict.FAIL, reason, kind, severity, "backend", evidence=evidence)]
+
+
+def _as_degraded(result: Result) -> Result:
+    severity = min(result.severity or Severity.MEDIUM, Severity.MEDIUM, key=lambda each: each.rank)
+    return replace(result, kind=Kind.DEGRADED, severity=severity)
+
+
+class Checker:
+    """Owns the processes that run JAX. Use it as a context manager, which ends them."""
+
+    def __init__(self, runners: Runners | None = None, timeout: float = DEFAULT_TIMEOUT) -> None:
+        self.runners, self.timeout = runners or Runners(), timeout
+
+    def __enter__(self) -> "Checker":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.runners.close()
+
+    def run(self, case: Case, timeout: float | None = None) -> Outcome:
+        """JAX's outputs for a case, or what it did instead."""
+        if _is_local(case):
+            from fuzzer.execution.local import run_here
+
+            return run_here(case)
+        return self.runners[case.backend].run(case, timeout or self.timeout)
+
+    def environment(self, case: Case) -> Environment:
+        if _is_local(case):
+            from fuzzer.execution.local import local_environment
+
+            return local_environment(case.backend)
+        return self.runners[case.backend].environment
+
+    def check(self, case: Case, effort: Effort = CHECKING, timeout: float | None = None) -> Result:
+        """Run a case, and give its gravest result."""
+        return self.results(case, effort, timeout)[0]
+
+    def results(self, case: Case, effort: Effort = SEARCHING, timeout: float | None = None) -> list[Result]:
+        """Run a case. Gives one failure for each region of the inputs that has any, worst first, or else one result."""
+        traced = staged(case.program).traced
+        if traced is not None and traced.unsupported:
+            return [Result(Verdict.UNCHECKED, traced.unsupported)]
+        outcome = self.run(case, timeout)
+        if outcome.problem:
+            return self._without_outputs(case, outcome)
+        results = self.judge_outputs(case, outcome.outputs, effort)
+        if results[0].kind is not Kind.INACCURATE:
+            return results
+        if roundoff := self._reduced_products(case, effort):
+            return [self._with_reduced_products(case, effort, results[0], roundoff)]
+        return [_as_degraded(results[0])] if self._is_degraded(case, effort, results[0]) else results
+
+    def setting(self, case: Case) -> Setting:
+        is_elsewhere = case.backend.startswith(INTERPRETER)
+        return setting_of(case, release_key(self.environment(case).jax) if is_elsewhere else None)
+
+    def judge_outputs(
+        self,
+        case: Case,
+        outputs: Sequence[Array],
+        effort: Effort = SEARCHING,
+        *,
+        were_run: bool = True,
+        granted: float = 0,
+    ) -> list[Result]:
+        """As `results`, for outputs that are at hand. Nothing is run.
+
+        Unless they `were_run` by this very program, its derivative rules are not tested. `granted` is a roundoff
+        that every step may have, whatever its dtype.
+        """
+        if (judged := as_judged(case)) is not case:
+            return [replace(result, example=None) for result in self.judge_outputs(judged, outputs, effort)]
+        meaning = staged(case.program).meaning
+        got = _types([y.shape for y in outputs], [y.dtype.name for y in outputs])
+        expected = _types([placement.shape for placement in meaning.split.outputs], meaning.dtypes)
+        if got != expected:
+            reason = f"got {', '.join(got)}, expected {', '.join(expected)}"
+            return _failure_of_whole(case, Kind.WRONG_TYPE, reason, Evidence("type", got, expected))
+        if not any(y.size for y in outputs):
+            shown = outputs[0] if len(outputs) == 1 else tuple(outputs)
+            return [Result(Verdict.PASS, "the result is empty, with the right shape and dtype", ratio=0.0, got=shown)]
+        if is_composed(case.program):
+            return [composed_result(case, outputs)]
+        setting = self.setting(case)
+        spec = setting.spec
+        if granted or (spec.source and not were_run):
+            spec = replace(
+                spec, granted_roundoff=granted, source=spec.source and replace(spec.source, was_run=were_run)
+            )
+        verdicts = judge(spec, setting.stacked_inputs(case.inputs), setting.stacked_outputs(outputs), effort)
+        return Reporter(case, outputs, setting, verdicts).results(in_detail=effort.thorough)
+
+    def _reduced_products(self, case: Case, effort: Effort) -> float | None:
+        """The roundoff of this backend's products, if the failure goes away when they are exact."""
+        roundoff = find_backend(case.backend).product_roundoff
+        if roundoff is None:
+            return None
+        precise = case.changed(highest_precision=True)
+        outcome = self.run(precise)
+        return None if outcome.problem or self.judge_outputs(precise, outcome.outputs, effort)[0].failed else roundoff
+
+    def _with_reduced_products(self, case: Case, effort: Effort, result: Result, roundoff: float) -> Result:
+        """A user's function is degraded by them. An op does as documented, if its error is no more than theirs."""
+        if case.program.function is not None:
+            return _as_degraded(result)
+        if (
+            not is_composed(case.program)
+            and self.judge_outputs(case, result.outputs, effort, granted=roundoff)[0].failed
+        ):
+            return result
+        counts = {Verdict.DOCUMENTED if verdict is Verdict.FAIL else verdict: n for verdict, n in result.counts.items()}
+        fields = {name: getattr(result, name) for name in ("got", "values", "left_out", "digits")}
+        return Result(Verdict.DOCUMENTED, EXEMPTIONS["reduced products"].reason, counts=counts, **fields)
+
+    def _is_degraded(self, case: Case, effort: Effort, result: Result) -> bool:
+        """Whether the inputs explain the error and rounding does not, while plain calls of the same examples pass."""
+        evidence = result.evidence
+        if (
+            is_composed(case.program)
+            or evidence is None
+            or evidence.name != Question.STEPS
+            or result.example is not None
+        ):
+            return False
+        calls = [plain_call(case, row) for row in range(min(staged(case.program).meaning.split.count, _PLAIN_CALLS))]
+        if calls[0] is None or calls[0].program.layers == case.program.layers:
+            return False
+        outcomes = [self.run(call) for call in calls if call]
+        if any(outcome.problem for outcome in outcomes):
+            return False
+        stacked = [np.stack(ys) for ys in zip(*(outcome.outputs for outcome in outcomes), strict=True)]
+        setting = self.setting(case)
+        return not judge(
+            setting.spec, [x[: len(calls)] for x in setting.stacked_inputs(case.inputs)], stacked, effort
+        ).failures
+
+    def _without_outputs(self, case: Case, outcome: Outcome) -> list[Result]:
+        assert outcome.problem is not None
+        if outcome.problem is not Kind.ERROR:
+            return _failure_of_whole(case, outcome.problem, outcome.message)
+        # Saying "not supported" is an honest answer. So is refusing the plain call, whatever the words.
+        if not _says_unsupported(outcome) and case.program.layers:
+            plain = without_variants(case)
+            if plain is not None and not self.run(plain).problem:
+                return _failure_of_whole(case, Kind.ERROR, f"the plain call works, but this raises {outcome.message}")
+        lacking = outcome.error_type in ("AttributeError", "ModuleNotFoundError") and "module" in outcome.message
+        why = f"this JAX lacks {case.program.target}" if lacking else f"JAX does not take this call: {outcome.message}"
+        return [Result(Verdict.UNCHECKED, why)]

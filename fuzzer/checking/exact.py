@@ -1,0 +1,48 @@
+"""A case's exact outputs, for people to read."""
+
+from typing import Any
+
+import numpy as np
+
+from fuzzer.checking.specifications import as_judged, setting_of
+from fuzzer.model import Case
+from fuzzer.oracle.deadline import time_limit
+from fuzzer.oracle.evaluation import WORKING_BITS, ExactEvaluation
+from fuzzer.oracle.numbers import mp, to_public
+from fuzzer.oracle.references import Reference
+from strategies.formats import Array
+
+
+def exact_outputs(case: Case, seconds: float) -> Any:
+    """mpmath numbers in the output's shape; a tuple for several outputs, with None for one that is not unique.
+
+    Raises TimeoutError or OracleGaveUp. A derivative that does not exist is NaN. A guard that depends on the dtype
+    is left out, wherever the function has a finite value without it.
+    """
+    case = as_judged(case)
+    setting = setting_of(case)
+    spec, split, stacked = setting.spec, setting.split, setting.stacked_inputs(case.inputs)
+    negligible = mp.ldexp(case.program.format.smallest_subnormal, -64)
+
+    def values(reference: Reference, example: int) -> Array:
+        return ExactEvaluation(reference, [x[example, ...] for x in stacked], negligible, sweeps=True).values
+
+    rows = np.empty((split.count, sum(spec.sizes)), object)
+    with mp.workprec(WORKING_BITS), np.errstate(all="ignore"), time_limit(seconds):
+        for example in range(split.count if rows.size else 0):
+            row = values(spec.reference, example)
+            if spec.source and spec.source.unguarded:
+                row = np.array(
+                    [
+                        bare if mp.isfinite(bare) else y
+                        for bare, y in zip(values(spec.source.unguarded, example), row, strict=True)
+                    ]
+                )
+            rows[example] = [to_public(value) for value in row]
+    outputs: list[Any] = [
+        placement.scatter(part.reshape(placement.index.shape))[()]
+        for placement, part in zip(split.outputs, np.split(rows, np.cumsum(spec.sizes)[:-1], axis=1), strict=True)
+    ]
+    if spec.op.unique is not None and spec.is_whole_op:
+        outputs = [y if index in spec.op.unique else None for index, y in enumerate(outputs)]
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)

@@ -1,0 +1,54 @@
+"""Whether a culprit in a user's function lies inside one call into JAX, which the user cannot rewrite.
+
+Each step knows the call from outside JAX that made it. `jnp.exp(x)` makes one step, and `jnp.linalg.norm(x)` several,
+whose squares may overflow where the norm does not.
+"""
+
+from fuzzer.diagnosis.culprit import Cause, Culprit
+from fuzzer.diagnosis.lab import Lab
+from fuzzer.execution.staging import staged
+from fuzzer.tracing.steps import Step
+
+
+def is_inside_jax(lab: Lab, culprit: Culprit) -> bool:
+    primal = [
+        step for step in staged(lab.case.program).traced.steps if step.rounds and any(x.varies for x in step.operands)
+    ]
+    is_one_call = len({step.origin.site for step in primal}) == 1
+    if culprit.step is None:
+        is_users_rule = culprit.source is not None or "custom rule" in culprit.detail
+        return not is_users_rule and (is_one_call or culprit.cause in (Cause.DERIVATIVE_RULE, Cause.METHOD))
+    steps, site = lab.simulator.traced.steps, culprit.step.origin.site
+    own = {step for step in steps if step.origin.site == site}
+    if culprit.cause is Cause.METHOD:
+        # With a reference of the user's, the code that differs from it is the user's too.
+        return "reference" not in culprit.detail
+    if culprit.cause is Cause.DERIVATIVE_RULE:
+        # The branch and the rest of the formula are both JAX's, or the user has put them together.
+        branches = any(step.primitive == "select_n" for step in own) or not culprit.step.rounds
+        return branches and sum(step.origin.site == site for step in primal) > 1
+    if culprit.cause in (Cause.OVERFLOW, Cause.UNDERFLOW):
+        return _is_mended_by_an_exact_inside(lab, own, steps)
+    return culprit.cause is Cause.CANCELLATION and _cancels_its_own_roundings(lab, culprit.step, own, steps)
+
+
+def _is_mended_by_an_exact_inside(lab: Lab, own: set[Step], steps: tuple[Step, ...]) -> bool:
+    """The call's results are still rounded, and may still leave the range."""
+    read_inside = {slot for step in own for slot in step.operands}
+    read_outside = {slot for step in steps if step not in own for slot in step.operands}
+    inside = {step for step in own if read_inside.issuperset(step.results) and read_outside.isdisjoint(step.results)}
+    rounding = lab.rounding(0)
+    run = lab.simulator.changed(lambda moment, y, fmt: y if moment[0] in inside else rounding(moment, y, fmt))
+    return bool(inside) and lab.error(run) <= 1
+
+
+def _cancels_its_own_roundings(lab: Lab, culprit: Step, own: set[Step], steps: tuple[Step, ...]) -> bool:
+    makers = [step for step in steps if any(slot.varies and slot in culprit.operands for slot in step.results)]
+    if not any(step in own for step in makers) or (culprit.primitive == "add_any" and not own.issuperset(makers)):
+        return False
+    roundings = (lab.rounding(seed, in_range=False) for seed in range(3))
+    runs = (
+        lab.simulator.changed(lambda at, y, fmt, change=change: change(at, y, fmt) if at[0] in own else y)
+        for change in roundings
+    )  # type: ignore[misc]
+    return any(map(lab.explains, runs))

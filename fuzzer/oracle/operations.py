@@ -1,0 +1,45 @@
+"""What the judge needs to know of one step of a traced function: how it rounds, and to which format."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from strategies.formats import FloatFormat
+
+
+class Rounding(Enum):
+    """The error model of a step. `fuzzer.verdict.noise` turns each into noise."""
+
+    # Data movement, comparisons, max and the like.
+    NONE = auto()
+    # One correct rounding: + - * / and the square root.
+    ONCE = auto()
+    # A conversion to a format with fewer digits, and one back from it.
+    NARROWING = auto()
+    WIDENING = auto()
+    # A library's exp or tanh, and its lgamma or erf_inv. Both also round their operand on the way.
+    ELEMENTARY = auto()
+    SPECIAL = auto()
+    # A contraction accumulates in at least float32. A reduction or a scatter accumulates in its own dtype.
+    CONTRACTION = auto()
+    SUM = auto()
+    PRODUCT = auto()
+    # Backward-stable linear algebra: the result is exact for a nearby matrix.
+    SUBSTITUTION = auto()
+    CHOLESKY = auto()
+    ELIMINATION = auto()
+    FACTORISATION = auto()
+    FOURIER = auto()
+
+
+@dataclass(frozen=True)
+class Operation:
+    """`format` is the one that the step rounds to, or for a widening the one that it comes from.
+
+    `terms` is the number of factors in each result of a product, or of axes in a Fourier transform. A step that
+    `keeps_nonzero` gives 0 or inf from finite, nonzero operands only by leaving the range.
+    """
+
+    rounding: Rounding
+    format: FloatFormat | None = None
+    terms: int = 1
+    keeps_nonzero: bool = False

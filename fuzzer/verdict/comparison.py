@@ -1,0 +1,211 @@
+"""Put questions A and B to some elements of one example. Exemptions come afterwards."""
+
+from functools import cached_property
+
+import numpy as np
+
+from fuzzer.verdict import subgradients, thresholds
+from fuzzer.verdict.example import Example
+from fuzzer.verdict.neighbourhood import Neighbourhood, is_between, noisy_changes, tipping
+from fuzzer.verdict.tolerances import RuleTolerances, Tolerances
+from strategies.formats import Array
+
+# A guess stops working out a tolerance after so many estimates, if the error is still this many times as large.
+_ESTIMATES_FOR_A_GUESS, _GROSS = 2, 32
+
+
+class Comparison:
+    """Its masks are over all of the example's elements, and true only among those `asked`.
+
+    `past_steps` and `past_inputs` are the elements that question A or B does not explain, and `failing` is either,
+    or a result that differs from an exact value that is not finite. `lacking` are explained, but have no right
+    digit. `errors` are those that count: a subgradient has none.
+    """
+
+    def __init__(self, example: Example, elements: Array, tolerances: Tolerances | None = None) -> None:
+        self.example, self.spec = example, example.spec
+        self.asked = np.zeros(len(example.got), bool)
+        self.asked[elements] = True
+        self._wanted = elements.tolist() if example.is_precise else None
+        self.tolerances = tolerances or Tolerances(example, self._wanted)
+        self.is_of_rule = isinstance(self.tolerances, RuleTolerances)
+        self.errors = np.where(self.asked, example.errors, 0)
+        self.past_steps, self.past_inputs, self.at_kinks, self.lacking = np.zeros((4, len(self.asked)), bool)
+        self.steps, self.inputs = np.zeros((2, len(self.asked)), self.errors.dtype)
+        # How far nearby inputs move each element, where they were tried. The others are within a linear tolerance.
+        self.spread = np.zeros(len(self.asked), self.errors.dtype)
+        self.is_linear = self.asked.copy()
+        self.violation: subgradients.Violation | None = None
+        regular = self.asked & np.isfinite(example.values)
+        self._unlike = self.asked & ~regular & ~self._matches_no_number()
+        self.errors[~regular] = np.where(self._unlike, np.inf, 0)[~regular]
+        if example.needs_equality:
+            self.past_steps = self.past_inputs = regular & (self.errors > 0) & (example.got != self.rounded)
+            self.errors[regular & ~self.past_steps] = 0
+        elif regular.any():
+            self._ask(regular)
+
+    @staticmethod
+    def of_whole(example: Example, share: float) -> "Comparison":
+        """For a residual: every element fails, by this many times its tolerance."""
+        whole = Comparison(example, np.zeros(0, int))
+        whole.asked[:] = whole.past_steps[:] = whole.past_inputs[:] = True
+        whole.steps = whole.inputs = whole.tolerances.inputs.value
+        whole.errors = whole.inputs * share
+        return whole
+
+    @property
+    def failing(self) -> Array:
+        return np.asarray(self.past_steps | self.past_inputs | self._unlike)
+
+    @cached_property
+    def nearby(self) -> Neighbourhood:
+        return Neighbourhood(self.example, self._wanted)
+
+    @cached_property
+    def rounded(self) -> Array:
+        """The exact values, rounded once to their outputs' formats."""
+        example, values = self.example, self.example.values.copy()
+        for output, fmt in enumerate(self.spec.formats):
+            own = example.laid_out(self.spec.output_of == output)
+            if fmt is not None:
+                values[own] = example.nearest(own, fmt)
+        return values
+
+    def _matches_no_number(self) -> Array:
+        """The results that equal an exact inf, or a NaN that the op promises."""
+        example = self.example
+        got, exact = example.got, example.values
+        is_real = example.of_formats(lambda fmt: not fmt.is_complex).astype(bool)
+        stands_for_infinity = example.of_formats(lambda fmt: not fmt.has_infinity).astype(bool) & np.isinf(exact)
+        is_promised = np.isnan(exact) & (self.spec.op.promises_nan and not self.spec.order)
+        return np.asarray(is_real & ((got == exact) | (np.isnan(got) & (is_promised | stands_for_infinity))))
+
+    def _ask(self, regular: Array) -> None:
+        example, effort, tolerances = self.example, self.example.batch.effort, self.tolerances
+        # No tolerance covers a NaN, so none is worked out for one.
+        errors = np.where(regular & np.isfinite(self.errors), self.errors, 0)
+        is_gross = False
+        if effort.guesses and errors.any():
+            is_gross = bool(np.any(errors > _GROSS * tolerances.inputs.covering(errors, _ESTIMATES_FOR_A_GUESS)))
+        if is_gross:
+            self.steps, self.inputs = tolerances.steps.value, tolerances.inputs.value
+        else:
+            wanted = np.where(errors > 0, np.inf, 0) if effort.thorough else errors / thresholds.TYPICAL_SHARE
+            self.steps = tolerances.steps.covering(wanted)
+            # For a black box, B's tolerance is the wider one, and serves only to rate a failure.
+            is_needed = self.spec.source is not None or np.any(errors > self.steps)
+            self.inputs = (
+                tolerances.inputs.covering(errors) if is_needed else np.maximum(tolerances.inputs.value, self.steps)
+            )
+        self.past_inputs = regular & (self.errors > self.inputs)
+        self.past_steps = regular & ((self.errors > self.steps) | np.isinf(self.errors))
+        if self.spec.source is None:
+            self.past_inputs &= self.past_steps
+        over = self.failing & regular & ~np.isnan(example.got)
+        if effort.leaves_marginal:
+            over &= ~self.is_slight
+        if over.any() and not is_gross:
+            self._try_nearby_inputs(over)
+        if not self.is_of_rule:
+            self.lacking = (
+                example.lacks_digits(self.errors)
+                & regular
+                & ~self.failing
+                & ~(self.is_linear & (example.values == 0) & ~example.discrete)
+            )
+            if np.any(doubtful := self.lacking & self.is_linear & np.isfinite(example.got)):
+                self._refute_wide_tolerances(doubtful)
+
+    @property
+    def is_slight(self) -> Array:
+        """The failures of question A alone that are barely past its limit."""
+        spec = self.spec
+        # A normwise op promises no more than B allows. A is an estimate of what its usual algorithms do.
+        margin = np.inf if spec.is_normwise else thresholds.MARGIN[spec.coarsest.bits]
+        return np.asarray(
+            self.past_steps & ~self.past_inputs & ~self.example.discrete & (self.errors <= margin * self.steps)
+        )
+
+    def _try_nearby_inputs(self, over: Array) -> None:
+        example, spec, nearby = self.example, self.spec, self.nearby
+        offsets, tolerance = nearby.offsets(), np.minimum(self.steps, self.inputs)
+        if spec.order or np.iscomplexobj(example.got):
+            self._try_kinks(over, offsets, tolerance)
+            over = over & self.failing
+        if self.is_of_rule or not over.any():
+            return
+        sensitivity = self.tolerances.sensitivity
+        is_flat = sensitivity is None or not sensitivity[over].any()
+        changes, is_beyond = nearby.changes(over, self.inputs, is_flat=is_flat)
+        self.spread = np.maximum(self.spread, abs(changes).max(0, initial=0))
+        slack = self.inputs
+        if spec.reference.lanewise and not spec.order:
+            # The nearby values of one lane span its sensitivity already.
+            slack = self.tolerances.of_result(spec.input_allowance)
+        inside = over & is_between(
+            offsets, changes, slack + ~example.discrete * spec.input_allowance(spec.format) * self.spread * is_beyond
+        )
+        self.past_inputs &= ~inside
+        is_bent = is_beyond | (nearby.bend > tolerance / 2)
+        if spec.source is None:
+            self.past_steps &= ~(inside & is_bent)
+        else:
+            for past, sources, linear in (
+                (self.past_steps, self.tolerances.written_sources, self.steps),
+                (self.past_inputs, self.tolerances.chosen_sources, self.inputs),
+            ):
+                if np.any(past & over):
+                    past &= ~(over & (self.errors <= linear + 2 * tipping(example, sources)))
+        self.is_linear &= ~over
+
+    def _try_kinks(self, over: Array, offsets: Array, tolerance: Array) -> None:
+        """A derivative may take any side of a kink, and a complex function either side of a branch cut."""
+        example, nearby = self.example, self.nearby
+        if not nearby.kinks[self.asked if example.is_precise else slice(None)].any() and not self._has_kink_elsewhere():
+            return
+        rows = np.concatenate([nearby.sides, nearby.rows_by(nearby.both_ways(nearby.slight))])
+        changes = np.where(np.isfinite(rows), rows - example.values, 0)
+        self.spread = abs(changes).max(0)
+        slack = tolerance + self.spec.step_allowance(self.spec.format) * self.spread * (not self.is_of_rule or 2.0**-16)
+        self.at_kinks = over & nearby.kinks & is_between(offsets, changes, slack)
+        if self.spec.order == 1:
+            self.at_kinks |= subgradients.reached_across_kinks(nearby, over & ~self.at_kinks, slack)
+        self.past_steps, self.past_inputs = self.past_steps & ~self.at_kinks, self.past_inputs & ~self.at_kinks
+        self.errors[self.at_kinks], self.is_linear[self.at_kinks] = 0, False
+        if self.at_kinks.any() and not self.failing.any():
+            self.violation = subgradients.violation(example, self.at_kinks, tolerance)
+
+    def _has_kink_elsewhere(self) -> bool:
+        """Of many tied inputs, a sweep and a random move each pick out a few, and the rest seem smooth."""
+        example = self.example
+        return example.is_precise and self.spec.source is not None and bool(self.nearby.kinks.any())
+
+    def _refute_wide_tolerances(self, doubtful: Array) -> None:
+        """A linear tolerance of 100% passes a zero, but exp(x) is nowhere near zero for any x near 20."""
+        example, nearby = self.example, self.nearby
+        if np.iscomplexobj(example.got) or not self.spec.source and self.spec.is_normwise:
+            return
+
+        def is_refuted(rows: Array) -> Array:
+            shares, got = rows / example.values, example.got / example.values
+            low, high = shares.min(0, initial=1), shares.max(0, initial=1)
+            return np.asarray(doubtful & (low > 0) & ((got < low**2 / 4) | (got > 4 * high**2)))
+
+        if not is_refuted(rows := nearby.corners).any():
+            return
+        rows = np.concatenate([rows, nearby.scattered])
+        if not self.spec.reference.lanewise:
+            kinds = (self.tolerances.sum_sources, *[self.tolerances.chosen_sources] * bool(self.spec.source))
+            rows = np.concatenate(
+                [rows, *(example.values + noisy_changes(example, sources, 1).real for sources in kinds)]
+            )
+        refuted = is_refuted(rows)
+        self.past_inputs, self.lacking = self.past_inputs | refuted, self.lacking & ~refuted
+        nearest = np.minimum(abs(rows - example.got).min(0), self.errors)
+        self.inputs = np.where(refuted, np.maximum(self.errors - nearest, self.errors / 2), self.inputs)
+
+    @property
+    def shares(self) -> Array:
+        """Each error over the tighter of its tolerances."""
+        return np.asarray(np.where(self.errors > 0, self.errors / np.minimum(self.steps, self.inputs), 0), float)

@@ -1,0 +1,246 @@
+"""One example beside its reference values, in mpmath or in hardware floats with an estimate of their own error.
+
+Whatever the arithmetic, an `Example` hands out flat arrays of hardware floats, so the rest of the judge is plain NumPy.
+In hardware floats it may also hold many lanes of an elementwise op at once: all lanes of the first output, then all
+of the next.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from fuzzer.oracle.arithmetic import HAS_EXTENDED, Float64
+from fuzzer.oracle.evaluation import Evaluation, ExactEvaluation, QuickEvaluation
+from fuzzer.oracle.numbers import OracleGaveUp, nearest, to_hardware
+from fuzzer.oracle.perturbation import Perturber, Scale
+from fuzzer.oracle.references import Reference
+from fuzzer.verdict import thresholds
+from fuzzer.verdict.batch import Batch
+from fuzzer.verdict.noise import EVERY_STEP, Noise, Sources
+from strategies.formats import FORMATS, Array, FloatFormat, format_of, widen
+
+# A value within this factor of its doubt may be all noise, and one sample of the noise is too few to tell.
+_NEAR_DOUBT = 2.0**10
+
+
+def doubt_of(evaluation: QuickEvaluation, *, has_steps: bool, amplitude: float | None = None) -> Array:
+    """How far each value in hardware floats may be from the exact one. It is inf where nothing can be said.
+
+    A traced function is evaluated again with noise in every step, which shows cancellation and absorption alike.
+    An op's definition is a stable formula with no steps to disturb, so only the error of its differences counts.
+    """
+    values = evaluation.values
+    if not has_steps:
+        doubt = 4 * abs(evaluation.coarsely() - values) if evaluation.reference.order else np.zeros(values.shape)
+        return np.where(np.isnan(doubt), np.inf, doubt)
+    size = amplitude or (thresholds.EXTENDED_DOUBT if evaluation.is_extended else thresholds.DOUBT)
+    sources, doubt = Sources(lambda _: size, EVERY_STEP, FORMATS["float64"], is_doubt=True), np.zeros(values.shape)
+    for seed in range(2):
+        # Opposite samples fall on both sides of any comparison that noise can tip.
+        for sign in (1, -1):
+            noisy = evaluation.coarsely(Noise(sources, seed, sign))
+            change = np.where(noisy == values, 0, abs(noisy - values)) * (4 if evaluation.is_differenced else 1)
+            doubt = np.maximum(doubt, np.where(np.isnan(change), np.inf, change))
+        if not np.any((doubt > 0) & (abs(values) < _NEAR_DOUBT * doubt)):
+            break
+    return doubt
+
+
+def hardware_evaluation(
+    reference: Reference, stored: Sequence[Array], *, extended: bool, relative: bool = True
+) -> QuickEvaluation:
+    """With its values at hand. They are in long doubles if that was asked for and the function has such a form."""
+    if extended and HAS_EXTENDED:
+        try:
+            evaluation = QuickEvaluation(reference, stored, relative_step=relative, extended=True)
+            evaluation.values  # noqa: B018  (Much of SciPy and all of LAPACK take no long double.)
+            return evaluation
+        except (OracleGaveUp, TypeError):
+            pass
+    return QuickEvaluation(reference, stored, relative_step=relative)
+
+
+class Example:
+    """`rows` is the example's number in the batch, or the numbers of its lanes."""
+
+    def __init__(self, batch: Batch, rows: int | Array, evaluation: Evaluation, got: Array | None = None) -> None:
+        self.batch, self.spec, self.rows, self.evaluation = batch, batch.spec, rows, evaluation
+        self.stored, self.has_lanes = evaluation.stored, isinstance(rows, np.ndarray)
+        self.is_precise = isinstance(evaluation, ExactEvaluation)
+        self._is_own_output = got is None
+        self.got = batch.got[rows].T.ravel() if got is None else got
+
+    @staticmethod
+    def in_hardware(
+        batch: Batch, rows: int | Array, stored: Sequence[Array] | None = None, *, relative: bool = True
+    ) -> "Example":
+        spec = batch.spec
+        stored = stored or [np.asarray(x[rows]) for x in batch.inputs]
+        extended = spec.bits > 32 and spec.order == spec.reference.swept_orders
+        return Example(batch, rows, hardware_evaluation(spec.reference, stored, extended=extended, relative=relative))
+
+    @staticmethod
+    def in_mpmath(batch: Batch, row: int, stored: Sequence[Array] | None = None) -> "Example":
+        """With Arb's functions and our own sweeps, which are quicker. A failure gets a second opinion without them."""
+        spec, stored = batch.spec, stored or batch.inputs_of(row)
+        return Example(batch, row, ExactEvaluation(spec.reference, stored, spec.negligible, arb=True, sweeps=True))
+
+    def with_result(self, got: Array) -> "Example":
+        """The same reference values, beside another result."""
+        other = Example(self.batch, self.rows, self.evaluation, got)
+        vars(other).update({name: vars(self)[name] for name in ("values", "doubt", "written") if name in vars(self)})
+        return other
+
+    def with_values(self, values: Array, doubt: Array) -> "Example":
+        """For one in hardware floats: the same result, beside better values."""
+        other = Example(self.batch, self.rows, self.evaluation)
+        vars(other).update(values=values, doubt=doubt, written=self.written)
+        return other
+
+    def at_inputs(self, stored: Sequence[Array]) -> "Example":
+        """The same result, beside the values at other inputs."""
+        return (Example.in_mpmath if self.is_precise else Example.in_hardware)(self.batch, self.row, stored)
+
+    @property
+    def row(self) -> int:
+        assert not isinstance(self.rows, np.ndarray)
+        return self.rows
+
+    def laid_out(self, per_element: Array) -> Array:
+        """An array along one example's row, laid out as this one's values are."""
+        return np.repeat(per_element, np.size(self.rows)) if self.has_lanes else per_element
+
+    def as_rows(self, flat: Array) -> Array:
+        """The other way, for indexing the batch's arrays by `rows`."""
+        return flat.reshape(-1, np.size(self.rows)).T if self.has_lanes else flat
+
+    def of_formats(self, value: Callable[[FloatFormat], float], otherwise: float = 0.0) -> Array:
+        return self.laid_out(self.spec.per_element(value, otherwise))
+
+    @cached_property
+    def discrete(self) -> Array:
+        return self.laid_out(self.spec.discrete)
+
+    @cached_property
+    def largest(self) -> Array:
+        return self.of_formats(lambda fmt: fmt.max, np.inf)
+
+    @cached_property
+    def values(self) -> Array:
+        values = to_hardware(self.evaluation.values)
+        return values if np.iscomplexobj(self.got) else values.real
+
+    @cached_property
+    def has_spare_bits(self) -> bool:
+        """Whether the reference is computed with more bits than the result has."""
+        evaluation = self.evaluation
+        return not isinstance(evaluation, QuickEvaluation) or self.spec.bits <= 32 or evaluation.is_extended
+
+    @cached_property
+    def doubt(self) -> Array:
+        """How far `values` may be off."""
+        evaluation, is_traced = self.evaluation, self.spec.source is not None
+        if not isinstance(evaluation, QuickEvaluation):
+            return np.zeros(len(self.got))
+        if self.has_spare_bits:
+            return doubt_of(evaluation, has_steps=is_traced)
+        if is_traced and self.is_large:
+            return doubt_of(evaluation, has_steps=True, amplitude=thresholds.LAST_DOUBT)
+        return np.full(len(self.got), np.inf)
+
+    @property
+    def is_large(self) -> bool:
+        """Too large for mpmath to work out its tolerances."""
+        return self.spec.cost * self.spec.passes > (20_000 if self.spec.source or self.spec.order else 1024)
+
+    @cached_property
+    def hardware(self) -> "Example":
+        return Example.in_hardware(self.batch, self.rows, self.stored) if self.is_precise else self
+
+    @cached_property
+    def written(self) -> QuickEvaluation | None:
+        """The program as written, in float64. None for a black box, and where it cannot be followed."""
+        source = self.spec.source
+        if source is None or source.written is None:
+            return None
+        try:
+            evaluation = QuickEvaluation(source.written, self.stored)
+            evaluation.values  # noqa: B018
+        except OracleGaveUp:
+            return None
+        return evaluation
+
+    def distances(self, values: Array) -> Array:
+        """From each result to these values of the evaluation's own arithmetic."""
+        if not self.is_precise:
+            return np.asarray(abs(self.got - values))
+        # An int64 has more digits than a float.
+        got = np.concatenate(
+            [y[self.rows].astype(object) if y.dtype.kind in "iu" else widen(y[self.rows]) for y in self.batch.outputs]
+        )
+        return abs(to_hardware(self.evaluation.m.numbers(got if self._is_own_output else self.got) - values))
+
+    @cached_property
+    def errors(self) -> Array:
+        """An overflow is right for any value from the largest float upward. Any other inf or NaN is infinitely wrong."""
+        got, values, errors = (
+            self.got,
+            self.values,
+            self.distances(self.evaluation.values if self.is_precise else self.values),
+        )
+        if np.isfinite(errors).all():
+            return errors
+        lacks_infinity = self.of_formats(lambda fmt: not fmt.has_infinity).astype(bool)
+        is_complex = self.of_formats(lambda fmt: fmt.is_complex).astype(bool)
+        overflowed = np.where(lacks_infinity | is_complex, ~np.isfinite(got), got == np.sign(values.real) * np.inf)
+        errors = np.where(overflowed, np.maximum(self.largest - abs(values), 0), errors)
+        return np.where(got == values, 0, np.where(np.isnan(errors), np.inf, errors))
+
+    def magnitudes(self, values: Array, *, by_rms: bool = False) -> Array:
+        """What each element's error is relative to: its own size, or with a normwise bound its output's."""
+        sizes = abs(values)
+        sizes = np.where(np.isfinite(sizes), sizes, 0)
+        for output in range(len(self.spec.sizes) * self.spec.is_normwise):
+            own = self.spec.output_of == output
+            if largest := np.max(sizes[own], initial=0):
+                rms = largest * np.sqrt(np.mean((sizes[own] / largest) ** 2))
+                sizes[own] = np.hypot(sizes[own], rms) if by_rms else largest
+        return sizes
+
+    def perturber(
+        self, allowance: Callable[[FloatFormat], float], scale: Scale = "largest", on: Evaluation | None = None
+    ) -> Perturber:
+        """Moves each input by its format's allowance. `scale` counts only for a normwise bound."""
+        reach = {index: allowance(format_of(self.stored[index].dtype)) for index in self.batch.moved}
+        return Perturber(on or self.evaluation, reach, scale if self.spec.is_normwise else "own", self.has_lanes)
+
+    @cached_property
+    def needs_equality(self) -> bool:
+        """True for an exact op, and for sums and products of small integers that no order can round."""
+        spec = self.spec
+        if spec.is_exact or spec.order or not spec.op.integer_exact or spec.granted_roundoff:
+            return spec.is_exact
+        wide = [widen(x) for x in self.stored]
+        literals = [np.asarray(value) for value in spec.kwargs.values() if isinstance(value, float)]
+        numbers = [x for x in wide if x.dtype.kind in "fc"] + literals
+        if not all(np.all((x == np.round(x)) & (abs(x) <= thresholds.SMALL_INTEGER)) for x in numbers):
+            return False
+        # Every partial result is at most the result for the magnitudes; one past any `initial` leaves room for it.
+        sizes = [(abs(x.real) + abs(x.imag))[()] if x.dtype.kind in "fc" else x[()] for x in wide]
+        largest = max(np.max(abs(y), initial=0) for y in spec.reference(Float64(), sizes))
+        return bool(largest + 2 * sum(abs(x) for x in literals) <= 1 / spec.coarsest.unit_roundoff / 2)
+
+    def lacks_digits(self, errors: Array, values: Array | None = None) -> Array:
+        """Which of these errors leave no right digit."""
+        sizes = abs(self.values if values is None else values)
+        lacking = errors > thresholds.NO_DIGIT * sizes
+        if lacking.any():
+            lacking = self.batch.lacks_digits(errors, sizes, self.laid_out)
+        return np.asarray(lacking | (self.discrete & (errors > 0)))
+
+    def nearest(self, elements: Array, fmt: FloatFormat) -> Array:
+        """These values, rounded once to a format."""
+        if self.is_precise:
+            return np.array([nearest(y, fmt) for y in self.evaluation.values[elements]]).astype(self.got.dtype)
+        return widen(fmt.round(self.values[elements]))

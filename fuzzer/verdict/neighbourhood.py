@@ -1,0 +1,192 @@
+"""What an example gives at inputs a few roundings from the stored ones.
+
+A first-order tolerance misses double roots, nearby poles, jumps and kinks. So before an element fails, the inputs
+are really moved, and its result is compared with the range of what they give. A kink is found element by element:
+it excuses only the elements whose derivative jumps there.
+"""
+
+import itertools
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+
+from fuzzer.oracle.evaluation import QuickEvaluation
+from fuzzer.oracle.numbers import to_hardware
+from fuzzer.oracle.references import Wanted
+from fuzzer.oracle.summations import OneSided
+from fuzzer.verdict.example import Example
+from fuzzer.verdict.noise import Noise, Sources
+from strategies.formats import Array, is_float, real_parts, widen
+
+_SCATTERED = 48
+# Pairs of opposite noise, at this share of the allowance: five roundoffs or so, which tips any comparison that real
+# rounding can, all but once in some thousands.
+_NOISY_PAIRS, _NOISY_SHARE = 6, 1 / 4
+# Just across a jump the function may be a little larger than where it was sampled.
+_ACROSS_A_JUMP = 1 + 1 / 32
+
+
+def _finite(values: Array) -> Array:
+    return np.where(np.isfinite(values), values, 0)
+
+
+def is_between(offsets: Array, changes: Array, slack: Array | float) -> Array:
+    """Whether each offset lies in the range of its column of changes and 0, in both its parts."""
+    inside = np.ones(offsets.shape, bool)
+    for part in (np.real, np.imag):
+        low, high = part(changes).min(0, initial=0), part(changes).max(0, initial=0)
+        inside &= (part(offsets) >= low - slack) & (part(offsets) <= high + slack)
+    return inside
+
+
+class Neighbourhood:
+    """Each of its arrays has a row for each nearby input, which is right at the `wanted` elements."""
+
+    def __init__(self, example: Example, wanted: Wanted = None) -> None:
+        self.example, self.wanted = example, wanted
+        self.perturber = example.perturber(example.spec.input_allowance)
+        self._is_scalar = example.spec.reference.lanewise
+        evaluation = example.evaluation
+        # A move that breaks ties and nothing else. It must outdo the step or the nudge of a derivative.
+        self.slight = 2.0**-40
+        if isinstance(evaluation, QuickEvaluation):
+            self.slight = 2.0**-13 if evaluation.is_differenced else 2.0**-30
+
+    def rows(self, directions: Iterable[Array]) -> Array:
+        """After moves in units of the reach."""
+        return self._stacked(self.perturber.beside(direction, self.wanted) for direction in directions)
+
+    def rows_by(self, amounts: Iterable[Array]) -> Array:
+        """After relative moves."""
+        return self._stacked(self.perturber.by_amounts(each, self.wanted) for each in amounts)
+
+    def _stacked(self, rows: Iterable[Array]) -> Array:
+        stacked = np.array(list(rows)).reshape(-1, len(self.example.got))
+        return stacked if np.iscomplexobj(self.example.got) else stacked.real
+
+    def both_ways(self, amount: float = 1.0) -> list[Array]:
+        """Each direction is followed by its opposite."""
+        return [direction * sign * amount for direction in self.perturber.directions() for sign in (1, -1)]
+
+    @cached_property
+    def corners(self) -> Array:
+        return self.rows(self.both_ways())
+
+    @cached_property
+    def _generic(self) -> Array:
+        # A random direction and its opposite lie on different sides of every kink through the point.
+        rng, size = np.random.default_rng(0), self.perturber.size
+        return np.asarray(rng.choice((-1, 1), size) * rng.uniform(0.5, 1, size))
+
+    @cached_property
+    def sides(self) -> Array:
+        """Just to either side of the point."""
+        moves = [self._generic, -self._generic]
+        spec, stored = self.example.spec, self.example.stored
+        if spec.has_tangent and not self._is_scalar and stored[-1].shape == stored[spec.wrt].shape:
+            # A slope along a tangent is steepest on the side that the tangent points to.
+            moves += self.along(widen(stored[-1]).ravel())
+        return self.rows_by(move * self.slight for move in moves)
+
+    def along(self, direction: Array) -> list[Array]:
+        """Moves both ways along a direction in the differentiated operand. The rest move a little, to break ties."""
+        own = self.perturber.owners == self.example.spec.wrt
+        if own.sum() != direction.size or np.iscomplexobj(direction) or not direction.any():
+            return []
+        moves = np.linspace(0.99, 1, len(own)) * (2.0**-30 if self.example.is_precise else 2.0**-8)
+        moves[own] += direction / abs(direction).max()
+        return [moves, -moves]
+
+    @cached_property
+    def kinks(self) -> Array:
+        """The elements that change by as much for a tiny move as for a far larger one."""
+        example = self.example
+        near = abs(self.sides - example.values).max(0)
+        is_seen = near > float(example.spec.negligible) + 8 * example.doubt + 2.0**-50 * abs(example.values)
+        if not (is_seen.any() and np.isfinite(near).all()) and np.isfinite(self.sides).all():
+            return np.asarray(is_seen & False)
+        farther = self.slight * (64 if self.slight > 2.0**-20 else 1024)
+        far = abs(self.rows_by(self._generic * sign * farther for sign in (1, -1)) - example.values).max(0)
+        return np.asarray((is_seen & (near > far / 4)) | ~np.isfinite(self.sides).all(0))
+
+    @cached_property
+    def largest_input(self) -> float:
+        """Among the finite ones, and at least 1."""
+        sizes = [abs(real_parts(x)) for x in self.example.stored if is_float(x.dtype)]
+        return max((float(np.max(each, where=np.isfinite(each), initial=1)) for each in sizes), default=1.0)
+
+    @cached_property
+    def scattered(self) -> Array:
+        """At random inputs within reach, for a function that turns many times in that distance."""
+        rng, count = np.random.default_rng(1), _SCATTERED if self.perturber.size <= 64 else _SCATTERED // 4
+        return self.rows(rng.uniform(-1, 1, self.perturber.size) * rng.choice((1, 1, 1e-3)) for _ in range(count))
+
+    @cached_property
+    def closing_in(self) -> Array:
+        """With the first input moved by ever smaller shares of its reach."""
+        first = np.eye(1, self.perturber.size)[0]
+        return self.rows(first * sign / 2**halvings for halvings, sign in itertools.product(range(1, 13), (1, -1)))
+
+    def offsets(self) -> Array:
+        """Each result less its exact value. An overflow stands for the largest float."""
+        got = self.example.got
+        return np.asarray(np.where(np.isinf(got), np.sign(got.real) * self.example.largest, got) - self.example.values)
+
+    def changes(self, asked: Array, linear: Array, *, is_flat: bool) -> tuple[Array, Array]:
+        """What nearby inputs add to the exact values, and the elements that this takes past twice `linear`."""
+        example, rows = self.example, [self.corners]
+        if example.spec.order:
+            rows.append(self.sides)
+        if self._is_scalar and self.largest_input * max(self.perturber.reach.values(), default=0) > 1:
+            # Those steps from a large whole number reach only whole numbers, and so one phase of a period.
+            rows.append(self.rows_by(self.both_ways(0.9 / self.largest_input)))
+        if self._is_scalar and self.perturber.size > 1 and is_flat:
+            # Where the function is flat, all that is not may be narrower than the steps above.
+            rows.append(self.closing_in)
+        changes = self._less_exact(np.concatenate(rows))
+        beyond = abs(changes) > 2 * linear
+        # A jump gives one value beyond the linear range, and anything else many.
+        is_wild = abs(changes).max(0, initial=0) > 1.1 * np.where(beyond, abs(changes), np.inf).min(0, initial=np.inf)
+        if example.spec.order and not self._is_scalar:
+            is_wild &= ~self.kinks
+        if self._is_scalar and np.any(is_wild & asked):
+            # Samples miss the extremes. And beside a corner, rounding may carry one side's formula over to the other.
+            changes = np.concatenate([changes, self._less_exact(self.scattered)])
+            return np.concatenate([changes, 2 * changes * is_wild, -2 * changes * is_wild]), beyond.any(0)
+        return np.where(beyond & self._is_scalar, changes * _ACROSS_A_JUMP, changes), beyond.any(0)
+
+    def _less_exact(self, rows: Array) -> Array:
+        # An infinity beyond the edge of a domain does not make every larger number right.
+        example = self.example
+        rows = np.where(np.isinf(rows) & (rows == example.got), np.sign(rows.real) * example.largest, rows)
+        return _finite(rows - example.values)
+
+    @cached_property
+    def bend(self) -> Array:
+        """How far opposite moves are from having opposite effects. It is 0 for a linear function."""
+        changes = _finite(self.corners - self.example.values)
+        return np.asarray(abs(changes[::2] + changes[1::2]).max(0, initial=0))
+
+    def one_sided(self, elements: Array) -> Array:
+        """For entries of a gradient: the slopes to the right and to the left in that entry's own input."""
+        evaluation = self.example.evaluation
+        return self._stacked(
+            to_hardware(evaluation.at(evaluation.inputs, elements.tolist(), OneSided(side))) for side in (1, -1)
+        )
+
+
+def noisy_changes(example: Example, sources: Sources, share: float = _NOISY_SHARE) -> Array:
+    """What noise of finite size adds to the results: pairs of rows, the second of each from the opposite noise."""
+    on = example.written or example.evaluation
+    values = to_hardware(on.values)
+    runs = (
+        on.at(on.inputs, None, Noise(sources, seed, sign * share)) for seed in range(_NOISY_PAIRS) for sign in (1, -1)
+    )
+    return _finite(np.array([to_hardware(run) for run in runs]) - values)
+
+
+def tipping(example: Example, sources: Sources) -> Array:
+    """How much of each result hangs on comparisons that rounding can tip, as that of a ReLU's sign does."""
+    changes = noisy_changes(example, sources)
+    return np.asarray(abs(changes[::2] + changes[1::2]).max(0))

@@ -1,0 +1,259 @@
+"""Evaluate a function with random noise in place of its rounding errors.
+
+The spread of a few noisy evaluations shows how far rounding can carry each output element. An error that is made in
+one step then loosens only the elements that depend on that step, and by as much as they depend on it.
+
+Noise is always a factor, 1 + amplitude * g, with g of mean 0 and variance 1. A restart repeats the same g, so the
+differences of a noisy function are its noisy derivative.
+"""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fuzzer.oracle.arithmetic import Arithmetic, Summation
+from fuzzer.oracle.literals import is_short_decimal
+from fuzzer.oracle.numbers import Num, to_hardware
+from fuzzer.oracle.operations import Operation, Rounding
+from fuzzer.verdict import thresholds
+from fuzzer.verdict.sums import order_factor, sampled_terms
+from strategies.formats import FORMATS, Array, FloatFormat, format_of
+
+EVERY_STEP = frozenset(Rounding) - {Rounding.NONE}
+SUMS = frozenset({Rounding.CONTRACTION, Rounding.SUM})
+LINEAR_ALGEBRA = frozenset(
+    {Rounding.SUBSTITUTION, Rounding.CHOLESKY, Rounding.ELIMINATION, Rounding.FACTORISATION, Rounding.FOURIER}
+)
+CASTS = frozenset({Rounding.NARROWING, Rounding.WIDENING})
+_FLOAT32 = FORMATS["float32"]
+# Differences cannot look at the terms of a derivative's own sums, so these are taken to be in a poor order.
+_UNSEEN_ORDER = 3.0
+# Shorter sums and arrays cannot gather enough roundings of one sign to matter.
+_SHORT = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Sources:
+    """Where noise goes in, and how much: `allowance(format)` is the amplitude for one rounding to that format.
+
+    `format` is that of the sums outside any traced step, as those of a catalogued op are. With `as_written`, noise
+    follows the dtypes closely: underflow, 16-bit accumulators, and roundings that fall alike. Without it, that is
+    left out, since it is either the formula's fault or, for an estimate's own error, beside the point.
+    """
+
+    allowance: Callable[[FloatFormat], float]
+    steps: Collection[Rounding]
+    format: FloatFormat
+    as_written: bool = False
+    # The amplitude for literals, and whether short decimals such as 0.999 get it too.
+    literals: Callable[[FloatFormat], float] | None = None
+    moves_decimals: bool = False
+    # For the error of hardware floats themselves: their own underflow and overflow are noise too.
+    is_doubt: bool = False
+    is_differenced: bool = False
+    # A sum of one term is exact. With this it stands for the product and the quotient of a weighted mean.
+    rounds_lone_terms: bool = False
+    # The order factor of each sum, which is the same in every sample.
+    factors: dict[tuple[int, tuple[int, ...]], Num] = field(default_factory=dict)
+
+
+class Noise(Summation):
+    """One sample of the sources, at `share` of their amplitudes. `acted` says whether any was met."""
+
+    def __init__(self, sources: Sources, seed: int, share: Num) -> None:
+        self._sources, self._seed, self._share = sources, seed, share
+        self._operation: Operation | None = None
+        self.acted = False
+        self.restart()
+
+    def restart(self) -> None:
+        self._rng, self._sums = np.random.default_rng(self._seed), 0
+
+    def _draw(self, like: Num, m: Arithmetic) -> Array:
+        self.acted = True
+        real = (self._rng.random(np.shape(like)) - 0.5) * math.sqrt(12)
+        return np.asarray(
+            real + 1j * (self._rng.random(np.shape(like)) - 0.5) * math.sqrt(12) if m.is_complex(like) else real
+        )
+
+    def _added(self, m: Arithmetic, x: Num, size: Num, amplitude: Num) -> Num:
+        """x, with noise relative to `size`. An infinity stays as it is."""
+        change = size * m.numbers(self._draw(x, m) * amplitude) * self._share
+        return x + m.where(m.isfinite(change), change, 0)
+
+    def _scaled(self, m: Arithmetic, x: Num, amplitude: Num) -> Num:
+        if m.is_complex(x):
+            return self._added(m, x, x, amplitude)
+        return x * (1 + m.numbers(self._draw(x, m) * amplitude) * self._share)
+
+    def literals(self, m: Arithmetic, stored: Sequence[Array]) -> list[Num] | None:
+        amplitude = self._sources.literals
+        if amplitude is None:
+            return None
+        moves = [self._sources.moves_decimals or ~is_short_decimal(x) for x in stored]
+        return [
+            self._scaled(m, m.load(x), amplitude(format_of(x.dtype)) * move)
+            for x, move in zip(stored, moves, strict=True)
+        ]
+
+    # --- Sums ---
+
+    def _accumulator(self, count: Num) -> tuple[FloatFormat, Num] | None:
+        """The format that the current sum rounds to, and how many of its roundings count. None if it gets no noise."""
+        operation, sources = self._operation, self._sources
+        if operation is None:
+            operation = Operation(Rounding.CONTRACTION, sources.format)
+        if operation.rounding not in SUMS or operation.rounding not in sources.steps or operation.format is None:
+            return None
+        if operation.format.bits >= 32:
+            return operation.format, count
+        if sources.as_written and operation.rounding is Rounding.SUM:
+            return operation.format, np.minimum(count, thresholds.NARROW_SUM_TERMS)
+        return _FLOAT32, count
+
+    def _sum_amplitude(self, count: Num, length: int, terms: Callable[[], Array], *, each_row: bool = True) -> Num:
+        """For a sum of `count` nonzero terms among `length`. Adding a zero rounds nothing."""
+        sources, self._sums = self._sources, self._sums + 1
+        if (accumulator := self._accumulator(count)) is None:
+            return None
+        fmt, roundings = accumulator
+        factor: Num = _UNSEEN_ORDER if sources.is_differenced else 1.0
+        if length > _SHORT and fmt.bits >= 32 and not (sources.is_doubt or sources.is_differenced):
+            key = (self._sums, np.shape(count))
+            if key not in sources.factors:
+                rows = terms()
+                found = order_factor(to_hardware(rows.ravel()).reshape(rows.shape), fmt)
+                sources.factors[key] = found if each_row else np.max(found, initial=1)
+            factor = sources.factors[key]
+        additions = np.maximum(roundings - 1, sources.rounds_lone_terms)
+        return sources.allowance(fmt) * thresholds.SUM_WEIGHT * np.sqrt(additions) * factor
+
+    def sum(self, m: Arithmetic, terms: Array, count: int) -> Num:
+        amplitude = self._sum_amplitude(np.count_nonzero(terms, axis=-1), terms.shape[-1], lambda: terms)
+        if amplitude is None:
+            return super().sum(m, terms, count)
+        total = super().sum(m, self._scaled(m, terms, np.expand_dims(amplitude, -1)), count)
+        return self._scaled(m, total, amplitude)
+
+    def cumsum(self, m: Arithmetic, terms: Array) -> Array:
+        whole = self._sum_amplitude(np.full(terms.shape[:-1], terms.shape[-1]), terms.shape[-1], lambda: terms)
+        plain = np.cumsum(terms, axis=-1)
+        if whole is None or not terms.size:
+            return plain
+        # The k-th partial sum has k terms, so its share of the noise grows with the root of k.
+        amplitudes = np.expand_dims(whole, -1) * np.sqrt(np.arange(terms.shape[-1]) / max(terms.shape[-1] - 1, 1))
+        walk = np.cumsum(self._added(m, terms * 0, terms, 1.0), axis=-1) * m.numbers(amplitudes)
+        return np.asarray(self._scaled(m, plain + m.where(m.isfinite(walk), walk, 0), amplitudes))
+
+    def matmul(self, m: Arithmetic, a: Array, b: Array) -> Num:
+        counts = np.minimum(np.count_nonzero(a, axis=-1, keepdims=True), np.count_nonzero(b, axis=-2).max(initial=0))
+        amplitude = self._sum_amplitude(counts, a.shape[-1], lambda: sampled_terms(a, b), each_row=False)
+        if amplitude is None:
+            return m.matrix_product(a, b)
+        return self._scaled(m, m.matrix_product(self._scaled(m, a, amplitude), b), amplitude)
+
+    # --- The steps of a traced function ---
+
+    def step(
+        self, m: Arithmetic, operation: Operation, operands: Sequence[Array], compute: Callable[..., list[Array]]
+    ) -> Sequence[Num]:
+        fmt, is_source = operation.format, operation.rounding in self._sources.steps
+        amplitude = self._sources.allowance(fmt) * _weight(operation, fmt) if fmt and is_source else 0.0
+        outer, self._operation = self._operation, operation
+        try:
+            results = compute(*(self._operands(m, operation, operands, amplitude) if amplitude else operands))
+        finally:
+            self._operation = outer
+        if not amplitude or (operation.rounding in SUMS and not (self._sources.as_written or self._sources.is_doubt)):
+            return results
+        if self._sources.is_doubt and operation.keeps_nonzero:
+            results = [_back_in_range(y, operands) for y in results]
+        return [y if _is_discrete(y) else self._result(m, operation, y, amplitude) for y in results]
+
+    def _operands(
+        self, m: Arithmetic, operation: Operation, operands: Sequence[Array], amplitude: float
+    ) -> list[Array]:
+        """The backward error of a step: it is exact for operands like these."""
+        rounding = operation.rounding
+
+        def moved(x: Array) -> Num:
+            if rounding in (Rounding.ELEMENTARY, Rounding.SPECIAL):
+                # A whole number may be a count, as an exponent is, and the function may have no value beside it.
+                is_count = len(operands) > 1 and np.asarray(m.real(x) % 1 == 0)
+                return self._scaled(m, x, amplitude * ~np.asarray(is_count))
+            if rounding is Rounding.SUBSTITUTION:
+                return self._scaled(m, x, amplitude * max(x.shape[-2:], default=1) ** 0.25)
+            if rounding is Rounding.CHOLESKY:
+                roots = m.sqrt(abs(np.diagonal(x, 0, -2, -1)))
+                return self._added(m, x, roots[..., :, None] * roots[..., None, :], amplitude * x.shape[-1] ** 0.25)
+            if rounding in (Rounding.ELIMINATION, Rounding.FACTORISATION):
+                return self._added(m, x, _normwise(m, x, 2), amplitude)
+            return x
+
+        return [x if _is_discrete(x) or not x.size else np.asarray(moved(x)) for x in operands]
+
+    def _result(self, m: Arithmetic, operation: Operation, y: Array, amplitude: float) -> Num:
+        fmt, sources = operation.format, self._sources
+        assert fmt is not None
+        if operation.rounding in (Rounding.FACTORISATION, Rounding.FOURIER) and y.size:
+            sizes = _normwise(m, y, operation.terms)
+            # An orthogonal factor errs by as much in a small entry as in a large one. A triangle's zeros stay.
+            return self._added(m, y, sizes if operation.rounding is Rounding.FOURIER else sizes * (y != 0), amplitude)
+        is_hardware = y.dtype.kind == "f"
+        if operation.rounding is Rounding.WIDENING and sources.as_written:
+            return y
+        if sources.is_doubt or not is_hardware:
+            return self._scaled(m, y, amplitude)
+        if fmt.bits < 32 and y.size > _SHORT:
+            y = y + _shared_error(y, fmt) * (amplitude / 2 * self._share * self._draw(0.0, m))
+        if sources.as_written and np.any(is_tiny := (abs(y) < fmt.smallest_normal) & (y != 0)):
+            # All of a subnormal may be lost, or where they are kept, half of the last place.
+            lost = abs(y) if fmt.bits >= 32 or fmt.name == "bfloat16" else np.minimum(abs(y), fmt.smallest_subnormal)
+            y = self._added(m, y, np.where(is_tiny, lost, 0), thresholds.BIAS_MARGIN)
+        return self._scaled(m, y, amplitude)
+
+
+def _is_discrete(x: Array) -> bool:
+    return x.dtype.kind in "biuV"
+
+
+def _weight(operation: Operation, fmt: FloatFormat) -> float:
+    """How many roundings the step is worth."""
+    if operation.rounding is Rounding.PRODUCT:
+        # A tree of equal factors makes the same rounding in each branch, so those add up in full.
+        return math.sqrt(max(operation.terms, 1)) + operation.terms / thresholds.STEP_LIMIT[32]
+    if fmt.bits < 32:
+        return 1.0
+    weight = thresholds.STEP_WEIGHTS.get(operation.rounding, 1.0)
+    return weight * thresholds.COMPLEX_WEIGHT if fmt.is_complex else weight
+
+
+def _normwise(m: Arithmetic, x: Array, axes: int) -> Num:
+    """The hypot of each entry and the RMS over the last axes."""
+    last = tuple(range(max(x.ndim - axes, 0), x.ndim))
+    largest = m.max(abs(x), last, keepdims=True)
+    shares = abs(x / m.where(largest == 0, 1, largest)) ** 2
+    return largest * m.sqrt(shares + np.sum(shares, axis=last, keepdims=True) / math.prod(x.shape[k] for k in last))
+
+
+def _shared_error(y: Array, fmt: FloatFormat) -> Array:
+    """The part of the rounding errors that a later sum cannot average away, in units of one roundoff's effect.
+
+    Equal numbers round alike, and a narrow format has few different ones. So this has the sign of the true error.
+    Its size lies between the true one and the largest possible, since the real operands are not quite these.
+    """
+    single = y.astype(np.float32)
+    error = (fmt.round(single).astype(np.float32) - single).astype(np.float64)
+    shared = np.sign(error) * np.sqrt(abs(error) * abs(single) / fmt.unit_roundoff)
+    return np.where(abs(shared) <= 2 * abs(single), shared, 0)
+
+
+def _back_in_range(y: Array, operands: Sequence[Array]) -> Array:
+    """A result that left the hardware's own range, at the end of it. If that changes an output, it is in doubt."""
+    if y.dtype.kind != "f" or (y.all() and np.isfinite(y).all()):
+        return y
+    is_regular = np.all(np.broadcast_arrays(*(np.isfinite(x) & (x != 0) for x in operands)), axis=0)
+    info = np.finfo(y.dtype)
+    return np.where(is_regular, np.copysign(np.clip(abs(y), info.smallest_normal, info.max / 4), y), y)

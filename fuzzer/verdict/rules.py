@@ -1,0 +1,51 @@
+"""Test a function's derivative rules apart from rounding.
+
+The derivative's own jaxpr is evaluated in float64 and compared with the exact derivative, which comes from the primal
+alone. What differs, beyond the rounding of the rules' literals, is a wrong rule, however narrow the dtype. So a rule
+that is 2% off does not hide in bfloat16's noise.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fuzzer.verdict.comparison import Comparison
+from fuzzer.verdict.example import Example, doubt_of
+from fuzzer.verdict.failures import confirmed_failures, exact_text, joint_failure
+from fuzzer.verdict.tolerances import RuleTolerances, Tolerances
+from fuzzer.verdict.verdicts import Failure, Question
+
+
+def wrong_rules(example: Example, tolerances: Tolerances) -> list[Failure]:
+    """For an example in hardware floats, with its ordinary tolerances. Marks the elements that a wrong rule reaches."""
+    spec, written = example.spec, example.written
+    if not (spec.order and spec.source and spec.source.was_run and written):
+        return []
+    values = written.values if np.iscomplexobj(example.got) else written.values.real
+    as_written = example.with_result(values)
+    allowed = RuleTolerances(as_written)
+    gaps = np.nan_to_num(as_written.errors - 4 * example.doubt, nan=0, posinf=0).clip(0)
+    if np.any(gaps > allowed.steps.value):
+        gaps = np.nan_to_num(gaps - 4 * doubt_of(written, has_steps=True), nan=0, neginf=0).clip(0)
+    if not np.any(suspect := gaps > allowed.steps.covering(gaps)):
+        return []
+    # Only a result that follows the jaxpr says anything of its rules.
+    distances = np.where(suspect & np.isfinite(example.got), abs(example.got - values), 0)
+    suspect &= np.isfinite(example.got) & (distances <= tolerances.steps.covering(distances))
+    if not suspect.any():
+        return []
+    if not example.is_large:
+        as_written = Example.in_mpmath(example.batch, example.row).with_result(values)
+    comparison = Comparison(as_written, np.flatnonzero(suspect & np.isfinite(as_written.values)), allowed)
+    if comparison.violation:
+        return [replace(failure, question=Question.RULE) for failure in joint_failure(comparison)]
+    # The element where the rule's error stands farthest out of the noise makes the best evidence.
+    found = confirmed_failures(comparison, comparison.failing, preference=comparison.errors / tolerances.steps.value)
+    return [_of_rule(comparison, failure) for failure in found]
+
+
+def _of_rule(comparison: Comparison, failure: Failure) -> Failure:
+    example, i = comparison.example, failure.places[0][1]
+    reason = f"got {{got}}, exact {exact_text(example, failure.exact[0])}; without any rounding, the rules give {example.got[i]:.9g}"
+    tolerance = max(failure.tolerance[0], float(comparison.errors[i]) / 2)
+    return replace(failure, reason=reason, tolerance=(tolerance,), question=Question.RULE, condition=None)

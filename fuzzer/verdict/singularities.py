@@ -1,0 +1,144 @@
+"""Tests for points where a function has no one value or no derivative: poles, ends of a support, jumps."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from fuzzer.oracle.arithmetic import Float64, Precise
+from fuzzer.oracle.evaluation import ExactEvaluation
+from fuzzer.oracle.numbers import to_hardware
+from fuzzer.oracle.perturbation import Perturber
+from fuzzer.oracle.references import jvp
+from fuzzer.verdict.example import Example
+from fuzzer.verdict.neighbourhood import Neighbourhood
+from strategies.formats import Array
+from strategies.values import Recipe
+
+
+def oscillates(nearby: Neighbourhood, element: int) -> bool:
+    """Whether the result rises and falls several times, and by much, along one line within reach of the inputs."""
+    direction, exact = np.linspace(0.5, 1, nearby.perturber.size), nearby.example.values[element]
+    values = nearby.rows(direction * share for share in np.sort(np.random.default_rng(0).uniform(-1, 1, 16)))[
+        :, element
+    ]
+    rises = [(b - a).real > 0 for a, b in pairwise(values[np.isfinite(values)]) if abs(b - a) > abs(exact) / 64]
+    return sum(a != b for a, b in pairwise(rises)) >= 3
+
+
+def reaches_a_pole(nearby: Neighbourhood, element: int) -> bool:
+    """Whether a support ends within reach of the inputs, and toward that end the result grows to the infinity got."""
+    direction, sign = np.linspace(0.5, 1, nearby.perturber.size), np.sign(nearby.example.got[element].real)
+
+    def at(share: float) -> complex:
+        return nearby.rows([direction * share])[0, element]  # type: ignore[no-any-return]
+
+    def is_inside(share: float) -> bool:
+        return bool(np.isfinite(y := at(share)) and y)
+
+    within = is_inside(0.0)
+    across = next((side for side in (1.0, -1.0) if is_inside(side) != within), None)
+    if across is None:
+        return False
+    inside, outside = (0.0, across) if within else (across, 0.0)
+    toward = outside - inside
+    for _ in range(44):
+        middle = (inside + outside) / 2
+        inside, outside = (middle, outside) if is_inside(middle) else (inside, middle)
+    far, near, nearest = (sign * at(inside - math.copysign(2.0**-bits, toward)).real for bits in (12, 22, 32))
+    # A logarithm gains as much in each of these steps, a power more, and a bounded function far less.
+    return bool(nearest - near > 0.9 * (near - far) > 0)
+
+
+def hangs_on_the_last_bit(nearby: Neighbourhood) -> Array:
+    """For infinite exact values, at a pole or outside a support: whether a neighbouring input gives the result."""
+    example, rows = nearby.example, nearby.corners.real
+    got, exact, spec = example.got.real, example.values.real, example.spec
+    is_near = np.isinf(got) & (rows * got > 0).any(0)
+    if np.isnan(got).any():
+        # Far out, the poles at the integers lie closer together than the reach.
+        beside = nearby.rows_by(nearby.both_ways(min(spec.coarsest.unit_roundoff, 0.3 / nearby.largest_input)))
+        is_near |= np.isnan(got) & np.isfinite(beside).all(0)
+    if spec.reference.lanewise and np.isfinite(got).any():
+        rows = np.concatenate([rows, nearby.closing_in.real])
+    finite = np.isfinite(rows)
+    low, high = np.where(finite, rows, np.inf).min(0), np.where(finite, rows, -np.inf).max(0)
+    # At the edge of a support, which is no pole, the samples fall short of the value at the very edge.
+    room = np.where((rows == exact).any(0), high - low, 0) + spec.input_allowance(spec.format) * abs(got)
+    is_between = (got >= np.minimum(low - room, exact)) & (got <= np.maximum(high + room, exact))
+    return np.asarray(is_near | (np.isfinite(got) & finite.any(0) & is_between))
+
+
+def has_no_value(example: Example) -> bool:
+    """Whether the function that is differentiated is NaN here. Central differences step over the point itself."""
+    spec = example.spec
+
+    def is_nan(call: Sequence[Array]) -> bool:
+        # Hardware floats can only lose more values than mpmath does, so they go first.
+        for m in (Float64(), Precise())[: 1 if example.is_large else 2]:
+            if not any(np.any(m.isnan(y)) for y in spec.primal(m, [m.load(x) for x in call])):
+                return False
+        return True
+
+    return any(map(is_nan, operands_of_calls(example)))
+
+
+def has_finite_value(example: Example) -> bool:
+    m = Float64()
+    calls = (example.spec.primal(m, [m.load(x) for x in call]) for call in operands_of_calls(example))
+    return all(np.isfinite(y).all() for outputs in calls for y in outputs)
+
+
+def operands_of_calls(example: Example) -> list[Sequence[Array]]:
+    count = len(example.spec.program.operands)
+    return [call[:count] for call in example.spec.calls(example.stored)]
+
+
+def _sides(example: Example, evaluation: ExactEvaluation, direction: Array, amounts: Sequence[float]) -> list[Array]:
+    perturber = Perturber(evaluation, {example.spec.wrt: 1.0})
+    return [perturber.beside(np.resize(direction, perturber.size) * amount) for amount in amounts]
+
+
+def _is_plain_operand(example: Example) -> bool:
+    """Matrices have directions of their own, along which the derivative's own test for kinks has looked."""
+    spec = example.spec
+    return spec.wrt < len(spec.program.operands) and not spec.op.operand(spec.program.operands[spec.wrt]).structures
+
+
+def stands_apart(example: Example) -> bool:
+    """Whether the op's value jumps on both sides, as a mode does when a tie is broken."""
+    spec = example.spec
+    for call in operands_of_calls(example) if _is_plain_operand(example) and not example.is_large else ():
+        evaluation = ExactEvaluation(spec.primal, call, spec.negligible, arb=True)
+        values, direction = (
+            to_hardware(evaluation.values),
+            np.random.default_rng(0).uniform(0.5, 1, 2 * call[spec.wrt].size),
+        )
+        changes = abs(
+            np.array(_sides(example, evaluation, direction, (2.0**-90, 2.0**-60, -(2.0**-90), -(2.0**-60)))) - values
+        )
+        # A continuous function changes far less for a far smaller move.
+        jumps = (changes[1::2] < 2 * changes[::2]) & np.isfinite(changes[::2]) & (changes[::2] > abs(values) * 2.0**-30)
+        if jumps.all(0).any():
+            return True
+    return False
+
+
+def has_a_kink_anywhere(example: Example) -> bool:
+    """In any output of the op, whichever ones the derivative is of."""
+    spec, rng = example.spec, np.random.default_rng(0)
+    for call in operands_of_calls(example) if _is_plain_operand(example) else ():
+        x = call[spec.wrt]
+        tangent = Recipe("unit").expand(x.dtype, x.shape)
+        evaluation = ExactEvaluation(jvp(spec.primal, spec.wrt), [*call, tangent], spec.negligible, arb=True)
+        if np.isnan(to_hardware(evaluation.values)).any():
+            return True
+        direction = rng.choice((-1, 1), 2 * x.size) * rng.uniform(0.5, 1, 2 * x.size)
+        ahead, behind, far_ahead, far_behind = _sides(
+            example, evaluation, direction, (2.0**-40, -(2.0**-40), 2.0**-30, -(2.0**-30))
+        )
+        near, far = abs(ahead - behind), abs(far_ahead - far_behind)
+        if np.any(~np.isfinite(near) | ((near > float(spec.negligible)) & (near > far / 4))):
+            return True
+    return False

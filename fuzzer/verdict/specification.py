@@ -1,0 +1,210 @@
+"""What one example of a program should compute, and what is known of how it is computed."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fuzzer.model import Program, Spec
+from fuzzer.ops.record import Bound, Op
+from fuzzer.oracle.numbers import Num, mp
+from fuzzer.oracle.references import Reference
+from fuzzer.verdict import thresholds
+from strategies.formats import FORMATS, Array, FloatFormat, format_of, is_float
+
+
+def format_or_none(dtype: str) -> FloatFormat | None:
+    return FORMATS.get(dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """What the judge knows of a user's function beyond its meaning. A catalogued op is a black box, and has none."""
+
+    # The transformed function as JAX runs it, derivative rules and all. None if it cannot be followed.
+    written: Reference | None
+    # The formats that its values pass through, and how many numbers one evaluation computes.
+    formats: tuple[FloatFormat, ...]
+    cost: int
+    # The number of terms of its longest sum.
+    longest_sum: int
+    # Whether the outputs came from running `written`, so that its derivative rules are to be tested.
+    was_run: bool = True
+    # If it has guards such as `finfo.eps`: its meaning without them, and with them doubled.
+    unguarded: Reference | None = None
+    reguarded: Reference | None = None
+    # The reference is the one without guards.
+    lacks_guards: bool = False
+    # The reference computes with integers that do not wrap around.
+    has_wide_integers: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Specification:
+    """`reference` takes one example's `inputs` and gives its `outputs`, in any arithmetic.
+
+    The elements of an example's outputs form one row: all of the first output, then all of the next. Properties
+    that describe elements are arrays along that row. An output's dtype may be "int", for any integer type.
+    """
+
+    program: Program
+    op: Op
+    reference: Reference
+    inputs: tuple[Spec, ...]
+    outputs: tuple[Spec, ...]
+    # The op without transforms, and the inputs of each call of it within one example.
+    primal: Reference
+    calls: Callable[[Sequence[Array]], Iterator[Sequence[Array]]]
+    source: Source | None = None
+    # The operand of the innermost derivative, and whether the result is a slope along a tangent.
+    wrt: int = 0
+    has_tangent: bool = False
+    # The sizes of the leaves of the caller's pytree, if one output holds several.
+    leaf_sizes: tuple[int, ...] = ()
+    # Of the backend: its release of JAX, whether it flushes 16-bit subnormals too, and a roundoff that it is granted.
+    release: tuple[int, ...] = ()
+    flushes_every_format: bool = False
+    granted_roundoff: float = 0.0
+
+    @property
+    def order(self) -> int:
+        return self.reference.order
+
+    @cached_property
+    def kwargs(self) -> dict[str, Any]:
+        return dict(self.program.kwargs)
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        return [math.prod(output.shape) for output in self.outputs]
+
+    @cached_property
+    def output_of(self) -> Array:
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    @cached_property
+    def leaf_of(self) -> Array:
+        """For each element, the leaf of the caller's pytree that it is in."""
+        if not self.leaf_sizes:
+            return self.output_of
+        # The leaves were joined along the last axis, and a batch may lie around that.
+        return np.resize(np.repeat(np.arange(len(self.leaf_sizes)), self.leaf_sizes), sum(self.sizes))
+
+    @cached_property
+    def leaves(self) -> list[Array]:
+        """The elements of each leaf."""
+        counts = np.bincount(self.leaf_of, minlength=len(self.leaf_sizes or self.sizes))
+        return np.split(np.argsort(self.leaf_of, kind="stable"), np.cumsum(counts)[:-1])
+
+    @cached_property
+    def formats(self) -> list[FloatFormat | None]:
+        """Of each output."""
+        return [format_or_none(output.dtype) for output in self.outputs]
+
+    @cached_property
+    def format(self) -> FloatFormat:
+        """Of the results, or for integer results of the operands: the one with the least range."""
+        return min(filter(None, self.formats), key=lambda fmt: fmt.max, default=self.program.format)
+
+    @cached_property
+    def _stored_formats(self) -> list[FloatFormat]:
+        inputs = [format_of(spec.dtype) for spec in self.inputs if is_float(spec.dtype)]
+        return [self.format, *inputs, *filter(None, self.formats)]
+
+    @cached_property
+    def all_formats(self) -> list[FloatFormat]:
+        """Of a user's function, an argument that is never used has no say."""
+        return [self.format, *filter(None, self.formats), *self.source.formats] if self.source else self._stored_formats
+
+    @cached_property
+    def coarsest(self) -> FloatFormat:
+        """It sets the scale of a black box, which may compute in the dtype of any operand."""
+        return max(self.all_formats, key=lambda fmt: fmt.unit_roundoff)
+
+    @cached_property
+    def bits(self) -> int:
+        """Of the widest input or output."""
+        return max(fmt.bits for fmt in self._stored_formats)
+
+    def per_element(self, value: Callable[[FloatFormat], Any], otherwise: Any = 0.0) -> Array:
+        """A property of each element's format, or `otherwise` for an integer."""
+        return np.repeat([value(fmt) if fmt else otherwise for fmt in self.formats], self.sizes)
+
+    @cached_property
+    def discrete(self) -> Array:
+        """Integers and booleans, which rounding gives no room."""
+        return self.per_element(lambda _: False, True).astype(bool)
+
+    @property
+    def is_whole_op(self) -> bool:
+        """Whether the outputs are the op's own, rather than a view or a derivative."""
+        return not self.order and self.program.view is None
+
+    @cached_property
+    def compared(self) -> Array:
+        """The elements that have one right value. The others are judged by residuals."""
+        if self.is_whole_op and self.op.unique is not None:
+            return np.isin(self.output_of, self.op.unique)
+        return np.ones(len(self.output_of), bool)
+
+    @property
+    def is_exact(self) -> bool:
+        return self.op.bound is Bound.EXACT and not self.order
+
+    @cached_property
+    def is_normwise(self) -> bool:
+        if (
+            self.order
+            and self.op.normwise_derivative
+            and self.op.normwise_derivative(self.inputs[0].shape, **self.kwargs)
+        ):
+            return True
+        return self.op.bound is Bound.NORMWISE
+
+    @property
+    def is_routine(self) -> bool:
+        """A special function or a distribution: no one rounding, but a series or a long formula."""
+        return self.op.family.startswith(("special", "stats"))
+
+    @cached_property
+    def cost(self) -> int:
+        """About how many numbers one evaluation of the function computes, without its derivative."""
+        return self.source.cost if self.source else sum(math.prod(spec.shape) for spec in self.inputs)
+
+    @cached_property
+    def passes(self) -> int:
+        """About how many of those all of one example's results take."""
+        differenced = self.order - self.reference.swept_orders
+        if differenced and not self.has_tangent and not self.source:
+            return 2**self.order * max(math.prod(self.inputs[self.wrt].shape), 1)
+        return 4**self.order if self.source else 2**self.order
+
+    def flushes(self, fmt: FloatFormat) -> bool:
+        """float16 and float8 are computed in float32, where their subnormals are normal numbers."""
+        return fmt.smallest_normal <= FORMATS["float32"].smallest_normal or self.flushes_every_format
+
+    @property
+    def negligible(self) -> Num:
+        """No output can tell a number below this from zero."""
+        return mp.ldexp(min(fmt.smallest_subnormal for fmt in self._stored_formats), -10)
+
+    def _allowance(self, fmt: FloatFormat, limits: dict[int, float]) -> float:
+        own = fmt if self.source else self.coarsest
+        return max(limits[own.bits] * own.unit_roundoff, limits[16] * self.granted_roundoff)
+
+    @cached_property
+    def step_limits(self) -> dict[int, float]:
+        """A routine's steps are many and hidden, so it is held only to question B's limit."""
+        is_long = not self.source and (self.is_routine or self.order > 1 or self.program.format.is_complex)
+        return thresholds.INPUT_LIMIT if is_long else thresholds.STEP_LIMIT
+
+    def step_allowance(self, fmt: FloatFormat) -> float:
+        """The relative error that question A allows one rounding to this format."""
+        return self._allowance(fmt, self.step_limits)
+
+    def input_allowance(self, fmt: FloatFormat) -> float:
+        """The relative move that question B allows a number of this format."""
+        return self._allowance(fmt, thresholds.INPUT_LIMIT)

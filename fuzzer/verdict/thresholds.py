@@ -1,0 +1,84 @@
+"""Every number that decides a verdict or a severity, with its reason.
+
+A "roundoff" is the unit roundoff u of a format: the largest relative error of one correct rounding. Limits that
+depend on the format are given by its width in bits. `python -m benchmarks.calibration` measures how much of each
+calibrated limit healthy code uses. The others follow from the reasons given here.
+"""
+
+from fuzzer.oracle.operations import Rounding
+
+# --- How far an element may be off ---------------------------------------------------------------------------------
+
+# Question A allows each step this many roundoffs, added in quadrature. A correct rounding has a standard deviation
+# of 0.43, so the largest of a million errors stays under 3. The rest is for library functions in 32 and 64 bits
+# (JAX publishes 10 for tanh), and for chains of 16-bit steps inside one op. An 8-bit result has 3 or 4 significant
+# bits, so any more than 4 would pass a zero. Calibrated.
+STEP_LIMIT = {8: 4.0, 16: 16.0, 32: 20.0, 64: 20.0}
+
+# Question B moves each input by this many roundoffs, all in the worst direction. A formula that loses more than two
+# digits beyond its condition number is unstable by any textbook's measure. The narrow formats have no two digits to
+# lose. Calibrated.
+INPUT_LIMIT = {8: 4.0, 16: 16.0, 32: 100.0, 64: 100.0}
+
+# The errors of many elements must also be small on average: their RMS may use this share of the limit, once there
+# are so many of them. Fewer get a share between this and 1. Calibrated.
+TYPICAL_SHARE = 1 / 4
+TYPICAL_COUNT = 32
+
+# How many roundings one step of each kind is worth, in 32 and 64 bits. The narrow formats are computed in float32,
+# so there each is worth one. Calibrated.
+STEP_WEIGHTS = {Rounding.ELEMENTARY: 1.5, Rounding.SPECIAL: 5.0}
+# A complex product, quotient or function is several real ones.
+COMPLEX_WEIGHT = 2.0
+
+# A sum of n terms taken left to right errs by 0.3 u sqrt(n) times the hypot of its result and the 2-norm of its
+# terms, as a standard deviation. With this factor the limit lies over 20 of those out. Calibrated.
+SUM_WEIGHT = 0.35
+# Roundings that all fall the same way, as those of equal terms do, add up to a known amount, and not a random one.
+# The limit allows about this many times that amount.
+BIAS_MARGIN = 8.0
+# A reduction in a 16-bit dtype may round each partial sum, in XLA's blocks of 32, on up to three levels.
+NARROW_SUM_TERMS = 96
+
+# A literal of a derivative rule is within one roundoff of the number that it stands for, or two if it was computed
+# from another. What is left over after this much is the rule's own error.
+LITERAL_LIMIT = 2.5
+
+# LAPACK's allowance for a backward error, in roundoffs: a matrix this near to singular may break down.
+BREAKDOWN = 30.0
+
+# Sums and products of whole numbers up to this size must be exact, as long as no partial result can round.
+SMALL_INTEGER = 256
+
+# --- Results that are explained, and still no pass -----------------------------------------------------------------
+
+# An error past this share of the element, and of its leaf's RMS, leaves less than one right decimal digit.
+NO_DIGIT = 0.1
+# An entry counts toward its leaf's RMS with at most this many times the median, so that one huge entry does not
+# make light of the errors of all the others.
+OUTLIER = 8.0
+
+# --- Severity ------------------------------------------------------------------------------------------------------
+
+# A failure of question A alone is marginal, and so `low`, up to this many times its limit. In 32 and 64 bits that is
+# question B's limit. Calibrated.
+MARGIN = {8: 2.0, 16: 2.0, 32: 5.0, 64: 5.0}
+TYPICAL_MARGIN = {8: 2.0, 16: 1.5, 32: 5.0, 64: 5.0}
+
+# An op that loses no more than this share of its bits is `medium`. JAX tests its special functions and
+# distributions to about half their bits, 1e-4 or 1e-3 in float32. A quarter is past the limit only in 64 bits.
+LOST_SHARE_OF_ROUTINES = 1 / 2
+LOST_SHARE = 1 / 4
+
+# A guard that changes a result by less than this share of it is `low`.
+SLIGHT_GUARD = 0.01
+
+# --- When hardware floats are believed -----------------------------------------------------------------------------
+
+# The noise that each step gets, to see how far a result in float64 can be trusted: 512 of its roundoffs. One sample
+# of the noise is this many times too small once in 400, and then a second one is taken.
+DOUBT = 2.0**-44
+# The same in long doubles, which judge float64: 8 roundoffs, as only 11 bits are to spare.
+EXTENDED_DOUBT = 2.0**-61
+# And in float64 for a float64 function too large for mpmath, where there are none to spare: 2 roundoffs.
+LAST_DOUBT = 2.0**-52

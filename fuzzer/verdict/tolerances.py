@@ -1,0 +1,283 @@
+"""The two tolerances of each output element.
+
+A, `steps`: what rounding the program as written can do. For a user's function that is noise in each step of its
+jaxpr, in that step's dtype. A catalogued op is a black box, taken to be the textbook algorithm of its kind: it rounds
+its inputs and its result, and adds in any order.
+
+B, `inputs`: what the problem's own inputs can do, each moved by a few roundings of its own dtype in the worst
+direction, with the rounding of the result. A formula is not to blame for a precision that was chosen on purpose, nor
+for the order of a sum or the backward error of a factorisation, so those count here too.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fuzzer.oracle.evaluation import Evaluation, QuickEvaluation
+from fuzzer.oracle.numbers import to_hardware
+from fuzzer.oracle.operations import Rounding
+from fuzzer.oracle.perturbation import Scale
+from fuzzer.oracle.references import Wanted
+from fuzzer.oracle.summations import Magnitudes
+from fuzzer.verdict import thresholds
+from fuzzer.verdict.conditioning import loss_by_condition
+from fuzzer.verdict.example import Example
+from fuzzer.verdict.noise import CASTS, EVERY_STEP, LINEAR_ALGEBRA, SUMS, Noise, Sources
+from fuzzer.verdict.spread import ONE_BY_ONE, SAMPLES, Probe
+from strategies.formats import FORMATS, Array, FloatFormat, is_float, real_parts
+
+Allowance = Callable[[FloatFormat], float]
+
+
+class Tolerance:
+    """One tolerance for each element, worked out only as far as the errors at hand need it."""
+
+    def __init__(self, estimates: Iterator[Array]) -> None:
+        self._estimates = estimates
+        self.value = next(estimates)
+        # Those of the latest request. An estimate may be left out if it cannot come near them.
+        self.errors: Array = np.zeros(1)
+
+    def covering(self, errors: Array, most_estimates: float = math.inf) -> Array:
+        """A lower bound on the tolerance that covers these errors, or else the tolerance itself."""
+        self.errors = errors
+        while most_estimates and np.any(errors > self.value):
+            if (estimate := next(self._estimates, None)) is None:
+                break
+            self.value, most_estimates = np.maximum(self.value, estimate), most_estimates - 1
+        return self.value
+
+    def in_full(self) -> Array:
+        return self.covering(np.where(np.isfinite(self.value), np.inf, 0))
+
+
+class Tolerances:
+    """They are right at the `wanted` elements, or at all."""
+
+    def __init__(self, example: Example, wanted: Wanted = None) -> None:
+        self.example, self._spec = example, example.spec
+        self.wanted = None if example.spec.is_normwise else wanted
+        # The effect of moving the inputs by their allowances, once it is known.
+        self.sensitivity: Array | None = None
+        self._spread_of_chosen: Array | float = 0.0
+
+    @cached_property
+    def steps(self) -> Tolerance:
+        return Tolerance(self._of_written_steps() if self._spec.source else self._of_textbook_steps())
+
+    @cached_property
+    def inputs(self) -> Tolerance:
+        return Tolerance(self._of_inputs())
+
+    def of_result(self, allowance: Allowance, *, by_rms: bool = False) -> Array:
+        """The rounding of the result alone, which at the bottom of the range is a number of last places."""
+        example = self.example
+        relative = example.of_formats(allowance)
+        floor = example.of_formats(lambda fmt: fmt.smallest_subnormal * allowance(fmt) / fmt.unit_roundoff)
+        return np.asarray(
+            relative * np.fmin(example.magnitudes(example.values, by_rms=by_rms), example.largest) + floor
+        )
+
+    def sources(self, allowance: Allowance, steps: frozenset[Rounding], **options: Any) -> Sources:
+        spec = self._spec
+        is_differenced = spec.source is None and spec.order > 0
+        return Sources(allowance, steps, spec.coarsest, is_differenced=is_differenced, **options)
+
+    @cached_property
+    def written_sources(self) -> Sources:
+        allowance = self._spec.step_allowance
+        return self.sources(allowance, EVERY_STEP, as_written=True, literals=allowance)
+
+    @cached_property
+    def chosen_sources(self) -> Sources:
+        """What question B allows beside the inputs themselves."""
+        allowance = self._spec.input_allowance
+        return self.sources(allowance, CASTS | LINEAR_ALGEBRA, literals=allowance)
+
+    @cached_property
+    def sum_sources(self) -> Sources:
+        limits = self._spec.step_limits if self._spec.source else thresholds.STEP_LIMIT
+        return self.sources(lambda fmt: limits[fmt.bits] * fmt.unit_roundoff, SUMS)
+
+    def _probe(self, allowance: Allowance, on: Evaluation, scale: Scale = "largest") -> Probe:
+        example, formats = self.example, [*self._spec.all_formats, FORMATS["float32"]]
+        is_differenced = isinstance(on, QuickEvaluation) and on.is_differenced
+        doubt = example.hardware.doubt if is_differenced and example.hardware.has_spare_bits else 0.0
+        return Probe(example.perturber(allowance, scale, on), [allowance(fmt) for fmt in formats], self.wanted, doubt)
+
+    def _is_sound(self, evaluation: QuickEvaluation) -> bool:
+        """Whether its own error is far below the one that is being judged. A sensitivity needs only one digit."""
+        example, at = self.example, self.wanted or slice(None)
+        sizes = abs(np.concatenate([np.zeros(0), *(real_parts(x) for x in example.stored if is_float(x.dtype))]))
+        if not np.all((sizes == 0) | ~np.isfinite(sizes) | ((sizes > 1e-60) & (sizes < 1e60))):
+            return False
+        values, errors = example.values[at], example.errors[at]
+        allowed = 2.0**-20 * (example.magnitudes(example.values)[at] + np.where(np.isfinite(errors), errors, 0))
+        return bool(np.all((abs(evaluation.values[at] - values) <= allowed + example.doubt[at]) | ~np.isfinite(values)))
+
+    @cached_property
+    def _quickest(self) -> Evaluation:
+        """The cheapest evaluation whose changes are those of the reference."""
+        example, spec = self.example, self._spec
+        if example.written and self._is_sound(example.written):
+            return example.written
+        if not example.is_precise or spec.reference.lanewise or spec.order > spec.reference.swept_orders:
+            return example.evaluation
+        quick = QuickEvaluation(spec.reference, example.stored)
+        return quick if self._is_sound(quick) else example.evaluation
+
+    def _spread(self, change: Array, *, normwise: bool = False) -> Array:
+        return np.where(self.example.discrete, 0, self.example.magnitudes(change) if normwise else change)
+
+    # --- Question A ---
+
+    def _of_written_steps(self) -> Iterator[Array]:
+        written, base = self.example.written, self.of_result(self._spec.step_allowance)
+        if written is None:
+            yield np.full(len(base), np.inf)
+            return
+        # Where the program has no value even in float64, its roundings have no spread.
+        yield (base := np.where(np.isfinite(written.values), base, np.inf))
+        for spread in self._probe(self._spec.step_allowance, written).rms(self.written_sources, moves_inputs=False):
+            yield np.maximum(base, self._spread(spread))
+
+    def _of_textbook_steps(self) -> Iterator[Array]:
+        allowance = self._spec.step_allowance
+        yield (total := (base := self.of_result(allowance, by_rms=True)))
+        for spread in self._probe(allowance, self._quickest, "rms").rms():
+            yield (total := np.hypot(base, self._spread(spread)))
+        for spread in self._sums():
+            yield np.hypot(total, spread)
+        yield np.hypot(total, self._spread_of_sums) + self._of_cancelling_terms(allowance)
+
+    # --- Question B ---
+
+    def _of_inputs(self) -> Iterator[Array]:
+        example, spec = self.example, self._spec
+        yield (base := self.of_result(spec.input_allowance))
+        probe, moved = self._probe(spec.input_allowance, self._quickest), np.zeros(len(base))
+        if probe.perturber.size > ONE_BY_ONE:
+            for spread in probe.rms():
+                yield base + (moved := self._spread(spread, normwise=True))
+        else:
+            yield base + (moved := self._spread(probe.worst_case() + moved, normwise=True))
+        self.sensitivity = moved
+        for chosen in self._chosen():
+            yield base + moved + chosen
+        rest = self._spread_of_chosen
+        if spec.source is None:
+            rest = self._spread_of_sums + self._of_cancelling_terms(spec.input_allowance)
+        else:
+            for sums in self._sums():
+                yield base + moved + rest + self._capped(sums, base + moved + rest)
+            rest = rest + self._capped(self._spread_of_sums, base + moved + rest)
+        yield base + moved + rest
+        # The worst case is at most the root of their number times the inputs' 2-norm.
+        errors, most = self.inputs.errors, base + rest + 3 * math.sqrt(probe.perturber.size) * moved
+        is_within_reach = np.any((errors > base + moved + rest) & ((errors <= most) | ~np.isfinite(errors)))
+        if probe.perturber.size > ONE_BY_ONE and is_within_reach:
+            self.sensitivity = np.maximum(moved, self._spread(probe.worst_case(), normwise=True))
+            yield base + self.sensitivity + rest
+        if spec.source:
+            is_zero = (example.values == 0) & (example.doubt == 0) & ~example.discrete & (example.written is not None)
+            # An exact zero has no size to be relative to, so the rounding of the terms that cancel is all that counts.
+            yield np.where(is_zero, self.steps.in_full(), 0) if is_zero.any() else base
+
+    def _chosen(self) -> Iterator[Array]:
+        if self._spec.source is None:
+            return
+        written = self.example.written
+        on = written if written and np.isfinite(written.values[self.wanted or slice(None)]).any() else self._quickest
+        for spread in self._probe(self._spec.input_allowance, on).rms(self.chosen_sources, moves_inputs=False):
+            self._spread_of_chosen = self._spread(spread)
+            yield self._spread_of_chosen
+
+    def _capped(self, sums: Array | float, rest: Array) -> Array:
+        """A formula may go on to magnify the error of its sums, as a one-pass variance does, and is to blame for that.
+
+        So its sums are allowed no more than summing its inputs could cost. A derivative may lose what its terms do.
+        """
+        spec = self._spec
+        if spec.order or spec.source is None:
+            return np.asarray(sums)
+        terms = spec.source.longest_sum
+        most = (thresholds.BIAS_MARGIN * math.sqrt(terms) + terms) / 2 / thresholds.INPUT_LIMIT[32]
+        return np.asarray(np.minimum(sums, most * rest))
+
+    # --- What both share ---
+
+    @cached_property
+    def _sum_estimates(self) -> tuple[list[Array], Iterator[Array]]:
+        if self._spec.reference.lanewise and self._spec.source is None:
+            return [], iter(())
+        written = self.example.written
+        on = written if written and self._is_sound(written) else self._quickest
+        return [], self._probe(self.sum_sources.allowance, on).rms(self.sum_sources, moves_inputs=False)
+
+    def _sums(self) -> Iterator[Array]:
+        """Growing estimates of what the order of the sums can do."""
+        seen, coming = self._sum_estimates
+        yield from seen[-1:]
+        for spread in coming:
+            seen.append(self._spread(spread))
+            yield seen[-1]
+
+    @property
+    def _spread_of_sums(self) -> Array | float:
+        return [0.0, *self._sums()][-1]
+
+    def _of_cancelling_terms(self, allowance: Allowance) -> Array | float:
+        """What a black box may keep of terms that cancel, beyond what its inputs and its sums account for."""
+        example, spec, evaluation = self.example, self._spec, self.example.evaluation
+        if not example.is_precise:
+            return 0.0
+        relative = allowance(spec.coarsest)
+        loss = loss_by_condition(example) if spec.order and spec.op.derivative_condition else 0.0
+        vanishing = [i for i in self.wanted or range(len(example.got)) if not example.values[i] and example.errors[i]]
+        if not vanishing or (spec.reference.lanewise and not spec.order):
+            return loss
+        if spec.order:
+            # The derivative is zero here, yet the terms that cancel to give that are rounded.
+            count = len(spec.program.operands)
+            inputs = [*evaluation.inputs[:count], *map(abs, evaluation.inputs[count:])]
+            sizes = relative * abs(to_hardware(evaluation.at(inputs, vanishing, Magnitudes(by_gaps=True))))
+        else:
+            # A sum's rounding still acts at second order, as a mean's does on the variance of one sample.
+            sources = self.sources(lambda _: relative, SUMS, rounds_lone_terms=True)
+            runs = (evaluation.at(evaluation.inputs, vanishing, Noise(sources, seed, 1)) for seed in range(SAMPLES))
+            sizes = np.max([abs(to_hardware(run)) for run in runs], axis=0) / thresholds.STEP_LIMIT[16]
+        return loss + np.where(
+            np.isin(np.arange(len(sizes)), vanishing) & np.isfinite(sizes) & ~example.discrete, sizes, 0
+        )
+
+
+class RuleTolerances(Tolerances):
+    """For the program as written in place of its result: nothing is rounded but the literals of its derivative rules.
+
+    A rule may also be an approximation that is good to float32's precision, as those of JAX's special functions are.
+    That is allowed for in its result, its inputs and its coefficients.
+    """
+
+    def _fine(self, fmt: FloatFormat) -> float:
+        return thresholds.INPUT_LIMIT[32] * min(fmt.unit_roundoff, FORMATS["float32"].unit_roundoff)
+
+    @cached_property
+    def inputs(self) -> Tolerance:
+        return self.steps
+
+    def _of_written_steps(self) -> Iterator[Array]:
+        written = self.example.written
+        assert written is not None
+
+        def literal(fmt: FloatFormat) -> float:
+            return max(thresholds.LITERAL_LIMIT * fmt.unit_roundoff, self._fine(fmt))
+
+        yield (total := (base := self.of_result(self._fine)))
+        for spread in self._probe(self._fine, written).rms():
+            yield (total := base + self._spread(spread))
+        sources = self.sources(literal, frozenset(), literals=literal, moves_decimals=True)
+        for spread in self._probe(literal, written).rms(sources, moves_inputs=False, samples=2 * SAMPLES):
+            yield total + self._spread(spread)

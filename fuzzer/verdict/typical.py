@@ -1,0 +1,101 @@
+"""The errors of a leaf's elements must be small on average too. That shows a fault that is slight in each of many."""
+
+import numpy as np
+
+from fuzzer.model import Kind, Severity, Verdict
+from fuzzer.oracle.numbers import to_mp
+from fuzzer.verdict import thresholds
+from fuzzer.verdict.batch import Batch
+from fuzzer.verdict.example import Example
+from fuzzer.verdict.failures import second_opinion
+from fuzzer.verdict.neighbourhood import tipping
+from fuzzer.verdict.severity import is_extreme
+from fuzzer.verdict.tolerances import Tolerances
+from fuzzer.verdict.verdicts import PASS, Failure, Question
+from strategies.formats import Array, is_float
+
+_SHOWN = 6
+# The noisy runs that show tipped comparisons are made for so many examples at most.
+_MOST_RERUN = 32
+
+
+def _rms(values: Array) -> float:
+    return float(np.sqrt(np.mean(values**2))) if values.size else 0.0
+
+
+def typical_limit(count: int) -> float:
+    """The share of the tolerance that the RMS of so many different errors may use: 1 for one, and then less."""
+    return float(thresholds.TYPICAL_SHARE ** min(np.log(count) / np.log(thresholds.TYPICAL_COUNT), 1))
+
+
+def counted_shares(batch: Batch, leaf: Array) -> Array:
+    """A leaf's errors over A's tolerances, with NaN where an element does not count, as an exact zero does not."""
+    verdicts, spec = batch.verdicts, batch.spec
+    shares = verdicts.step_shares[:, leaf]
+    is_counted = (
+        (verdicts.exact[:, leaf] != 0) & (spec.compared & ~spec.discrete)[leaf] & (shares <= thresholds.MARGIN[32])
+    )
+    is_excused = (verdicts.ranks[:, leaf] > PASS) & (verdicts.ranks[:, leaf] != Verdict.FAIL.rank)
+    return np.where(is_counted & ~is_excused, shares, np.nan)
+
+
+def judge_typical_errors(batch: Batch, leaf: Array) -> None:
+    spec, verdicts = batch.spec, batch.verdicts
+    if not np.any(verdicts.step_shares[:, leaf] > thresholds.TYPICAL_SHARE):
+        return
+    shares = counted_shares(batch, leaf)
+    is_counted = ~np.isnan(shares)
+    if is_counted.sum() < 2 or _rms(shares[is_counted]) <= thresholds.TYPICAL_SHARE:
+        return
+    limit = typical_limit(len(np.unique(batch.got[:, leaf][is_counted])))
+    if spec.source and not spec.reference.lanewise and _rms(shares[is_counted]) > limit:
+        _allow_for_tipping(batch, leaf, shares, limit)
+    excess = _rms(shares[is_counted]) / limit
+    is_marginal = excess <= thresholds.TYPICAL_MARGIN[spec.coarsest.bits] or spec.is_normwise
+    if excess <= 1 or (is_marginal and batch.effort.leaves_marginal):
+        return
+    if failure := _failure(batch, leaf, np.nan_to_num(shares), limit, excess, is_marginal=is_marginal):
+        rows, columns = np.nonzero(shares > limit)
+        verdicts.mark((rows, leaf[columns]), Verdict.FAIL)
+        verdicts.failures.append(failure)
+
+
+def _allow_for_tipping(batch: Batch, leaf: Array, shares: Array, limit: float) -> None:
+    """A comparison that rounding tips in one layer adds a little to the error of everything below it."""
+    for row in np.argsort(-np.nansum(shares**2, axis=1))[:_MOST_RERUN].tolist():
+        example, errors = Example.in_hardware(batch, row), batch.verdicts.errors[row, leaf]
+        tipped = tipping(example, Tolerances(example).written_sources)[leaf] / limit / 2
+        shares[row] = np.where(shares[row] > 0, errors / np.hypot(errors / shares[row], tipped), shares[row])
+
+
+def _failure(
+    batch: Batch, leaf: Array, shares: Array, limit: float, excess: float, *, is_marginal: bool
+) -> Failure | None:
+    """The worst elements are the evidence, once a second opinion bears them out."""
+    spec, verdicts = batch.spec, batch.verdicts
+    count = _SHOWN if spec.cost * spec.passes <= 1024 else 1
+    worst = [divmod(int(flat), shares.shape[1]) for flat in np.argsort(-shares, axis=None)[:count]]
+    places = tuple((row, int(leaf[column])) for row, column in worst if shares[row, column] > limit)
+    tolerance = np.array([verdicts.errors[row, i] / shares[row, np.searchsorted(leaf, i)] * limit for row, i in places])
+    exact = [second_opinion(Example.in_hardware(batch, row), i) for row, i in places]
+    errors = np.array([float(abs(to_mp(batch.got[place]) - y)) for place, y in zip(places, exact, strict=True)])
+    if not _rms(errors / tolerance) > 1:
+        return None
+    is_unusual = spec.program.format.bits == 8 or any(
+        is_extreme(x[places[0][0]]).mean() > 0.5 for x in batch.inputs if x.size and is_float(x.dtype)
+    )
+    threshold = spec.step_limits[spec.coarsest.bits] * limit
+    reason = f"the RMS error is {excess * threshold:.3g} times what one rounding of each step gives, where up to {threshold:.3g} passes"
+    return Failure(
+        places,
+        Kind.INACCURATE,
+        Severity.LOW if is_marginal else Severity.MEDIUM if is_unusual else Severity.HIGH,
+        reason,
+        tuple(exact),
+        tuple(tolerance.tolist()),
+        excess * threshold,
+        threshold,
+        Question.STEPS,
+        is_marginal=is_marginal,
+        is_typical=True,
+    )
