@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 import pytest
-from fuzzer.oracle.bounds import Perturber
 
 from fuzzer.oracle.evaluation import WORKING_BITS, ExactEvaluation, QuickEvaluation
 from fuzzer.oracle.numbers import OracleGaveUp, mp

@@ -73,7 +73,7 @@ class Reporter:
             reason = (
                 "it was left for later, after a failure elsewhere"
                 if verdicts.failures
-                else "no error is clearly past its limit, and not all are inside it"
+                else "its failure is marginal, which `check` reports and a search does not"
             )
             return replace(result, verdict=Verdict.UNCHECKED, reason=reason)
         if gravest == PASS:

@@ -47,8 +47,8 @@ class Evaluation(ABC):
         """The results at other inputs, near the stored ones."""
 
     @contextmanager
-    def resolving(self) -> Iterator[None]:
-        """Within this, a move of the inputs by `least_move` is not lost."""
+    def resolving(self, *, changes: bool) -> Iterator[None]:
+        """Within this, a move of the inputs by `least_move` is not lost, nor with `changes` its effect."""
         yield
 
     @property
@@ -125,9 +125,9 @@ class ExactEvaluation(Evaluation):
         return mp.ldexp(1, self._exponents[0] - 64)
 
     @contextmanager
-    def resolving(self) -> Iterator[None]:
+    def resolving(self, *, changes: bool) -> Iterator[None]:
         # The change of a result needs as many more bits as the move is small, or it would be the oracle's own noise.
-        self._extra_bits = self._exponents[1] if self._exponents[1] > 32 else 0
+        self._extra_bits = self._exponents[1] if changes and self._exponents[1] > 32 else 0
         try:
             with mp.workprec(WORKING_BITS + self._exponents[1]):
                 yield

@@ -85,13 +85,16 @@ def _to_long_doubles(values: Sequence[Num]) -> Array:
     mantissas, exponents, factors = [], [], []
     for x in values:
         sign, mantissa, exponent, bits = x._mpf_
+        if not mantissa or not info.minexp < exponent + bits < info.maxexp:
+            # A number beyond the range stays finite and nonzero, so that it is not taken for a pole or a root.
+            exponent = 0 if not mantissa else info.maxexp - 2 if exponent > 0 else info.minexp
+            factor, mantissa, bits = (-1.0 if sign else 1.0) if mantissa else float(x), 1, 1
+        else:
+            factor = -1.0 if sign else 1.0
         dropped = max(bits - 64, 0)
-        mantissas.append(int(mantissa >> dropped) or 1)
-        # A number beyond the range stays finite and nonzero, so that it is not taken for a pole or a root.
-        exponents.append(
-            min(max(exponent + bits, info.minexp + 1), info.maxexp - 2) - bits + dropped if mantissa else 0
-        )
-        factors.append((-1.0 if sign else 1.0) if mantissa else float(x))
+        mantissas.append(int(mantissa >> dropped))
+        exponents.append(exponent + dropped)
+        factors.append(factor)
     return np.asarray(
         np.ldexp(np.array(mantissas, np.uint64).astype(np.longdouble), np.array(exponents, int)) * factors
     )

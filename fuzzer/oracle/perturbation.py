@@ -6,6 +6,7 @@ beside it, whose reach is 6e-2, to x * (1 + 6e-2).
 """
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -44,7 +45,7 @@ class Perturber:
     @cached_property
     def owners(self) -> Array:
         """For each entry of a direction, the input that it moves."""
-        counts = [self._parts(index) * int(np.prod(self._shape(index))) for index in self.reach]
+        counts = [self._parts(index) * math.prod(self._shape(index)) for index in self.reach]
         return np.repeat(list(self.reach), counts).astype(int)
 
     @property
@@ -61,25 +62,35 @@ class Perturber:
         shares = abs(x / largest) ** 2
         return largest * m.sqrt(shares + np.sum(shares) / np.size(x))
 
+    @cached_property
+    def _sizes(self) -> dict[tuple[int, int], tuple[Num, Num]]:
+        """For each part of each input: what its moves are relative to, and a mask of its zeros if it has any."""
+        m, sizes = self.evaluation.m, {}
+        for index in self.reach:
+            x = self.evaluation.inputs[index]
+            for part, numbers in enumerate([m.real(x), m.imag(x)] if self._parts(index) > 1 else [x]):
+                size = self._size_of(x, numbers)
+                sizes[index, part] = m.where(m.isfinite(size), size, 0), size == 0 if np.any(size == 0) else None
+        return sizes
+
     def moved(self, direction: Array, share: Num = 1, zeros_by: Num = None) -> list[Num]:
         """The inputs, moved by `share` of this direction. Zeros move as if they were `zeros_by`."""
         m, inputs, start = self.evaluation.m, list(self.evaluation.inputs), 0
         for index, reach in self.reach.items():
-            x, shape = inputs[index], self._shape(index)
-            for unit, part in [(1, m.real(x)), (1j, m.imag(x))][: self._parts(index)]:
-                amount = direction[start : (start := start + int(np.prod(shape)))].reshape(shape)
+            shape = self._shape(index)
+            for part in range(self._parts(index)):
+                amount = direction[start : (start := start + math.prod(shape))].reshape(shape)
                 if not amount.any():
                     continue
-                size = self._size_of(x, part)
-                if zeros_by is not None:
-                    size = m.where(size == 0, zeros_by, size)
-                move = m.where(m.isfinite(size), size, 0) * m.numbers(amount * reach)[()] * share
-                inputs[index] = inputs[index] + unit * move
+                size, zeros = self._sizes[index, part]
+                size = size if zeros_by is None or zeros is None else m.where(zeros, zeros_by, size)
+                move = size * m.numbers(amount * reach)[()] * share
+                inputs[index] = inputs[index] + (1j * move if part else move)
         return inputs
 
     def closely(self, direction: Array, share: Num, wanted: Wanted, noise: Summation | None = None) -> Array:
         """The results after a move far too small to see in hardware floats, in the evaluation's own numbers."""
-        with self.evaluation.resolving():
+        with self.evaluation.resolving(changes=True):
             return self.evaluation.at(self.moved(direction, share), wanted, noise)
 
     def beside(self, direction: Array, wanted: Wanted = None, noise: Summation | None = None) -> Array:
@@ -89,7 +100,7 @@ class Perturber:
         """
         evaluation = self.evaluation
         zeros_by = evaluation.stand_in_for_zero(np.max(abs(direction), initial=0) * min(self.reach.values(), default=1))
-        with evaluation.resolving():
+        with evaluation.resolving(changes=False):
             return to_hardware(evaluation.at(self.moved(direction, 1, zeros_by), wanted, noise))
 
     def by_amounts(self, amounts: Array, wanted: Wanted = None) -> Array:

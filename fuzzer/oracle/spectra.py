@@ -123,7 +123,10 @@ def exponential(m: Arithmetic, a: Array) -> Array:
     require_square(a)
     if _unusable(m, a) or largest(m, a) > _HUGE_EXPONENT:
         return undefined(m, a.shape)
-    return m.through_arb(lambda x: x.exp(), a) if isinstance(m, Precise) else m.numbers(scipy.linalg.expm(a))
+    if isinstance(m, Precise):
+        return m.through_arb(lambda x: x.exp(), a)
+    # SciPy knows a dtype by identity, which an array that came from a worker has lost.
+    return m.numbers(scipy.linalg.expm(np.array(a.tolist()).reshape(a.shape)))
 
 
 def distance_from_cut(m: Arithmetic, a: Array) -> Num:

@@ -94,7 +94,8 @@ class _Explorer:
                 result = self._try(replace(case, backend=backend))
                 trials.note(result)
                 # More inputs to this program would only say the same again, or wait again.
-                if result.got is None or (result.verdict is Verdict.UNCHECKED and not result.values):
+                is_hopeless = result.verdict is Verdict.UNCHECKED and not (result.values or result.near_misses)
+                if result.got is None or is_hopeless:
                     backends.remove(backend)
             self.report.is_promising |= trials.has_climbed_far
             if not backends:

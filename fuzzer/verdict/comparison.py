@@ -162,29 +162,26 @@ class Comparison:
     def _try_kinks(self, over: Array, offsets: Array, tolerance: Array) -> None:
         """A derivative may take any side of a kink, and a complex function either side of a branch cut."""
         example, nearby = self.example, self.nearby
-        if not nearby.kinks[self.asked if example.is_precise else slice(None)].any() and not self._has_kink_elsewhere():
+        # One direction may miss a tie among the few entries that differences were taken for.
+        may_have_missed = example.is_precise and self.spec.source is None and not self.spec.reference.lanewise
+        if not (may_have_missed or nearby.kinks.any()):
             return
         rows = np.concatenate([nearby.sides, nearby.rows_by(nearby.both_ways(nearby.slight))])
-        changes = np.where(np.isfinite(rows), rows - example.values, 0)
+        changes = np.where(np.isfinite(rows) & self.asked, rows - example.values, 0)
         self.spread = abs(changes).max(0)
         slack = tolerance + self.spec.step_allowance(self.spec.format) * self.spread * (not self.is_of_rule or 2.0**-16)
-        self.at_kinks = over & nearby.kinks & is_between(offsets, changes, slack)
-        if self.spec.order == 1:
+        self.at_kinks = over & is_between(offsets, changes, slack)
+        if self.spec.order == 1 and (nearby.kinks.any() or np.any(self.spread > tolerance)):
             self.at_kinks |= subgradients.reached_across_kinks(nearby, over & ~self.at_kinks, slack)
         self.past_steps, self.past_inputs = self.past_steps & ~self.at_kinks, self.past_inputs & ~self.at_kinks
         self.errors[self.at_kinks], self.is_linear[self.at_kinks] = 0, False
         if self.at_kinks.any() and not self.failing.any():
             self.violation = subgradients.violation(example, self.at_kinks, tolerance)
 
-    def _has_kink_elsewhere(self) -> bool:
-        """Of many tied inputs, a sweep and a random move each pick out a few, and the rest seem smooth."""
-        example = self.example
-        return example.is_precise and self.spec.source is not None and bool(self.nearby.kinks.any())
-
     def _refute_wide_tolerances(self, doubtful: Array) -> None:
         """A linear tolerance of 100% passes a zero, but exp(x) is nowhere near zero for any x near 20."""
         example, nearby = self.example, self.nearby
-        if np.iscomplexobj(example.got) or not self.spec.source and self.spec.is_normwise:
+        if np.iscomplexobj(example.got) or self.spec.is_normwise:
             return
 
         def is_refuted(rows: Array) -> Array:
@@ -194,7 +191,7 @@ class Comparison:
 
         if not is_refuted(rows := nearby.corners).any():
             return
-        rows = np.concatenate([rows, nearby.scattered])
+        rows = np.concatenate([rows, nearby.phases, nearby.scattered])
         if not self.spec.reference.lanewise:
             kinds = (self.tolerances.sum_sources, *[self.tolerances.chosen_sources] * bool(self.spec.source))
             rows = np.concatenate(

@@ -1,11 +1,12 @@
 """Which output elements depend on which inputs, found by giving those inputs other values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from fuzzer.oracle.evaluation import QuickEvaluation
 from fuzzer.oracle.numbers import OracleGaveUp
+from fuzzer.oracle.references import Reference
 from fuzzer.verdict.example import Example
 from strategies.formats import Array, is_float
 
@@ -13,8 +14,17 @@ from strategies.formats import Array, is_float
 Selector = Callable[[Array], Array]
 
 
+def _changes(reference: Reference, stored: Sequence[Array], others: Sequence[Array]) -> Array:
+    before, after = (QuickEvaluation(reference, inputs).values for inputs in (stored, others))
+    # A derivative by differences has noise of its own.
+    return np.asarray(~np.isclose(after, before, rtol=2.0**-24, atol=0) | np.isnan(before))
+
+
 def depends_on(example: Example, chosen: Selector) -> Array:
-    """For each element, whether it changes when the chosen numbers are replaced by ordinary ones."""
+    """For each element, whether it changes when the chosen numbers are replaced by ordinary ones.
+
+    A result that is not finite may have come from any input that the program touches, as 0 * inf does.
+    """
     stored, count = example.stored, len(example.got)
     masks = [chosen(x) if is_float(x.dtype) else np.zeros(x.shape, bool) for x in stored]
     if not any(mask.any() for mask in masks):
@@ -27,8 +37,9 @@ def depends_on(example: Example, chosen: Selector) -> Array:
         for x, mask in zip(stored, masks, strict=True)
     ]
     try:
-        before, after = (QuickEvaluation(example.spec.reference, inputs).values for inputs in (stored, others))
+        depends, touches = _changes(example.spec.reference, stored, others), np.ones(count, bool)
+        if example.written and not np.isfinite(example.got).all():
+            touches = _changes(example.written.reference, stored, others)
     except OracleGaveUp:
         return np.ones(count, bool)
-    # A derivative by differences has noise of its own.
-    return np.asarray(~np.isclose(after, before, rtol=2.0**-24, atol=0, equal_nan=True) | np.isnan(before))
+    return np.asarray(depends | (touches & ~np.isfinite(example.got)))

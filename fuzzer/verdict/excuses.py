@@ -14,6 +14,7 @@ from fuzzer.verdict.comparison import Comparison
 from fuzzer.verdict.conditioning import reach_of_derivative
 from fuzzer.verdict.dependence import depends_on
 from fuzzer.verdict.example import Example
+from fuzzer.verdict.noise import LINEAR_ALGEBRA, Noise
 from fuzzer.verdict.specification import Specification
 from strategies.formats import Array, format_of, is_float, real_parts, widen
 
@@ -212,6 +213,20 @@ def follows_an_overflow(c: Comparison) -> Array:
     return np.asarray(others | (overflowing & (np.isnan(got) | np.iscomplexobj(got))))
 
 
+def factorises(c: Comparison) -> bool:
+    """A user's function that solves or factorises. A catalogued op has its own condition number for this."""
+    return c.spec.source is not None and c.example.written is not None and not is_finite(c)[c.failing].all()
+
+
+def is_a_breakdown(c: Comparison) -> Array:
+    """NaN or inf, in an element that the backward error of a factorisation alone can leave with no value or no digit."""
+    written = c.example.written
+    assert written is not None
+    sources = c.tolerances.sources(lambda fmt: thresholds.BREAKDOWN * fmt.unit_roundoff, LINEAR_ALGEBRA - {Rounding.FOURIER})
+    runs = np.array([written.at(written.inputs, None, Noise(sources, seed, sign)) for seed in range(4) for sign in (1, -1)])
+    return is_no_number(c) & np.isfinite(written.values) & ~np.all(abs(runs - written.values) <= abs(written.values) + c.example.batch.scales, axis=0)
+
+
 def _large_counts(example: Example) -> list[int]:
     """Counts are taken as exact, but past 1 / roundoff a dtype skips whole numbers, so they are rounded as well."""
     floats = ((index, x) for index, x in enumerate(example.stored) if is_float(x.dtype) and x.size == 1)
@@ -307,7 +322,8 @@ def is_lost_on_the_way(c: Comparison) -> Array:
     permitted = np.zeros(len(got), bool)
     if not np.isfinite(got[c.failing]).all():
         # The sum of an element's own terms shows in what moving the inputs does to it.
-        terms = c.tolerances.inputs.in_full() / spec.input_allowance(fmt)
+        c.tolerances.inputs.in_full()
+        terms = np.asarray(c.tolerances.sensitivity) / spec.input_allowance(fmt)
         has_large_terms = terms > fmt.max / (1 if not watch.overflows else 8)
         permitted = ~np.isfinite(got) & (
             has_large_terms | (watch.overflows and (watch.has_products or spec.order > 0 or len(example.stored) > 2))

@@ -263,6 +263,7 @@ _ROWS = (
         excuses.has_large_count,
         excuses.is_that_of_the_next_count,
     ),
+    _ill_posed("breakdown", "a matrix in it is singular to working precision", excuses.factorises, excuses.is_a_breakdown),
     # --- No derivative, though differences give one ---
     _ill_posed(
         "kink", "the function has a kink here, so it has no derivative", excuses.is_at_a_kink, excuses.is_no_number

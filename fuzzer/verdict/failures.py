@@ -12,7 +12,7 @@ from fuzzer.verdict.comparison import Comparison
 from fuzzer.verdict.example import Example
 from fuzzer.verdict.exemptions import EXEMPTIONS
 from fuzzer.verdict.verdicts import Failure, Question
-from strategies.formats import Array
+from strategies.formats import FORMATS, Array
 
 # mpmath takes some seconds for a function that computes this many numbers.
 MOST_FOR_MPMATH = 300_000
@@ -101,7 +101,7 @@ def _failure(c: Comparison, i: int, exact: Num, rank: int, *, is_marginal: bool)
         list(Severity)[rank],
         f"got {{got}}, exact {exact_text(example, exact)}",
         (exact,),
-        (float(shown),),
+        (float(min(shown, FORMATS["float64"].max)),),
         ratio,
         limit,
         question,

@@ -64,7 +64,7 @@ def judge(spec: Specification, inputs: Sequence[Array], outputs: Sequence[Array]
         else:
             _judge_examples(batch, rows := twins.one_of_each(rows))
         for row in rows.tolist() if spec.is_whole_op and (spec.op.residuals or not spec.compared.all()) else ():
-            if batch.verdicts.ranks[row].max() <= PASS:
+            if _awaits_residuals(batch, row):
                 batch.or_unchecked(row, partial(judge_residuals, batch, row))
         twins.share_verdicts()
         _judge_leaves(batch)
@@ -114,6 +114,14 @@ def _well_posed(batch: Batch) -> Array:
         elif found:
             set_aside(row, "singular")
     return np.flatnonzero(is_open)
+
+
+def _awaits_residuals(batch: Batch, row: int) -> bool:
+    """A backward error can be judged also where the unique outputs have no right digit, or are barely off."""
+    verdicts = batch.verdicts
+    if any(failure.places[0][0] == row and not failure.is_marginal for failure in verdicts.failures):
+        return False
+    return verdicts.reasons_in(row) <= {"", EXEMPTIONS["no right digit"].reason}
 
 
 def _is_all_in_mpmath(batch: Batch) -> bool:

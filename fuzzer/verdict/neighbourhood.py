@@ -47,6 +47,9 @@ class Neighbourhood:
         self.example, self.wanted = example, wanted
         self.perturber = example.perturber(example.spec.input_allowance)
         self._is_scalar = example.spec.reference.lanewise
+        # A sweep gives all of a derivative's entries, and differences only those that are wanted.
+        self._is_wanted = np.zeros(len(example.got), bool)
+        self._is_wanted[slice(None) if wanted is None or example.spec.source else list(wanted)] = True
         evaluation = example.evaluation
         # A move that breaks ties and nothing else. It must outdo the step or the nudge of a derivative.
         self.slight = 2.0**-40
@@ -102,19 +105,27 @@ class Neighbourhood:
     def kinks(self) -> Array:
         """The elements that change by as much for a tiny move as for a far larger one."""
         example = self.example
-        near = abs(self.sides - example.values).max(0)
+        sides = np.where(self._is_wanted, self.sides, example.values)
+        near = abs(sides - example.values).max(0)
         is_seen = near > float(example.spec.negligible) + 8 * example.doubt + 2.0**-50 * abs(example.values)
-        if not (is_seen.any() and np.isfinite(near).all()) and np.isfinite(self.sides).all():
-            return np.asarray(is_seen & False)
+        leaves_the_domain = ~np.isfinite(sides).all(0) & self._is_wanted
+        if not is_seen.any():
+            return np.asarray(leaves_the_domain)
         farther = self.slight * (64 if self.slight > 2.0**-20 else 1024)
         far = abs(self.rows_by(self._generic * sign * farther for sign in (1, -1)) - example.values).max(0)
-        return np.asarray((is_seen & (near > far / 4)) | ~np.isfinite(self.sides).all(0))
+        return np.asarray((is_seen & (near > far / 4)) | leaves_the_domain)
 
     @cached_property
     def largest_input(self) -> float:
         """Among the finite ones, and at least 1."""
         sizes = [abs(real_parts(x)) for x in self.example.stored if is_float(x.dtype)]
         return max((float(np.max(each, where=np.isfinite(each), initial=1)) for each in sizes), default=1.0)
+
+    @cached_property
+    def phases(self) -> Array:
+        """Moves of less than 1. Longer ones from a large whole number reach only whole numbers, one phase of a period."""
+        is_large = self.largest_input * max(self.perturber.reach.values(), default=0) > 1
+        return self.rows_by(self.both_ways(0.9 / self.largest_input) if is_large and self.perturber.size <= 8 else ())
 
     @cached_property
     def scattered(self) -> Array:
@@ -135,12 +146,9 @@ class Neighbourhood:
 
     def changes(self, asked: Array, linear: Array, *, is_flat: bool) -> tuple[Array, Array]:
         """What nearby inputs add to the exact values, and the elements that this takes past twice `linear`."""
-        example, rows = self.example, [self.corners]
+        example, rows = self.example, [self.corners, self.phases]
         if example.spec.order:
             rows.append(self.sides)
-        if self._is_scalar and self.largest_input * max(self.perturber.reach.values(), default=0) > 1:
-            # Those steps from a large whole number reach only whole numbers, and so one phase of a period.
-            rows.append(self.rows_by(self.both_ways(0.9 / self.largest_input)))
         if self._is_scalar and self.perturber.size > 1 and is_flat:
             # Where the function is flat, all that is not may be narrower than the steps above.
             rows.append(self.closing_in)

@@ -38,6 +38,9 @@ def chosen_lanes(batch: Batch, lanes: Array, count: int) -> Array:
     error = np.where(same, 0, np.nan_to_num(abs(got - estimates), nan=np.inf, posinf=np.inf))
     relative = np.nan_to_num(error / (abs(estimates) + spec.format.smallest_normal), nan=np.inf).max(1)
     differs = relative > spec.input_allowance(spec.format) / 4
+    # Where the screen has allowed for conditioning, that tells a fault from a hard input.
+    shares = batch.verdicts.step_shares[lanes].max(1)
+    relative = np.where(np.isfinite(shares) & (shares > 0), shares * spec.step_allowance(spec.format), relative)
     picks = []
     for members, priorities, share in (
         (np.flatnonzero(differs), (error.max(1), relative, rng.random(len(lanes))), count // 4),

@@ -139,6 +139,7 @@ def has_a_kink_anywhere(example: Example) -> bool:
             example, evaluation, direction, (2.0**-40, -(2.0**-40), 2.0**-30, -(2.0**-30))
         )
         near, far = abs(ahead - behind), abs(far_ahead - far_behind)
-        if np.any(~np.isfinite(near) | ((near > float(spec.negligible)) & (near > far / 4))):
+        is_seen = near > float(spec.negligible) + 2.0**-50 * abs(ahead)
+        if np.any(~np.isfinite(near) | (is_seen & (near > far / 4))):
             return True
     return False

@@ -7,7 +7,7 @@ ever more evaluations, so that a caller can stop as soon as the errors at hand a
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -32,13 +32,15 @@ _LEAST_SEEN, _MOST_LINEAR = 2.0**-46, 2.0**-24
 class Probe:
     """Measures changes of `perturber`'s evaluation. `amplitudes` are those of the sources, such as 20 roundoffs.
 
-    `doubt` is the error of the evaluation itself, which must not be mistaken for a change.
+    `doubt` is the error of the evaluation itself, which must not be mistaken for a change. The effects of
+    single inputs are kept in `slopes`, which the probes of one example share.
     """
 
     perturber: Perturber
     amplitudes: list[float]
     wanted: Wanted = None
     doubt: Array | float = 0.0
+    slopes: dict[object, tuple[Array, float]] = field(default_factory=dict)
     _is_smooth: bool | None = None
 
     @property
@@ -84,7 +86,13 @@ class Probe:
         return all(np.all((abs(moved - values) <= room) | ~np.isfinite(values)) for moved in (first, at(-1)))
 
     def each_input(self) -> Iterator[Array]:
-        return (self.change(direction) for direction in np.eye(self.perturber.size))
+        perturber = self.perturber
+        for number, index in enumerate(perturber.owners.tolist()):
+            reach = perturber.reach[index]
+            if (key := (id(perturber.evaluation), perturber.scale, number)) not in self.slopes:
+                self.slopes[key] = self.change(np.eye(1, perturber.size, number)[0]), reach
+            change, measured_at = self.slopes[key]
+            yield change * (reach / measured_at)
 
     def rms(
         self, sources: Sources | None = None, *, moves_inputs: bool = True, samples: int = SAMPLES

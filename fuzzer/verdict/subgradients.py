@@ -52,6 +52,8 @@ def reached_across_kinks(nearby: Neighbourhood, asked: Array, tolerance: Array) 
             slack = tolerance[chunk] + example.spec.step_allowance(example.spec.format) * size
             # Differences in hardware floats are too noisy to show a slight kink.
             is_kink = jump > (slack if example.is_precise else size / 4)
+            # A difference across a jump of the function itself is no slope of any side.
+            is_kink &= size <= 1024 * np.nanmax(abs(np.array([example.values, *nearby.sides])))
             reached[chunk] = is_kink & is_between(example.got[chunk] - slopes[0], slopes - slopes[0], slack)
         if nearby.perturber.size <= _MOST_SEARCHED:
             for i in chunk[~reached[chunk] & nearby.kinks[chunk]].tolist():

@@ -63,6 +63,7 @@ class Tolerances:
         # The effect of moving the inputs by their allowances, once it is known.
         self.sensitivity: Array | None = None
         self._spread_of_chosen: Array | float = 0.0
+        self._slopes: dict[object, tuple[Array, float]] = {}
 
     @cached_property
     def steps(self) -> Tolerance:
@@ -76,7 +77,7 @@ class Tolerances:
         """The rounding of the result alone, which at the bottom of the range is a number of last places."""
         example = self.example
         relative = example.of_formats(allowance)
-        floor = example.of_formats(lambda fmt: fmt.smallest_subnormal * allowance(fmt) / fmt.unit_roundoff)
+        floor = example.of_formats(lambda fmt: allowance(fmt) / fmt.unit_roundoff * fmt.smallest_subnormal)
         return np.asarray(
             relative * np.fmin(example.magnitudes(example.values, by_rms=by_rms), example.largest) + floor
         )
@@ -106,7 +107,7 @@ class Tolerances:
         example, formats = self.example, [*self._spec.all_formats, FORMATS["float32"]]
         is_differenced = isinstance(on, QuickEvaluation) and on.is_differenced
         doubt = example.hardware.doubt if is_differenced and example.hardware.has_spare_bits else 0.0
-        return Probe(example.perturber(allowance, scale, on), [allowance(fmt) for fmt in formats], self.wanted, doubt)
+        return Probe(example.perturber(allowance, scale, on), [allowance(fmt) for fmt in formats], self.wanted, doubt, self._slopes)
 
     def _is_sound(self, evaluation: QuickEvaluation) -> bool:
         """Whether its own error is far below the one that is being judged. A sensitivity needs only one digit."""

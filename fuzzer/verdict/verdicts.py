@@ -111,5 +111,8 @@ class Verdicts:
     def reason_at(self, example: int, element: int) -> str:
         return self._texts[self._reasons[example, element]]
 
+    def reasons_in(self, example: int) -> set[str]:
+        return {self._texts[number] for number in np.unique(self._reasons[example])}
+
     def rows_with(self, rank: int) -> Array:
         return np.flatnonzero((self.ranks == rank).any(1))

@@ -1,0 +1,97 @@
+"""Cases of healthy code on ordinary inputs, for the benchmarks of the judge."""
+
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from benchmarks.functions import FUNCTIONS, WIDE_FUNCTIONS, Draw
+from fuzzer.api.subjects import Call, subject_of
+from fuzzer.campaign.schedule import seed_for
+from fuzzer.execution.cases import with_drawn_directions
+from fuzzer.execution.staging import staged
+from fuzzer.model import Case
+from fuzzer.ops.catalogue import all_ops
+from fuzzer.ops.record import Op
+from fuzzer.search.drawing import draw_plan
+from fuzzer.search.inputs import inputs_from
+from fuzzer.search.programs import Cell
+from strategies.formats import FLOAT8_DTYPES, REAL_DTYPES, is_float
+from strategies.values import Recipe
+
+SMALL = 64
+# These are also tried at the larger sizes.
+SCALABLE = ("mean squared error", "cross-entropy", "SwiGLU", "RMS norm", "dense layer", "cumulative returns")
+LARGE_OPS = ("jax.numpy.sum", "jax.numpy.exp", "jax.numpy.cumsum", "jax.nn.logsumexp")
+SIZES = (10_000, 1_000_000)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What to draw. `name` is a function's or an op's."""
+
+    name: str
+    dtype: str
+    order: int
+    size: int = SMALL
+
+    def __str__(self) -> str:
+        size = f", {self.size:,} numbers" if self.size != SMALL else ""
+        return f"{'gradient of ' * self.order}{self.name} in {self.dtype}{size}"
+
+    @property
+    def is_function(self) -> bool:
+        return self.name not in all_ops()
+
+    def case(self, seed: int = 0) -> Case | None:
+        """None if the op has no such program."""
+        draw = Draw(self.dtype, seed)
+        if self.is_function:
+            function, *args = (FUNCTIONS | WIDE_FUNCTIONS)[self.name](draw, self.size)
+        elif self.size != SMALL:
+            function, args = self.name, [draw.normal(self.size)]
+        else:
+            return self._drawn(all_ops()[self.name], seed)
+        case = subject_of(Call(function, args, transform="jit(vjp)" if self.order else "jit")).case
+        return with_drawn_directions(case, draw.rng)
+
+    def again(self, case: Case, seed: int) -> Case:
+        """The same program at other inputs."""
+        if self.is_function or self.size != SMALL:
+            return Case(case.program, self.case(seed).inputs)
+        return Case(case.program, _ordinary_inputs(case.program, seed))
+
+    def _drawn(self, op: Op, seed: int) -> Case | None:
+        for attempt in range(4):
+            plan = draw_plan(op, Cell(self.dtype, self.order, plain=True), seed_for(seed, op.name, attempt))
+            if not isinstance(plan, str) and all(np.prod(y.shape) for y in staged(plan[0]).meaning.split.outputs):
+                return Case(plan[0], _ordinary_inputs(plan[0], seed))
+        return None
+
+
+def _ordinary_inputs(program, seed: int) -> tuple[np.ndarray, ...]:
+    return inputs_from(program, [Recipe("unit", 16 * seed + k) for k in range(len(program.inputs))])
+
+
+def function_subjects(*, large: bool = True) -> Iterator[Subject]:
+    for order in (0, 1):
+        yield from (Subject(name, dtype, order) for name in FUNCTIONS for dtype in REAL_DTYPES)
+        yield from (Subject(name, dtype, order) for name in WIDE_FUNCTIONS for dtype in ("float32", "float64"))
+        for size in SIZES * large:
+            yield from (Subject(name, dtype, order, size) for name in SCALABLE for dtype in ("float32", "bfloat16"))
+
+
+def op_subjects(present: set[str], per_family: int, *, large: bool = True) -> Iterator[Subject]:
+    """From each family, some ops for each dtype that it has, with and without a derivative."""
+    families: dict[str, list[Op]] = {}
+    for op in all_ops().values():
+        families.setdefault(op.family, []).extend([op] * (op.name in present))
+    for family, ops in families.items():
+        for dtype in dict.fromkeys(dtype for op in ops for dtype in op.dtypes if is_float(dtype)):
+            able = [op for op in ops if dtype in op.dtypes]
+            for order in (0, 1)[: 1 if dtype in FLOAT8_DTYPES else 2]:
+                chosen = random.Random(seed_for(0, family, dtype, order)).sample(able, min(per_family, len(able)))
+                yield from (Subject(op.name, dtype, order) for op in chosen)
+    for size in SIZES * large:
+        yield from (Subject(name, dtype, 0, size) for name in LARGE_OPS for dtype in ("float32", "bfloat16"))
