@@ -182,7 +182,7 @@ def main() -> None:
         for subject in [each for each in subjects if all(word in str(each) for word in options.words)][shard - 1 :: shards]:
             if line := measured(checker, subject):
                 lines.append(line)
-                print(json.dumps(line), flush=True)
+                print(json.dumps(line, default=np.generic.item), flush=True)
     print(*summary(lines), sep="\n", file=sys.stdout if options.summary else sys.stderr)
 
 

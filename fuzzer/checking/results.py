@@ -77,7 +77,7 @@ class Reporter:
             )
             return replace(result, verdict=Verdict.UNCHECKED, reason=reason)
         if gravest == PASS:
-            limit = (spec.step_limits if spec.source is None else thresholds.STEP_LIMIT)[spec.coarsest.bits]
+            limit = spec.step_limits[spec.coarsest.bits]
             ratio = float(np.max(verdicts.shares[:, leaf], where=ranks == PASS, initial=0)) * limit
             reason = "; ".join(filter(None, ("inside the bound", verdicts.caveat)))
             return replace(result, reason=reason, ratio=min(ratio, limit), threshold=limit)

@@ -16,8 +16,9 @@ class Rounding(Enum):
     # A conversion to a format with fewer digits, and one back from it.
     NARROWING = auto()
     WIDENING = auto()
-    # A library's exp or tanh, and its lgamma or erf_inv. Both also round their operand on the way.
+    # A library's exp or sin, its tanh or pow, and its lgamma or erf_inv. All also round their operand on the way.
     ELEMENTARY = auto()
+    COMPOUND = auto()
     SPECIAL = auto()
     # A contraction accumulates in at least float32. A reduction or a scatter accumulates in its own dtype.
     CONTRACTION = auto()

@@ -6,7 +6,7 @@ reference. So the calls are marked, each is compared with its definition at the 
 deviate are replaced by it.
 
 A jaxpr does not say where a call began, nor with which keywords, and a user may have imported the op under any name.
-So the calls are seen as Python makes them, through its hook for profilers.
+So the calls are seen as Python makes them, through its hook for debuggers.
 """
 
 import inspect
@@ -115,22 +115,27 @@ def _mark(op: Op, signature: inspect.Signature, given: Mapping[str, Any], result
 @contextmanager
 def marking_calls() -> Iterator[None]:
     """While a function is traced in this, each call of a catalogued op leaves a mark in its jaxpr."""
-    ops, previous = _ops_by_code(len(sys.modules)), sys.getprofile()
-    begun: dict[FrameType, dict[str, Any]] = {}
+    ops, previous = _ops_by_code(len(sys.modules)), sys.gettrace()
 
-    def on_event(frame: FrameType, event: str, value: Any) -> None:
-        if event == "call" and frame.f_code in ops:
-            begun[frame] = dict(frame.f_locals)
-        elif event == "return" and frame in begun:
-            # The call then keeps JAX's formula, as one that is not catalogued does.
+    def on_call(frame: FrameType, _event: str, _value: Any) -> Any:
+        if frame.f_code not in ops:
+            return None
+        given, frame.f_trace_lines = dict(frame.f_locals), False
+
+        def on_return(_frame: FrameType, event: str, value: Any) -> Any:
+            # A call that cannot be marked keeps JAX's formula, as one that is not catalogued does.
             with suppress(Exception):
-                _mark(*ops[frame.f_code], begun.pop(frame), value)
+                if event == "return":
+                    _mark(*ops[frame.f_code], given, value)
+            return on_return
 
-    sys.setprofile(on_event)
+        return on_return
+
+    sys.settrace(on_call)
     try:
         yield
     finally:
-        sys.setprofile(previous)
+        sys.settrace(previous)
 
 
 def deviates(step: Step, values: Sequence[Array]) -> bool:

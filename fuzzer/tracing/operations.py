@@ -13,10 +13,10 @@ from strategies.shapes import Shape
 _PRIMITIVES = {
     Rounding.NONE: "iota nextafter",
     Rounding.ONCE: "add add_any sub mul div square sqrt fma fmuladd one_minus_square sign abs ldexp",
-    Rounding.ELEMENTARY: """
-        exp exp2 expm1 exp2m1 log log2 log1p log2p1 logistic pow rsqrt cbrt erf polynomial
-        sin cos tan sinpi cospi tanpi asin acos atan atan2 asinpi acospi atanpi atan2pi
-        sinh cosh tanh asinh acosh atanh
+    Rounding.ELEMENTARY: "exp log log1p logistic rsqrt sin cos",
+    Rounding.COMPOUND: """
+        exp2 expm1 exp2m1 log2 log2p1 pow cbrt erf polynomial tan sinpi cospi tanpi
+        asin acos atan atan2 asinpi acospi atanpi atan2pi sinh cosh tanh asinh acosh atanh
     """,
     Rounding.CONTRACTION: "dot_general conv_general_dilated",
     Rounding.SUM: """

@@ -120,12 +120,8 @@ class Comparison:
     @property
     def is_slight(self) -> Array:
         """The failures of question A alone that are barely past its limit."""
-        spec = self.spec
-        # A normwise op promises no more than B allows. A is an estimate of what its usual algorithms do.
-        margin = np.inf if spec.is_normwise else thresholds.MARGIN[spec.coarsest.bits]
-        return np.asarray(
-            self.past_steps & ~self.past_inputs & ~self.example.discrete & (self.errors <= margin * self.steps)
-        )
+        is_near = (self.errors <= self.spec.margin() * self.steps) | self.spec.is_normwise
+        return np.asarray(self.past_steps & ~self.past_inputs & ~self.example.discrete & is_near)
 
     def _try_nearby_inputs(self, over: Array) -> None:
         example, spec, nearby = self.example, self.spec, self.nearby

@@ -91,10 +91,10 @@ def decide_in_mpmath(example: Example) -> list[Failure]:
     return sorted(failures + decide(example, elements[_FIRST_FEW:]), key=lambda failure: failure.gravity, reverse=True)
 
 
-def decide_large(example: Example, tolerances: Tolerances) -> list[Failure]:
+def decide_in_hardware(example: Example, tolerances: Tolerances) -> list[Failure]:
     """For an example in hardware floats, with the tolerances that the screen has begun."""
     spec, verdicts, row = example.spec, example.batch.verdicts, example.row
-    if spec.source and np.any(_is_blurred(example)[pending(example)]):
+    if spec.source and example.is_large and np.any(_is_blurred(example)[pending(example)]):
         example = _sharpened(example)
         tolerances = Tolerances(example)
     elements, failures = pending(example), []

@@ -22,6 +22,8 @@ from strategies.formats import FORMATS, Array, FloatFormat, format_of, widen
 
 # A value within this factor of its doubt may be all noise, and one sample of the noise is too few to tell.
 _NEAR_DOUBT = 2.0**10
+# Numbers that an evaluation computes, and for the plain call of an op, its inputs.
+_SMALL, _LARGE, _LARGE_CALL = 256, 20_000, 1024
 
 
 def doubt_of(evaluation: QuickEvaluation, *, has_steps: bool, amplitude: float | None = None) -> Array:
@@ -152,7 +154,14 @@ class Example:
     @property
     def is_large(self) -> bool:
         """Too large for mpmath to work out its tolerances."""
-        return self.spec.cost * self.spec.passes > (20_000 if self.spec.source or self.spec.order else 1024)
+        return self.spec.cost * self.spec.passes > (_LARGE if self.spec.source or self.spec.order else _LARGE_CALL)
+
+    @property
+    def is_judged_in_hardware(self) -> bool:
+        """Wherever its doubt allows. A function's doubt is measured, so for one call of it that pays much sooner."""
+        spec = self.spec
+        is_sound = spec.source is not None and self.has_spare_bits and spec.order == spec.reference.swept_orders
+        return self.is_large or (is_sound and self.batch.count == 1 and spec.cost > _SMALL)
 
     @cached_property
     def hardware(self) -> "Example":

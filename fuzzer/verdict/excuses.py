@@ -122,7 +122,7 @@ def is_near_underflow(c: Comparison) -> bool:
 
 
 def errs_by_those_digits(c: Comparison) -> Array:
-    return np.asarray(c.shares <= thresholds.MARGIN[32] * _underflow_factor(c))
+    return np.asarray(c.shares <= thresholds.LEAST_MARGIN * _underflow_factor(c))
 
 
 # --- Integers ---

@@ -29,7 +29,7 @@ from fuzzer.oracle.references import Reference
 from fuzzer.verdict import thresholds
 from fuzzer.verdict.batch import Batch
 from fuzzer.verdict.conditioning import is_singular
-from fuzzer.verdict.elements import decide_in_mpmath, decide_large, passes_at_once, pending
+from fuzzer.verdict.elements import decide_in_mpmath, decide_in_hardware, passes_at_once, pending
 from fuzzer.verdict.example import Example
 from fuzzer.verdict.exemptions import EXEMPTIONS
 from fuzzer.verdict.regions import region_of
@@ -184,7 +184,7 @@ def _judge_examples(batch: Batch, rows: Array) -> None:
         example = Example.in_hardware(batch, row)
         tolerances = Tolerances(example)
         screen(example, tolerances, perturbing=bool(np.isfinite(example.doubt).any()))
-        if example.is_large:
+        if example.is_judged_in_hardware:
             begun[row] = tolerances
         if spec.source and spec.order and example.written is None:
             verdicts.caveat = _NOT_FOLLOWED
@@ -200,7 +200,7 @@ def _judge_examples(batch: Batch, rows: Array) -> None:
     if verdicts.failures and not (batch.effort.thorough and batch.count == 1):
         return
     for row in suspects[np.isin(suspects, list(begun))].tolist():
-        batch.or_unchecked(row, lambda row=row: verdicts.failures.extend(decide_large(begun[row].example, begun[row])))  # type: ignore[misc]
+        batch.or_unchecked(row, lambda row=row: verdicts.failures.extend(decide_in_hardware(begun[row].example, begun[row])))  # type: ignore[misc]
         if any(not failure.is_marginal for failure in verdicts.failures):
             # Each further large example would cost seconds.
             return

@@ -109,7 +109,7 @@ def has_skewed_eigenvectors(c: Comparison) -> bool:
 def errs_by_their_condition(c: Comparison) -> Array:
     """It goes into the eigenvectors' basis and back. Once that takes all the digits, any result may come."""
     loss = float(_skew(c)) ** (2 + c.spec.order)
-    return np.asarray((c.shares <= thresholds.MARGIN[32] * loss) | (not loss * c.spec.format.unit_roundoff < 1))
+    return np.asarray((c.shares <= thresholds.LEAST_MARGIN * loss) | (not loss * c.spec.format.unit_roundoff < 1))
 
 
 @_of_operands

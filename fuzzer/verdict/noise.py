@@ -10,6 +10,7 @@ differences of a noisy function are its noisy derivative.
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 
 import numpy as np
 
@@ -47,6 +48,8 @@ class Sources:
     steps: Collection[Rounding]
     format: FloatFormat
     as_written: bool = False
+    # The amplitude for one unit of a sum's error, if it is not the allowance.
+    sums: Callable[[FloatFormat], float] | None = None
     # The amplitude for literals, and whether short decimals such as 0.999 get it too.
     literals: Callable[[FloatFormat], float] | None = None
     moves_decimals: bool = False
@@ -128,7 +131,7 @@ class Noise(Summation):
                 sources.factors[key] = found if each_row else np.max(found, initial=1)
             factor = sources.factors[key]
         additions = np.maximum(roundings - 1, sources.rounds_lone_terms)
-        return sources.allowance(fmt) * thresholds.SUM_WEIGHT * np.sqrt(additions) * factor
+        return (sources.sums or sources.allowance)(fmt) * np.sqrt(additions) * factor
 
     def sum(self, m: Arithmetic, terms: Array, count: int) -> Num:
         amplitude = self._sum_amplitude(np.count_nonzero(terms, axis=-1), terms.shape[-1], lambda: terms)
@@ -161,6 +164,8 @@ class Noise(Summation):
     ) -> Sequence[Num]:
         fmt, is_source = operation.format, operation.rounding in self._sources.steps
         amplitude = self._sources.allowance(fmt) * _weight(operation, fmt) if fmt and is_source else 0.0
+        if operation.rounding in SUMS and fmt and _adds_counts(operands, fmt):
+            operation, amplitude = Operation(Rounding.NONE), 0.0
         outer, self._operation = self._operation, operation
         try:
             results = compute(*(self._operands(m, operation, operands, amplitude) if amplitude else operands))
@@ -170,7 +175,21 @@ class Noise(Summation):
             return results
         if self._sources.is_doubt and operation.keeps_nonzero:
             results = [_back_in_range(y, operands) for y in results]
-        return [y if _is_discrete(y) else self._result(m, operation, y, amplitude) for y in results]
+        noisy = [y if _is_discrete(y) else self._result(m, operation, y, amplitude) for y in results]
+        if fmt and np.any(is_exact := self._is_exact(operation, fmt, operands, results[0])):
+            return [np.where(is_exact, results[0], noisy[0])]
+        return noisy
+
+    def _is_exact(self, operation: Operation, fmt: FloatFormat, operands: Sequence[Array], y: Array) -> Array | bool:
+        """Arithmetic on counts rounds nothing, and code relies on that when it asks whether a number is whole."""
+        if y.dtype.kind != "f":
+            return False
+        if operation.rounding is Rounding.NARROWING and self._sources.as_written:
+            return np.asarray(fmt.round(y).astype(y.dtype) == y)
+        if operation.rounding is not Rounding.ONCE or not np.any(is_whole := y == np.rint(y)):
+            return False
+        is_whole = is_whole & (abs(y) * fmt.unit_roundoff <= 1)
+        return reduce(np.logical_and, (x == np.rint(x) for x in operands if x.dtype.kind in "fc"), is_whole)
 
     def _operands(
         self, m: Arithmetic, operation: Operation, operands: Sequence[Array], amplitude: float
@@ -179,10 +198,12 @@ class Noise(Summation):
         rounding = operation.rounding
 
         def moved(x: Array) -> Num:
-            if rounding in (Rounding.ELEMENTARY, Rounding.SPECIAL):
+            if rounding in (Rounding.ELEMENTARY, Rounding.COMPOUND, Rounding.SPECIAL):
                 # A whole number may be a count, as an exponent is, and the function may have no value beside it.
                 is_count = len(operands) > 1 and np.asarray(m.real(x) % 1 == 0)
-                return self._scaled(m, x, amplitude * ~np.asarray(is_count))
+                # Reducing an argument costs one rounding. A special function also loses digits near its roots.
+                own = self._sources.allowance(operation.format) if operation.format and rounding is Rounding.COMPOUND else amplitude
+                return self._scaled(m, x, own * ~np.asarray(is_count))
             if rounding is Rounding.SUBSTITUTION:
                 return self._scaled(m, x, amplitude * max(x.shape[-2:], default=1) ** 0.25)
             if rounding is Rounding.CHOLESKY:
@@ -219,11 +240,19 @@ def _is_discrete(x: Array) -> bool:
     return x.dtype.kind in "biuV"
 
 
+def _adds_counts(operands: Sequence[Array], fmt: FloatFormat) -> bool:
+    """Whether all the terms are whole, and too few and small for any partial sum to round."""
+    floats = [x for x in operands if not _is_discrete(x) and x.size]
+    if not all(x.dtype.kind == "f" and x.flat[0] % 1 == 0 for x in floats) or any(np.any(x % 1) for x in floats):
+        return False
+    return bool(math.prod(1 + np.sum(abs(x)) for x in floats) * fmt.unit_roundoff <= 1)
+
+
 def _weight(operation: Operation, fmt: FloatFormat) -> float:
     """How many roundings the step is worth."""
     if operation.rounding is Rounding.PRODUCT:
         # A tree of equal factors makes the same rounding in each branch, so those add up in full.
-        return math.sqrt(max(operation.terms, 1)) + operation.terms / thresholds.STEP_LIMIT[32]
+        return math.sqrt(max(operation.terms, 1)) + operation.terms / thresholds.BIAS_MARGIN
     if fmt.bits < 32:
         return 1.0
     weight = thresholds.STEP_WEIGHTS.get(operation.rounding, 1.0)

@@ -34,7 +34,7 @@ def wrong_rules(example: Example, tolerances: Tolerances) -> list[Failure]:
     suspect &= np.isfinite(example.got) & (distances <= tolerances.steps.covering(distances))
     if not suspect.any():
         return []
-    if not example.is_large:
+    if not example.is_judged_in_hardware:
         as_written = Example.in_mpmath(example.batch, example.row).with_result(values)
     comparison = Comparison(as_written, np.flatnonzero(suspect & np.isfinite(as_written.values)), allowed)
     if comparison.violation:

@@ -198,8 +198,20 @@ class Specification:
     @cached_property
     def step_limits(self) -> dict[int, float]:
         """A routine's steps are many and hidden, so it is held only to question B's limit."""
-        is_long = not self.source and (self.is_routine or self.order > 1 or self.program.format.is_complex)
-        return thresholds.INPUT_LIMIT if is_long else thresholds.STEP_LIMIT
+        if self.source:
+            return thresholds.STEP_LIMIT
+        is_long = self.is_routine or self.order > 1 or self.program.format.is_complex
+        return thresholds.INPUT_LIMIT if is_long else thresholds.OP_LIMIT
+
+    def margin(self, *, typical: bool = False) -> float:
+        """How many times its limit a failure of question A alone may be, and still be marginal."""
+        bits = self.coarsest.bits
+        if self.is_normwise:
+            # Such an op promises no more than B allows. A is an estimate of what its usual algorithms do.
+            return math.inf
+        limit = self.step_limits[bits] * (thresholds.TYPICAL_SHARE if typical else 1)
+        clear = (thresholds.CLEAR_TYPICAL_LIMIT if typical else thresholds.CLEAR_LIMIT)[bits]
+        return max(clear / limit, thresholds.LEAST_MARGIN if bits >= 32 else 1)
 
     def step_allowance(self, fmt: FloatFormat) -> float:
         """The relative error that question A allows one rounding to this format."""

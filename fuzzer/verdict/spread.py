@@ -41,6 +41,8 @@ class Probe:
     wanted: Wanted = None
     doubt: Array | float = 0.0
     slopes: dict[object, tuple[Array, float]] = field(default_factory=dict)
+    # The change of a result that noise takes out of the function's domain, whichever its sign.
+    outside: float = 0.0
     _is_smooth: bool | None = None
 
     @property
@@ -74,7 +76,7 @@ class Probe:
                 # That side has left the domain.
                 change = np.where(np.isfinite(change), change, scaled(at(-2) - at(-1)))
         change = change - 2 * self.doubt / float(share) if np.any(self.doubt) else change
-        return np.where(np.isfinite(change) & (change > 0), change, 0)
+        return np.where(np.isfinite(change), change.clip(0), self.outside)
 
     def _has_no_jump(self, first: Array, change: Array, at: Callable[[int], Array]) -> bool:
         """If so, later samples need one evaluation and not two. Finding out pays only if there will be many."""
@@ -95,7 +97,7 @@ class Probe:
             yield change * (reach / measured_at)
 
     def rms(
-        self, sources: Sources | None = None, *, moves_inputs: bool = True, samples: int = SAMPLES
+        self, sources: Sources | None = None, *, moves_inputs: bool = True, seeds: range = range(SAMPLES)
     ) -> Iterator[Array]:
         """The 2-norm of the effects of all the inputs and sources."""
         size, total = self.perturber.size, np.zeros(1)
@@ -103,7 +105,7 @@ class Probe:
             for change in self.each_input():
                 yield (total := np.hypot(total, change))
             return
-        for seed in range(samples):
+        for seed in seeds:
             direction = (np.random.default_rng((1, seed)).random(size * moves_inputs) - 0.5) * math.sqrt(12)
             made: list[Noise] = []
 
@@ -115,7 +117,7 @@ class Probe:
             change = self.change(direction if moves_inputs else np.zeros(size), noise if sources else None)
             if not (direction.size or any(each.acted for each in made)):
                 return
-            yield (total := np.hypot(total, change / math.sqrt(samples)))
+            yield (total := np.hypot(total, change / math.sqrt(len(seeds))))
 
     def worst_case(self) -> Array:
         """The sum of the inputs' effects: what moving them all in the worst direction does."""

@@ -44,5 +44,5 @@ def order_factor(terms: Array, fmt: FloatFormat) -> Array:
     terms = np.ldexp(terms, -np.frexp(np.max(abs(terms), axis=-1, keepdims=True))[1])
     usual = np.sqrt(np.count_nonzero(terms, axis=-1) * (np.sum(terms, axis=-1) ** 2 + np.sum(terms**2, axis=-1)))
     walk = np.max([_walk(terms, lanes) for lanes in _LANES], axis=0)
-    bias = _bias(terms, fmt) * thresholds.BIAS_MARGIN / (thresholds.STEP_LIMIT[32] * thresholds.SUM_WEIGHT)
+    bias = _bias(terms, fmt) * thresholds.BIAS_MARGIN / thresholds.SUM_LIMIT
     return np.asarray(np.maximum(np.nan_to_num(np.maximum(walk, bias) / usual, posinf=1), 1), np.float64)

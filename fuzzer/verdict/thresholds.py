@@ -9,11 +9,14 @@ from fuzzer.oracle.operations import Rounding
 
 # --- How far an element may be off ---------------------------------------------------------------------------------
 
-# Question A allows each step this many roundoffs, added in quadrature. A correct rounding has a standard deviation
-# of 0.43, so the largest of a million errors stays under 3. The rest is for library functions in 32 and 64 bits
-# (JAX publishes 10 for tanh), and for chains of 16-bit steps inside one op. An 8-bit result has 3 or 4 significant
-# bits, so any more than 4 would pass a zero. Calibrated.
-STEP_LIMIT = {8: 4.0, 16: 16.0, 32: 20.0, 64: 20.0}
+# Question A allows each step of a traced function this many roundoffs, added in quadrature. A correct rounding has a
+# standard deviation of 0.43, so the largest of a million errors stays under 3, and the rest is for the error of
+# estimating their spread. An 8-bit result has 3 or 4 significant bits, so more than 4 would pass a zero. Calibrated.
+STEP_LIMIT = {8: 4.0, 16: 8.0, 32: 8.0, 64: 8.0}
+
+# And it allows a catalogued op so many for its inputs and its result. Its steps are hidden, and may be a library's
+# function (JAX publishes 10 for tanh) or a short chain. Calibrated.
+OP_LIMIT = {8: 4.0, 16: 12.0, 32: 16.0, 64: 16.0}
 
 # Question B moves each input by this many roundoffs, all in the worst direction. A formula that loses more than two
 # digits beyond its condition number is unstable by any textbook's measure. The narrow formats have no two digits to
@@ -27,15 +30,15 @@ TYPICAL_COUNT = 32
 
 # How many roundings one step of each kind is worth, in 32 and 64 bits. The narrow formats are computed in float32,
 # so there each is worth one. Calibrated.
-STEP_WEIGHTS = {Rounding.ELEMENTARY: 1.5, Rounding.SPECIAL: 5.0}
+STEP_WEIGHTS = {Rounding.ELEMENTARY: 1.0, Rounding.COMPOUND: 2.5, Rounding.SPECIAL: 12.5}
 # A complex product, quotient or function is several real ones.
 COMPLEX_WEIGHT = 2.0
 
 # A sum of n terms taken left to right errs by 0.3 u sqrt(n) times the hypot of its result and the 2-norm of its
-# terms, as a standard deviation. With this factor the limit lies over 20 of those out. Calibrated.
-SUM_WEIGHT = 0.35
+# terms, as a standard deviation. The limit is this many of those units, so over 15 deviations out. Calibrated.
+SUM_LIMIT = 5.0
 # Roundings that all fall the same way, as those of equal terms do, add up to a known amount, and not a random one.
-# The limit allows about this many times that amount.
+# The limit allows this many times that amount, since the RMS of many such errors gets only a share of it.
 BIAS_MARGIN = 8.0
 # A reduction in a 16-bit dtype may round each partial sum, in XLA's blocks of 32, on up to three levels.
 NARROW_SUM_TERMS = 96
@@ -60,10 +63,12 @@ OUTLIER = 8.0
 
 # --- Severity ------------------------------------------------------------------------------------------------------
 
-# A failure of question A alone is marginal, and so `low`, up to this many times its limit. In 32 and 64 bits that is
-# question B's limit. Calibrated.
-MARGIN = {8: 2.0, 16: 2.0, 32: 5.0, 64: 5.0}
-TYPICAL_MARGIN = {8: 2.0, 16: 1.5, 32: 5.0, 64: 5.0}
+# A failure of question A alone is marginal, and so `low`, while the error is under this many roundoffs for each step,
+# and an RMS error under so many. In 32 and 64 bits the first is question B's limit. Calibrated.
+CLEAR_LIMIT = {8: 8.0, 16: 32.0, 32: 100.0, 64: 100.0}
+CLEAR_TYPICAL_LIMIT = {8: 2.0, 16: 5.0, 32: 25.0, 64: 25.0}
+# An op that is held to question B's limit already has a margin too.
+LEAST_MARGIN = 5.0
 
 # An op that loses no more than this share of its bits is `medium`. JAX tests its special functions and
 # distributions to about half their bits, 1e-4 or 1e-3 in float32. A quarter is past the limit only in 64 bits.

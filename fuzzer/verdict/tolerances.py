@@ -11,6 +11,7 @@ for the order of a sum or the backward error of a factorisation, so those count 
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -30,6 +31,10 @@ from fuzzer.verdict.spread import ONE_BY_ONE, SAMPLES, Probe
 from strategies.formats import FORMATS, Array, FloatFormat, is_float, real_parts
 
 Allowance = Callable[[FloatFormat], float]
+
+
+def _of_a_sum(fmt: FloatFormat) -> float:
+    return thresholds.SUM_LIMIT * fmt.unit_roundoff
 
 
 class Tolerance:
@@ -90,7 +95,7 @@ class Tolerances:
     @cached_property
     def written_sources(self) -> Sources:
         allowance = self._spec.step_allowance
-        return self.sources(allowance, EVERY_STEP, as_written=True, literals=allowance)
+        return self.sources(allowance, EVERY_STEP, as_written=True, sums=_of_a_sum, literals=allowance)
 
     @cached_property
     def chosen_sources(self) -> Sources:
@@ -100,8 +105,7 @@ class Tolerances:
 
     @cached_property
     def sum_sources(self) -> Sources:
-        limits = self._spec.step_limits if self._spec.source else thresholds.STEP_LIMIT
-        return self.sources(lambda fmt: limits[fmt.bits] * fmt.unit_roundoff, SUMS)
+        return self.sources(_of_a_sum, SUMS)
 
     def _probe(self, allowance: Allowance, on: Evaluation, scale: Scale = "largest") -> Probe:
         example, formats = self.example, [*self._spec.all_formats, FORMATS["float32"]]
@@ -141,8 +145,13 @@ class Tolerances:
             yield np.full(len(base), np.inf)
             return
         # Where the program has no value even in float64, its roundings have no spread.
-        yield (base := np.where(np.isfinite(written.values), base, np.inf))
-        for spread in self._probe(self._spec.step_allowance, written).rms(self.written_sources, moves_inputs=False):
+        yield (total := (base := np.where(np.isfinite(written.values), base, np.inf)))
+        probe = replace(self._probe(self._spec.step_allowance, written), outside=np.inf)
+        for spread in probe.rms(self.written_sources, moves_inputs=False):
+            yield (total := np.maximum(base, self._spread(spread)))
+        # Of very many elements, a few get too small a spread by chance. So a near failure gets more samples.
+        if np.any((self.steps.errors > total) & (self.example.errors > total) & (self.example.errors < 3 * total)):
+            *_, spread = base, *probe.rms(self.written_sources, moves_inputs=False, seeds=range(SAMPLES, 3 * SAMPLES))
             yield np.maximum(base, self._spread(spread))
 
     def _of_textbook_steps(self) -> Iterator[Array]:
@@ -249,7 +258,7 @@ class Tolerances:
             # A sum's rounding still acts at second order, as a mean's does on the variance of one sample.
             sources = self.sources(lambda _: relative, SUMS, rounds_lone_terms=True)
             runs = (evaluation.at(evaluation.inputs, vanishing, Noise(sources, seed, 1)) for seed in range(SAMPLES))
-            sizes = np.max([abs(to_hardware(run)) for run in runs], axis=0) / thresholds.STEP_LIMIT[16]
+            sizes = np.max([abs(to_hardware(run)) for run in runs], axis=0) / thresholds.INPUT_LIMIT[16]
         return loss + np.where(
             np.isin(np.arange(len(sizes)), vanishing) & np.isfinite(sizes) & ~example.discrete, sizes, 0
         )
@@ -280,5 +289,5 @@ class RuleTolerances(Tolerances):
         for spread in self._probe(self._fine, written).rms():
             yield (total := base + self._spread(spread))
         sources = self.sources(literal, frozenset(), literals=literal, moves_decimals=True)
-        for spread in self._probe(literal, written).rms(sources, moves_inputs=False, samples=2 * SAMPLES):
+        for spread in self._probe(literal, written).rms(sources, moves_inputs=False, seeds=range(2 * SAMPLES)):
             yield total + self._spread(spread)

@@ -33,7 +33,7 @@ def counted_shares(batch: Batch, leaf: Array) -> Array:
     verdicts, spec = batch.verdicts, batch.spec
     shares = verdicts.step_shares[:, leaf]
     is_counted = (
-        (verdicts.exact[:, leaf] != 0) & (spec.compared & ~spec.discrete)[leaf] & (shares <= thresholds.MARGIN[32])
+        (verdicts.exact[:, leaf] != 0) & (spec.compared & ~spec.discrete)[leaf] & (shares <= spec.margin())
     )
     is_excused = (verdicts.ranks[:, leaf] > PASS) & (verdicts.ranks[:, leaf] != Verdict.FAIL.rank)
     return np.where(is_counted & ~is_excused, shares, np.nan)
@@ -51,7 +51,7 @@ def judge_typical_errors(batch: Batch, leaf: Array) -> None:
     if spec.source and not spec.reference.lanewise and _rms(shares[is_counted]) > limit:
         _allow_for_tipping(batch, leaf, shares, limit)
     excess = _rms(shares[is_counted]) / limit
-    is_marginal = excess <= thresholds.TYPICAL_MARGIN[spec.coarsest.bits] or spec.is_normwise
+    is_marginal = excess <= spec.margin(typical=True)
     if excess <= 1 or (is_marginal and batch.effort.leaves_marginal):
         return
     if failure := _failure(batch, leaf, np.nan_to_num(shares), limit, excess, is_marginal=is_marginal):
