@@ -75,7 +75,10 @@ class Trial:
     def _stored(self, rows: np.ndarray) -> list[np.ndarray]:
         parts = np.split(rows, np.cumsum(self.spec.sizes)[:-1], axis=1)
         real = (part if y.dtype.kind == "c" else part.real for part, y in zip(parts, self.outputs, strict=True))
-        return [x.reshape(y.shape).astype(y.dtype) if is_float(y.dtype) else y for x, y in zip(real, self.outputs, strict=True)]
+        return [
+            x.reshape(y.shape).astype(y.dtype) if is_float(y.dtype) else y
+            for x, y in zip(real, self.outputs, strict=True)
+        ]
 
     def size_of(self, mask: np.ndarray, leaves: list[np.ndarray], spoiled: np.ndarray) -> float:
         """In healthy errors, as it is stored: the largest over the leaves."""
@@ -89,7 +92,9 @@ class Trial:
         # A failure that is new speaks for its whole leaf, whichever element shows it.
         return bool(np.all(verdicts.ranks[mask] == PASS)) and len(verdicts.failures) <= len(self.healthy.failures)
 
-    def smallest_scaling(self, scope: str, mask: np.ndarray, leaves: list[np.ndarray], *, searching: bool) -> dict[str, Any]:
+    def smallest_scaling(
+        self, scope: str, mask: np.ndarray, leaves: list[np.ndarray], *, searching: bool
+    ) -> dict[str, Any]:
         """The size that must be caught, then doubled until it is, or halved while it is."""
         unit = min(self.error_of(leaf) / _rms(self.got[leaf & mask]) for leaf in leaves)
 
@@ -153,12 +158,18 @@ def summary(lines: list[dict[str, Any]]) -> Iterator[str]:
             groups["functions" if line["is_function"] else "ops", line["dtype"], each["scope"]].append(each)
     yield "Medians: the healthy relative error, the smallest scaling caught, and that in healthy errors; then the misses"
     for key, found in sorted(groups.items()):
-        healthy, scaling, caught = (np.median([each[name] or np.inf for each in found]) for name in ("healthy", "scaling", "caught"))
+        healthy, scaling, caught = (
+            np.median([each[name] or np.inf for each in found]) for name in ("healthy", "scaling", "caught")
+        )
         yield f"  {' '.join(key):34} {healthy:8.1e} {scaling:8.1e} {caught:5.0f}  {sum(each['missed'] for each in found)} of {len(found)}"
     for line, each in missed:
         size = f"caught from {each['caught'] or np.inf:.0f}" if each["kind"] == "scaled" else f"at {each['size']:.0f}"
         yield f"missed: {line['subject']}, {each['scope']} {each['kind']}{each['awkward'] and ' beside ' + each['awkward']}, {size}"
-    yield from (f"accused: {line['subject']}: {line['severity']}, {line['reason']}" for line in lines if line["verdict"] == Verdict.FAIL)
+    yield from (
+        f"accused: {line['subject']}: {line['severity']}, {line['reason']}"
+        for line in lines
+        if line["verdict"] == Verdict.FAIL
+    )
 
 
 def main() -> None:
@@ -179,7 +190,9 @@ def main() -> None:
         if not options.summary and options.only != "functions":
             present = present_ops(checker.runners["cpu"], select_ops([]))
             subjects += op_subjects(set(present), options.per_family, large=not options.small)
-        for subject in [each for each in subjects if all(word in str(each) for word in options.words)][shard - 1 :: shards]:
+        for subject in [each for each in subjects if all(word in str(each) for word in options.words)][
+            shard - 1 :: shards
+        ]:
             if line := measured(checker, subject):
                 lines.append(line)
                 print(json.dumps(line, default=np.generic.item), flush=True)

@@ -162,7 +162,7 @@ class Comparison:
         may_have_missed = example.is_precise and self.spec.source is None and not self.spec.reference.lanewise
         if not (may_have_missed or nearby.kinks.any()):
             return
-        rows = np.concatenate([nearby.sides, nearby.rows_by(nearby.both_ways(nearby.slight))])
+        rows = np.concatenate([nearby.sides, nearby.limits(nearby.both_ways())])
         changes = np.where(np.isfinite(rows) & self.asked, rows - example.values, 0)
         self.spread = abs(changes).max(0)
         slack = tolerance + self.spec.step_allowance(self.spec.format) * self.spread * (not self.is_of_rule or 2.0**-16)

@@ -202,7 +202,9 @@ class Example:
             return errors
         lacks_infinity = self.of_formats(lambda fmt: not fmt.has_infinity).astype(bool)
         is_complex = self.of_formats(lambda fmt: fmt.is_complex).astype(bool)
-        overflowed = np.where(lacks_infinity | is_complex, ~np.isfinite(got), got == np.sign(values.real) * np.inf)
+        overflowed = np.where(lacks_infinity, np.isnan(got), got == np.sign(values.real) * np.inf)
+        # No one complex number stands for an overflow, so past the range none is right.
+        overflowed = np.where(is_complex, ~np.isfinite(got) & (abs(values) <= self.largest), overflowed)
         errors = np.where(overflowed, np.maximum(self.largest - abs(values), 0), errors)
         return np.where(got == values, 0, np.where(np.isnan(errors), np.inf, errors))
 

@@ -197,6 +197,14 @@ def is_a_pole_nearby(c: Comparison) -> Array:
     return _each(c, is_a_lone_infinity(c), test)
 
 
+def has_a_vanishing_divisor(c: Comparison) -> Array | bool:
+    """Every move of the inputs leaves a millionth of the result or less, yet not zero: a divisor's terms had cancelled."""
+    if c.spec.reference.lanewise or c.example.is_large:
+        return False
+    sizes, exact = abs(c.nearby.corners), abs(c.example.values)
+    return np.asarray(np.all((sizes > 0) & (sizes < 2.0**-20 * exact), axis=0) & np.isfinite(exact))
+
+
 def _overflowing(c: Comparison) -> Array:
     return np.asarray(np.isfinite(c.example.values) & (abs(c.example.values) > c.example.largest))
 
@@ -222,9 +230,17 @@ def is_a_breakdown(c: Comparison) -> Array:
     """NaN or inf, in an element that the backward error of a factorisation alone can leave with no value or no digit."""
     written = c.example.written
     assert written is not None
-    sources = c.tolerances.sources(lambda fmt: thresholds.BREAKDOWN * fmt.unit_roundoff, LINEAR_ALGEBRA - {Rounding.FOURIER})
-    runs = np.array([written.at(written.inputs, None, Noise(sources, seed, sign)) for seed in range(4) for sign in (1, -1)])
-    return is_no_number(c) & np.isfinite(written.values) & ~np.all(abs(runs - written.values) <= abs(written.values) + c.example.batch.scales, axis=0)
+    sources = c.tolerances.sources(
+        lambda fmt: thresholds.BREAKDOWN * fmt.unit_roundoff, LINEAR_ALGEBRA - {Rounding.FOURIER}
+    )
+    runs = np.array(
+        [written.at(written.inputs, None, Noise(sources, seed, sign)) for seed in range(4) for sign in (1, -1)]
+    )
+    return (
+        is_no_number(c)
+        & np.isfinite(written.values)
+        & ~np.all(abs(runs - written.values) <= abs(written.values) + c.example.batch.scales, axis=0)
+    )
 
 
 def _large_counts(example: Example) -> list[int]:
@@ -248,7 +264,8 @@ def is_that_of_the_next_count(c: Comparison) -> Array:
         for step in (2, -2):
             neighbour = np.asarray(widen(x) * (1 + step * format_of(x.dtype).unit_roundoff)).astype(x.dtype)
             other = example.at_inputs([*example.stored[:index], neighbour, *example.stored[index + 1 :]])
-            permitted |= other.errors <= c.spec.input_allowance(c.spec.format) * abs(other.values)
+            allowed = c.spec.input_allowance(c.spec.format) * abs(other.values)
+            permitted |= np.isfinite(other.errors) & (other.errors <= allowed)
     return permitted
 
 

@@ -250,6 +250,9 @@ _ROWS = (
     _ill_posed(
         "pole nearby", "rounding an input may reach a pole", excuses.is_a_lone_infinity, excuses.is_a_pole_nearby
     ),
+    _ill_posed(
+        "vanishing divisor", "rounding an input can take a divisor through zero", excuses.has_a_vanishing_divisor
+    ),
     _ill_posed("beyond a norm", "the exact result is undefined or out of the dtype's range", excuses.is_beyond_a_norm),
     _ill_posed(
         "out of range",
@@ -263,7 +266,9 @@ _ROWS = (
         excuses.has_large_count,
         excuses.is_that_of_the_next_count,
     ),
-    _ill_posed("breakdown", "a matrix in it is singular to working precision", excuses.factorises, excuses.is_a_breakdown),
+    _ill_posed(
+        "breakdown", "a matrix in it is singular to working precision", excuses.factorises, excuses.is_a_breakdown
+    ),
     # --- No derivative, though differences give one ---
     _ill_posed(
         "kink", "the function has a kink here, so it has no derivative", excuses.is_at_a_kink, excuses.is_no_number

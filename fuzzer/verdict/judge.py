@@ -200,7 +200,9 @@ def _judge_examples(batch: Batch, rows: Array) -> None:
     if verdicts.failures and not (batch.effort.thorough and batch.count == 1):
         return
     for row in suspects[np.isin(suspects, list(begun))].tolist():
-        batch.or_unchecked(row, lambda row=row: verdicts.failures.extend(decide_in_hardware(begun[row].example, begun[row])))  # type: ignore[misc]
+        batch.or_unchecked(
+            row, lambda row=row: verdicts.failures.extend(decide_in_hardware(begun[row].example, begun[row]))
+        )  # type: ignore[misc]
         if any(not failure.is_marginal for failure in verdicts.failures):
             # Each further large example would cost seconds.
             return

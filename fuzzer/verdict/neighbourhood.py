@@ -90,7 +90,16 @@ class Neighbourhood:
         if spec.has_tangent and not self._is_scalar and stored[-1].shape == stored[spec.wrt].shape:
             # A slope along a tangent is steepest on the side that the tangent points to.
             moves += self.along(widen(stored[-1]).ravel())
-        return self.rows_by(move * self.slight for move in moves)
+        return self.limits(moves)
+
+    def limits(self, moves: list[Array]) -> Array:
+        """What the values tend to as the inputs come back to the point from these directions."""
+        rows = self.rows_by(move * self.slight for move in moves)
+        if self.slight <= self.example.spec.format.unit_roundoff:
+            return rows
+        # Here even the slight move is many roundings, so its smooth effect is taken out.
+        extrapolated = 2 * rows - self.rows_by(move * 2 * self.slight for move in moves)
+        return np.where(np.isfinite(extrapolated), extrapolated, rows)
 
     def along(self, direction: Array) -> list[Array]:
         """Moves both ways along a direction in the differentiated operand. The rest move a little, to break ties."""
@@ -109,6 +118,9 @@ class Neighbourhood:
         near = abs(sides - example.values).max(0)
         is_seen = near > float(example.spec.negligible) + 8 * example.doubt + 2.0**-50 * abs(example.values)
         leaves_the_domain = ~np.isfinite(sides).all(0) & self._is_wanted
+        if leaves_the_domain.any():
+            # Sides are taken at a low precision, which may itself be why they have no value.
+            leaves_the_domain &= np.isfinite(self.rows_by([self._generic * 0])[0]) | ~np.isfinite(example.values)
         if not is_seen.any():
             return np.asarray(leaves_the_domain)
         farther = self.slight * (64 if self.slight > 2.0**-20 else 1024)

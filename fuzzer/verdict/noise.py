@@ -202,7 +202,11 @@ class Noise(Summation):
                 # A whole number may be a count, as an exponent is, and the function may have no value beside it.
                 is_count = len(operands) > 1 and np.asarray(m.real(x) % 1 == 0)
                 # Reducing an argument costs one rounding. A special function also loses digits near its roots.
-                own = self._sources.allowance(operation.format) if operation.format and rounding is Rounding.COMPOUND else amplitude
+                own = (
+                    self._sources.allowance(operation.format)
+                    if operation.format and rounding is Rounding.COMPOUND
+                    else amplitude
+                )
                 return self._scaled(m, x, own * ~np.asarray(is_count))
             if rounding is Rounding.SUBSTITUTION:
                 return self._scaled(m, x, amplitude * max(x.shape[-2:], default=1) ** 0.25)

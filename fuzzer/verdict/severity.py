@@ -95,7 +95,9 @@ def _needs(c: Comparison, chosen: Selector) -> Array:
 
 def is_marginal(c: Comparison) -> Array:
     """Barely past a limit, or so near to underflow that JAX's licence to flush may be read to cover it."""
-    marginal = c.is_slight | (excuses.errs_by_a_subnormal(c) & (excuses.is_subnormal(c) | (not c.example.needs_equality)))
+    marginal = c.is_slight | (
+        excuses.errs_by_a_subnormal(c) & (excuses.is_subnormal(c) | (not c.example.needs_equality))
+    )
     if excuses.is_near_underflow(c):
         return np.ones(len(marginal), bool)
     if (having := excuses.needs_a_subnormal(c)).any():

@@ -211,7 +211,7 @@ class Specification:
             return math.inf
         limit = self.step_limits[bits] * (thresholds.TYPICAL_SHARE if typical else 1)
         clear = (thresholds.CLEAR_TYPICAL_LIMIT if typical else thresholds.CLEAR_LIMIT)[bits]
-        return max(clear / limit, thresholds.LEAST_MARGIN if bits >= 32 else 1)
+        return max(clear / limit, thresholds.LEAST_MARGIN if self.step_limits is thresholds.INPUT_LIMIT else 1)
 
     def step_allowance(self, fmt: FloatFormat) -> float:
         """The relative error that question A allows one rounding to this format."""

@@ -111,7 +111,13 @@ class Tolerances:
         example, formats = self.example, [*self._spec.all_formats, FORMATS["float32"]]
         is_differenced = isinstance(on, QuickEvaluation) and on.is_differenced
         doubt = example.hardware.doubt if is_differenced and example.hardware.has_spare_bits else 0.0
-        return Probe(example.perturber(allowance, scale, on), [allowance(fmt) for fmt in formats], self.wanted, doubt, self._slopes)
+        return Probe(
+            example.perturber(allowance, scale, on),
+            [allowance(fmt) for fmt in formats],
+            self.wanted,
+            doubt,
+            self._slopes,
+        )
 
     def _is_sound(self, evaluation: QuickEvaluation) -> bool:
         """Whether its own error is far below the one that is being judged. A sensitivity needs only one digit."""

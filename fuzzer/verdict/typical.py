@@ -32,9 +32,7 @@ def counted_shares(batch: Batch, leaf: Array) -> Array:
     """A leaf's errors over A's tolerances, with NaN where an element does not count, as an exact zero does not."""
     verdicts, spec = batch.verdicts, batch.spec
     shares = verdicts.step_shares[:, leaf]
-    is_counted = (
-        (verdicts.exact[:, leaf] != 0) & (spec.compared & ~spec.discrete)[leaf] & (shares <= spec.margin())
-    )
+    is_counted = (verdicts.exact[:, leaf] != 0) & (spec.compared & ~spec.discrete)[leaf] & (shares <= spec.margin())
     is_excused = (verdicts.ranks[:, leaf] > PASS) & (verdicts.ranks[:, leaf] != Verdict.FAIL.rank)
     return np.where(is_counted & ~is_excused, shares, np.nan)
 
