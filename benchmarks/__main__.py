@@ -3,7 +3,8 @@
 import subprocess
 import sys
 
-NAMES = ("throughput", "recall", "planted", "profile", "audit", "sweeps", "latency", "network", "coverage", "endurance")
+NAMES = ["throughput", "recall", "planted", "profile", "spoiling", "calibration", "hard_gradients", "audit"]
+NAMES += ["sweeps", "latency", "network", "coverage", "endurance"]
 
 for name in NAMES:
     print(f"\n== {name}", flush=True)

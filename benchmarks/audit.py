@@ -9,25 +9,27 @@ import itertools
 import random
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
-from fuzzer.verdict.problem import Problem
-from fuzzer.verdict.screen import Screen
 
 from fuzzer.checking.checker import Checker
 from fuzzer.model import Case, Verdict
 from fuzzer.ops.catalogue import select_ops
-from fuzzer.oracle.deadline import time_limit
 from fuzzer.oracle.evaluation import WORKING_BITS
-from fuzzer.oracle.numbers import OracleGaveUp, mp
+from fuzzer.oracle.numbers import mp
 from fuzzer.reports.wording import call_text
 from fuzzer.search.drawing import draw_plan
 from fuzzer.search.inputs import inputs_from
 from fuzzer.search.programs import Cell
-from fuzzer.verdict import excuses
-from fuzzer.verdict.elements import Comparison
+from fuzzer.verdict.batch import Batch
+from fuzzer.verdict.elements import decide_in_mpmath
+from fuzzer.verdict.example import Example
+from fuzzer.verdict.screening import screen_lanes, withdraw_without_digits
+from fuzzer.verdict.verdicts import LEFT_OUT, PASS, Effort
 from strategies.formats import format_of, is_float, widen
 
+_EFFORT = Effort(example_seconds=1, case_seconds=120)
 _HARD = ("thresholds", "edges", "exponents", "near-integers", "mixed", "halves")
 _CELLS = [("float32", 0)] * 3 + [("float32", 1), ("float32", 2), ("float64", 0), ("complex64", 0)]
 _CELLS += [("float16", 0), ("bfloat16", 0), ("bfloat16", 1)]
@@ -46,26 +48,24 @@ def audited(checker: Checker, case: Case, count: int, rng: np.random.Generator) 
     if (outcome := checker.run(case)).problem:
         return
     with mp.workprec(WORKING_BITS), np.errstate(all="ignore"):
-        problem = Problem(case, [_spoiled(y, rng) for y in outcome.outputs])
-        ratios = Screen(problem, np.arange(problem.split.count)).ratios.max(1)
-        for x in (x.reshape(len(x), -1) for x in problem.stacked if is_float(x.dtype)):
-            # The judge sets these aside before the screen.
-            ratios[(excuses.subnormals(problem, x) | ~np.isfinite(x)).any(1)] = np.inf
-        lanes = np.flatnonzero(np.isfinite(ratios))
-        lanes = lanes[problem.distinct(lanes)[0]] if len(lanes) else lanes
-        narrowest = np.argsort(-ratios[lanes])[: count // 2]
+        setting = checker.setting(case)
+        outputs = setting.stacked_outputs([_spoiled(y, rng) for y in outcome.outputs])
+        batch = Batch(setting.spec, setting.stacked_inputs(case.inputs), outputs, _EFFORT)
+        verdicts, finite = batch.verdicts, [np.isfinite(x.reshape(len(x), -1)).all(1) for x in batch.inputs]
+        # The judge sets most of the others aside before the screen.
+        batch.attempt(partial(screen_lanes, batch, np.flatnonzero(np.all(finite, axis=0))))
+        withdraw_without_digits(batch)
+        lanes = np.flatnonzero((verdicts.ranks == PASS).all(1))
+        lanes = lanes[batch.distinct(lanes)[0]] if len(lanes) else lanes
+        narrowest = np.argsort(-verdicts.shares[lanes].max(1))[: count // 2]
         for lane in (*lanes[narrowest], *rng.permutation(np.delete(lanes, narrowest))[: count // 2]):
-            try:
-                with time_limit(1):
-                    comparison = Comparison(problem, int(lane), range(problem.got.shape[1]))
-                    ruling = comparison.quick_pass() or comparison.ruling()
-                    if ruling.verdict is Verdict.FAIL:
-                        ruling = excuses.for_failure(problem, int(lane), comparison.oracle) or ruling
-            except (OracleGaveUp, TimeoutError):
+            verdicts.ranks[lane] = LEFT_OUT
+            failures = batch.attempt(lambda lane=int(lane): decide_in_mpmath(Example.in_mpmath(batch, lane)))
+            if isinstance(failures, str):
                 yield Verdict.UNCHECKED, ""
                 return
-            failed = ruling.verdict is Verdict.FAIL
-            yield ruling.verdict, f"{problem.inputs_of(int(lane))}: {ruling.reason}" if failed else ""
+            reason = f"{batch.inputs_of(lane)}: {failures[0].severity}, {failures[0].reason}" if failures else ""
+            yield list(Verdict)[verdicts.ranks[lane].max()], reason
 
 
 def main(arguments: list[str] | None = None) -> None:

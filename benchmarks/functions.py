@@ -291,3 +291,31 @@ WIDE_FUNCTIONS = {
     "Kalman filter": lambda d, n: (kalman, d.normal(2, 2, scale=0.5), d.normal(4, 2)),
     "FFT convolution": lambda d, n: (fft_convolution, d.normal(min(n, 4096)), d.normal(min(n, 4096))),
 }
+
+
+def _step(function, low, high):
+    return lambda d, n: (lambda x: function(x), d.uniform(low, high, 16 * n))
+
+
+# Single steps and long sums, by the limit that they calibrate.
+STEPS = {
+    "STEP_WEIGHTS": {
+        f"one {f.__name__}": _step(f, low, high)
+        for low, high, functions in (
+            (-8, 8, (lax.exp, lax.logistic, lax.sin, lax.exp2, lax.expm1, lax.tanh, lax.erf, lax.tan, lax.erfc)),
+            (0.01, 8, (lax.log, lax.log1p, lax.rsqrt, lax.cbrt, lax.asinh, lax.lgamma, lax.digamma, lax.bessel_i0e)),
+        )
+        for f in functions
+    },
+    "SUM_LIMIT": {
+        "sums of normals": lambda d, n: (lambda x: x.sum(-1), d.normal(32, 1024)),
+        "sums of positive terms": lambda d, n: (lambda x: x.sum(0), d.uniform(0, 1, 1024, 32)),
+        "sums of sorted terms": lambda d, n: (lambda x: x.sum(-1), np.sort(d.normal(32, 1024))),
+        "products with equal terms": lambda d, n: (
+            lambda a, b: a @ b,
+            np.tile(d.normal(32, 1), 1024),
+            np.ones(1024, d.dtype),
+        ),
+        "long products": lambda d, n: (lambda a, b: a @ b, d.normal(8, 1024), d.normal(1024, 8)),
+    },
+}

@@ -29,16 +29,15 @@ from fuzzer.search.visits import Tally, Visit
 _PHASES = {
     "search/shrinking.py": "shrink",
     "execution/runner.py": "execute",
-    "verdict/screen.py": "screen",
+    "verdict/screening.py": "screen",
     "verdict/elements.py": "mpmath",
-    "verdict/excuses.py": "mpmath",
-    "verdict/large.py": "mpmath",
+    "verdict/residuals.py": "mpmath",
     "verdict/judge.py": "other judging",
 }
 _TICK = 0.005
 
 
-class _TimedJudge(Checker):
+class _TimedChecker(Checker):
     def __init__(self) -> None:
         super().__init__()
         self.seconds: defaultdict[str, float] = defaultdict(float)
@@ -83,7 +82,7 @@ def main(arguments: list[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     stacks, tally = [parse_stack(text) for text in options.transform], Tally()
     schedule, seen = Schedule(select_ops(options.targets), options.dtype, stacks, options.seed), defaultdict(frozenset)
-    with _TimedJudge() as checker:
+    with _TimedChecker() as checker:
         signal.signal(signal.SIGPROF, checker.sample)
         signal.setitimer(signal.ITIMER_PROF, _TICK, _TICK)
         while (before := dict(checker.seconds)) is not None and sum(before.values()) < options.seconds:

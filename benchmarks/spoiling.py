@@ -3,7 +3,7 @@
 One element, one leaf or everything is zeroed, sign-flipped, scaled, swapped with its neighbour or made NaN. A function
 is spoiled again with an awkward number (a kink's 0, a subnormal, -inf or -0.0) among its inputs. A spoiling must not
 pass if it is 30 times the healthy RMS error, or 100 times for one element. That error is JAX's own in the same leaf,
-and at least that of one correct rounding. Each subject is a line of JSON on standard output, and `--summary` reads those.
+and at least that of one correct rounding. Each subject is a line of JSON on standard output, for `--summary`.
 """
 
 import argparse
@@ -150,26 +150,30 @@ def measured(checker: Checker, subject: Subject) -> dict[str, Any] | None:
 def summary(lines: list[dict[str, Any]]) -> Iterator[str]:
     tried = [(line, each) for line in lines for each in line["spoilings"]]
     missed = [(line, each) for line, each in tried if each["missed"]]
-    yield f"{len(lines)} subjects; healthy verdicts: {dict(Counter(line['severity'] or line['verdict'] for line in lines))}"
-    yield f"{len(tried):,} spoilings had to be caught, and {len(missed)} passed: {dict(Counter(each['kind'] for _, each in missed))}"
+    verdicts, kinds = (
+        Counter(line["severity"] or line["verdict"] for line in lines),
+        Counter(e["kind"] for _, e in missed),
+    )
+    yield f"{len(lines)} subjects; healthy verdicts: {dict(verdicts)}"
+    yield f"{len(tried):,} spoilings had to be caught, and {len(missed)} passed: {dict(kinds)}"
     groups = defaultdict(list)
     for line, each in tried:
         if each["kind"] == "scaled" and not each["awkward"] and each["scope"] != "all":
             groups["functions" if line["is_function"] else "ops", line["dtype"], each["scope"]].append(each)
-    yield "Medians: the healthy relative error, the smallest scaling caught, and that in healthy errors; then the misses"
+    yield "Medians: healthy relative error, smallest scaling caught, and that in healthy errors; then the misses"
     for key, found in sorted(groups.items()):
         healthy, scaling, caught = (
             np.median([each[name] or np.inf for each in found]) for name in ("healthy", "scaling", "caught")
         )
-        yield f"  {' '.join(key):34} {healthy:8.1e} {scaling:8.1e} {caught:5.0f}  {sum(each['missed'] for each in found)} of {len(found)}"
+        misses = sum(each["missed"] for each in found)
+        yield f"  {' '.join(key):34} {healthy:8.1e} {scaling:8.1e} {caught:5.0f}  {misses} of {len(found)}"
     for line, each in missed:
         size = f"caught from {each['caught'] or np.inf:.0f}" if each["kind"] == "scaled" else f"at {each['size']:.0f}"
-        yield f"missed: {line['subject']}, {each['scope']} {each['kind']}{each['awkward'] and ' beside ' + each['awkward']}, {size}"
-    yield from (
-        f"accused: {line['subject']}: {line['severity']}, {line['reason']}"
-        for line in lines
-        if line["verdict"] == Verdict.FAIL
-    )
+        beside = each["awkward"] and f" beside {each['awkward']}"
+        yield f"missed: {line['subject']}, {each['scope']} {each['kind']}{beside}, {size}"
+    for line in lines:
+        if line["verdict"] == Verdict.FAIL:
+            yield f"accused: {line['subject']}: {line['severity']}, {line['reason']}"
 
 
 def main() -> None:

@@ -4,9 +4,10 @@ import random
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import jax
 import numpy as np
 
-from benchmarks.functions import FUNCTIONS, WIDE_FUNCTIONS, Draw
+from benchmarks.functions import FUNCTIONS, STEPS, WIDE_FUNCTIONS, Draw
 from fuzzer.api.subjects import Call, subject_of
 from fuzzer.campaign.schedule import seed_for
 from fuzzer.execution.cases import with_drawn_directions
@@ -44,23 +45,35 @@ class Subject:
     def is_function(self) -> bool:
         return self.name not in all_ops()
 
+    @property
+    def calibrates(self) -> str:
+        """For a function, the name of the threshold that it says most about."""
+        return next((limit for limit, steps in STEPS.items() if self.name in steps), "STEP_LIMIT")
+
+    def _call(self, draw: Draw) -> list:
+        if not self.is_function:
+            return [self.name, draw.normal(self.size)]
+        return (FUNCTIONS | WIDE_FUNCTIONS | STEPS.get(self.calibrates, {}))[self.name](draw, self.size)
+
     def case(self, seed: int = 0) -> Case | None:
         """None if the op has no such program."""
         draw = Draw(self.dtype, seed)
-        if self.is_function:
-            function, *args = (FUNCTIONS | WIDE_FUNCTIONS)[self.name](draw, self.size)
-        elif self.size != SMALL:
-            function, args = self.name, [draw.normal(self.size)]
-        else:
+        if not self.is_function and self.size == SMALL:
             return self._drawn(all_ops()[self.name], seed)
+        function, *args = self._call(draw)
         case = subject_of(Call(function, args, transform="jit(vjp)" if self.order else "jit")).case
         return with_drawn_directions(case, draw.rng)
 
     def again(self, case: Case, seed: int) -> Case:
         """The same program at other inputs."""
-        if self.is_function or self.size != SMALL:
+        if not self.is_function and self.size == SMALL:
+            return Case(case.program, _ordinary_inputs(case.program, seed))
+        draw = Draw(self.dtype, seed)
+        operands = [np.asarray(x) for x in jax.tree.leaves(self._call(draw)[1:])]
+        if [(x.shape, x.dtype) for x in operands] != [(x.shape, x.dtype) for x in case.inputs[: len(operands)]]:
+            # A pytree is packed into one operand, which takes tracing it again.
             return Case(case.program, self.case(seed).inputs)
-        return Case(case.program, _ordinary_inputs(case.program, seed))
+        return with_drawn_directions(Case(case.program, (*operands, *case.inputs[len(operands) :])), draw.rng)
 
     def _drawn(self, op: Op, seed: int) -> Case | None:
         for attempt in range(4):
@@ -80,6 +93,10 @@ def function_subjects(*, large: bool = True) -> Iterator[Subject]:
         yield from (Subject(name, dtype, order) for name in WIDE_FUNCTIONS for dtype in ("float32", "float64"))
         for size in SIZES * large:
             yield from (Subject(name, dtype, order, size) for name in SCALABLE for dtype in ("float32", "bfloat16"))
+
+
+def step_subjects() -> Iterator[Subject]:
+    yield from (Subject(name, dtype, 0) for steps in STEPS.values() for name in steps for dtype in REAL_DTYPES)
 
 
 def op_subjects(present: set[str], per_family: int, *, large: bool = True) -> Iterator[Subject]:

@@ -7,10 +7,12 @@ import pytest
 
 from fuzzer.oracle.evaluation import WORKING_BITS, ExactEvaluation, QuickEvaluation
 from fuzzer.oracle.numbers import OracleGaveUp, mp
+from fuzzer.oracle.perturbation import Perturber
 from fuzzer.oracle.references import defined_by, gradient, jacobian, jvp, vjp
+from fuzzer.verdict.spread import Probe
 from strategies import FORMATS
 
-STEP = 2.0**-40
+REACH = 2.0**-20
 
 
 @pytest.fixture(autouse=True)
@@ -177,52 +179,54 @@ def test_an_output_with_a_zero_cotangent_needs_no_derivative():
     ],
 )
 def test_sensitivity_one_by_one(definition, inputs, expected):
-    sensitivity = Perturber(exact(scalar(definition), *inputs), range(len(inputs))).sensitivity(STEP)
-    assert float(sensitivity[0]) == pytest.approx(expected, rel=1e-8, abs=0)
+    found = sensitivity(exact(scalar(definition), *inputs), range(len(inputs)))
+    assert float(found[0]) == pytest.approx(expected, rel=1e-8, abs=1e-12 * (not expected))
+
+
+def probe(evaluation, moved, scale="own"):
+    return Probe(Perturber(evaluation, dict.fromkeys(moved, REACH), scale), [REACH])
+
+
+def sensitivity(*args):
+    return probe(*args).worst_case().astype(float) / REACH
 
 
 def test_sensitivity_of_a_derivative():
     evaluation = exact(jvp(scalar(lambda m, x: m.sin(x)), 0), 2.0, 3.0)
-    expected = 3 * (2 * abs(math.sin(2)) + abs(math.cos(2)))
-    assert float(Perturber(evaluation, [0, 1]).sensitivity(STEP)[0]) == pytest.approx(expected)
+    assert sensitivity(evaluation, [0, 1])[0] == pytest.approx(3 * (2 * abs(math.sin(2)) + abs(math.cos(2))))
 
 
 def test_only_movable_inputs_count_and_normwise_moves_use_the_largest():
     evaluation = exact(whole(lambda m, x, y: m.sum(x) + y), [1.0, -8.0, 0.0], 100.0)
-    assert Perturber(evaluation, [0]).sensitivity(STEP)[0] == 9
-    assert Perturber(evaluation, [0], normwise=True).sensitivity(STEP)[0] == 24
+    assert sensitivity(evaluation, [0])[0] == pytest.approx(9)
+    assert sensitivity(evaluation, [0], "largest")[0] == pytest.approx(24)
 
 
 @pytest.mark.parametrize(
-    ("evaluate", "n", "slack"), [(exact, 64, 1 + 1e-9), (exact, 65, 2), (quick, 65, 2), (quick, 5000, 2)]
+    ("evaluate", "n", "slack"), [(exact, 48, 1 + 1e-9), (exact, 49, 2), (quick, 49, 2), (quick, 5000, 2)]
 )
-def test_sensitivity_is_exact_up_to_64_inputs_and_estimated_past_them(evaluate, n, slack):
+def test_sensitivity_is_exact_up_to_48_inputs_and_estimated_past_them(evaluate, n, slack):
     rng = np.random.default_rng(n)
     a, x = rng.standard_normal((3, n)), rng.standard_normal(n) * 10 ** rng.uniform(-2, 2, n)
-    sensitivity = Perturber(evaluate(whole(lambda m, a, x: m.matmul(a, x)), a, x), [1]).sensitivity(STEP)
-    assert np.all(abs(np.log(sensitivity.astype(float) / (abs(a) @ abs(x)))) < math.log(slack))
+    found = sensitivity(evaluate(whole(lambda m, a, x: m.matmul(a, x)), a, x), [1])
+    assert np.all(abs(np.log(found / (abs(a) @ abs(x)))) < math.log(slack))
 
 
-def test_the_cauchy_estimate_is_unbiased():
+def test_the_estimates_of_the_worst_case_and_of_the_rms_are_unbiased():
     x = np.random.default_rng(0).uniform(1, 2, (400, 10))
-    ratios = Perturber(quick(whole(lambda m, x: m.sum(x, 1)), x), [0]).sensitivity(STEP) / x.sum(1)
+    evaluation = quick(whole(lambda m, x: m.sum(x, 1)), x)
+    ratios = sensitivity(evaluation, [0]) / x.sum(1)
     assert np.median(ratios) == pytest.approx(1, rel=0.1)
     assert 0.3 < ratios.min() < ratios.max() < 3
+    *_, rms = probe(evaluation, [0]).rms()
+    assert np.median(rms / REACH / np.linalg.norm(x, axis=1)) == pytest.approx(1, rel=0.1)
 
 
-def test_rms_change_and_summation_allowance():
-    x = np.random.default_rng(0).standard_normal((400, 10))
-    perturber = Perturber(quick(whole(lambda m, x: m.sum(x, 1)), x), [0])
-    assert np.median(perturber.rms_change(STEP) / np.linalg.norm(x, axis=1)) == pytest.approx(1, rel=0.1)
-    allowed = 10 * 2.0**-24 * abs(x).sum(1)
-    assert np.median(perturber.noise_bound(2.0**-24, 0) / allowed) == pytest.approx(1, rel=0.1)
+def test_a_sensitivity_ignores_a_jump_and_a_finite_move_crosses_it():
+    def beside(evaluation):
+        return {round(float(Perturber(evaluation, {0: REACH}).beside(np.array([side]))[0])) for side in (1.0, -1.0)}
 
-
-def test_reach_ignores_a_jump_and_nearby_crosses_it():
-    perturber = Perturber(exact(scalar(lambda m, x: m.floor(x) + x), 2.0), [0])
-    assert perturber.reach(2.0**-20, 0)[0] == 2.0**-19
-    assert {round(float(y[0])) for y in perturber.nearby(2.0**-20)} == {3, 4}
-    assert {y[0] for y in Perturber(exact(scalar(lambda m, x: m.sign(x)), 0.0), [0]).nearby(2.0**-20)} == {
-        -1,
-        1,
-    }
+    stairs = exact(scalar(lambda m, x: m.floor(x) + x), 2.0)
+    assert sensitivity(stairs, [0])[0] == pytest.approx(2)
+    assert beside(stairs) == {3, 4}
+    assert beside(exact(scalar(lambda m, x: m.sign(x)), 0.0)) == {-1, 1}

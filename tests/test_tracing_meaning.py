@@ -74,7 +74,7 @@ def test_stop_gradient_is_held_and_custom_rules_are_ignored():
 
     square.defjvp(lambda xs, ts: (square(*xs), 7 * ts[0]))
     traced, m = traced_at(lambda x: (x * lax.stop_gradient(x), square(x)), X), Float64()
-    assert traced.holds and traced.has_custom_gradients and not traced.is_normwise
+    assert traced.holds and traced.has_custom_gradients
     assert_close(traced.pushforward(m, [m.load(X)], 0, np.ones(3)), [X, 2 * X], 1e-12)
     with mp.workprec(160):
         assert_close(differences(traced, [X], 0, np.ones(3)), [X, 2 * X], 1e-12)
@@ -85,7 +85,6 @@ def test_a_solve_moves_with_its_matrix(solve):
     a, b, tangent = spd(3), real(3), spd(3)
     traced, m = traced_at(solve, a, b), Float64()
     expected = [-np.linalg.solve(a, tangent @ np.linalg.solve(a, b))]
-    assert traced.is_normwise
     assert_close(traced.pushforward(m, [a, b], 0, tangent), expected, 1e-10)
     with mp.workprec(160):
         assert_close(differences(traced, [a, b], 0, tangent), expected, 1e-10)

@@ -12,6 +12,7 @@ import numpy as np
 from fuzzer.api.subjects import LOCK, Call, Function, Subject, shared_checker, subject_of
 from fuzzer.checking.checker import CHECKING, Checker
 from fuzzer.checking.exact import exact_outputs
+from fuzzer.checking.specifications import as_judged, setting_of
 from fuzzer.composing.record import is_composed
 from fuzzer.errors import Untraceable, unknown_name
 from fuzzer.execution.cases import with_drawn_directions
@@ -24,6 +25,8 @@ from strategies.formats import Array
 # Past these, listing every value in mpmath would take far longer than the verdict did.
 _MOST_FOR_EXACT = 20_000
 _SECONDS_FOR_EXACT = 5
+# mpmath cannot compute more numbers than this in that time.
+_MOST_WORK_FOR_EXACT = 1_000_000
 
 
 class AccuracyWarning(UserWarning):
@@ -58,7 +61,10 @@ def _along_drawn_directions(checker: Checker, case: Case, result: Result) -> tup
 def _exact_if_quick(case: Case, result: Result) -> Any:
     traced = staged(case.program).traced
     size = max(result.values, case.size + sum(x.size for x in (traced.constants if traced else ())))
-    if not is_composed(case.program) and result.verdict is not Verdict.UNCHECKED and size <= _MOST_FOR_EXACT:
+    if is_composed(case.program) or result.verdict is Verdict.UNCHECKED or size > _MOST_FOR_EXACT:
+        return None
+    spec = setting_of(as_judged(case)).spec
+    if spec.cost * spec.passes <= _MOST_WORK_FOR_EXACT:
         with suppress(TimeoutError, OracleGaveUp):
             return exact_outputs(case, _SECONDS_FOR_EXACT)
     return None

@@ -1,5 +1,6 @@
 """Run a case on its backend, and judge what comes back. Campaigns, the shrinker, replays and `check` all use this."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -161,9 +162,10 @@ class Checker:
             and self.judge_outputs(case, result.outputs, effort, granted=roundoff)[0].failed
         ):
             return result
-        counts = {Verdict.DOCUMENTED if verdict is Verdict.FAIL else verdict: n for verdict, n in result.counts.items()}
+        counts = Counter(result.counts)
+        counts[Verdict.DOCUMENTED] += counts.pop(Verdict.FAIL, 0)
         fields = {name: getattr(result, name) for name in ("got", "values", "left_out", "digits")}
-        return Result(Verdict.DOCUMENTED, EXEMPTIONS["reduced products"].reason, counts=counts, **fields)
+        return Result(Verdict.DOCUMENTED, EXEMPTIONS["reduced products"].reason, counts=dict(counts), **fields)
 
     def _is_degraded(self, case: Case, effort: Effort, result: Result) -> bool:
         """Whether the inputs explain the error and rounding does not, while plain calls of the same examples pass."""

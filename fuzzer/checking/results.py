@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -35,9 +36,8 @@ class Reporter:
         verdicts, outputs = self._verdicts, self._outputs
         whole = self._summary(_WHOLE)
         whole = replace(whole, got=outputs[0] if len(outputs) == 1 else tuple(outputs), **self._near_misses())
-        results = [self._with_failure(whole, failure) for failure in self._one_for_each_region(verdicts.failures)] or [
-            whole
-        ]
+        failures = self._one_for_each_region(verdicts.failures)
+        results = [self._with_failure(whole, failure) for failure in failures] or [whole]
         if in_detail:
             leaves = {str(number): self._of_leaf(number) for number in range(len(self._spec.leaves))}
             digits = min((leaf.digits for leaf in leaves.values() if leaf.digits is not None), default=None)
@@ -45,7 +45,8 @@ class Reporter:
         return results
 
     def _one_for_each_region(self, failures: Sequence[Failure]) -> list[Failure]:
-        stacked, chosen = self._setting.stacked_inputs(self._case.inputs) if len(failures) > 1 else [], {}
+        stacked = self._setting.stacked_inputs(self._case.inputs) if len(failures) > 1 else []
+        chosen: dict[object, Failure] = {}
         for failure in failures:
             region = stacked and region_of(self._case.program, [x[failure.places[0][0], ...] for x in stacked])
             chosen.setdefault((str(region), failure.kind), failure)
@@ -66,8 +67,8 @@ class Reporter:
         left_out, counts = tally[0] + tally[1 + Verdict.UNCHECKED.rank], dict(zip(Verdict, tally[1:], strict=True))
         counts[Verdict.UNCHECKED] = left_out
         passed = int(np.count_nonzero((ranks == PASS).all(1)))
-        fields = {"values": ranks.size - left_out, "left_out": left_out, "passed": passed}
-        result = Result(Verdict.PASS, counts={verdict: count for verdict, count in counts.items() if count}, **fields)  # type: ignore[arg-type]
+        counts = {verdict: count for verdict, count in counts.items() if count}
+        result = Result(Verdict.PASS, counts=counts, values=ranks.size - left_out, left_out=left_out, passed=passed)
         gravest = int(ranks.max(initial=LEFT_OUT if ranks.size else PASS))
         if gravest == LEFT_OUT:
             reason = (
@@ -84,7 +85,7 @@ class Reporter:
         example, element = divmod(int(np.argmax(ranks == gravest)), ranks.shape[1])
         element = int(np.arange(len(spec.leaf_of))[leaf][element])
         reason = verdicts.reason_at(example, element)
-        if counts[Verdict.PASS]:
+        if Verdict.PASS in counts:
             reason += f" ({counts[Verdict.PASS]} of the {ranks.size} elements pass)"
         return replace(
             result, verdict=list(Verdict)[gravest], reason=reason, example=self._example_of(example, element)
@@ -111,8 +112,8 @@ class Reporter:
         fmt = self._spec.formats[self._spec.output_of[leaf[0]]] or self._spec.format
         return round(max(0.0, -math.log10(max(min(worst, 1), fmt.unit_roundoff))), 2)
 
-    def _near_misses(self) -> dict[str, object]:
-        """The examples that came nearest to a clear failure. A pass by nearby inputs is near a pole, and not a fault."""
+    def _near_misses(self) -> dict[str, Any]:
+        """The examples that came nearest to a clear failure. A pass by nearby inputs is near a pole instead."""
         verdicts = self._verdicts
         if not np.any(verdicts.shares > thresholds.TYPICAL_SHARE):
             return {}

@@ -6,6 +6,7 @@ whose squares may overflow where the norm does not.
 
 from fuzzer.diagnosis.culprit import Cause, Culprit
 from fuzzer.diagnosis.lab import Lab
+from fuzzer.diagnosis.simulation import Run
 from fuzzer.execution.staging import staged
 from fuzzer.tracing.steps import Step
 
@@ -46,9 +47,9 @@ def _cancels_its_own_roundings(lab: Lab, culprit: Step, own: set[Step], steps: t
     makers = [step for step in steps if any(slot.varies and slot in culprit.operands for slot in step.results)]
     if not any(step in own for step in makers) or (culprit.primitive == "add_any" and not own.issuperset(makers)):
         return False
-    roundings = (lab.rounding(seed, in_range=False) for seed in range(3))
-    runs = (
-        lab.simulator.changed(lambda at, y, fmt, change=change: change(at, y, fmt) if at[0] in own else y)
-        for change in roundings
-    )  # type: ignore[misc]
-    return any(map(lab.explains, runs))
+
+    def with_own_roundings(seed: int) -> Run:
+        change = lab.rounding(seed, in_range=False)
+        return lab.simulator.changed(lambda at, y, fmt: change(at, y, fmt) if at[0] in own else y)
+
+    return any(lab.explains(with_own_roundings(seed)) for seed in range(3))

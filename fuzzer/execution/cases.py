@@ -63,6 +63,8 @@ def _operand(op: Op, name: str, value: Any, fmt: FloatFormat, x64: bool) -> Arra
         return array.astype(array.dtype.name.replace("int64", "int32")) if fmt.bits < 64 and not x64 else array
     if isinstance(op, FunctionOp) and kind in ("int", "bool"):
         return array.astype(op.operand(name).dtype or array.dtype)
+    if op.operand(name).spans_its_dtype and hasattr(value, "dtype") and array.dtype.kind in "iu":
+        return array
     if kind in ("int", "bool"):
         converted = array.real.astype("int32" if kind == "int" else bool)
         if not np.array_equal(converted, array):

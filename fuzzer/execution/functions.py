@@ -163,7 +163,7 @@ def _needs_x64(specs: Sequence[Spec], x64: bool) -> bool:
 
 
 def deviating_calls(program: Program, specs: Sequence[Spec], calls: Sequence[Sequence[Array]]) -> frozenset[int]:
-    """The catalogued ops inside a function whose formulas in JAX differ from their definitions, in any of these calls."""
+    """The catalogued ops inside a function whose formulas in JAX differ from their definitions in some call."""
     marked = read_as(program.function, Reading(defined=None))
     try:
         traced = _traced(marked, tuple(specs), program.kwargs, _needs_x64(specs, program.x64))

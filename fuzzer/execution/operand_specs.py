@@ -106,9 +106,7 @@ def named_sizes(specs: Sequence[OperandSpec]) -> dict[str, tuple[int, int]]:
 def with_operands(op: FunctionOp, specs: Sequence[OperandSpec], kwargs: Mapping[str, Any] | None = None) -> FunctionOp:
     """The op, ready to be fuzzed. Float operands that share the first one's dtype follow `--dtype`."""
     sizes, by_name = named_sizes(specs), dict(zip(op.names, specs, strict=True))
-    main = next((spec.dtype for spec in specs if is_float(spec.dtype)), None)
-    if main is None:
-        raise UsageError(f"{op.name} needs at least one floating-point operand")
+    main = next((spec.dtype for spec in specs if is_float(spec.dtype)), "float32")
 
     @st.composite
     def calls(draw: st.DrawFn, _budget: int) -> Call:

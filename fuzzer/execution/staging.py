@@ -86,7 +86,8 @@ def staged(program: Program) -> Staged:
     else:
         meaning = meaning_of(op, program.operands, levels[0], dict(program.kwargs), program.view)
     traced = meaning.traced
-    names, sites = program.operands, []
+    names = program.operands
+    sites: list[Any] = []
     for layer, specs in zip(program.layers, levels[1:], strict=True):
         transform = TRANSFORMS[layer.name]
         if transform.takes:

@@ -91,7 +91,7 @@ class Reproducer:
 
     @property
     def dtype(self) -> str:
-        return self.case.program.format.name
+        return self.case.program.dtype
 
 
 @dataclass(frozen=True, eq=False, repr=False)

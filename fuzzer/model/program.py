@@ -83,6 +83,12 @@ class Program:
         formats = [format_of(spec.dtype) for spec in self.inputs[: len(self.operands)] if is_float(spec.dtype)]
         return max(formats, key=lambda fmt: fmt.is_complex, default=format_of("float32"))
 
+    @property
+    def dtype(self) -> str:
+        """What people call it by: the name of `format`, or if no operand is a float, the first one's dtype."""
+        has_floats = any(is_float(spec.dtype) for spec in self.inputs)
+        return self.format.name if has_floats or not self.inputs else self.inputs[0].dtype
+
 
 @dataclass(frozen=True, eq=False)
 class Case:

@@ -40,10 +40,20 @@ def _matrices(operand: Operand, shape: Shape, fmt: FloatFormat, recipe: Recipe) 
     return fmt.round(stacked * scale if recipe.family == "scaled" else stacked)
 
 
+def _wide_integers(dtype: str, shape: Shape, recipe: Recipe) -> Array:
+    """Of every length in bits. The "edges" have the dtype's ends among them."""
+    rng, limits = np.random.default_rng(recipe.seed), np.iinfo(dtype)
+    values = rng.integers(limits.min + 1, limits.max, shape, dtype) >> rng.integers(limits.bits, size=shape)
+    ends = rng.choice((limits.min, limits.min + 1, limits.max), shape)
+    return np.where((rng.random(shape) < 1 / 3) & (recipe.family == "edges"), ends, values).astype(dtype)
+
+
 def fill(operand: Operand, shape: Shape, fmt: FloatFormat, recipe: Recipe) -> Array:
     """One operand, for a call in the format `fmt`."""
     if operand.kind == "bool":
         return np.asarray(np.random.default_rng(recipe.seed).random(shape) < 0.75)
+    if operand.spans_its_dtype and recipe.family in ("edges", "exponents"):
+        return _wide_integers(dtype_for(operand, fmt), shape, recipe)
     if operand.kind == "int":
         low = operand.domain.low if math.isfinite(operand.domain.low) else min(-1000, operand.domain.high - 1)
         domain = Domain(low, min(operand.domain.high, max(low, 0) + 1000), whole=True)

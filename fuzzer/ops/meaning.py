@@ -27,10 +27,8 @@ class Meaning:
 
 
 def common_format(dtypes: Sequence[str]) -> FloatFormat:
-    """The narrowest format that holds all of these, as in JAX's promotion table."""
-    formats = {format_of(name) for name in dtypes if is_float(name)}
-    if not formats:
-        raise ValueError("at least one operand must have a floating-point dtype")
+    """The narrowest format that holds all of these, as in JAX's promotion table. Integers count as float32."""
+    formats = {format_of(name) for name in dtypes if is_float(name)} or {FORMATS["float32"]}
     holders = [
         wide
         for wide in FORMATS.values()

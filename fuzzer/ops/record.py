@@ -47,6 +47,8 @@ class Operand:
     differentiable: bool = True
     # A dtype of its own, whichever one is drawn.
     dtype: str | None = None
+    # For an "int" that is no count or index: it keeps the dtype that it is given in, and that dtype's ends are drawn.
+    spans_its_dtype: bool = False
 
     @property
     def is_continuous(self) -> bool:

@@ -93,12 +93,12 @@ def result_document(case: Case, result: Result) -> dict[str, Any]:
     program = case.program
     about = {
         "op": program.target,
-        "dtype": program.format.name,
+        "dtype": program.dtype,
         "transform": program.transform,
         "backend": case.backend,
     }
-    fields = ("verdict", "kind", "severity", "blame", "ratio", "threshold", "reason", "values", "got", "exact")
-    fields += ("digits", "counts")
+    fields = ["verdict", "kind", "severity", "blame", "ratio", "threshold", "reason", "values", "got", "exact"]
+    fields += ["digits", "counts"]
     return (
         about
         | {name: getattr(result, name) for name in fields}

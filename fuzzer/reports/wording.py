@@ -88,7 +88,7 @@ def call_text(case: Case) -> str:
         "" if program.view is None else f", {'output' if program.view.isdecimal() else 'seen through'} {program.view}"
     )
     backend = f" on {case.backend}" if case.backend != "cpu" else ""
-    return one_line(f"{function}({', '.join(arguments)}) in {program.format.name}{view}{backend}")
+    return one_line(f"{function}({', '.join(arguments)}) in {program.dtype}{view}{backend}")
 
 
 def ratio_text(ratio: float | None) -> str:

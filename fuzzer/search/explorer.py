@@ -174,7 +174,7 @@ class _Explorer:
 
     def _known_as(self, case: Case, result: Result) -> Finding | None:
         """The finding that has this failure already: in this dtype, on these backends, and as severe."""
-        signature, dtype = signature_of(case, result), case.program.format.name
+        signature, dtype = signature_of(case, result), case.program.dtype
         for known in self._visit.known:
             alike = known.signature == signature and dtype in known.dtypes
             if alike and known.severity.rank >= strength(result)[0]:

@@ -1,4 +1,4 @@
-"""What float64 says of a block. It passes lanes through the judge's screen, and otherwise only points mpmath to them."""
+"""What float64 says of a block. It passes lanes through the judge's screen, or points mpmath to them."""
 
 import numpy as np
 

@@ -83,7 +83,10 @@ def _mark(op: Op, signature: inspect.Signature, given: Mapping[str, Any], result
         return
     if not all(isinstance(y, jax.core.Tracer) for y in results):
         return
-    fmt = common_format([x.dtype.name for x in (*results, *operands.values()) if hasattr(x, "dtype")])
+    dtypes = [x.dtype.name for x in (*results, *operands.values()) if hasattr(x, "dtype")]
+    if not any(map(is_float, dtypes)):
+        return
+    fmt = common_format(dtypes)
     arrays = [
         jnp.asarray(
             x,

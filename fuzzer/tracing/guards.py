@@ -58,7 +58,7 @@ def guards_in(block: Block) -> dict[Slot, Step]:
 
 
 def scale_guards(block: Block, factor: float) -> None:
-    """Multiply each guard's distance from its limit, so that 0 removes it. Half of the largest float is twice as far."""
+    """Multiply each guard's distance from its limit, so that 0 removes it. Half the largest float is twice as far."""
     for slot in guards_in(block):
         limit, value = _limit(slot), float(slot.stored)  # type: ignore[arg-type]
         assert limit is not None and slot.format is not None

@@ -37,7 +37,7 @@ class Batch:
         self.count = len(outputs[0])
         self.outputs = [y.reshape(self.count, size) for y, size in zip(outputs, spec.sizes, strict=True)]
         rows = [y.astype(np.complex128 if y.dtype.kind == "c" else np.float64) for y in self.outputs]
-        self.got = rows[0] if len(rows) == 1 else np.concatenate(rows, axis=1)
+        self.got: Array = rows[0] if len(rows) == 1 else np.concatenate(rows, axis=1)
         self.verdicts = Verdicts(self.got)
         self.deadline = time.process_time() + effort.case_seconds
 
@@ -77,7 +77,7 @@ class Batch:
         return np.where(self.spec.discrete, 0, scales)
 
     def lacks_digits(self, errors: Array, sizes: Array, laid_out: Callable[[Array], Array]) -> Array:
-        """Which errors leave no right digit of values of these sizes. Within two roundings, all the dtype's are right."""
+        """Which errors leave no right digit of values of these sizes. Two roundings are never too much."""
         spec = self.spec
         rounding = laid_out(spec.per_element(lambda fmt: 2 * fmt.unit_roundoff)) * sizes
         least = np.maximum(sizes, laid_out(self.scales)) * thresholds.NO_DIGIT

@@ -21,7 +21,7 @@ def _condition(spec: Specification, measure: Callable[..., float], inputs: Seque
 
 
 def is_singular(spec: Specification, inputs: Sequence[Array], got: Array) -> bool:
-    """For an op with a `condition`: whether one example has no right answer. A method may break down a little sooner."""
+    """For an op with a `condition`: whether one example has no right answer. A method may break down sooner."""
     assert spec.op.condition
     reach = spec.coarsest.unit_roundoff * (1 if np.isfinite(got).all() else thresholds.BREAKDOWN)
     for call in spec.calls(inputs):

@@ -192,12 +192,9 @@ class Example:
 
     @cached_property
     def errors(self) -> Array:
-        """An overflow is right for any value from the largest float upward. Any other inf or NaN is infinitely wrong."""
-        got, values, errors = (
-            self.got,
-            self.values,
-            self.distances(self.evaluation.values if self.is_precise else self.values),
-        )
+        """An overflow is right for any value from the largest float up. Any other inf or NaN is infinitely wrong."""
+        got, values = self.got, self.values
+        errors = self.distances(self.evaluation.values if self.is_precise else values)
         if np.isfinite(errors).all():
             return errors
         lacks_infinity = self.of_formats(lambda fmt: not fmt.has_infinity).astype(bool)

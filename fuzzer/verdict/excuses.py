@@ -1,4 +1,4 @@
-"""The tests behind the general rows of the table of exemptions. Each gives a mask of elements, or one answer for all."""
+"""The tests behind the general rows of the table of exemptions. Each gives a mask, or one answer for all."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -110,7 +110,7 @@ def is_as_written_with_flushing(c: Comparison) -> Array | bool:
 
 
 def _underflow_factor(c: Comparison) -> float:
-    """A normwise bound speaks of all down to one roundoff of the largest entry. This is how far below normal that is."""
+    """A normwise bound speaks of all down to one roundoff of the largest entry. How far below normal is that?"""
     example, fmt = c.example, c.spec.format
     largest = [np.max(abs(real_parts(x)), initial=0) for x in example.stored if is_float(x.dtype)]
     largest += np.unique(example.magnitudes(example.values)[c.spec.compared]).tolist()
@@ -128,13 +128,21 @@ def errs_by_those_digits(c: Comparison) -> Array:
 # --- Integers ---
 
 
-def has_wide_integers(c: Comparison) -> bool:
-    return c.spec.source is not None and c.spec.source.has_wide_integers
+def has_wide_integers(c: Comparison) -> Array | bool:
+    return c.spec.source.has_wide_integers if c.spec.source else c.example.discrete
 
 
-def is_as_written(c: Comparison) -> Array | bool:
-    written = c.example.written
-    return written is not None and np.asarray(abs(c.example.got - written.values) <= c.steps)
+def is_wrapped_around(c: Comparison) -> Array:
+    """In a user's function, what the program gives with integers that wrap. Of an op, the exact result's last bits."""
+    example = c.example
+    if written := example.written:
+        return np.asarray(abs(example.got - written.values) <= c.steps)
+    permitted, outputs = np.zeros(len(c.asked), bool), example.batch.outputs
+    stored = [y for output in outputs for y in output[example.row]]
+    for i in np.flatnonzero(c.failing & example.discrete & np.isfinite(example.values)).tolist():
+        if stored[i].dtype.kind in "iu":
+            permitted[i] = (int(example.evaluation.values[i]) - int(stored[i])) % 2 ** (8 * stored[i].itemsize) == 0
+    return permitted
 
 
 # --- No value ---
@@ -198,7 +206,7 @@ def is_a_pole_nearby(c: Comparison) -> Array:
 
 
 def has_a_vanishing_divisor(c: Comparison) -> Array | bool:
-    """Every move of the inputs leaves a millionth of the result or less, yet not zero: a divisor's terms had cancelled."""
+    """Any move of the inputs leaves under a millionth of the result, yet not zero: a divisor's terms had cancelled."""
     if c.spec.reference.lanewise or c.example.is_large:
         return False
     sizes, exact = abs(c.nearby.corners), abs(c.example.values)
@@ -227,20 +235,15 @@ def factorises(c: Comparison) -> bool:
 
 
 def is_a_breakdown(c: Comparison) -> Array:
-    """NaN or inf, in an element that the backward error of a factorisation alone can leave with no value or no digit."""
+    """NaN or inf, in an element that a factorisation's backward error alone can leave with no value or no digit."""
     written = c.example.written
     assert written is not None
-    sources = c.tolerances.sources(
-        lambda fmt: thresholds.BREAKDOWN * fmt.unit_roundoff, LINEAR_ALGEBRA - {Rounding.FOURIER}
-    )
-    runs = np.array(
-        [written.at(written.inputs, None, Noise(sources, seed, sign)) for seed in range(4) for sign in (1, -1)]
-    )
-    return (
-        is_no_number(c)
-        & np.isfinite(written.values)
-        & ~np.all(abs(runs - written.values) <= abs(written.values) + c.example.batch.scales, axis=0)
-    )
+    factorisations = LINEAR_ALGEBRA - {Rounding.FOURIER}
+    sources = c.tolerances.sources(lambda fmt: thresholds.BREAKDOWN * fmt.unit_roundoff, factorisations)
+    noises = (Noise(sources, seed, sign) for seed in range(4) for sign in (1, -1))
+    changes = np.array([written.at(written.inputs, None, noise) for noise in noises]) - written.values
+    keeps_a_digit = np.all(abs(changes) <= abs(written.values) + c.example.batch.scales, axis=0)
+    return np.asarray(is_no_number(c) & np.isfinite(written.values) & ~keeps_a_digit)
 
 
 def _large_counts(example: Example) -> list[int]:

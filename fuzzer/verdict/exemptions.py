@@ -212,7 +212,7 @@ _ROWS = (
         "an integer leaves its dtype's range, and wraps around as in NumPy",
         "StableHLO, integer overflow",
         excuses.has_wide_integers,
-        excuses.is_as_written,
+        excuses.is_wrapped_around,
     ),
     _documented(
         "reduced products",
@@ -329,7 +329,9 @@ def exempted(comparison: Comparison, among: Array | None = None) -> Iterator[tup
             continue
         # An element that is explained needs no excuse but the last, unless flushing is why it has no digit.
         candidates = left if row.name.startswith(("flushed", "no right")) else left & ~comparison.lacking
-        if candidates.any() and np.any(candidates := candidates & row.applies(comparison)):
-            if np.any(excused := candidates & row.permits(comparison)):
-                left &= ~excused
-                yield row, excused
+        for test in (row.applies, row.permits):
+            if candidates.any():
+                candidates = candidates & test(comparison)
+        if candidates.any():
+            left &= ~candidates
+            yield row, candidates

@@ -15,7 +15,7 @@ The work goes from cheap to costly, and each stage sees only what the earlier on
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -29,7 +29,7 @@ from fuzzer.oracle.references import Reference
 from fuzzer.verdict import thresholds
 from fuzzer.verdict.batch import Batch
 from fuzzer.verdict.conditioning import is_singular
-from fuzzer.verdict.elements import decide_in_mpmath, decide_in_hardware, passes_at_once, pending
+from fuzzer.verdict.elements import decide_in_hardware, decide_in_mpmath, passes_at_once, pending
 from fuzzer.verdict.example import Example
 from fuzzer.verdict.exemptions import EXEMPTIONS
 from fuzzer.verdict.regions import region_of
@@ -40,7 +40,7 @@ from fuzzer.verdict.screening import screen, screen_lanes, withdraw_without_digi
 from fuzzer.verdict.specification import Specification
 from fuzzer.verdict.tolerances import Tolerances
 from fuzzer.verdict.typical import judge_typical_errors
-from fuzzer.verdict.verdicts import FAIL, LEFT_OUT, PASS, Effort, Question, Verdicts
+from fuzzer.verdict.verdicts import FAIL, LEFT_OUT, PASS, Effort, Failure, Question, Verdicts
 from strategies.formats import Array, is_float
 
 # A thorough judge takes a case with so few numbers to mpmath whole.
@@ -105,7 +105,7 @@ def _well_posed(batch: Batch) -> Array:
     needs_finite = spec.op.bound is Bound.NORMWISE or (spec.order and spec.op.is_elementwise)
     for x in (x for x in batch.inputs if x.size and is_float(x.dtype)):
         if needs_finite or (x.dtype.kind == "c" and spec.reference.lanewise and not spec.is_exact):
-            set_aside(~np.isfinite(x.reshape(batch.count, -1)).all(1), "non-finite input")
+            set_aside(np.flatnonzero(~np.isfinite(x.reshape(batch.count, -1)).all(1)), "non-finite input")
     for row in np.flatnonzero(is_open).tolist() if spec.op.condition else ():
         found = batch.attempt(partial(is_singular, spec, batch.inputs_of(row), batch.got[row]))
         if isinstance(found, str):
@@ -200,9 +200,7 @@ def _judge_examples(batch: Batch, rows: Array) -> None:
     if verdicts.failures and not (batch.effort.thorough and batch.count == 1):
         return
     for row in suspects[np.isin(suspects, list(begun))].tolist():
-        batch.or_unchecked(
-            row, lambda row=row: verdicts.failures.extend(decide_in_hardware(begun[row].example, begun[row]))
-        )  # type: ignore[misc]
+        _decide(batch, row, partial(decide_in_hardware, begun[row].example, begun[row]))
         if any(not failure.is_marginal for failure in verdicts.failures):
             # Each further large example would cost seconds.
             return
@@ -230,7 +228,11 @@ def _decide_by_region(batch: Batch, rows: Array) -> None:
             has_failed = any(not failure.is_marginal for failure in found) or len(found) >= _MOST_MARGINAL
             if has_failed and not _is_all_in_mpmath(batch):
                 break
-            batch.or_unchecked(example.row, lambda example=example: verdicts.failures.extend(decide_in_mpmath(example)))  # type: ignore[misc]
+            _decide(batch, example.row, partial(decide_in_mpmath, example))
+
+
+def _decide(batch: Batch, row: int, failures: Callable[[], list[Failure]]) -> None:
+    batch.or_unchecked(row, lambda: batch.verdicts.failures.extend(failures()))
 
 
 def _judge_leaves(batch: Batch) -> None:

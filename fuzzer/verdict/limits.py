@@ -68,7 +68,7 @@ def product_overflows(fmt: FloatFormat, a: Array, b: Array, c: Array) -> Any:
 @_of_operands
 def _most_updates(fmt: FloatFormat, operand: Array, indices: Array, updates: Array, *, mode: str) -> int:
     targets = np.clip(indices, 0, len(operand) - 1) if mode == "clip" else indices
-    return max((np.count_nonzero(targets == row) for row in range(len(operand))), default=0)
+    return max((int(np.sum(targets == row)) for row in range(len(operand))), default=0)
 
 
 def scatters_often(c: Comparison) -> bool:
@@ -137,7 +137,7 @@ def is_in_the_series(c: Comparison) -> bool:
 
 
 def errs_by_the_remainder(c: Comparison) -> Array:
-    """It is an absolute error of the logarithm, so a relative one of its slope. Each further order cancels x squared."""
+    """An absolute error of the logarithm, so a relative one of its slope. Each further order cancels x squared."""
     order = c.spec.order
     scale = abs(c.example.values) * 2 * _size(c) ** (2 * order - 2) if order else 1
     return np.asarray(c.errors <= 2 * _remainder(c) * scale + c.inputs)

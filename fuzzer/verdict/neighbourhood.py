@@ -135,7 +135,7 @@ class Neighbourhood:
 
     @cached_property
     def phases(self) -> Array:
-        """Moves of less than 1. Longer ones from a large whole number reach only whole numbers, one phase of a period."""
+        """Moves of less than 1. Longer ones from a large number reach only whole numbers, one phase of a period."""
         is_large = self.largest_input * max(self.perturber.reach.values(), default=0) > 1
         return self.rows_by(self.both_ways(0.9 / self.largest_input) if is_large and self.perturber.size <= 8 else ())
 
@@ -166,6 +166,7 @@ class Neighbourhood:
             rows.append(self.closing_in)
         changes = self._less_exact(np.concatenate(rows))
         beyond = abs(changes) > 2 * linear
+        is_beyond = np.asarray(beyond.any(0))
         # A jump gives one value beyond the linear range, and anything else many.
         is_wild = abs(changes).max(0, initial=0) > 1.1 * np.where(beyond, abs(changes), np.inf).min(0, initial=np.inf)
         if example.spec.order and not self._is_scalar:
@@ -173,8 +174,8 @@ class Neighbourhood:
         if self._is_scalar and np.any(is_wild & asked):
             # Samples miss the extremes. And beside a corner, rounding may carry one side's formula over to the other.
             changes = np.concatenate([changes, self._less_exact(self.scattered)])
-            return np.concatenate([changes, 2 * changes * is_wild, -2 * changes * is_wild]), beyond.any(0)
-        return np.where(beyond & self._is_scalar, changes * _ACROSS_A_JUMP, changes), beyond.any(0)
+            return np.concatenate([changes, 2 * changes * is_wild, -2 * changes * is_wild]), is_beyond
+        return np.where(beyond & self._is_scalar, changes * _ACROSS_A_JUMP, changes), is_beyond
 
     def _less_exact(self, rows: Array) -> Array:
         # An infinity beyond the edge of a domain does not make every larger number right.

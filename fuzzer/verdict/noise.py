@@ -189,7 +189,8 @@ class Noise(Summation):
         if operation.rounding is not Rounding.ONCE or not np.any(is_whole := y == np.rint(y)):
             return False
         is_whole = is_whole & (abs(y) * fmt.unit_roundoff <= 1)
-        return reduce(np.logical_and, (x == np.rint(x) for x in operands if x.dtype.kind in "fc"), is_whole)
+        wholes = (x == np.rint(x) for x in operands if x.dtype.kind in "fc")
+        return np.asarray(reduce(np.logical_and, wholes, is_whole))
 
     def _operands(
         self, m: Arithmetic, operation: Operation, operands: Sequence[Array], amplitude: float

@@ -17,7 +17,7 @@ from fuzzer.verdict.example import Example
 from fuzzer.verdict.exemptions import EXEMPTIONS, exempted
 from fuzzer.verdict.severity import severity_of
 from fuzzer.verdict.specification import Specification
-from fuzzer.verdict.verdicts import Failure
+from fuzzer.verdict.verdicts import LEFT_OUT, Failure
 from strategies.formats import Array, widen
 
 
@@ -85,12 +85,12 @@ def judge_residuals(batch: Batch, row: int) -> None:
     example = Example.in_hardware(batch, row)
     comparison = Comparison.of_whole(example, failure.ratio / failure.threshold if failure.threshold else math.inf)
     for exemption, excused in exempted(comparison):
-        if excused.all() or excused[failure.places[0][1]] and failure.check == "finite":
+        if excused.all() or (excused[failure.places[0][1]] and failure.check == "finite"):
             verdicts.mark(row, exemption.verdict, exemption.reason)
             return
     if excuses.is_near_underflow(comparison) or any(batch.subnormals(x).any() for x in example.stored):
         if batch.effort.leaves_marginal:
-            verdicts.leave_out(row)
+            verdicts.ranks[row] = LEFT_OUT
             return
         failure = replace(failure, severity=Severity.LOW, is_marginal=True)
     verdicts.mark(row, Verdict.FAIL)

@@ -46,6 +46,7 @@ def wrong_rules(example: Example, tolerances: Tolerances) -> list[Failure]:
 
 def _of_rule(comparison: Comparison, failure: Failure) -> Failure:
     example, i = comparison.example, failure.places[0][1]
-    reason = f"got {{got}}, exact {exact_text(example, failure.exact[0])}; without any rounding, the rules give {example.got[i]:.9g}"
+    exact = exact_text(example, failure.exact[0])
+    reason = f"got {{got}}, exact {exact}; without any rounding, the rules give {example.got[i]:.9g}"
     tolerance = max(failure.tolerance[0], float(comparison.errors[i]) / 2)
     return replace(failure, reason=reason, tolerance=(tolerance,), question=Question.RULE, condition=None)

@@ -49,6 +49,7 @@ def severity_of(program: Program, inputs: Sequence[Array], kind: Kind) -> Severi
         return Severity.MEDIUM if kind in (Kind.HANG, Kind.CRASH) else Severity.LOW
     # The 8-bit formats are for storage, and any intermediate leaves so small a range at once.
     is_unusual = program.format.bits == 8 or any(is_extreme(x).any() for x in floats) or is_far_out(program, inputs)
+    is_unusual |= any(x.dtype.kind == "i" and np.any(x == np.iinfo(x.dtype).min) for x in inputs)
     return Severity.MEDIUM if is_unusual or kind is Kind.DEGRADED else Severity.HIGH
 
 
@@ -85,7 +86,7 @@ def typical_output(spec: Specification) -> float:
 
 
 def _needs(c: Comparison, chosen: Selector) -> Array:
-    """The failures that need such an input. A wrong finite number made of many ordinary inputs is not put down to it."""
+    """The failures that need such an input. A wrong finite number made of many ordinary ones is not put down to it."""
     example = c.example
     needs = depends_on(example, chosen)
     if needs.any() and not (c.spec.reference.lanewise or c.spec.is_exact):

@@ -179,8 +179,8 @@ class Specification:
         """About how many of those all of one example's results take."""
         differenced = self.order - self.reference.swept_orders
         if differenced and not self.has_tangent and not self.source:
-            return 2**self.order * max(math.prod(self.inputs[self.wrt].shape), 1)
-        return 4**self.order if self.source else 2**self.order
+            return int(2**self.order * max(math.prod(self.inputs[self.wrt].shape), 1))
+        return int((4 if self.source else 2) ** self.order)
 
     def flushes(self, fmt: FloatFormat) -> bool:
         """float16 and float8 are computed in float32, where their subnormals are normal numbers."""

@@ -243,7 +243,8 @@ class Tolerances:
 
     @property
     def _spread_of_sums(self) -> Array | float:
-        return [0.0, *self._sums()][-1]
+        estimates = list(self._sums())
+        return estimates[-1] if estimates else 0.0
 
     def _of_cancelling_terms(self, allowance: Allowance) -> Array | float:
         """What a black box may keep of terms that cancel, beyond what its inputs and its sums account for."""

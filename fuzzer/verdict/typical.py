@@ -83,7 +83,8 @@ def _failure(
         is_extreme(x[places[0][0]]).mean() > 0.5 for x in batch.inputs if x.size and is_float(x.dtype)
     )
     threshold = spec.step_limits[spec.coarsest.bits] * limit
-    reason = f"the RMS error is {excess * threshold:.3g} times what one rounding of each step gives, where up to {threshold:.3g} passes"
+    reason = f"the RMS error is {excess * threshold:.3g} times what one rounding of each step gives"
+    reason += f", where up to {threshold:.3g} passes"
     return Failure(
         places,
         Kind.INACCURATE,

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any
 
 import numpy as np
 
@@ -95,21 +96,18 @@ class Verdicts:
         self._reasons = np.zeros(like.shape, np.int16)
         self._texts = [""]
 
-    def mark(self, where: object, verdict: Verdict, reason: str = "") -> None:
+    def mark(self, where: Any, verdict: Verdict, reason: str = "") -> None:
         """`where` is any index into the arrays."""
         if reason not in self._texts:
             self._texts.append(reason)
-        self.ranks[where], self._reasons[where] = verdict.rank, self._texts.index(reason)  # type: ignore[index]
-
-    def leave_out(self, where: object) -> None:
-        self.ranks[where] = LEFT_OUT  # type: ignore[index]
+        self.ranks[where], self._reasons[where] = verdict.rank, self._texts.index(reason)
 
     def copy_rows(self, rows: Array, originals: Array) -> None:
         for array in (self.ranks, self._reasons, self.exact, self.errors, self.shares, self.step_shares):
             array[rows] = array[originals]
 
     def reason_at(self, example: int, element: int) -> str:
-        return self._texts[self._reasons[example, element]]
+        return self._texts[int(self._reasons[example, element])]
 
     def reasons_in(self, example: int) -> set[str]:
         return {self._texts[number] for number in np.unique(self._reasons[example])}

@@ -20,9 +20,9 @@ _NUMPY = {
         argwhere diag_indices diag_indices_from flatnonzero indices ix_ mask_indices nonzero ravel_multi_index
         tril_indices tril_indices_from triu_indices triu_indices_from unravel_index
     """,
-    "integers and truth values only": """
+    "bits and truth values only": """
         bitwise_and bitwise_count bitwise_invert bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift
-        bitwise_xor gcd invert lcm left_shift logical_and logical_not logical_or logical_xor packbits
+        bitwise_xor invert left_shift logical_and logical_not logical_or logical_xor packbits
         right_shift unpackbits
     """,
     "compares whole arrays with jax.numpy.equal": "array_equal array_equiv",
