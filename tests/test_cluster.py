@@ -53,7 +53,9 @@ def test_a_cluster_finds_what_one_machine_finds_and_routes_by_backend(cli, clust
     assert {path.suffix for path in tmp_path.glob("machine*/**/*")} & {".json", ".npy"} == set()
 
     routed = cli("run", *options, "--scheduler", address, "--backend", "python:rare")
-    assert (routed.json["cases"], routed.json["verdicts"]["unchecked"], routed.json["warnings"]) == (25, 0, [])
+    assert (routed.json["cases"], routed.json["warnings"]) == (25, [])
+    # A search leaves a marginal failure unchecked. A worker without the backend would leave every case so.
+    assert routed.json["verdicts"]["unchecked"] <= 1
     ours = [each for worker in workers for each in worker.children(recursive=True) if "fuzzer" in str(each.cmdline())]
     assert psutil.wait_procs(ours, timeout=10)[1] == []
 

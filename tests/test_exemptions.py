@@ -119,11 +119,11 @@ INPUTS = {
         "jsp.stats.mode", [f32([0.9, 1, 1])], [f32([0.9, 1, 2])], [0, 1, 0], {**GRAD, "output": 0}
     ),
     "singular factors": Neighbours(
-        "jsp.linalg.qr",
-        [f32([[1, 1], [1, 1.000002]])],
-        [f32([[1, 1], [1, 3]])],
+        "jsp.linalg.lu",
+        [f32([[1, 1], [0.5, 0.501]])],
+        [f32([[1, 1], [0.5, 3]])],
         np.full((2, 2), nan),
-        {"transform": "vjp"},
+        {"transform": "vjp(vjp)"},
     ),
     "primal overflow": Neighbours("jnp.multiply", [f32(1e30), f32(1e30)], [f32(1), f32(1e30)], nan, GRAD),
 }

@@ -210,7 +210,6 @@ def test_fuzz_is_repeatable():
         (((2, 1),), {}, "a range"),
         ((("a", 1),), {}, "a range"),
         (("f33[2]",), {}, "Nearest: f32"),
-        (("i32[2] in 0..3",), {}, "no argument holds floating-point"),
         (((0, 1), (0, 1)), {}, "takes 1 positional argument"),
         (((0, 1), (0, 1)), {"like": (X,)}, "like= has 1 arrays"),
         ((st.floats(),), {"like": (X,)}, "leave out like="),

@@ -40,7 +40,7 @@ NOT_FAILED = {
     # On a branch cut either side is the value at an input next to the stored one.
     "sqrt-complex-negative-zero": "pass",
     # Matrix functions have a normwise bound, and one roundoff of the entry 1e9 changes the result entirely.
-    "expm-overscaling": "pass",
+    "expm-overscaling": "ill-posed",
     # The system has no solution, so no answer is right.
     "batched-triangular-solve-singular": "ill-posed",
 }

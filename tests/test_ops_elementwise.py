@@ -67,7 +67,7 @@ def test_only_a_long_narrow_scatter_may_lose_updates(dtype, count, verdict):
     assert verdict_on(got, "lax.scatter_add", *operands, dtype=dtype, mode="drop") == verdict
 
 
-@pytest.mark.parametrize(("error", "verdict"), [(2.0**-4, "pass"), (math.tau, "fail")])
+@pytest.mark.parametrize(("error", "verdict"), [(2.0**-6, "pass"), (2.0**-4, "ill-posed"), (math.tau, "fail")])
 def test_unwrap_may_carry_the_rounding_of_an_earlier_jump(error, verdict):
     got = np.float16([0.5, 81.25 - 13 * math.tau, 0.03125 - error])
     assert verdict_on(got, "jnp.unwrap", [0.5, 81.25, 0.03125], dtype="float16") == verdict

@@ -75,7 +75,7 @@ def test_a_triangular_exponential_is_differentiated_along_triangular_matrices():
 @pytest.mark.parametrize(
     ("x", "error", "verdict"),
     [
-        ([1.1e-4, 1.4e-3, 19326.8, 263753.5, 2600], 3e-12, "pass"),
+        ([1.1e-4, 1.4e-3, 19326.8, 263753.5, 2600], 3e-12, "ill-posed"),
         ([1.1e-4, 1.4e-3, 19326.8, 263753.5, 2600], 1e-8, "fail"),
         ([-2, -1, 0, 1, 2], 1e-15, "fail"),
     ],

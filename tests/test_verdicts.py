@@ -25,11 +25,12 @@ def verdict_on(name, args, got, kwargs=None, effort=CHECKING, **options):
     return Checker().judge_outputs(case, [np.asarray(got)], effort)[0]
 
 
-@pytest.mark.parametrize(("roundoffs", "verdict"), [(3, "pass"), (150, "pass"), (260, "fail")])
-def test_the_ratio_allows_for_the_condition_number(roundoffs, verdict):
+@pytest.mark.parametrize(("roundoffs", "severity"), [(3, None), (20, None), (40, "low"), (260, "high")])
+def test_the_ratio_allows_for_the_condition_number(roundoffs, severity):
     result = verdict_on("jnp.exp", [f32(1)], f32(np.e * (1 + roundoffs * U32)))
-    assert result.verdict == verdict
-    assert result.ratio == pytest.approx(roundoffs / 2, abs=1)
+    assert result.severity == severity
+    # Question A adds the input's rounding to the result's in quadrature, and B adds them up.
+    assert result.ratio == pytest.approx(roundoffs / (2 if severity == "high" else 2**0.5), abs=1)
 
 
 @pytest.mark.parametrize(
@@ -67,9 +68,9 @@ def test_the_ratio_allows_for_the_condition_number(roundoffs, verdict):
         ("jax.nn.softplus", f32(0), f32(1), "grad", "fail", "inaccurate", "high"),
         ("jax.nn.softplus", f32(0), f32(np.nan), "grad", "fail", "nonfinite", "high"),
         # Its argument is within one rounding of every phase of the cosine.
-        ("jnp.sinc", f32(1.37e8), f32(-2.3e-9), "grad", "pass", None, None),
+        ("jnp.sinc", f32(1.37e8), f32(-2.3e-9), "grad", "ill-posed", None, None),
         ("jnp.sinc", f32(1.1e14), f32(-8.97e-15), "grad", "pass", None, None),
-        ("jnp.sinc", f64(1e200), f64(-0.9e-200), "grad", "pass", None, None),
+        ("jnp.sinc", f64(1e200), f64(-0.9e-200), "grad", "ill-posed", None, None),
         ("jnp.sinc", f32(1.1e14), f32(-9e-13), "grad", "fail", "inaccurate", "low"),
     ],
 )
@@ -135,7 +136,7 @@ def test_the_derivative_of_qr_may_lose_the_condition_number():
     assert verdict(f32([[3.5, 0.31], [-1.8, 4]]), 4e-5) == "fail"
 
 
-@pytest.mark.parametrize(("noise", "verdict"), [(1e-4, "pass"), (0.1, "fail")])
+@pytest.mark.parametrize(("noise", "verdict"), [(1e-4, "ill-posed"), (0.1, "fail")])
 def test_a_cotangent_that_cancels_leaves_the_errors_of_its_terms(noise, verdict):
     """Q only rotates, so its derivative paired with Q itself is zero."""
     a = f32([[0.971, 0.75], [1.25, 0.971]])
@@ -325,9 +326,9 @@ def test_reduced_products_are_documented_for_an_op_unless_precision_was_asked_fo
         ("jax.scipy.stats.beta.pdf", (36.473915, 1, 1), (36.47391, 3e-6), 333332.9),
     ],
 )
-def test_a_rounding_away_from_the_edge_of_a_support_either_side_is_right(checker, op, operands, placement, got):
+def test_a_rounding_away_from_the_edge_of_a_support_neither_side_fails(checker, op, operands, placement, got):
     case = case_for(find_op(op), operands, dict(zip(("loc", "scale"), placement, strict=True)), dtype="float32")
-    assert checker.judge_outputs(case, [np.array(got, np.float32)])[0].verdict == "pass"
+    assert checker.judge_outputs(case, [np.array(got, np.float32)])[0].verdict in ("pass", "ill-posed")
     assert checker.judge_outputs(case, [np.array(got * 8, np.float32)])[0].verdict == "fail"
 
 
@@ -372,7 +373,11 @@ def test_a_log_density_a_rounding_outside_its_support_may_be_that_just_inside():
             "jax.scipy.stats.uniform.logpdf", [f32(x)], f32(got), {"loc": 3225.2393, "scale": 2e-4}
         ).verdict
 
-    assert (verdict(3225.2395, 8.517193), verdict(3225.2395, 20), verdict(3226, 8.517193)) == ("pass", "fail", "fail")
+    assert (verdict(3225.2395, 8.517193), verdict(3225.2395, 20), verdict(3226, 8.517193)) == (
+        "ill-posed",
+        "fail",
+        "fail",
+    )
 
 
 @pytest.mark.parametrize(
@@ -493,15 +498,18 @@ def test_rounding_may_reach_a_pole_from_outside_the_support(shape, verdict):
 def test_a_barely_definite_matrix_keeps_its_sensitivity():
     a = np.load(Path(__file__).parent / "data/barely-definite.npy")
     nearby = np.linalg.cholesky(a.astype(complex) * (1 + np.eye(13) * 2 * U32)).astype(np.complex64)
-    assert verdict_on("jax.lax.linalg.cholesky", [a], nearby, {"symmetrize_input": False}).verdict == "pass"
+    assert verdict_on("jax.lax.linalg.cholesky", [a], nearby, {"symmetrize_input": False}).verdict == "ill-posed"
 
 
-def test_a_derivative_under_shard_map_has_no_shared_input():
-    case = case_for(find_op("jnp.sin"), [f32([1, 2])], {}, transform="shard_map(vjp)")
-    inner, outer = case.program.layers
-    shared = case.changed([case.inputs[0], np.array(f32(1))], layers=(inner, replace(outer, in_axes=(0, None))))
+def test_only_reverse_mode_under_shard_map_needs_every_input_mapped(checker):
+    def shared(mode):
+        case = case_for(find_op("jnp.sin"), [f32([1, 2])], {}, transform=f"shard_map({mode})")
+        inner, outer = case.program.layers
+        return case.changed([case.inputs[0], np.array(f32(1))], layers=(inner, replace(outer, in_axes=(0, None))))
+
+    assert checker.check(shared("jvp")).verdict == "pass"
     with pytest.raises(ValueError, match="every input to be mapped"):
-        staged(shared.program)
+        staged(shared("vjp").program)
 
 
 @pytest.mark.parametrize(("y", "right"), [(-1, -np.inf), (-3, -np.inf), (-2, np.inf)])

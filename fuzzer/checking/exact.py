@@ -8,7 +8,7 @@ from fuzzer.checking.specifications import as_judged, setting_of
 from fuzzer.model import Case
 from fuzzer.oracle.deadline import time_limit
 from fuzzer.oracle.evaluation import WORKING_BITS, ExactEvaluation
-from fuzzer.oracle.numbers import mp, to_public
+from fuzzer.oracle.numbers import mp, to_mp, to_public
 from fuzzer.oracle.references import Reference
 from strategies.formats import Array
 
@@ -38,7 +38,8 @@ def exact_outputs(case: Case, seconds: float) -> Any:
                         for bare, y in zip(values(spec.source.unguarded, example), row, strict=True)
                     ]
                 )
-            rows[example] = [to_public(value) for value in row]
+            # Past the working precision, a derivative's digits are those of its step.
+            rows[example] = [to_public(+to_mp(value) if spec.order else value) for value in row]
     outputs: list[Any] = [
         placement.scatter(part.reshape(placement.index.shape))[()]
         for placement, part in zip(split.outputs, np.split(rows, np.cumsum(spec.sizes)[:-1], axis=1), strict=True)

@@ -40,9 +40,11 @@ def by_differences(m: Arithmetic, step: Step, operands: Sequence[Array], results
         if direction is None or not np.any(direction != 0):
             return [None] * len(results)
         x = operands[wrt]
-        size = _relative_step(m) * (m.max(abs(x)) or 1) / m.max(abs(direction))
-        pairs = zip(step.formats, at(wrt, x + direction * size), at(wrt, x - direction * size), strict=True)
-        return [numbers(m, (ahead - behind) / (2 * size)) if fmt else None for fmt, ahead, behind in pairs]
+        # A sweep is taken just beside a tie, as of two singular values, and the step must be far shorter than that gap.
+        with mp.workprec(3 * mp.prec):
+            size = _relative_step(m) * (m.max(abs(x)) or 1) / m.max(abs(direction))
+            pairs = zip(step.formats, at(wrt, x + direction * size), at(wrt, x - direction * size), strict=True)
+            return [numbers(m, (ahead - behind) / (2 * size)) if fmt else None for fmt, ahead, behind in pairs]
 
     def push(tangents: Sequence[Num]) -> list[Num]:
         changes = [along(wrt, tangent) for wrt, tangent in enumerate(tangents)]

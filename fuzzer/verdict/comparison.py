@@ -83,6 +83,11 @@ class Comparison:
 
     def _ask(self, regular: Array) -> None:
         example, effort, tolerances = self.example, self.example.batch.effort, self.tolerances
+        if self.spec.order and self.spec.source is None and not example.is_precise:
+            # Each sample of a tolerance costs a whole gradient by differences, so kinks go first.
+            is_far = regular & np.isfinite(self.errors) & (self.errors > thresholds.NO_DIGIT * abs(example.values))
+            if is_far.any():
+                self._try_kinks(is_far, tolerances.of_result(self.spec.step_allowance))
         # No tolerance covers a NaN, so none is worked out for one.
         errors = np.where(regular & np.isfinite(self.errors), self.errors, 0)
         is_gross = False
@@ -107,15 +112,21 @@ class Comparison:
             over &= ~self.is_slight
         if over.any() and not is_gross:
             self._try_nearby_inputs(over)
+        if self.at_kinks.any() and not self.failing.any():
+            self.violation = subgradients.violation(example, self.at_kinks, np.minimum(self.steps, self.inputs))
         if not self.is_of_rule:
-            self.lacking = (
-                example.lacks_digits(self.errors)
-                & regular
-                & ~self.failing
-                & ~(self.is_linear & (example.values == 0) & ~example.discrete)
-            )
-            if np.any(doubtful := self.lacking & self.is_linear & np.isfinite(example.got)):
-                self._refute_wide_tolerances(doubtful)
+            self._look_for_digits(regular)
+
+    def _look_for_digits(self, regular: Array) -> None:
+        example = self.example
+        has_none = example.lacks_digits(self.errors) & regular
+        is_zero = self.is_linear & (example.values == 0) & ~example.discrete
+        self.lacking = has_none & ~self.failing & ~is_zero
+        doubtful = np.isfinite(example.got) & ((self.lacking & self.is_linear) | (has_none & self.is_slight))
+        if doubtful.any():
+            self._refute_wide_tolerances(doubtful)
+        if self.spec.source and self.spec.order and np.any(doubtful & self.lacking):
+            self._blame_cancelling_terms(doubtful & self.lacking)
 
     @property
     def is_slight(self) -> Array:
@@ -127,7 +138,7 @@ class Comparison:
         example, spec, nearby = self.example, self.spec, self.nearby
         offsets, tolerance = nearby.offsets(), np.minimum(self.steps, self.inputs)
         if spec.order or np.iscomplexobj(example.got):
-            self._try_kinks(over, offsets, tolerance)
+            self._try_kinks(over, tolerance)
             over = over & self.failing
         if self.is_of_rule or not over.any():
             return
@@ -155,7 +166,7 @@ class Comparison:
                     past &= ~(over & (self.errors <= linear + 2 * tipping(example, sources)))
         self.is_linear &= ~over
 
-    def _try_kinks(self, over: Array, offsets: Array, tolerance: Array) -> None:
+    def _try_kinks(self, over: Array, tolerance: Array) -> None:
         """A derivative may take any side of a kink, and a complex function either side of a branch cut."""
         example, nearby = self.example, self.nearby
         # One direction may miss a tie among the few entries that differences were taken for.
@@ -166,13 +177,11 @@ class Comparison:
         changes = np.where(np.isfinite(rows) & self.asked, rows - example.values, 0)
         self.spread = abs(changes).max(0)
         slack = tolerance + self.spec.step_allowance(self.spec.format) * self.spread * (not self.is_of_rule or 2.0**-16)
-        self.at_kinks = over & is_between(offsets, changes, slack)
+        self.at_kinks |= over & is_between(nearby.offsets(), changes, slack)
         if self.spec.order == 1 and (nearby.kinks.any() or np.any(self.spread > tolerance)):
             self.at_kinks |= subgradients.reached_across_kinks(nearby, over & ~self.at_kinks, slack)
         self.past_steps, self.past_inputs = self.past_steps & ~self.at_kinks, self.past_inputs & ~self.at_kinks
         self.errors[self.at_kinks], self.is_linear[self.at_kinks] = 0, False
-        if self.at_kinks.any() and not self.failing.any():
-            self.violation = subgradients.violation(example, self.at_kinks, tolerance)
 
     def _refute_wide_tolerances(self, doubtful: Array) -> None:
         """A linear tolerance of 100% passes a zero, but exp(x) is nowhere near zero for any x near 20."""
@@ -197,6 +206,13 @@ class Comparison:
         self.past_inputs, self.lacking = self.past_inputs | refuted, self.lacking & ~refuted
         nearest = np.minimum(abs(rows - example.got).min(0), self.errors)
         self.inputs = np.where(refuted, np.maximum(self.errors - nearest, self.errors / 2), self.inputs)
+
+    def _blame_cancelling_terms(self, doubtful: Array) -> None:
+        """A derivative may lose digits where its terms cancel, but not all of them, unless its inputs do that too."""
+        strict = self.tolerances.with_capped_sums()
+        blamed = doubtful & (self.errors > strict)
+        self.past_inputs, self.lacking = self.past_inputs | blamed, self.lacking & ~blamed
+        self.inputs = np.where(blamed, strict, self.inputs)
 
     @property
     def shares(self) -> Array:

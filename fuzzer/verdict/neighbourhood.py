@@ -19,7 +19,7 @@ from fuzzer.verdict.example import Example
 from fuzzer.verdict.noise import Noise, Sources
 from strategies.formats import Array, is_float, real_parts, widen
 
-_SCATTERED = 48
+_SCATTERED, _FEW = 48, 64
 # Pairs of opposite noise, at this share of the allowance: five roundoffs or so, which tips any comparison that real
 # rounding can, all but once in some thousands.
 _NOISY_PAIRS, _NOISY_SHARE = 6, 1 / 4
@@ -142,7 +142,7 @@ class Neighbourhood:
     @cached_property
     def scattered(self) -> Array:
         """At random inputs within reach, for a function that turns many times in that distance."""
-        rng, count = np.random.default_rng(1), _SCATTERED if self.perturber.size <= 64 else _SCATTERED // 4
+        rng, count = np.random.default_rng(1), _SCATTERED if self.perturber.size <= _FEW else _SCATTERED // 4
         return self.rows(rng.uniform(-1, 1, self.perturber.size) * rng.choice((1, 1, 1e-3)) for _ in range(count))
 
     @cached_property
@@ -186,7 +186,8 @@ class Neighbourhood:
     @cached_property
     def bend(self) -> Array:
         """How far opposite moves are from having opposite effects. It is 0 for a linear function."""
-        changes = _finite(self.corners - self.example.values)
+        # The first two directions move many inputs the same way, as their roundings never do.
+        changes = _finite(self.corners[4 * (self.perturber.size > _FEW) :] - self.example.values)
         return np.asarray(abs(changes[::2] + changes[1::2]).max(0, initial=0))
 
     def one_sided(self, elements: Array) -> Array:

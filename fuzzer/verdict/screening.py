@@ -35,6 +35,11 @@ def screen(example: Example, tolerances: Tolerances, *, perturbing: bool = True)
     batch, spec, errors = example.batch, example.spec, example.errors
     proven = is_proven(example) & example.laid_out(spec.compared)
     demand = np.where(proven & np.isfinite(errors), errors + example.doubt, 0)
+    if not example.has_lanes and not example.needs_equality:
+        # What has no right digit cannot pass here, so no tolerance is worked out for its sake.
+        sizes = np.where(proven, abs(example.values), 0)
+        proven &= (sizes == 0) | (errors <= thresholds.NO_DIGIT * sizes.max(initial=0))
+        demand = np.where(proven, demand, 0)
     if example.needs_equality:
         shares = step_shares = np.where(proven & (example.got == example.values) & (example.doubt == 0), 0.0, np.inf)
     else:

@@ -119,26 +119,28 @@ class Tolerances:
             self._slopes,
         )
 
-    def _is_sound(self, evaluation: QuickEvaluation) -> bool:
+    def _is_sound(self, evaluation: QuickEvaluation, share: float = 2.0**-20) -> bool:
         """Whether its own error is far below the one that is being judged. A sensitivity needs only one digit."""
         example, at = self.example, self.wanted or slice(None)
         sizes = abs(np.concatenate([np.zeros(0), *(real_parts(x) for x in example.stored if is_float(x.dtype))]))
         if not np.all((sizes == 0) | ~np.isfinite(sizes) | ((sizes > 1e-60) & (sizes < 1e60))):
             return False
         values, errors = example.values[at], example.errors[at]
-        allowed = 2.0**-20 * (example.magnitudes(example.values)[at] + np.where(np.isfinite(errors), errors, 0))
+        allowed = share * (example.magnitudes(example.values)[at] + np.where(np.isfinite(errors), errors, 0))
         return bool(np.all((abs(evaluation.values[at] - values) <= allowed + example.doubt[at]) | ~np.isfinite(values)))
 
     @cached_property
     def _quickest(self) -> Evaluation:
         """The cheapest evaluation whose changes are those of the reference."""
         example, spec = self.example, self._spec
-        if example.written and self._is_sound(example.written):
+        # A condition number that people will read must not be lost in the cancellation that it is asked about.
+        share = 2.0**-44 if example.is_precise and example.batch.effort.thorough and spec.bits <= 32 else 2.0**-20
+        if example.written and self._is_sound(example.written, share):
             return example.written
         if not example.is_precise or spec.reference.lanewise or spec.order > spec.reference.swept_orders:
             return example.evaluation
         quick = QuickEvaluation(spec.reference, example.stored)
-        return quick if self._is_sound(quick) else example.evaluation
+        return quick if self._is_sound(quick, share) else example.evaluation
 
     def _spread(self, change: Array, *, normwise: bool = False) -> Array:
         return np.where(self.example.discrete, 0, self.example.magnitudes(change) if normwise else change)
@@ -188,8 +190,8 @@ class Tolerances:
             rest = self._spread_of_sums + self._of_cancelling_terms(spec.input_allowance)
         else:
             for sums in self._sums():
-                yield base + moved + rest + self._capped(sums, base + moved + rest)
-            rest = rest + self._capped(self._spread_of_sums, base + moved + rest)
+                yield base + moved + rest + self._allowed(sums, base + moved + rest)
+            rest = rest + self._allowed(self._spread_of_sums, base + moved + rest)
         yield base + moved + rest
         # The worst case is at most the root of their number times the inputs' 2-norm.
         errors, most = self.inputs.errors, base + rest + 3 * math.sqrt(probe.perturber.size) * moved
@@ -200,7 +202,8 @@ class Tolerances:
         if spec.source:
             is_zero = (example.values == 0) & (example.doubt == 0) & ~example.discrete & (example.written is not None)
             # An exact zero has no size to be relative to, so the rounding of the terms that cancel is all that counts.
-            yield np.where(is_zero, self.steps.in_full(), 0) if is_zero.any() else base
+            steps = self.steps.in_full() if is_zero.any() else base
+            yield np.where(is_zero & np.isfinite(steps), steps, 0)
 
     def _chosen(self) -> Iterator[Array]:
         if self._spec.source is None:
@@ -214,14 +217,21 @@ class Tolerances:
     def _capped(self, sums: Array | float, rest: Array) -> Array:
         """A formula may go on to magnify the error of its sums, as a one-pass variance does, and is to blame for that.
 
-        So its sums are allowed no more than summing its inputs could cost. A derivative may lose what its terms do.
+        So its sums are allowed no more than summing its inputs could cost.
         """
-        spec = self._spec
-        if spec.order or spec.source is None:
-            return np.asarray(sums)
-        terms = spec.source.longest_sum
+        terms = self._spec.source.longest_sum if self._spec.source else 1
         most = (thresholds.BIAS_MARGIN * math.sqrt(terms) + terms) / 2 / thresholds.INPUT_LIMIT[32]
         return np.asarray(np.minimum(sums, most * rest))
+
+    def _allowed(self, sums: Array | float, rest: Array) -> Array:
+        """The sums of a derivative are JAX's and not the formula's, and it may lose what their terms do."""
+        return np.asarray(sums) if self._spec.order else self._capped(sums, rest)
+
+    def with_capped_sums(self) -> Array:
+        """Question B's tolerance for a derivative, if its sums were held to what a value's are."""
+        self.inputs.in_full()
+        rest = self.of_result(self._spec.input_allowance) + self.sensitivity + self._spread_of_chosen
+        return np.asarray(rest + self._capped(self._spread_of_sums, rest))
 
     # --- What both share ---
 
