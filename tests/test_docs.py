@@ -11,6 +11,7 @@ import pytest
 from benchmarks import faults_page
 from fuzzer.cli import VERBS
 from fuzzer.findings.corpus import Corpus
+from fuzzer.verdict.exemptions import EXEMPTIONS
 from tests.nights import finding_of
 
 ROOT = Path(__file__).parent.parent
@@ -58,7 +59,7 @@ def test_commands(cli, tmp_path, page):
             assert ran.status in (0, 1) or "not available" in ran.err or verb == "backends", (command, ran)
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/accuracy.md", "docs/programs.md"])
+@pytest.mark.parametrize("name", ["README.md", "docs/accuracy.md", "docs/programs.md", "docs/verdicts.md"])
 def test_code(name, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / name).read_text(), re.DOTALL)
@@ -71,6 +72,11 @@ def test_code(name, capsys, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_manual_lists_every_exemption():
+    rows = re.findall(r"^\| (.*?) \|", (ROOT / "docs/verdicts.md").read_text(), re.MULTILINE)
+    assert set(EXEMPTIONS) <= {name for row in rows for name in row.split(", ")}
 
 
 def test_the_page_of_faults_is_that_of_the_corpus():

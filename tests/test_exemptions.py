@@ -1,4 +1,4 @@
-"""Each row of the table of exemptions from both sides: a result that it excuses, and at the same inputs one that fails."""
+"""Each row of the table of exemptions from both sides: a result that it excuses, and one beside it that fails."""
 
 from dataclasses import dataclass, field
 from typing import Any
