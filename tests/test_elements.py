@@ -171,3 +171,10 @@ subprocess.Popen = None
 print(judge(spec, [x], [np.exp(x) * np.float32([1, 2, 1])], CHECKING).failures[0].places, "jax" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "((1, 0),) False"
+
+
+@pytest.mark.parametrize(("error", "severity"), [(0, None), (1e-6, "low"), (2e-5, "medium"), (1e-2, "high")])
+def test_calling_a_special_function_does_not_make_its_error_graver(error, severity):
+    x, got = f32([1.46, 0.5, 3]), np.array([-0.12148500 + error, 0.57236494, 0.69314718])
+    for fn in ("jsp.special.gammaln", lambda x: jax.lax.lgamma(x)):
+        assert fuzzer.check(fn, x, got=got).severity == severity

@@ -13,6 +13,7 @@ from fuzzer.execution.releases import release_key
 from fuzzer.execution.staging import staged
 from fuzzer.execution.transforms import TRANSFORMS, order_of
 from fuzzer.model import Case, Layer, Program, Spec
+from fuzzer.oracle.operations import Rounding
 from fuzzer.oracle.references import Reference
 from fuzzer.oracle.splitting import Split
 from fuzzer.verdict.batch import Batch
@@ -114,6 +115,7 @@ def _setting(program: Program, reading: Reading, release: tuple[int, ...], is_tp
             traced.cost * members,
             traced.longest_sum * members,
             has_wide_integers=traced.has_wide_integers,
+            has_special_functions=any(step.operation.rounding is Rounding.SPECIAL for step in traced.steps),
         )
         if traced.guards:
             unguarded, reguarded = (_split_of(_read(program, reading._replace(guards=k))).core for k in (0, 2))

@@ -131,7 +131,7 @@ class Example:
     @cached_property
     def values(self) -> Array:
         values = to_hardware(self.evaluation.values)
-        return values if np.iscomplexobj(self.got) else values.real
+        return values.astype(np.result_type(values, self.got)) if np.iscomplexobj(self.got) else values.real
 
     @cached_property
     def has_spare_bits(self) -> bool:

@@ -121,7 +121,7 @@ def _is_negligible(c: Comparison) -> Array:
         sizes = np.bincount(spec.leaf_of)[spec.leaf_of]
         scales = np.where(sizes * example.batch.count > 1, example.batch.scales, typical)
         typical = np.where(c.past_steps, np.minimum(typical, scales), np.maximum(typical, scales))
-        allowance = np.where(c.past_steps, example.of_formats(spec.step_allowance), allowance)
+        allowance = np.where(c.past_steps & (not spec.is_routine), example.of_formats(spec.step_allowance), allowance)
     return np.asarray((c.errors < allowance * typical) & ~example.discrete)
 
 
@@ -155,4 +155,7 @@ def severity_ranks(c: Comparison, marginal: Array) -> Array:
         # Several ordinary operands can make an extreme problem between them, as a base and an exponent do.
         is_near_overflow = (len(spec.program.operands) > 1) & (sizes > fmt.max / fmt.ordinary[1]) & (sizes < math.inf)
         ranks = np.where(_keeps_most_bits(c) | is_near_overflow, MEDIUM, ranks)
+    elif spec.is_routine:
+        # Calling a special function must not make its own error graver.
+        ranks = np.where(_keeps_most_bits(c) & c.past_steps, MEDIUM, ranks)
     return np.where(marginal | _needs(c, is_special) | _is_negligible(c), LOW, ranks)

@@ -40,6 +40,8 @@ class Source:
     lacks_guards: bool = False
     # The reference computes with integers that do not wrap around.
     has_wide_integers: bool = False
+    # A step such as lgamma, which is worth many roundings.
+    has_special_functions: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,8 +168,8 @@ class Specification:
 
     @property
     def is_routine(self) -> bool:
-        """A special function or a distribution: no one rounding, but a series or a long formula."""
-        return self.op.family.startswith(("special", "stats"))
+        """A special function or a distribution: no one rounding, but a series or a long formula. Or it calls one."""
+        return self.source.has_special_functions if self.source else self.op.family.startswith(("special", "stats"))
 
     @cached_property
     def cost(self) -> int:
@@ -200,8 +202,7 @@ class Specification:
         """A routine's steps are many and hidden, so it is held only to question B's limit."""
         if self.source:
             return thresholds.STEP_LIMIT
-        is_long = self.is_routine or self.order > 1 or self.program.format.is_complex
-        return thresholds.INPUT_LIMIT if is_long else thresholds.OP_LIMIT
+        return thresholds.INPUT_LIMIT if self.is_routine or self.order > 1 else thresholds.OP_LIMIT
 
     def margin(self, *, typical: bool = False) -> float:
         """How many times its limit a failure of question A alone may be, and still be marginal."""
