@@ -178,3 +178,32 @@ def test_calling_a_special_function_does_not_make_its_error_graver(error, severi
     x, got = f32([1.46, 0.5, 3]), np.array([-0.12148500 + error, 0.57236494, 0.69314718])
     for fn in ("jsp.special.gammaln", lambda x: jax.lax.lgamma(x)):
         assert fuzzer.check(fn, x, got=got).severity == severity
+
+
+def test_either_side_of_a_branch_cut_passes_and_nothing_between_them():
+    verdicts = [fuzzer.check("jnp.sqrt", np.complex64(-4), got=got).verdict for got in (2j, -2j, 1j, 3j)]
+    assert verdicts == ["pass", "pass", "ill-posed", "fail"]
+
+
+def test_an_underflow_past_every_float_is_no_kink():
+    placement = {"loc": np.float64(-37), "scale": np.float64(0.037)}
+    assert fuzzer.check("jsp.stats.gumbel_l.sf", np.float64(-1), kwargs=placement, transform="grad", got=np.nan).failed
+
+
+def test_zeros_do_not_pass_for_a_result_past_every_float():
+    a = np.full((2, 2), 5e6, np.complex64)
+    assert fuzzer.check("jsp.linalg.expm", a, got=0 * a).verdict == "ill-posed"
+
+
+def test_a_quotient_of_sums_that_both_cancel_is_no_fault():
+    def verdict(last):
+        weights = np.float64([1, 1e-58, -last, 3e-58])
+        return fuzzer.check("jnp.average", np.float64([1, 2, 1, 3]), kwargs={"weights": weights}, got=0).verdict
+
+    assert (verdict(1), verdict(0.5)) == ("ill-posed", "fail")
+
+
+@pytest.mark.skipif(jax.__version__ != "0.10.2", reason="it relies on a live fault")
+def test_the_hang_of_gcd_at_the_least_integer_is_reported(cli):
+    ran = cli("check", "jnp.gcd", "i32:-2147483648", "i32:10", "--timeout", "1s", "--json")
+    assert (ran.json["kind"], ran.json["severity"]) == ("hang", "medium")

@@ -31,9 +31,13 @@ def _mapped(case: Case, change: Callable[[Array], Array], indices: Sequence[int]
     return case.changed(inputs)
 
 
-def _magnitudes(case: Case) -> list[float]:
+def _sizes_of_parts(case: Case) -> Array:
     operands = [real_parts(x) for x in case.inputs[: len(case.program.operands)] if is_float(x.dtype)]
-    sizes = np.unique(abs(np.concatenate(operands)))
+    return np.asarray(abs(np.concatenate([np.zeros(0), *operands])))
+
+
+def _magnitudes(case: Case) -> list[float]:
+    sizes = np.unique(_sizes_of_parts(case))
     return sorted(sizes[np.isfinite(sizes) & (sizes > 0)].tolist(), key=lambda size: -abs(math.log(size)))
 
 
@@ -135,8 +139,7 @@ def toward_one(place: int | None, case: Case, _: Result) -> Iterator[Case]:
             if power and abs(math.log2(middle) + power) < abs(math.log2(middle)):
                 yield _mapped(case, lambda x, power=power: np.ldexp(x, power))  # type: ignore[misc]
         return
-    operands = [real_parts(x) for x in case.inputs[: len(case.program.operands)] if is_float(x.dtype)]
-    parts = abs(np.concatenate(operands))
+    parts = _sizes_of_parts(case)
     if (
         place < len(parts)
         and len(sizes) <= MOST_WALKED

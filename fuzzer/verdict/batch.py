@@ -74,7 +74,8 @@ class Batch:
         for leaf in self.spec.leaves:
             values = self.verdicts.exact[:, leaf]
             scales[leaf] = robust_rms(values[:: max(1, values.size // 2**16)] if len(values) > 2**16 else values)
-        return np.where(self.spec.discrete, 0, scales)
+        # A leaf that is out of range has no scale that would make light of an error.
+        return np.fmin(scales, self.spec.per_element(lambda fmt: fmt.max))
 
     def lacks_digits(self, errors: Array, sizes: Array, laid_out: Callable[[Array], Array]) -> Array:
         """Which errors leave no right digit of values of these sizes. Two roundings are never too much."""

@@ -145,6 +145,9 @@ class Comparison:
         sensitivity = self.tolerances.sensitivity
         is_flat = sensitivity is None or not sensitivity[over].any()
         changes, is_beyond = nearby.changes(over, self.inputs, is_flat=is_flat)
+        if spec.source is None and not spec.reference.lanewise and not example.is_large and np.any(over & is_beyond):
+            # Where the inputs act far from linearly, so may the roundings of the sums: two of them may be 0 / 0.
+            changes = np.concatenate([changes, noisy_changes(example, self.tolerances.sum_sources)])
         self.spread = np.maximum(self.spread, abs(changes).max(0, initial=0))
         slack = self.inputs
         if spec.reference.lanewise and not spec.order:
@@ -177,7 +180,10 @@ class Comparison:
         changes = np.where(np.isfinite(rows) & self.asked, rows - example.values, 0)
         self.spread = abs(changes).max(0)
         slack = tolerance + self.spec.step_allowance(self.spec.format) * self.spread * (not self.is_of_rule or 2.0**-16)
-        self.at_kinks |= over & is_between(nearby.offsets(), changes, slack)
+        over, offsets = over & (abs(example.values) <= example.largest), nearby.offsets()
+        # Slopes may be mixed. Between the two sides of a branch cut lies no value of the function.
+        is_reached = is_between(offsets, changes, slack) if self.spec.order else abs(offsets - changes).min(0) <= slack
+        self.at_kinks |= over & is_reached
         if self.spec.order == 1 and (nearby.kinks.any() or np.any(self.spread > tolerance)):
             self.at_kinks |= subgradients.reached_across_kinks(nearby, over & ~self.at_kinks, slack)
         self.past_steps, self.past_inputs = self.past_steps & ~self.at_kinks, self.past_inputs & ~self.at_kinks

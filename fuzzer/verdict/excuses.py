@@ -207,10 +207,10 @@ def is_a_pole_nearby(c: Comparison) -> Array:
 
 def has_a_vanishing_divisor(c: Comparison) -> Array | bool:
     """Any move of the inputs leaves under a millionth of the result, yet not zero: a divisor's terms had cancelled."""
-    if c.spec.reference.lanewise or c.example.is_large:
+    if c.spec.reference.lanewise or c.spec.is_normwise or c.example.is_large:
         return False
     sizes, exact = abs(c.nearby.corners), abs(c.example.values)
-    return np.asarray(np.all((sizes > 0) & (sizes < 2.0**-20 * exact), axis=0) & np.isfinite(exact))
+    return np.asarray(sizes.any(0) & (sizes.max(0) < 2.0**-20 * exact) & np.isfinite(exact))
 
 
 def _overflowing(c: Comparison) -> Array:

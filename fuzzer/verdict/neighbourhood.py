@@ -116,11 +116,8 @@ class Neighbourhood:
         example = self.example
         sides = np.where(self._is_wanted, self.sides, example.values)
         near = abs(sides - example.values).max(0)
-        is_seen = near > float(example.spec.negligible) + 8 * example.doubt + 2.0**-50 * abs(example.values)
+        is_seen = near > example.spec.least_change + 8 * example.doubt + 2.0**-50 * abs(example.values)
         leaves_the_domain = ~np.isfinite(sides).all(0) & self._is_wanted
-        if leaves_the_domain.any():
-            # Sides are taken at a low precision, which may itself be why they have no value.
-            leaves_the_domain &= np.isfinite(self.rows_by([self._generic * 0])[0]) | ~np.isfinite(example.values)
         if not is_seen.any():
             return np.asarray(leaves_the_domain)
         farther = self.slight * (64 if self.slight > 2.0**-20 else 1024)
@@ -146,6 +143,14 @@ class Neighbourhood:
         return self.rows(rng.uniform(-1, 1, self.perturber.size) * rng.choice((1, 1, 1e-3)) for _ in range(count))
 
     @cached_property
+    def each_alone(self) -> Array:
+        """With one array moved at a time, since moving another may cross a jump that hides what this one does."""
+        owners = self.perturber.owners
+        is_worthwhile = 1 < len(self.perturber.reach) <= 4 and not (self._is_scalar or self.example.is_large)
+        moves = (self._generic * (owners == index) for index in self.perturber.reach if is_worthwhile)
+        return self.rows(move * sign for move in moves for sign in (1, -1))
+
+    @cached_property
     def closing_in(self) -> Array:
         """With the first input moved by ever smaller shares of its reach."""
         first = np.eye(1, self.perturber.size)[0]
@@ -158,7 +163,7 @@ class Neighbourhood:
 
     def changes(self, asked: Array, linear: Array, *, is_flat: bool) -> tuple[Array, Array]:
         """What nearby inputs add to the exact values, and the elements that this takes past twice `linear`."""
-        example, rows = self.example, [self.corners, self.phases]
+        example, rows = self.example, [self.corners, self.phases, self.each_alone]
         if example.spec.order:
             rows.append(self.sides)
         if self._is_scalar and self.perturber.size > 1 and is_flat:

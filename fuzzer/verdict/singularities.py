@@ -119,7 +119,8 @@ def stands_apart(example: Example) -> bool:
             np.array(_sides(example, evaluation, direction, (2.0**-90, 2.0**-60, -(2.0**-90), -(2.0**-60)))) - values
         )
         # A continuous function changes far less for a far smaller move.
-        jumps = (changes[1::2] < 2 * changes[::2]) & np.isfinite(changes[::2]) & (changes[::2] > abs(values) * 2.0**-30)
+        is_seen = np.isfinite(changes[::2]) & (changes[::2] > abs(values) * 2.0**-30 + spec.least_change)
+        jumps = is_seen & (changes[1::2] < 2 * changes[::2])
         if jumps.all(0).any():
             return True
     return False
@@ -139,7 +140,7 @@ def has_a_kink_anywhere(example: Example) -> bool:
             example, evaluation, direction, (2.0**-40, -(2.0**-40), 2.0**-30, -(2.0**-30))
         )
         near, far = abs(ahead - behind), abs(far_ahead - far_behind)
-        is_seen = near > float(spec.negligible) + 2.0**-50 * abs(ahead)
+        is_seen = near > spec.least_change + 2.0**-50 * abs(ahead)
         if np.any(~np.isfinite(near) | (is_seen & (near > far / 4))):
             return True
     return False

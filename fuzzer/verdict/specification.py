@@ -10,7 +10,7 @@ import numpy as np
 
 from fuzzer.model import Program, Spec
 from fuzzer.ops.record import Bound, Op
-from fuzzer.oracle.numbers import Num, mp
+from fuzzer.oracle.numbers import Num, mp, to_hardware
 from fuzzer.oracle.references import Reference
 from fuzzer.verdict import thresholds
 from strategies.formats import FORMATS, Array, FloatFormat, format_of, is_float
@@ -192,6 +192,11 @@ class Specification:
     def negligible(self) -> Num:
         """No output can tell a number below this from zero."""
         return mp.ldexp(min(fmt.smallest_subnormal for fmt in self._stored_formats), -10)
+
+    @cached_property
+    def least_change(self) -> np.longdouble:
+        """The same in hardware. For float64 it is too small for a float."""
+        return np.longdouble(to_hardware(np.array([self.negligible], object))[0])
 
     def _allowance(self, fmt: FloatFormat, limits: dict[int, float]) -> float:
         own = fmt if self.source else self.coarsest
