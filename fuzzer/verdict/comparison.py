@@ -145,9 +145,6 @@ class Comparison:
         sensitivity = self.tolerances.sensitivity
         is_flat = sensitivity is None or not sensitivity[over].any()
         changes, is_beyond = nearby.changes(over, self.inputs, is_flat=is_flat)
-        if spec.source is None and not spec.reference.lanewise and not example.is_large and np.any(over & is_beyond):
-            # Where the inputs act far from linearly, so may the roundings of the sums: two of them may be 0 / 0.
-            changes = np.concatenate([changes, noisy_changes(example, self.tolerances.sum_sources)])
         self.spread = np.maximum(self.spread, abs(changes).max(0, initial=0))
         slack = self.inputs
         if spec.reference.lanewise and not spec.order:

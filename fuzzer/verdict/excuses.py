@@ -206,11 +206,14 @@ def is_a_pole_nearby(c: Comparison) -> Array:
 
 
 def has_a_vanishing_divisor(c: Comparison) -> Array | bool:
-    """Any move of the inputs leaves under a millionth of the result, yet not zero: a divisor's terms had cancelled."""
-    if c.spec.reference.lanewise or c.spec.is_normwise or c.example.is_large:
+    """The slightest move, either way, changes a quotient's leading digit alike: its divisor's terms had cancelled."""
+    example, spec = c.example, c.spec
+    if spec.reference.lanewise or spec.is_normwise or spec.order or example.needs_equality or not example.is_precise:
         return False
-    sizes, exact = abs(c.nearby.corners), abs(c.example.values)
-    return np.asarray(sizes.any(0) & (sizes.max(0) < 2.0**-20 * exact) & np.isfinite(exact))
+    ahead, behind = c.nearby.sides - example.values
+    is_apart = np.minimum(abs(ahead), abs(behind)) > thresholds.NO_DIGIT * abs(example.values)
+    # Zero on both sides is what a test for equality gives.
+    return np.asarray(is_apart & (abs(ahead - behind) < abs(ahead) / 2) & (example.values != 0) & c.nearby.sides.any(0))
 
 
 def _overflowing(c: Comparison) -> Array:

@@ -143,14 +143,6 @@ class Neighbourhood:
         return self.rows(rng.uniform(-1, 1, self.perturber.size) * rng.choice((1, 1, 1e-3)) for _ in range(count))
 
     @cached_property
-    def each_alone(self) -> Array:
-        """With one array moved at a time, since moving another may cross a jump that hides what this one does."""
-        owners = self.perturber.owners
-        is_worthwhile = 1 < len(self.perturber.reach) <= 4 and not (self._is_scalar or self.example.is_large)
-        moves = (self._generic * (owners == index) for index in self.perturber.reach if is_worthwhile)
-        return self.rows(move * sign for move in moves for sign in (1, -1))
-
-    @cached_property
     def closing_in(self) -> Array:
         """With the first input moved by ever smaller shares of its reach."""
         first = np.eye(1, self.perturber.size)[0]
@@ -163,7 +155,7 @@ class Neighbourhood:
 
     def changes(self, asked: Array, linear: Array, *, is_flat: bool) -> tuple[Array, Array]:
         """What nearby inputs add to the exact values, and the elements that this takes past twice `linear`."""
-        example, rows = self.example, [self.corners, self.phases, self.each_alone]
+        example, rows = self.example, [self.corners, self.phases]
         if example.spec.order:
             rows.append(self.sides)
         if self._is_scalar and self.perturber.size > 1 and is_flat:
