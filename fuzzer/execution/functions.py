@@ -199,7 +199,9 @@ def _reference(traced: Any, chosen: Sequence[int]) -> Reference:
         cotangents = [cotangent if k == chosen[0] else None for k in range(len(traced.outputs))]
         return traced.pullback(m, inputs, wrt, cotangents, constants(m))
 
-    return Reference(evaluate, holds=traced.holds, sweeps=Sweeps(push, pull, traced.solves_iteratively))
+    return Reference(
+        evaluate, holds=traced.holds, sweeps=Sweeps(push, pull, traced.solves_iteratively, traced.differenced)
+    )
 
 
 def function_meaning(

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fuzzer.oracle.arithmetic import Arithmetic, Held
+from fuzzer.oracle.arithmetic import Arithmetic, Held, Precise
 from fuzzer.oracle.numbers import Num
 from strategies.formats import Array
 from strategies.shapes import Shape
@@ -30,6 +30,9 @@ class Sweeps:
     push: Callable[[Arithmetic, Sequence[Num], int, Num], Num]
     pull: Callable[[Arithmetic, Sequence[Num], int, Num], Num]
     required: bool = False
+    # How many numbers a reverse sweep itself takes differences in, as for an eigenproblem. For fewer inputs than
+    # that, a forward sweep for each is quicker in mpmath.
+    differenced: int = 0
 
 
 @dataclass(frozen=True)
@@ -150,6 +153,9 @@ def vjp(f: Reference, wrt: int) -> Reference:
         *primals, cotangent = inputs
         x = primals[wrt]
         if sweeps := _sweeps_of(f, m):
+            # Callers count on a function with sweeps to give every entry.
+            wanted = None
+        if sweeps and (sweeps.required or not isinstance(m, Precise) or np.size(primals[wrt]) >= sweeps.differenced):
             return [_swept(m, primals, wrt, sweeps.pull, cotangent)]
         if f.origin and wrt < len(primals) - 1:
             # Second derivatives commute, so this is one difference of a first vjp rather than one for each entry.

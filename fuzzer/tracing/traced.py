@@ -18,6 +18,7 @@ from fuzzer.oracle.operations import Rounding
 from fuzzer.tracing.arrays import conformed
 from fuzzer.tracing.catalogued import calls_an_op, deviates, marking_calls
 from fuzzer.tracing.constants import Constants
+from fuzzer.tracing.differences import by_differences
 from fuzzer.tracing.guards import guards_in, scale_guards
 from fuzzer.tracing.literals import LostLiterals, is_at_an_end
 from fuzzer.tracing.machine import Machine, Observer
@@ -110,6 +111,8 @@ class Traced:
         )
         # One sum may follow another, so their lengths add up.
         self.longest_sum = sum(map(_terms, self.steps))
+        differenced = (step for step in self.steps if step.rule and step.rule.linearise is by_differences)
+        self.differenced = sum(math.prod(slot.shape) for step in differenced for slot in step.operands if slot.varies)
 
     @cached_property
     def calls_an_op(self) -> bool:

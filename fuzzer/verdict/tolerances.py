@@ -134,7 +134,11 @@ class Tolerances:
         """The cheapest evaluation whose changes are those of the reference."""
         example, spec = self.example, self._spec
         # A condition number that people will read must not be lost in the cancellation that it is asked about.
-        share = 2.0**-44 if example.is_precise and example.batch.effort.thorough and spec.bits <= 32 else 2.0**-20
+        is_read = (
+            example.is_precise and example.batch.effort.thorough and spec.bits <= 32 and spec.cost <= ONE_BY_ONE**2
+        )
+        has_cancelled = is_read and np.any(example.errors > thresholds.NO_DIGIT * abs(example.values))
+        share = 2.0**-44 if has_cancelled else 2.0**-20
         if example.written and self._is_sound(example.written, share):
             return example.written
         if not example.is_precise or spec.reference.lanewise or spec.order > spec.reference.swept_orders:
