@@ -7,8 +7,6 @@ bounds. Each subject is a line of JSON on standard output, for `--summary`.
 """
 
 import argparse
-import json
-import sys
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -17,10 +15,9 @@ from typing import Any
 import numpy as np
 
 from benchmarks.subjects import Subject, function_subjects, op_subjects, step_subjects
+from benchmarks.survey import survey
 from fuzzer.checking.checker import REPLAYING, Checker
-from fuzzer.execution.inventory import present_ops
 from fuzzer.model import Case, Verdict
-from fuzzer.ops.catalogue import select_ops
 from fuzzer.verdict import thresholds
 from fuzzer.verdict.judge import judge
 from fuzzer.verdict.specification import Specification
@@ -43,15 +40,15 @@ def _uses(spec: Specification, verdicts: Verdicts) -> tuple[float, float]:
     return float(worst * limit), float(typical * limit)
 
 
-def measured(checker: Checker, subject: Subject, seconds: float, most: int) -> dict[str, Any] | None:
+def measured(checker: Checker, subject: Subject, options: argparse.Namespace) -> dict[str, Any] | None:
     first: Case | None = subject.case()
     if first is None or (outcome := checker.run(first)).problem:
         return None
     if checker.judge_outputs(first, outcome.outputs, REPLAYING)[0].kind == "wrong-type":
         return None
     setting, counts, uses, accused = checker.setting(first), Counter[str](), [], []
-    spec, end = setting.spec, time.monotonic() + seconds
-    for seed in range(1, most + 1):
+    spec, end = setting.spec, time.monotonic() + options.seconds
+    for seed in range(1, options.most + 1):
         case = subject.again(first, seed)
         if (outcome := checker.run(case)).problem:
             break
@@ -60,7 +57,7 @@ def measured(checker: Checker, subject: Subject, seconds: float, most: int) -> d
         counts[failure.severity if failure else list(Verdict)[max(verdicts.ranks.max(), PASS)]] += 1
         uses.append(_uses(spec, verdicts))
         if failure and failure.severity != "low":
-            accused.append(f"seed {seed}: {failure.severity}, {failure.reason}, ratio {failure.ratio:.3g}")
+            accused.append(f"seed {seed}: {failure.severity}, ratio {failure.ratio:.3g}")
         if time.monotonic() > end:
             break
     line = {"subject": str(subject), "limit": _limit_of(subject, spec), "bits": spec.coarsest.bits, "counts": counts}
@@ -82,30 +79,12 @@ def summary(lines: list[dict[str, Any]]) -> Iterator[str]:
             yield f"accused: {line['subject']}, {share}; {line['accused'][0]}"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("words", nargs="*", help="only subjects whose names have all of these")
-    parser.add_argument("--seconds", type=float, default=1.0, help="for each subject")
-    parser.add_argument("--most", type=int, default=400, help="cases for each subject")
-    parser.add_argument("--shard", default="1/1", metavar="K/N")
-    parser.add_argument("--summary", nargs="+", metavar="FILE", help="summarise earlier output, and run nothing")
-    options, lines = parser.parse_args(), []
-    shard, shards = map(int, options.shard.split("/"))
-    for name in options.summary or ():
-        with open(name) as file:
-            lines += map(json.loads, file)
-    with Checker(timeout=60) as checker:
-        subjects = []
-        if not options.summary:
-            present = set(present_ops(checker.runners["cpu"], select_ops([])))
-            subjects = [*step_subjects(), *function_subjects(large=False), *op_subjects(present, 1, large=False)]
-        chosen = [each for each in subjects if all(word in str(each) for word in options.words)]
-        for subject in chosen[shard - 1 :: shards]:
-            if line := measured(checker, subject, options.seconds, options.most):
-                lines.append(line)
-                print(json.dumps(line), flush=True)
-    print(*summary(lines), sep="\n", file=sys.stdout if options.summary else sys.stderr)
+def subjects(checker: Checker, _: argparse.Namespace) -> list[Subject]:
+    return [*step_subjects(), *function_subjects(large=False), *op_subjects(checker, 1, large=False)]
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=1.0, help="for each subject")
+    parser.add_argument("--most", type=int, default=400, help="cases for each subject")
+    survey(parser, subjects, measured, summary)

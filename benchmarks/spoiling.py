@@ -7,8 +7,6 @@ and at least that of one correct rounding. Each subject is a line of JSON on sta
 """
 
 import argparse
-import json
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,10 +15,9 @@ from typing import Any
 import numpy as np
 
 from benchmarks.subjects import SMALL, Subject, function_subjects, op_subjects
+from benchmarks.survey import survey
 from fuzzer.checking.checker import REPLAYING, Checker
-from fuzzer.execution.inventory import present_ops
 from fuzzer.model import Case, Verdict
-from fuzzer.ops.catalogue import select_ops
 from fuzzer.verdict.judge import judge
 from fuzzer.verdict.verdicts import PASS
 from strategies.formats import format_of, is_float, widen
@@ -126,7 +123,7 @@ def spoilings(trial: Trial, rng: np.random.Generator, *, in_full: bool) -> Itera
                 yield {"scope": scope, "kind": kind, "missed": trial.passes(mask, spoiled), "size": min(size, 1e300)}
 
 
-def measured(checker: Checker, subject: Subject) -> dict[str, Any] | None:
+def measured(checker: Checker, subject: Subject, _: argparse.Namespace) -> dict[str, Any] | None:
     case, rng = subject.case(), np.random.default_rng(0)
     if case is None or (outcome := checker.run(case)).problem:
         return None
@@ -176,32 +173,17 @@ def summary(lines: list[dict[str, Any]]) -> Iterator[str]:
             yield f"accused: {line['subject']}: {line['severity']}, {line['reason']}"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("words", nargs="*", help="only subjects whose names have all of these")
-    parser.add_argument("--per-family", type=int, default=1, help="ops for each family, dtype and order")
-    parser.add_argument("--shard", default="1/1", metavar="K/N")
-    parser.add_argument("--only", choices=("functions", "ops"))
-    parser.add_argument("--small", action="store_true", help="leave out the sizes of 10,000 and 1,000,000")
-    parser.add_argument("--summary", nargs="+", metavar="FILE", help="summarise earlier output, and run nothing")
-    options, lines = parser.parse_args(), []
-    shard, shards = map(int, options.shard.split("/"))
-    for name in options.summary or ():
-        with open(name) as file:
-            lines += map(json.loads, file)
-    with Checker(timeout=60) as checker, np.errstate(all="ignore"):
-        subjects = [] if options.summary or options.only == "ops" else list(function_subjects(large=not options.small))
-        if not options.summary and options.only != "functions":
-            present = present_ops(checker.runners["cpu"], select_ops([]))
-            subjects += op_subjects(set(present), options.per_family, large=not options.small)
-        for subject in [each for each in subjects if all(word in str(each) for word in options.words)][
-            shard - 1 :: shards
-        ]:
-            if line := measured(checker, subject):
-                lines.append(line)
-                print(json.dumps(line, default=np.generic.item), flush=True)
-    print(*summary(lines), sep="\n", file=sys.stdout if options.summary else sys.stderr)
+def subjects(checker: Checker, options: argparse.Namespace) -> Iterator[Subject]:
+    if options.only != "ops":
+        yield from function_subjects(large=not options.small)
+    if options.only != "functions":
+        yield from op_subjects(checker, options.per_family, large=not options.small)
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--per-family", type=int, default=1, help="ops for each family, dtype and order")
+    parser.add_argument("--only", choices=("functions", "ops"))
+    parser.add_argument("--small", action="store_true", help="leave out the sizes of 10,000 and 1,000,000")
+    with np.errstate(all="ignore"):
+        survey(parser, subjects, measured, summary)

@@ -10,10 +10,12 @@ import numpy as np
 from benchmarks.functions import FUNCTIONS, STEPS, WIDE_FUNCTIONS, Draw
 from fuzzer.api.subjects import Call, subject_of
 from fuzzer.campaign.schedule import seed_for
+from fuzzer.checking.checker import Checker
 from fuzzer.execution.cases import with_drawn_directions
+from fuzzer.execution.inventory import present_ops
 from fuzzer.execution.staging import staged
 from fuzzer.model import Case
-from fuzzer.ops.catalogue import all_ops
+from fuzzer.ops.catalogue import all_ops, select_ops
 from fuzzer.ops.record import Op
 from fuzzer.search.drawing import draw_plan
 from fuzzer.search.inputs import inputs_from
@@ -99,8 +101,9 @@ def step_subjects() -> Iterator[Subject]:
     yield from (Subject(name, dtype, 0) for steps in STEPS.values() for name in steps for dtype in REAL_DTYPES)
 
 
-def op_subjects(present: set[str], per_family: int, *, large: bool = True) -> Iterator[Subject]:
+def op_subjects(checker: Checker, per_family: int, *, large: bool = True) -> Iterator[Subject]:
     """From each family, some ops for each dtype that it has, with and without a derivative."""
+    present = set(present_ops(checker.runners["cpu"], select_ops([])))
     families: dict[str, list[Op]] = {}
     for op in all_ops().values():
         families.setdefault(op.family, []).extend([op] * (op.name in present))

@@ -28,6 +28,15 @@ def _in_dtype(value: Any, dtype: str | None) -> Any:
 
 
 # Unknown options are let through, so that a negative number is read as a value.
+def _outputs_from(value: str, case: Any) -> Any:
+    """Only raw bytes, as NumPy saves bfloat16, take the dtype of the call. The rest are rounded to the outputs'."""
+    from fuzzer.cli.values import parse_operands
+    from fuzzer.execution.cases import given_outputs
+
+    name, given = case.program.format.name, parse_operands(value)
+    return given_outputs(case, [_in_dtype(y, name) if getattr(y, "dtype", None) == "V2" else y for y in given])
+
+
 @click.command(context_settings={"ignore_unknown_options": True})
 @click.argument("target")
 @click.argument("values", nargs=-1, metavar="VALUE...")
@@ -77,7 +86,7 @@ def check(
     from fuzzer.checking.checker import Checker
     from fuzzer.cli.targets import keywords_from, op_for
     from fuzzer.cli.values import parse_operands
-    from fuzzer.execution.cases import case_for, exact_positions, given_outputs
+    from fuzzer.execution.cases import case_for, exact_positions
     from fuzzer.reports.documents import result_document
     from fuzzer.reports.terminal import result_lines
 
@@ -103,15 +112,7 @@ def check(
     with Checker(timeout=timeout or 20) as checker:
         results = []
         for case in cases:
-            given = (
-                [
-                    _in_dtype(y, case.program.format.name) if getattr(y, "dtype", None) == "V2" else y
-                    for y in parse_operands(got)
-                ]
-                if got
-                else None
-            )
-            outputs = given and given_outputs(case, given)
+            outputs = _outputs_from(got, case) if got else None
             results.append(judged(checker, case, got=outputs, explaining=explaining, draws_directions=True))
     if as_json:
         documents = list(map(result_document, cases, results))
