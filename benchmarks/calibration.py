@@ -32,7 +32,8 @@ def _limit_of(subject: Subject, spec: Specification) -> str:
 
 def _uses(spec: Specification, verdicts: Verdicts) -> tuple[float, float]:
     """Elements that pass only by nearby inputs have no share, and exact zeros are no part of an RMS."""
-    shares = np.where((verdicts.ranks == PASS) & (verdicts.exact != 0), verdicts.step_shares, np.nan)
+    is_counted = (verdicts.ranks == PASS) & (verdicts.exact != 0) & spec.compared
+    shares = np.where(is_counted, verdicts.step_shares, np.nan)
     leaves = [own[np.isfinite(own)] for own in (shares[:, leaf] for leaf in spec.leaves)]
     worst = max((own.max() for own in leaves if own.size), default=0)
     typical = max((np.sqrt(np.mean(own**2)) for own in leaves if own.size >= thresholds.TYPICAL_COUNT), default=0)
