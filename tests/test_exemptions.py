@@ -66,6 +66,7 @@ RESULTS = {
     "subnormal mantissa": Sides(
         "lax.reduce_precision", [f16(3.1e-5)], f16(3.1e-5), 1e-3, keywords(exponent_bits=8, mantissa_bits=1)
     ),
+    "unfused product": Sides("jax.lax.fmuladd", [*f32([2e19, 2e19, -3e38])], inf, 0),
     "narrow scatter": Sides("lax.scatter_add", repeated_scatter(f16), [[2048]], [[-2048]], keywords(mode="clip")),
     "squarings": Sides("jsp.linalg.expm", [f32([[-60]])], [[nan]], [[1]], keywords(max_squarings=1)),
     "cancelling spectra": Sides(
@@ -128,8 +129,8 @@ INPUTS = {
     "primal overflow": Neighbours("jnp.multiply", [f32(1e30), f32(1e30)], [f32(1), f32(1e30)], nan, GRAD),
 }
 
-# These need another release of JAX, another backend or a chosen cotangent, and have their two sides in test_verdicts.
-ELSEWHERE = {"reduced products", "own sides", "unfused product"}
+# These need another backend or a chosen cotangent, and have their two sides in test_verdicts.
+ELSEWHERE = {"reduced products", "own sides"}
 
 
 def assert_excused(result, name):
