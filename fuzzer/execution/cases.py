@@ -50,15 +50,20 @@ def _keyword(name: str, value: Any) -> Any:
     return value
 
 
-def _operand(op: Op, name: str, value: Any, fmt: FloatFormat, x64: bool) -> Array:
-    """An array keeps its dtype. Plain Python numbers take that of the others, as they do in JAX."""
-    kind = op.operand(name).kind
+def numbers_in(value: Any, name: str) -> Array:
+    """A copy of an array that a user gave. `name` says which, in an error."""
     try:
         array = np.array(value)
     except (TypeError, ValueError) as error:
-        raise UsageError(f"operand {name} is not an array of numbers: {error}") from None
+        raise UsageError(f"{name} is not an array of numbers: {error}") from None
     if not is_float(array.dtype) and array.dtype.kind not in "biu":
-        raise UsageError(f"operand {name} has dtype {array.dtype}, which cannot be judged")
+        raise UsageError(f"{name} has dtype {array.dtype}, which cannot be judged")
+    return array
+
+
+def _operand(op: Op, name: str, value: Any, fmt: FloatFormat, x64: bool) -> Array:
+    """An array keeps its dtype. Plain Python numbers take that of the others, as they do in JAX."""
+    kind, array = op.operand(name).kind, numbers_in(value, f"operand {name}")
     if isinstance(op, FunctionOp) and name not in op.operands and (array.dtype.kind == "b" or hasattr(value, "dtype")):
         return array.astype(array.dtype.name.replace("int64", "int32")) if fmt.bits < 64 and not x64 else array
     if isinstance(op, FunctionOp) and kind in ("int", "bool"):
@@ -169,7 +174,7 @@ def given_outputs(case: Case, given: Sequence[Any]) -> list[Array]:
         raise UsageError(f"got has {len(given)} arrays, and the call gives {len(meaning.dtypes)}")
     outputs = []
     for value, place, dtype in zip(given, meaning.split.outputs, meaning.dtypes, strict=True):
-        y = numbers_in(value)
+        y = numbers_in(value, "got")
         if y.shape != place.shape:
             raise UsageError(f"got has an array of shape {y.shape} where the call gives {place.shape}")
         if dtype in FORMATS and (y.dtype.kind != "c" or FORMATS[dtype].is_complex):
@@ -184,14 +189,3 @@ def given_outputs(case: Case, given: Sequence[Any]) -> list[Array]:
         if dtype in FORMATS or not np.array_equal(outputs[-1], y):
             raise UsageError(f"got has {y.dtype} values where the call gives {dtype}")
     return outputs
-
-
-def numbers_in(given: Any) -> Array:
-    """One array of `got`."""
-    try:
-        array = np.asarray(given)
-    except (TypeError, ValueError) as error:
-        raise UsageError(f"got is not an array of numbers: {error}") from None
-    if not is_float(array.dtype) and array.dtype.kind not in "biu":
-        raise UsageError(f"got must hold arrays of numbers, and not {type(given).__name__} with dtype {array.dtype}")
-    return array

@@ -99,9 +99,7 @@ class Flattened:
             elif _is_key(leaf):
                 arrays[k] = np.array(jax.random.key_data(leaf))
             elif isinstance(leaf, np.ndarray | np.generic | jax.Array | _Numbers):
-                arrays[k] = np.array(loose.get(k, leaf))
-                if not is_float(arrays[k].dtype) and arrays[k].dtype.kind not in "biu":
-                    raise UsageError(f"an argument has dtype {arrays[k].dtype}, which cannot be judged")
+                arrays[k] = numbers_in(loose.get(k, leaf), "an argument")
         if not arrays:
             raise UsageError("no argument holds numbers")
         with jax.enable_x64(fmt.bits == 64 or jax.config.read("jax_enable_x64")):
@@ -165,7 +163,7 @@ class Flattened:
     def from_argument(self, tree: Any) -> list[Any]:
         """The inverse of `like_argument`. Whatever stands where there is no gradient is passed over."""
         leaves = dict(zip(self._joined_leaves, _leaves_like(self._joined_structure, tree), strict=True))
-        parts = [numbers_in(leaves[k]) for k in self._joined]
+        parts = [numbers_in(leaves[k], "got") for k in self._joined]
         if len(parts) == 1:
             return parts
         batch = self.operands[self.wrt].shape[: self._batch_axes]

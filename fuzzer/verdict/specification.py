@@ -16,10 +16,6 @@ from fuzzer.verdict import thresholds
 from strategies.formats import FORMATS, Array, FloatFormat, format_of, is_float
 
 
-def format_or_none(dtype: str) -> FloatFormat | None:
-    return FORMATS.get(dtype)
-
-
 @dataclass(frozen=True, eq=False)
 class Source:
     """What the judge knows of a user's function beyond its meaning. A catalogued op is a black box, and has none."""
@@ -104,7 +100,7 @@ class Specification:
     @cached_property
     def formats(self) -> list[FloatFormat | None]:
         """Of each output."""
-        return [format_or_none(output.dtype) for output in self.outputs]
+        return [FORMATS.get(output.dtype) for output in self.outputs]
 
     @cached_property
     def format(self) -> FloatFormat:

@@ -64,7 +64,8 @@ OUTLIER = 8.0
 # --- Severity ------------------------------------------------------------------------------------------------------
 
 # A failure of question A alone is marginal, and so `low`, while the error is under this many roundoffs for each step,
-# and an RMS error under so many. In 32 and 64 bits the first is question B's limit. Calibrated.
+# and an RMS error under so many. In 32 and 64 bits the first is question B's limit. These are chosen:
+# the calibration shows only that healthy code does not reach them.
 CLEAR_LIMIT = {8: 8.0, 16: 32.0, 32: 100.0, 64: 100.0}
 CLEAR_TYPICAL_LIMIT = {8: 2.0, 16: 5.0, 32: 25.0, 64: 25.0}
 # An op that is held to question B's limit already has a margin too.

@@ -32,6 +32,9 @@ from strategies.formats import FORMATS, Array, FloatFormat, is_float, real_parts
 
 Allowance = Callable[[FloatFormat], float]
 
+# A function that computes so few numbers can afford its sensitivities in mpmath.
+_CHEAP_IN_MPMATH = 144
+
 
 def _of_a_sum(fmt: FloatFormat) -> float:
     return thresholds.SUM_LIMIT * fmt.unit_roundoff
@@ -135,7 +138,7 @@ class Tolerances:
         example, spec = self.example, self._spec
         # A condition number that people will read must not be lost in the cancellation that it is asked about.
         is_read = (
-            example.is_precise and example.batch.effort.thorough and spec.bits <= 32 and spec.cost <= ONE_BY_ONE**2
+            example.is_precise and example.batch.effort.thorough and spec.bits <= 32 and spec.cost <= _CHEAP_IN_MPMATH
         )
         has_cancelled = is_read and np.any(example.errors > thresholds.NO_DIGIT * abs(example.values))
         share = 2.0**-44 if has_cancelled else 2.0**-20
