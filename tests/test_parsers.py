@@ -1,12 +1,14 @@
 """What people type and save is read as they meant it, or refused with the cause."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from fuzzer.campaign.settings import Shard
-from fuzzer.cli.values import parse_keyword, parse_operands
+from fuzzer.cli.tables import TextFormat
+from fuzzer.cli.values import in_dtype, parse_keyword, parse_operands
 from fuzzer.durations import parse_duration
 from fuzzer.errors import UsageError
 from fuzzer.execution.operand_specs import parse_spec
@@ -57,6 +59,230 @@ def test_a_file_that_cannot_be_read_says_why(tmp_path, text, cause):
     (tmp_path / "data.csv").write_text(text)
     with pytest.raises(UsageError, match=cause):
         parse_operands(str(tmp_path / "data.csv"))
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Saves text and reads it with these options."""
+
+    def saved_and_read(text, saved_as="utf-8", **options):
+        (tmp_path / "data.csv").write_bytes(text.encode(saved_as))
+        return parse_operands(str(tmp_path / "data.csv"), TextFormat(**options))[0]
+
+    return saved_and_read
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252", "latin-1"])
+def test_a_header_needs_no_encoding(read, encoding):
+    assert read("Größe;µ\r\n1,5;-2\r\n300;0,004\r\n", encoding) == MATRIX
+
+
+@pytest.mark.parametrize(
+    ("text", "saved_as", "encoding"), [("1.5\n-2\n", "utf-16-le", "utf-16le"), ("1.5\n\xa0-2\n", "cp1252", "cp1252")]
+)
+def test_an_encoding_that_matters_is_asked_for(read, text, saved_as, encoding):
+    with pytest.raises(UsageError, match="--encoding"):
+        read(text, saved_as)
+    assert read(text, saved_as, encoding=encoding) == [1.5, -2]
+    with pytest.raises(UsageError, match="Nearest: latin1"):
+        read(text, encoding="latin-1")
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("0,1,2\n3,4,5\n", [[0, 1, 2], [3, 4, 5]]),
+        ("0,1,2\n", [0, 1, 2]),
+        ("0\n0.5\n1\n", [0, 0.5, 1]),
+        ("0.0,1.0\n2.5,3.5\n", [[0, 1], [2.5, 3.5]]),
+        ("a,b\n0,1\n2.5,3.5\n", [[0, 1], [2.5, 3.5]]),
+        ("1,5\n2,25\n", [[1, 5], [2, 25]]),
+        ("Title\n1.5,2\n3,4\n", [[1.5, 2], [3, 4]]),
+        ('Wert\n"1,5"\n"2,25"\n', [1.5, 2.25]),
+        ("1,000;2,500\n", [1, 2.5]),
+        ("1,000\t2,5\n", [1, 2.5]),
+        ("1,5;2.5\n", [1.5, 2.5]),
+        ('1, "2"\n', [1, 2]),
+        ("Results; final, v2\n1 2\n", [1, 2]),
+        ('Report\n""\n2theta\n1\n2\n', [1, 2]),
+        ("1st,2nd\n-,-\n1,2\n", [1, 2]),
+        ("\uff11\uff0c\uff12\n", [1, 2]),
+        ("[1 2\n 3 4]", [1, 2, 3, 4]),
+    ],
+)
+def test_a_file_with_one_likely_reading_needs_no_option(read, text, value):
+    assert read(text) == value
+
+
+@pytest.mark.parametrize(
+    ("text", "named", "options", "value"),
+    [
+        ("0,1,2\n1.5,2.0,3.0\n", "--header", {"header": True}, [1.5, 2, 3]),
+        ("0,1\n1.5,2.0\n", "--no-header", {"header": False}, [[0, 1], [1.5, 2]]),
+        ("0\n1.5\n2.0\n", "--header", {"header": True}, [1.5, 2]),
+        ("Title\n0;1\n1,5;2\n", "--header", {"header": True}, [1.5, 2]),
+        ("NA\n1\n2\n", "'NA' on line 1.*--header", {"header": True}, [1, 2]),
+        ("15%\n1\n2\n", "'15%' on line 1.*--header", {"header": True}, [1, 2]),
+        ("1.5x\n1\n2\n", "'1.5x' on line 1.*--header", {"header": True}, [1, 2]),
+        ("x,2020\n1,2\n", "--header", {"header": True}, [1, 2]),
+        ("Wert\n1,5\n2,25\n", "--delimiter none", {"delimiter": "none"}, [1.5, 2.25]),
+        ("Wert\n1,5\n2,25\n", "'1,5' on line 2", {"decimal": "comma"}, [1.5, 2.25]),
+        ("Title\n1,5\n2,25\n", "--delimiter comma", {"delimiter": "comma"}, [[1, 5], [2, 25]]),
+        ("1,5\n2\n", "--delimiter none", {"delimiter": "none"}, [1.5, 2]),
+        ("1,05\n2,5\n", "--delimiter none", {"delimiter": "none"}, [1.05, 2.5]),
+        ("1,000\n2.5\n", "--delimiter none", {"delimiter": "none", "decimal": "dot"}, [1000, 2.5]),
+        ("1\xa0234\n2\xa0345\n", "--delimiter none", {"delimiter": "none", "decimal": "dot"}, [1234, 2345]),
+        ("1,000\t2.5\n", "'1,000' on line 1.*--decimal", {"decimal": "dot"}, [1000, 2.5]),
+        ("1,000\t250\n", "--decimal", {"decimal": "dot"}, [1000, 250]),
+        ("1.000;2,5\n", "'1.000' on line 1.*--decimal", {"decimal": "comma"}, [1000, 2.5]),
+        ('"1,234,567.5",2\n', "--decimal", {"decimal": "dot"}, [1234567.5, 2]),
+        ("1 234,5;2\n", "--decimal", {"decimal": "comma"}, [1234.5, 2]),
+        ("1,5 2,5\n", "--decimal", {"decimal": "comma"}, [1.5, 2.5]),
+    ],
+)
+def test_an_unclear_file_is_refused_until_an_option_settles_it(read, text, named, options, value):
+    with pytest.raises(UsageError, match=named):
+        read(text)
+    assert read(text, **options) == value
+
+
+def test_header_leaves_out_one_row_of_names_and_no_data(read):
+    assert read("2020,2021\n1,2\n", header=True) == [1, 2]
+    assert read("a,b\n1,2\n", header=True) == [1, 2]
+    assert read("first column, second column\n1 2\n", header=True) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "cause"),
+    [
+        (",0,1\n0,1.5,2.5\n", {}, "pandas' index"),
+        ("\t0\t1\n0\t1.5\t2.5\n", {"header": True}, "pandas' index"),
+        (",a\nfirst,1.5\n", {}, "pandas' index"),
+        ("Unnamed: 0,a\n0,1.5\n", {}, "pandas' index"),
+        ("     a    b\n0  1.5  2.5\n1  3.5  4.5\n", {}, "pandas' index"),
+        ("x\nNA\n1\n", {"header": True}, "'NA' on line 2"),
+        ('x\n""\n1\n', {}, "line 2 has no value"),
+        ("x\n1\n", {"header": False}, "'x' on line 1"),
+        ("1,2\n", {"header": True}, "no row of numbers"),
+        ("1.5;2\n", {"decimal": "comma"}, "with --decimal comma"),
+        ("1,5;2\n", {"decimal": "dot"}, "with --decimal dot"),
+        ("1\n10²\n", {}, "line 2 is not a number"),
+        ("1\n1e400\n", {}, "line 2 is too large"),
+    ],
+)
+def test_what_no_option_mends_is_refused(read, text, options, cause):
+    with pytest.raises(UsageError, match=cause):
+        read(text, **options)
+
+
+CELLS = [*"01,,;.\t \n\n\"'#", "000", "1,5", "a", "NA", "e9", "\xa0"]
+
+
+def test_any_table_is_read_or_refused(read):
+    rng = np.random.default_rng(0)
+    for _ in range(500):
+        text = "".join(rng.choice(CELLS, rng.integers(12)))
+        try:
+            read(text, header=rng.choice([None, True, False]), decimal=rng.choice([None, "dot", "comma"]))
+        except UsageError as refusal:
+            assert "line" in str(refusal) or "no row of numbers" in str(refusal), text
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("[1 2; 3 4]", [[1, 2], [3, 4]]),
+        ("[1,2;3,4;]", [[1, 2], [3, 4]]),
+        ("[[1, 2]; [3, 4]]", [[1, 2], [3, 4]]),
+        ("1 2; 3 4", [[1, 2], [3, 4]]),
+        ("[1; 2]", [1, 2]),
+        ("[[1], [2]]", [[1], [2]]),
+        ("[]", []),
+    ],
+)
+def test_semicolons_end_rows(text, value):
+    assert parse_operands(text) == [value]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[1 2; 3]", "differ in length"),
+        ("[1,000, 2.5]", "one number or two"),
+        ("1,5;2,5", "decimal commas"),
+        ("1e400", "too large for any dtype"),
+        ("i32:1.5", "32-bit integers"),
+        ("array([1e50], dtype=float32)", "too large for float32"),
+        ("array([9007199254740993], dtype=uint64)", "np.save"),
+        ("array([1.], dtype=float128)", "unknown dtype"),
+    ],
+)
+def test_a_typed_value_that_cannot_be_read_says_why(text, cause):
+    with pytest.raises(UsageError, match=cause):
+        parse_operands(text)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float16", "bfloat16", "float8_e4m3fn", "complex64", "int32", "bool"])
+@pytest.mark.parametrize("values", [3, [[1, 0], [3, 4]]])
+def test_a_printed_array_keeps_its_dtype(read, values, dtype):
+    array = np.array(values).astype(dtype)
+    text = f"Array({np.array2string(array, separator=', ')}, dtype={dtype})"
+    for value in (parse_operands(text)[0], read(text)):
+        assert in_dtype(value, None).dtype == dtype
+        assert np.array_equal(in_dtype(value, None), array)
+
+
+@pytest.mark.parametrize(("saved", "other"), [("bfloat16", "float16"), ("float8_e4m3fn", "float8_e5m2")])
+def test_raw_bytes_take_only_the_dtype_that_saves_so(tmp_path, saved, other):
+    np.save(tmp_path / "x.npy", np.array([1.5, -2], saved))
+    (raw,) = parse_operands(str(tmp_path / "x.npy"))
+    assert in_dtype(raw, saved).tolist() == [1.5, -2]
+    for dtype in (None, other, "float32"):
+        with pytest.raises(UsageError, match=f"give --dtype {saved}"):
+            in_dtype(raw, dtype)
+
+
+def test_a_dtype_that_numpy_cannot_load_is_named(tmp_path):
+    np.save(tmp_path / "x.npy", np.ones(2, ml_dtypes.float8_e5m2))
+    with pytest.raises(UsageError, match="save it as float32, and give --dtype float8_e5m2"):
+        parse_operands(str(tmp_path / "x.npy"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "dtype"),
+    [
+        (["jnp.abs", "1e50"], "float32"),
+        (["jnp.abs", "[1, 1e50j]"], "complex64"),
+        (["jnp.abs", "1000", "--dtype", "float8_e4m3fn"], "float8_e4m3fn"),
+        (["jnp.abs", "Array([1e5], dtype=float64)", "--dtype", "float16"], "float16"),
+        (["jnp.add", "Array([1.], dtype=float16)", "1e5"], "float16"),
+        (["jnp.average", "[1, 2]", "--kw", "weights=[1, 1e50]"], "float32"),
+    ],
+)
+def test_check_refuses_a_number_that_its_dtype_cannot_hold(cli, arguments, dtype):
+    ran = cli("check", *arguments)
+    assert ran.status == 2
+    assert f"too large for {dtype}" in ran.err
+
+
+def test_check_takes_a_large_number_that_fits(cli):
+    ran = cli("check", "jnp.add", "Array([1e50, inf], dtype=float64)", "1e50", "--got", "[2e50, inf]", "--json")
+    assert (ran.status, ran.json["got"]) == (0, [2e50, "inf"])
+
+
+def test_the_options_reach_operands_keywords_and_outputs(cli, tmp_path):
+    for name, text in (("x.csv", "Wert\n1,5\n2,5\n"), ("w.csv", "Gewicht\n0,5\n1,5\n"), ("y.csv", "Mittel\n2,25\n")):
+        (tmp_path / name).write_text(text)
+    ran = cli(
+        "check", "jnp.average", "x.csv", "--kw", "weights=w.csv", "--got", "y.csv", "--decimal", "comma", "--json"
+    )
+    assert (ran.status, ran.json["got"]) == (0, 2.25)
+
+
+def test_outputs_saved_as_raw_bytes_take_the_dtype_of_the_call(cli, tmp_path):
+    np.save(tmp_path / "x.npy", np.array([1.5, 2], ml_dtypes.bfloat16))
+    assert cli("check", "jnp.abs", "x.npy", "--got", "x.npy", "--dtype", "bfloat16").status == 0
+    assert "bfloat16" in cli("check", "jnp.abs", "[1.5, 2]", "--got", "x.npy", "--dtype", "float16").err
 
 
 def test_a_file_past_the_limits_is_refused(tmp_path):

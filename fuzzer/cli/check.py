@@ -1,42 +1,14 @@
 """The `check` verb."""
 
 import itertools
-from typing import Any
 
 import click
 
 from fuzzer.cli import options
-from fuzzer.errors import UsageError
-
-
-def _in_dtype(value: Any, dtype: str | None) -> Any:
-    """An array from a file keeps its dtype, unless one was asked for."""
-    import numpy as np
-
-    from strategies.formats import format_of, is_float
-
-    if not isinstance(value, np.ndarray):
-        return value
-    if value.dtype.kind == "V" and dtype and value.itemsize == format_of(dtype).dtype.itemsize:
-        return value.view(format_of(dtype).dtype)  # np.save keeps the bits of bfloat16, but not its name.
-    value = value.astype(value.dtype.newbyteorder("="))
-    if dtype is None or not is_float(value.dtype):
-        return value
-    if value.dtype.kind == "c" and not format_of(dtype).is_complex:
-        raise UsageError(f"complex values do not fit in {dtype}")
-    return format_of(dtype).round(value)
+from fuzzer.cli.tables import TextFormat, text_options
 
 
 # Unknown options are let through, so that a negative number is read as a value.
-def _outputs_from(value: str, case: Any) -> Any:
-    """Only raw bytes, as NumPy saves bfloat16, take the dtype of the call. The rest are rounded to the outputs'."""
-    from fuzzer.cli.values import parse_operands
-    from fuzzer.execution.cases import given_outputs
-
-    name, given = case.program.format.name, parse_operands(value)
-    return given_outputs(case, [_in_dtype(y, name) if getattr(y, "dtype", None) == "V2" else y for y in given])
-
-
 @click.command(context_settings={"ignore_unknown_options": True})
 @click.argument("target")
 @click.argument("values", nargs=-1, metavar="VALUE...")
@@ -49,6 +21,7 @@ def _outputs_from(value: str, case: Any) -> Any:
 @click.option("--explain", "explaining", is_flag=True, help="Find the cause also for a catalogued op.")
 @click.option("--got", metavar="FILE", help="Judge these outputs, given as a VALUE is, and run nothing.")
 @click.option("--exact", type=int, multiple=True, metavar="I", help="This operand carries no rounding. Repeatable.")
+@text_options
 @options.trusting
 @options.timeout
 @options.fail_on
@@ -65,6 +38,7 @@ def check(
     explaining: bool,
     got: str | None,
     exact: tuple[int, ...],
+    text_format: TextFormat,
     trusting: bool,
     timeout: float | None,
     fail_on: str,
@@ -85,19 +59,19 @@ def check(
     from fuzzer.api.checking import judged
     from fuzzer.checking.checker import Checker
     from fuzzer.cli.targets import keywords_from, op_for
-    from fuzzer.cli.values import parse_operands
+    from fuzzer.cli.values import in_dtype, parse_operands, parse_outputs, refuse_overflow
     from fuzzer.execution.cases import case_for, exact_positions
     from fuzzer.reports.documents import result_document
     from fuzzer.reports.terminal import result_lines
 
-    args = [operand for text in values for operand in parse_operands(text)]
+    args = [operand for text in values for operand in parse_operands(text, text_format)]
     op = op_for(target, len(args), trusting=trusting)
-    kwargs = keywords_from(keywords, op)
+    kwargs = keywords_from(keywords, op, text_format)
     cases = [
         case_for(
             op,
-            [_in_dtype(value, dtype) for value in args],
-            {name: _in_dtype(value, dtype) for name, value in kwargs.items()},
+            [in_dtype(value, dtype) for value in args],
+            {name: in_dtype(value, dtype) for name, value in kwargs.items()},
             transform=transform,
             wrt=wrt,
             output=output,
@@ -109,10 +83,12 @@ def check(
             dtypes or [None], transforms or ["eager"], backends or ["cpu"]
         )
     ]
+    for case in cases:
+        refuse_overflow(case, args, kwargs)
     with Checker(timeout=timeout or 20) as checker:
         results = []
         for case in cases:
-            outputs = _outputs_from(got, case) if got else None
+            outputs = parse_outputs(got, case, text_format) if got else None
             results.append(judged(checker, case, got=outputs, explaining=explaining, draws_directions=True))
     if as_json:
         documents = list(map(result_document, cases, results))

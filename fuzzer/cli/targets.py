@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from fuzzer.cli.tables import AS_FOUND, TextFormat
 from fuzzer.cli.values import parse_keyword, parse_operands
 from fuzzer.composing.record import PROGRAMS
 from fuzzer.errors import UsageError
@@ -23,13 +24,13 @@ def op_for(target: str, count: int, *, trusting: bool = False) -> Op:
     return _function(target, count, trusting) if is_function_name(target) else find_op(target)
 
 
-def keywords_from(texts: Sequence[str], op: Op | None = None) -> dict[str, Any]:
+def keywords_from(texts: Sequence[str], op: Op | None = None, text_format: TextFormat = AS_FOUND) -> dict[str, Any]:
     arrays = () if op is None or isinstance(op, FunctionOp) else (*op.required, *op.optional)
     keywords = {}
     for name, equals, text in (each.partition("=") for each in texts):
         if not equals or not name.isidentifier():
             raise UsageError(f"--kw takes NAME=VALUE, not {name + equals + text!r}")
-        value = parse_operands(text)[0] if name in arrays else parse_keyword(text)
+        value = parse_operands(text, text_format)[0] if name in arrays else parse_keyword(text)
         keywords[name] = value if name in arrays else _frozen(value)
     return keywords
 
