@@ -13,15 +13,15 @@ from functools import partial
 
 import numpy as np
 
+from benchmarks.subjects import drawn_for
 from fuzzer.checking.checker import Checker
+from fuzzer.drawing.inputs import inputs_from
 from fuzzer.model import Case, Verdict
+from fuzzer.model.cells import Cell
 from fuzzer.ops.catalogue import select_ops
 from fuzzer.oracle.evaluation import WORKING_BITS
 from fuzzer.oracle.numbers import mp
 from fuzzer.reports.wording import call_text
-from fuzzer.search.drawing import draw_plan
-from fuzzer.search.inputs import inputs_from
-from fuzzer.search.programs import Cell
 from fuzzer.verdict.batch import Batch
 from fuzzer.verdict.elements import decide_in_mpmath
 from fuzzer.verdict.example import Example
@@ -81,11 +81,11 @@ def main(arguments: list[str] | None = None) -> None:
             if verdicts.total() >= options.lanes:
                 break
             dtype, order = choices.choice([cell for cell in _CELLS if cell[0] in op.dtypes] or [(op.dtypes[0], 0)])
-            plan = draw_plan(op, Cell(dtype, order, plain=True), options.seed + number, _HARD)
+            plan = drawn_for(op, Cell(dtype, order, plain=True), options.seed + number, _HARD)
             # As many as take mpmath about the same time.
             count = (200 if op.family.startswith(("special", "stats")) else 3000) // 8**order
-            for row in () if isinstance(plan, str) else plan[1]:
-                case = Case(plan[0], inputs_from(plan[0], row))
+            for row in plan.recipes if plan else ():
+                case = Case(plan.program, inputs_from(plan.program, row))
                 for verdict, failure in audited(checker, case, max(count, 8), rng):
                     verdicts[verdict] += 1
                     names.add(op.name)

@@ -12,16 +12,16 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from fuzzer.campaign.schedule import seed_for
+from benchmarks.subjects import drawn_for
 from fuzzer.checking.checker import Checker
-from fuzzer.execution.inventory import present_ops
+from fuzzer.drawing.cells import seed_for
+from fuzzer.drawing.inputs import inputs_from
+from fuzzer.execution.inventory import present_names
 from fuzzer.model import Case
+from fuzzer.model.cells import Cell
 from fuzzer.ops.catalogue import select_ops
 from fuzzer.ops.record import Op
 from fuzzer.reports.wording import call_text
-from fuzzer.search.drawing import draw_plan
-from fuzzer.search.inputs import inputs_from
-from fuzzer.search.programs import Cell
 
 FAMILIES = ("dense", "ordinary")
 
@@ -32,11 +32,11 @@ def judged_cases(checker: Checker, op: Op, drawn: int, seed: int) -> Iterator[di
     cells = [Cell(rng.choice(wide), order, plain=True) for order in (0, 1)]
     cells += [Cell(rng.choice(wide), rng.choice((0, 0, 1, 1, 2))) for _ in range(drawn)]
     for number, cell in enumerate(cells):
-        plan = draw_plan(op, cell, seed_for(seed, op.name, number), FAMILIES)
-        if isinstance(plan, str):
+        plan = drawn_for(op, cell, seed_for(seed, op.name, number), FAMILIES)
+        if plan is None:
             continue
-        for row in plan[1][: len(FAMILIES)]:
-            case = Case(plan[0], inputs_from(plan[0], row))
+        for row in plan.recipes[: len(FAMILIES)]:
+            case = Case(plan.program, inputs_from(plan.program, row))
             result = checker.results(case)[0]
             fields = {name: getattr(result, name) for name in ("verdict", "kind", "severity", "reason")}
             yield {"op": op.name, "number": number, "call": call_text(case), **fields}
@@ -51,7 +51,7 @@ def main() -> None:
     cases, unchecked = Counter[str](), Counter[str]()
     with Checker() as checker:
         ops = select_ops(options.targets)
-        present = present_ops(checker.runners["cpu"], ops)
+        present = present_names(checker.runners["cpu"], [op.name for op in ops])
         for op in (op for op in ops if op.name in present):
             for line in judged_cases(checker, op, options.drawn, options.seed):
                 print(json.dumps(line), flush=True)

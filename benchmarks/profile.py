@@ -16,14 +16,14 @@ from typing import Any
 
 import psutil
 
-from fuzzer.campaign.schedule import Schedule, seed_for
+from fuzzer.campaign.schedule import Schedule
 from fuzzer.checking.checker import Checker
-from fuzzer.execution.runner import Outcome
+from fuzzer.drawing.cells import seed_for
 from fuzzer.execution.transforms import parse_stack
-from fuzzer.model import Case
-from fuzzer.ops.catalogue import select_ops
+from fuzzer.model import Case, Outcome
 from fuzzer.search.explorer import explore
 from fuzzer.search.visits import Tally, Visit
+from fuzzer.targets.catalogued import select_catalogued
 
 # The first of these files that is on the stack names the phase.
 _PHASES = {
@@ -81,17 +81,21 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--visits", action="store_true", help="print a line for each")
     options = parser.parse_args(arguments)
     stacks, tally = [parse_stack(text) for text in options.transform], Tally()
-    schedule, seen = Schedule(select_ops(options.targets), options.dtype, stacks, options.seed), defaultdict(frozenset)
+    schedule, seen = (
+        Schedule(select_catalogued(options.targets), options.dtype, stacks, options.seed),
+        defaultdict(frozenset),
+    )
     with _TimedChecker() as checker:
         signal.signal(signal.SIGPROF, checker.sample)
         signal.setitimer(signal.ITIMER_PROF, _TICK, _TICK)
         while (before := dict(checker.seconds)) is not None and sum(before.values()) < options.seconds:
-            op, number, cell = schedule.next_turn()
-            visit = Visit(op, cell, seed_for(options.seed, op, number), seen=seen[op], number=number)
+            target, number, cell = schedule.next_turn()
+            op = target.name
+            visit = Visit(target, cell, seed_for(options.seed, op, number), seen=seen[op], number=number)
             report = explore(checker, visit)
             spent = {phase: seconds - before.get(phase, 0) for phase, seconds in checker.seconds.items()}
             report.seconds, seen[op] = sum(spent.values()), frozenset(report.seen)
-            schedule.learn(op, cell, report, timed=True)
+            schedule.learn(op, report, timed=True)
             tally.add(report.tally)
             if options.visits:
                 parts = ", ".join(f"{phase} {seconds:.2f}" for phase, seconds in spent.items() if seconds > 0.02)

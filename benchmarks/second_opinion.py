@@ -17,13 +17,12 @@ import jax
 import numpy as np
 
 from fuzzer.checking.checker import Checker
-from fuzzer.composing.record import is_composed
 from fuzzer.execution.local import built
 from fuzzer.findings.corpus import Corpus
 from fuzzer.model import Case, Finding, Layer
-from fuzzer.ops.catalogue import find_op
 from fuzzer.oracle.deadline import time_limit
 from fuzzer.reports.wording import call_text
+from fuzzer.targets.generated import PROGRAMS
 from strategies.formats import is_float, widen
 from tests.twins import twin_of
 
@@ -33,7 +32,7 @@ _JUDGE = Checker(timeout=3)
 
 
 def _by_jax(case: Case, output: int, inputs: Sequence[np.ndarray]) -> np.ndarray:
-    if is_composed(case.program):
+    if case.program.target is PROGRAMS:
         with jax.disable_jit(), jax.enable_x64(case.program.x64):
             stored = [jax.numpy.asarray(x.astype(own.dtype)) for x, own in zip(inputs, case.inputs, strict=True)]
             return widen(np.asarray(jax.tree.leaves(built(case.program)(*stored))[output]))
@@ -43,8 +42,8 @@ def _by_jax(case: Case, output: int, inputs: Sequence[np.ndarray]) -> np.ndarray
 
 def _by_twin(case: Case, output: int, inputs: Sequence[np.ndarray]) -> np.ndarray:
     program = case.program
-    args, keywords = find_op(program.target).arguments(program.operands, [x[()] for x in inputs], dict(program.kwargs))
-    result = twin_of(program.target)(*args, **keywords)
+    args, keywords = program.target.op.arguments(program.operands, [x[()] for x in inputs], dict(program.kwargs))
+    result = twin_of(program.target.name)(*args, **keywords)
     return np.asarray(result[int(program.view or output)] if isinstance(result, tuple) else result)
 
 
@@ -67,13 +66,16 @@ def _differenced(inner: Witness, layer: Layer, step: float, inputs: Sequence[np.
 
 def _witnesses(case: Case, output: int) -> Iterator[tuple[str, Witness]]:
     derivatives = [layer for layer in case.program.layers if layer.name not in ("jit", "checkpoint")]
-    if not is_composed(case.program) and not any(layer.in_axes for layer in derivatives) and case.size < 200:
+    if case.program.target is not PROGRAMS and not any(layer.in_axes for layer in derivatives) and case.size < 200:
         for step in (1e-4, 1e-2, 1e-6, 1e-8)[: None if derivatives else 1]:
             witness: Witness = partial(_by_twin, case, output)
             for layer in derivatives:
                 witness = partial(_differenced, witness, layer, step)
             yield "differences of NumPy or SciPy" if derivatives else "NumPy or SciPy", witness
-    yield "JAX one op at a time" if is_composed(case.program) else "JAX in float64", partial(_by_jax, case, output)
+    yield (
+        "JAX one op at a time" if case.program.target is PROGRAMS else "JAX in float64",
+        partial(_by_jax, case, output),
+    )
 
 
 def opinion(finding: Finding) -> str:
@@ -85,7 +87,7 @@ def opinion(finding: Finding) -> str:
     got, exact = (np.array([complex(text) for text in texts]) for texts in (evidence.got, evidence.exact))
     error = np.nan_to_num(abs(got - exact).max(), nan=np.inf, posinf=np.inf)
     # Twice the roundoff, as for two roundings of every input. Whole numbers such as counts stay as they are.
-    roundoff = 0 if is_composed(case.program) else 2 * case.program.format.unit_roundoff
+    roundoff = 0 if case.program.target is PROGRAMS else 2 * case.program.format.unit_roundoff
 
     def rounded(x: np.ndarray) -> np.ndarray:
         return np.asarray(np.where(x.real == np.rint(x.real), x, x * (1 + roundoff * rng.choice((-1, 1), x.shape))))

@@ -1,7 +1,7 @@
 """Cases of healthy code on ordinary inputs, for the benchmarks of the judge."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import jax
@@ -9,17 +9,19 @@ import numpy as np
 
 from benchmarks.functions import FUNCTIONS, STEPS, WIDE_FUNCTIONS, Draw
 from fuzzer.api.subjects import Call, subject_of
-from fuzzer.campaign.schedule import seed_for
 from fuzzer.checking.checker import Checker
+from fuzzer.drawing.cells import seed_for
+from fuzzer.drawing.choosing import draw_one
+from fuzzer.drawing.inputs import inputs_from
 from fuzzer.execution.cases import with_drawn_directions
-from fuzzer.execution.inventory import present_ops
+from fuzzer.execution.inventory import present_names
 from fuzzer.execution.staging import staged
 from fuzzer.model import Case
-from fuzzer.ops.catalogue import all_ops, select_ops
+from fuzzer.model.cells import Cell, Draw, Misfit
+from fuzzer.model.program import Drawn
+from fuzzer.ops.catalogue import all_ops
 from fuzzer.ops.record import Op
-from fuzzer.search.drawing import draw_plan
-from fuzzer.search.inputs import inputs_from
-from fuzzer.search.programs import Cell
+from fuzzer.targets.catalogued import Catalogued
 from strategies.formats import FLOAT8_DTYPES, REAL_DTYPES, is_float
 from strategies.values import Recipe
 
@@ -79,9 +81,17 @@ class Subject:
 
     def _drawn(self, op: Op, seed: int) -> Case | None:
         for attempt in range(4):
-            plan = draw_plan(op, Cell(self.dtype, self.order, plain=True), seed_for(seed, op.name, attempt))
-            if not isinstance(plan, str) and all(np.prod(y.shape) for y in staged(plan[0]).meaning.split.outputs):
-                return Case(plan[0], _ordinary_inputs(plan[0], seed))
+            plan = drawn_for(op, Cell(self.dtype, self.order, plain=True), seed_for(seed, op.name, attempt))
+            if plan and all(np.prod(y.shape) for y in staged(plan.program).meaning.split.outputs):
+                return Case(plan.program, _ordinary_inputs(plan.program, seed))
+        return None
+
+
+def drawn_for(op: Op, cell: Cell, seed: int, families: Sequence[str] | None = None) -> Drawn | None:
+    """None if the op has no program in this cell."""
+    try:
+        return draw_one(Catalogued(op.name), Draw(cell, seed, families))
+    except Misfit:
         return None
 
 
@@ -103,7 +113,7 @@ def step_subjects() -> Iterator[Subject]:
 
 def op_subjects(checker: Checker, per_family: int, *, large: bool = True) -> Iterator[Subject]:
     """From each family, some ops for each dtype that it has, with and without a derivative."""
-    present = set(present_ops(checker.runners["cpu"], select_ops([])))
+    present = present_names(checker.runners["cpu"], list(all_ops()))
     families: dict[str, list[Op]] = {}
     for op in all_ops().values():
         families.setdefault(op.family, []).extend([op] * (op.name in present))

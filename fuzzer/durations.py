@@ -18,3 +18,12 @@ def parse_duration(text: str) -> float:
     if not seconds:
         raise UsageError(f"the duration {text!r} must be more than zero")
     return seconds
+
+
+def seconds_in(given: float | str, what: str) -> float:
+    """A number of seconds, or text as above. `what` names it in an error."""
+    if isinstance(given, str):
+        return parse_duration(given)
+    if not given > 0:
+        raise UsageError(f"{what} must be more than zero")
+    return given

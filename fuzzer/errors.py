@@ -16,6 +16,10 @@ class Untraceable(UsageError):
     """A user's function cannot be traced, or raises on its arguments."""
 
 
+class EndsTheProgram(Untraceable):
+    """A user's function calls `sys.exit`."""
+
+
 class BeyondRecord(UsageError):
     """A catalogued op was given arguments that its record does not describe."""
 

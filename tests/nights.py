@@ -5,8 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from fuzzer.execution.cases import case_for
-from fuzzer.execution.functions import stored_function
 from fuzzer.model import (
     Case,
     Environment,
@@ -22,8 +20,9 @@ from fuzzer.model import (
     Status,
     Verdict,
 )
-from fuzzer.ops.catalogue import find_op
 from fuzzer.reports.night import Entry, News, Night
+from fuzzer.targets.base import Stored
+from tests.calls import case_of
 
 HERE = Environment("0.10.2", "0.10.2", "cpu", "some processor")
 # Markup of every kind that a report is written in, and characters that XML or UTF-8 cannot hold.
@@ -34,11 +33,11 @@ AWKWARD = (
 
 
 def finding_of(op, severity=Severity.HIGH, dtype="float32", backend="cpu", region="small", kind=Kind.INACCURATE):
-    case = case_for(find_op(op), [0.5], {}, dtype=dtype, backend=backend)
+    case = case_of(op, [0.5], {}, dtype=dtype, backend=backend)
     evidence = Evidence("elements", ("0.4797",), ("0.479425539",), (5e-6,), 0, (0,), condition=0.9)
     reproducer = Reproducer(case, severity, "got 0.4797, exact 0.479425539", 5000.0, 100.0, evidence)
     seen = (Sighting(replace(HERE, backend=backend), failed=True),)
-    return Finding(Signature(case.program.target, 0, kind, region), reproducer, reproducer, seen=seen)
+    return Finding(Signature(case.program.target.name, 0, kind, region), reproducer, reproducer, seen=seen)
 
 
 def small_night():
@@ -71,8 +70,8 @@ def small_night():
 def awkward_night():
     """AWKWARD stands wherever text can come from a user, a file or an error."""
     name, x = f"{AWKWARD}.py:loss".replace("\ud800", ""), np.float32(0.5)
-    function = stored_function(name, ["x"], [Spec((), "float32")], is_importable=True)
-    case = Case(Program(name, ("x",), (Spec.of(x),), (("mode", AWKWARD),), function=function), (np.asarray(x),))
+    function = Stored(name, ("x",), (Spec((), "float32"),), is_importable=True)
+    case = Case(Program(function, ("x",), (Spec.of(x),), (("mode", AWKWARD),)), (np.asarray(x),))
     reproducer = replace(finding_of("jnp.sin").smallest, case=case, reason=AWKWARD)
     seen = Environment(AWKWARD, AWKWARD, AWKWARD, AWKWARD)
     signature = Signature(name, 0, Kind.INACCURATE, "any", (AWKWARD,))

@@ -13,16 +13,15 @@ import pytest
 from click.testing import CliRunner
 
 from fuzzer.checking.checker import Checker
-from fuzzer.checking.signature import signature_of
 from fuzzer.cli.inventory import backends
 from fuzzer.errors import UsageError
 from fuzzer.execution.backends import BACKENDS, find_backend
-from fuzzer.execution.cases import case_for
 from fuzzer.execution.runner import Runner, Unavailable
 from fuzzer.model import Finding, Layer
 from fuzzer.model.finding import Reproducer
-from fuzzer.ops.catalogue import find_op
 from fuzzer.reports.snippet import snippet
+from fuzzer.search.shrinking import signature_of
+from tests.calls import case_of
 
 PYTHONS = [sys.executable, *filter(None, os.environ.get("FUZZER_TEST_PYTHONS", "").split(os.pathsep))]
 X = np.linspace(0.5, 2, 8, dtype=np.float32)
@@ -66,7 +65,7 @@ def test_every_variant_has_a_canary():
 def test_a_variant_changes_the_bits_of_a_case():
     x = np.random.default_rng(0).uniform(1, 2, 256).astype(np.float32)
     three = np.full_like(x, 3)
-    case = case_for(find_op("jax.numpy.divide"), [x, three], {}, transform="jit")
+    case = case_of("jax.numpy.divide", [x, three], {}, transform="jit")
     case = case.changed(layers=(Layer("jit", feeds=("argument", "constant")),))
     with closing(Runner(BACKENDS["cpu-no-algsimp"])) as variant, closing(Runner(BACKENDS["cpu"])) as plain:
         assert np.array_equal(variant.run(case).outputs[0], x / three)
@@ -104,8 +103,8 @@ def test_only_reduced_precision_backends_have_a_product_roundoff():
 
 @pytest.mark.parametrize("name", ["emulated-tf32", "emulated-bf16"])
 def test_the_runner_and_the_snippet_emulate(name):
-    case = case_for(find_op("jax.numpy.matmul"), [A, B], {}, transform="jit", backend=name)
-    precise = case_for(find_op("jax.numpy.matmul"), [A, B], {"precision": "highest"}, transform="jit")
+    case = case_of("jax.numpy.matmul", [A, B], {}, transform="jit", backend=name)
+    precise = case_of("jax.numpy.matmul", [A, B], {"precision": "highest"}, transform="jit")
     with closing(Runner(BACKENDS[name])) as runner:
         got, kept = runner.run(case).outputs[0], runner.run(precise).outputs[0]
     scale = np.abs(A) @ np.abs(B)
@@ -117,7 +116,7 @@ def test_the_runner_and_the_snippet_emulate(name):
 @pytest.mark.parametrize("python", PYTHONS)
 def test_every_transform_and_a_snippet_run_under_an_interpreter(python):
     def sine(transform):
-        return case_for(find_op("jax.numpy.sin"), [X], {}, transform=transform, backend=f"python:{python}")
+        return case_of("jax.numpy.sin", [X], {}, transform=transform, backend=f"python:{python}")
 
     values = ["eager", "jit", "vmap", "scan", "checkpoint", "shard_map", "shard_map(checkpoint)"]
     slopes = ["jvp", "vjp(scan)", "jit(shard_map(grad))", "vjp(shard_map)", "vmap(jacfwd)", "vmap(jacrev)"]
@@ -134,7 +133,7 @@ def test_every_transform_and_a_snippet_run_under_an_interpreter(python):
 
 
 def test_a_dtype_that_a_jax_lacks_is_not_a_crash():
-    case = case_for(find_op("jax.numpy.sin"), [X.astype(np.float16)], {})
+    case = case_of("jax.numpy.sin", [X.astype(np.float16)], {})
     with closing(Runner(BACKENDS["cpu"])) as runner:
         runner.ask("import jax.numpy; del jax.numpy.float16; answer = 0")
         assert runner.run(case).error_type == "NotImplementedError"

@@ -10,6 +10,7 @@ from fuzzer.ops.calls import calls_of
 from fuzzer.ops.catalogue import all_ops
 from fuzzer.ops.data import benign_operands
 from fuzzer.oracle.arithmetic import Float64
+from fuzzer.targets.catalogued import catalogued
 from strategies import format_of
 from tests.drawing import samples
 
@@ -41,7 +42,9 @@ def test_a_spoiled_result_fails(checker, name):
     fmt = format_of("float32" if "float32" in op.dtypes else op.dtypes[0])
     for number, call in enumerate(samples(calls_of(op, 9), 8)[::-1]):
         inputs = benign_operands(op, call, fmt, number)
-        program = Program(name, tuple(call.shapes), tuple(map(Spec.of, inputs)), tuple(sorted(call.kwargs.items())))
+        program = Program(
+            catalogued(name), tuple(call.shapes), tuple(map(Spec.of, inputs)), tuple(sorted(call.kwargs.items()))
+        )
         case = Case(program, tuple(inputs)).changed(x64=needs_x64(program))
         outputs = right_outputs(checker, case)
         if not outputs or not all(y.size and np.isfinite(y).all() for y in outputs):

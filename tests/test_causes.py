@@ -8,20 +8,19 @@ import pytest
 from jax.scipy.special import gammaln
 
 import fuzzer
-from fuzzer.checking.signature import signature_of
 from fuzzer.diagnosis.labels import cause_label
-from fuzzer.execution.cases import case_for
 from fuzzer.findings.corpus import Corpus
 from fuzzer.findings.known import known_upstream
 from fuzzer.model import Finding, Reproducer, Sighting
-from fuzzer.ops.catalogue import find_op
+from fuzzer.search.shrinking import signature_of
+from tests.calls import case_of
 
 f32 = np.float32
 
 
 def finding_at(checker, name, *numbers, transform="eager", **named):
     keywords = {key: value if key == "deg" else f32(value) for key, value in named.items()}
-    case = case_for(find_op(name), [f32(x) for x in numbers], keywords, transform=transform)
+    case = case_of(name, [f32(x) for x in numbers], keywords, transform=transform)
     result = checker.check(case)
     assert result.failed, result.reason
     reproducer, seen = Reproducer.of(case, result), (Sighting(checker.environment(case), failed=True),)

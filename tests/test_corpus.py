@@ -9,24 +9,25 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from fuzzer.execution.cases import case_for
 from fuzzer.findings import codec
 from fuzzer.findings.corpus import Corpus
 from fuzzer.model import Environment, Evidence, Finding, Kind, Reproducer, Severity, Sighting, Signature
-from fuzzer.ops.catalogue import find_op
 from fuzzer.reports.markdown import draft
 from fuzzer.reports.snippet import snippet
 from strategies import FORMATS
+from tests.calls import case_of
 
 HERE = Sighting(Environment("0.10.2", "0.10.2", "cpu", "some processor"), failed=True)
 
 
 def finding_at(x, severity=Severity.HIGH, reason="got 2.0, exact 1.0", region="ordinary", **options):
-    case = case_for(find_op("jnp.linalg.norm"), [x], {"ord": np.inf}, **options)
+    case = case_of("jnp.linalg.norm", [x], {"ord": np.inf}, **options)
     reproducer = Reproducer(
         case, severity, reason, np.inf, 100.0, Evidence("elements", ("2.0",), ("1.0",), (0.1,), 0, (0,))
     )
-    return Finding(Signature(case.program.target, 0, Kind.INACCURATE, region), reproducer, reproducer, seen=(HERE,))
+    return Finding(
+        Signature(case.program.target.name, 0, Kind.INACCURATE, region), reproducer, reproducer, seen=(HERE,)
+    )
 
 
 @pytest.mark.parametrize("size", [200, 5000])

@@ -9,10 +9,10 @@ import pytest
 from fuzzer.campaign.settings import Shard
 from fuzzer.campaign.state import Request, read_state, write_state
 from fuzzer.campaign.summary import Summary
-from fuzzer.composing.record import PROGRAMS
 from fuzzer.findings.corpus import Corpus
-from fuzzer.ops.catalogue import select_ops
 from fuzzer.reports.night import Entry, News
+from fuzzer.targets.catalogued import select_catalogued
+from fuzzer.targets.generated import PROGRAMS
 from tests.nights import finding_of
 
 SPOILED_EXP = "exp = jnp.exp\njnp.exp = lambda x: exp(x) * 1.001"
@@ -139,8 +139,8 @@ def test_a_seed_gives_the_same_findings_with_any_number_of_workers(cli, plant):
 
 @pytest.mark.parametrize("count", [2, 7])
 def test_shards_divide_the_ops_and_the_replays(count):
-    ops, shards = [*select_ops([]), PROGRAMS], [Shard(number + 1, count) for number in range(count)]
-    shares = [{op.name for op in shard.ops_among(ops)} for shard in shards]
+    ops, shards = [*select_catalogued([]), PROGRAMS], [Shard(number + 1, count) for number in range(count)]
+    shares = [{op.name for op in shard.targets_among(ops)} for shard in shards]
     assert sum(map(len, shares)) == len(ops) + count - 1
     assert set.intersection(*shares) == {"programs"}
     findings = [finding_of(name, region=str(k)) for name in ("jnp.sin", "jnp.exp") for k in range(5)]

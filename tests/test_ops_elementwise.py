@@ -7,12 +7,11 @@ import pytest
 
 import fuzzer
 from fuzzer.checking.checker import Checker
-from fuzzer.execution.cases import case_for
-from fuzzer.ops.catalogue import find_op
+from tests.calls import case_of
 
 
 def verdict_on(got, name, *args, dtype="float32", **kwargs):
-    case = case_for(find_op(name), args, kwargs, dtype=dtype)
+    case = case_of(name, args, kwargs, dtype=dtype)
     with Checker() as checker:
         return checker.judge_outputs(case, [got])[0].verdict
 

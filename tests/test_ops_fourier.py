@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from fuzzer.checking.checker import Checker
-from fuzzer.execution.cases import case_for
-from fuzzer.ops.catalogue import find_op
+from tests.calls import case_of
 
 
 @pytest.mark.parametrize(
@@ -22,5 +21,5 @@ from fuzzer.ops.catalogue import find_op
 )
 def test_only_a_partial_sum_may_overflow(name, x, kwargs, got, verdict):
     with Checker() as checker:
-        result = checker.judge_outputs(case_for(find_op(name), [x], kwargs), [np.float32(got)])[0]
+        result = checker.judge_outputs(case_of(name, [x], kwargs), [np.float32(got)])[0]
     assert result.verdict == verdict, result.reason

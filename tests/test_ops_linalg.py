@@ -5,8 +5,8 @@ import pytest
 
 import fuzzer
 from fuzzer.checking.checker import Checker
-from fuzzer.execution.cases import case_for
 from fuzzer.ops.catalogue import find_op
+from tests.calls import case_of
 
 HERMITIAN = np.array([[4, 1 + 1j], [1 - 1j, 3]], np.complex64)
 SYMMETRIC = np.array([[4, 1], [1, 3]], np.float32)
@@ -84,7 +84,7 @@ def test_a_fit_may_lose_what_its_vandermonde_matrix_costs_and_no_more(x, error, 
     x, y = np.float64(x), np.array([1.1e-4, 1.1e-4, 1.1e-4, 1.1e-4, 5.25e-6])
     got = exact("jnp.polyfit", x, y, kwargs={"deg": 4}).real + np.array([0, 0, 0, error, 0])
     with Checker() as checker:
-        result = checker.judge_outputs(case_for(find_op("jnp.polyfit"), [x, y], {"deg": 4}), [got])[0]
+        result = checker.judge_outputs(case_of("jnp.polyfit", [x, y], {"deg": 4}), [got])[0]
     assert result.verdict == verdict, result.reason
 
 
@@ -96,6 +96,6 @@ def test_matrices_drawn_for_sqrtm_have_a_principal_root():
 
 @pytest.mark.parametrize(("p", "verdict"), [([0, 1, 2], "ill-posed"), ([1, 2, 0], "fail")])
 def test_only_a_leading_zero_makes_a_root_nan(p, verdict):
-    case = case_for(find_op("jnp.roots"), [p], {"strip_zeros": False})
+    case = case_of("jnp.roots", [p], {"strip_zeros": False})
     with Checker() as checker:
         assert checker.judge_outputs(case, [np.complex64([-2, np.nan])])[0].verdict == verdict

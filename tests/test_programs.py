@@ -7,13 +7,15 @@ from random import Random
 import numpy as np
 import pytest
 
-from fuzzer.checking.composed import reference_for
-from fuzzer.composing.graph import Block, Step, read_block
-from fuzzer.composing.record import composition_of, family_of, ops_of
+from fuzzer.composing.draft import Draft
+from fuzzer.composing.emulation import values_in
+from fuzzer.composing.forms import family_of, ops_of
+from fuzzer.composing.growing import draw_program
+from fuzzer.composing.syntax import Body, Statement, read_body
+from fuzzer.drawing.choosing import draws
 from fuzzer.findings.corpus import Corpus
-from fuzzer.search.composed.draft import Draft
-from fuzzer.search.composed.growing import composed_cases, draw_program
-from fuzzer.search.drawing import draws
+from fuzzer.search.composed.growing import composed_cases
+from fuzzer.targets import generated
 from tests.test_planted_faults import assert_snippet_follows_the_fault
 
 # Under jit, a product that feeds a reduction is negated, and only once it has more than five elements.
@@ -30,13 +32,13 @@ jnp.sum, jnp.max, jnp.min = map(fused, (jnp.sum, jnp.max, jnp.min))
 
 
 def case_of(*steps, **inputs):
-    return Draft(Block((), steps, (steps[-1].name,)), inputs).case()
+    return generated.case_of(Draft(Body((), steps, (steps[-1].name,)), inputs))
 
 
 def test_drawn_programs_have_two_to_eight_ops_of_every_family():
     families, sizes = Counter(), []
     for case in draws(composed_cases(), 300, 0):
-        ops = ops_of(composition_of(case.program).block)
+        ops = ops_of(generated.draft_of(case).block)
         assert 2 <= len(ops) <= 8
         families.update(map(family_of, ops))
         sizes.append(case.size)
@@ -50,7 +52,7 @@ def test_drawn_programs_have_two_to_eight_ops_of_every_family():
 def test_jax_agrees_with_the_reference_and_a_spoiled_result_does_not(checker, dtype, exact):
     verdicts, spoiled = Counter(), Counter()
     for seed in range(20):
-        case = draw_program(Random(f"{dtype}{seed}"), dtype, exact=exact).draft.case()
+        case = generated.case_of(draw_program(Random(f"{dtype}{seed}"), dtype, exact=exact).draft)
         outputs = checker.run(case).outputs
         verdicts[checker.judge_outputs(case, outputs)[0].verdict] += 1
         wrong = [~y if y.dtype == bool else (y.astype(float) * -3 - 1).astype(y.dtype) for y in outputs]
@@ -60,7 +62,7 @@ def test_jax_agrees_with_the_reference_and_a_spoiled_result_does_not(checker, dt
 
 
 def test_small_integers_must_be_exact_and_an_unstable_formula_is_not_blamed(checker):
-    steps = (Step("t0", "add", ("x0", "x1")), Step("t1", "subtract", ("t0", "x0")))
+    steps = (Statement("t0", "add", ("x0", "x1")), Statement("t1", "subtract", ("t0", "x0")))
 
     def verdict(x0, x1, got):
         case = case_of(*steps, x0=np.array(x0, np.float32), x1=np.array(x1, np.float32))
@@ -68,15 +70,16 @@ def test_small_integers_must_be_exact_and_an_unstable_formula_is_not_blamed(chec
 
     assert (verdict(3, 2, 2), verdict(3, 2, np.nextafter(np.float32(2), 3))) == ("pass", "fail")
     assert (verdict(1e4, 0.3, 0.2998047), verdict(1e4, 0.3, 0.4)) == ("pass", "fail")
-    assert verdict(1e9, 0.3, 0) == "unchecked"
+    assert verdict(1e9, 0.3, 0) == "ill-posed"
 
 
 def test_the_reference_moves_data_as_xla_documents():
     x, start = np.float32([1, 2, 3]), np.array(7, np.int32)
-    padded = Step("t0", "pad", ("x0", 9.0), (("config", ((-1, 1, 1),)),))
-    case = case_of(padded, Step("t1", "dynamic_slice", ("t0", "x1"), (("sizes", (2,)),)), x0=x, x1=start)
-    values = reference_for(case).values
-    assert (values["t0"].array.tolist(), values["t1"].array.tolist()) == ([9, 2, 9, 3, 9], [3, 9])
+    padded = Statement("t0", "pad", ("x0", 9.0), (("config", ((-1, 1, 1),)),))
+    case = case_of(padded, Statement("t1", "dynamic_slice", ("t0", "x1"), (("sizes", (2,)),)), x0=x, x1=start)
+    draft = generated.draft_of(case)
+    values = values_in(draft.block, draft.inputs)
+    assert (values["t0"].tolist(), values["t1"].tolist()) == ([9, 2, 9, 3, 9], [3, 9])
 
 
 @pytest.mark.parametrize(
@@ -90,7 +93,7 @@ def test_the_reference_moves_data_as_xla_documents():
 )
 def test_a_stored_program_holds_no_code(step):
     with pytest.raises(ValueError, match=r"cannot name|neither an earlier value|single words"):
-        read_block((("x0",), (step,), ("t0",)))
+        read_body((("x0",), (step,), ("t0",)))
 
 
 def test_a_wrong_rewrite_is_found_reduced_stored_and_shown(cli, plant, tmp_path):
@@ -98,7 +101,7 @@ def test_a_wrong_rewrite_is_found_reduced_stored_and_shown(cli, plant, tmp_path)
     options = ("--dtype", "float32", "--values", "integers", "--workers", 0, "--json")
     (finding,) = cli("run", "programs", "--cases", 12, "--seed", 6, *options).json["findings"]
     stored = Corpus(tmp_path / "corpus").find(finding["id"]).finding.smallest.case
-    assert list(map(family_of, ops_of(composition_of(stored.program).block))) == ["dot", "reduce"]
+    assert list(map(family_of, ops_of(generated.draft_of(stored).block))) == ["dot", "reduce"]
     assert (finding["severity"], finding["size"] <= 12) == ("high", True)
     assert json.loads((tmp_path / finding["path"]).read_text())["smallest"]["target"] == "programs"
     assert cli("replay", "--json").json["results"][0]["status"] == "reproduced"
@@ -115,5 +118,5 @@ def test_a_program_that_fails_for_one_op_is_counted_under_that_op(cli, plant):
 
 
 def test_an_operand_that_plays_no_part_still_broadcasts(checker):
-    case = case_of(Step("t0", "power", ("x0", "x1")), x0=np.float32([[2, 3]]), x1=np.zeros((), np.float32))
+    case = case_of(Statement("t0", "power", ("x0", "x1")), x0=np.float32([[2, 3]]), x1=np.zeros((), np.float32))
     assert checker.check(case).verdict == "pass"

@@ -6,51 +6,50 @@ import numpy as np
 import pytest
 
 from fuzzer.campaign.backlog import Backlog
-from fuzzer.campaign.schedule import Explored, Schedule
+from fuzzer.campaign.schedule import Schedule
 from fuzzer.checking.checker import Checker
-from fuzzer.checking.signature import signature_of
-from fuzzer.composing.record import PROGRAMS
-from fuzzer.execution.branch_points import branch_points
-from fuzzer.execution.cases import case_for
 from fuzzer.findings.corpus import Corpus
 from fuzzer.model import Kind, Result, Verdict
-from fuzzer.ops.catalogue import find_op, select_ops
+from fuzzer.model.cells import Cell, Explored
 from fuzzer.search.explorer import explore
-from fuzzer.search.programs import Cell
+from fuzzer.search.shrinking import signature_of
 from fuzzer.search.visits import Report, Visit
+from fuzzer.targets.catalogued import catalogued, select_catalogued
+from fuzzer.targets.generated import PROGRAMS
+from tests.calls import case_of
 from tests.test_nights import SPOILED_EXP
 from tests.test_planted_faults import fuzz
 
-SOME = select_ops(["jnp.exp", "jnp.sin", "jnp.sum"])
+SOME = select_catalogued(["jnp.exp", "jnp.sin", "jnp.sum"])
 
 
 def turns(schedule, count):
-    return [schedule.next_turn() for _ in range(count)]
+    return [(target.name, number, cell) for target, number, cell in (schedule.next_turn() for _ in range(count))]
 
 
 def test_every_op_gets_its_likeliest_cell_before_any_gets_a_second():
-    ops = select_ops([])
+    ops = select_catalogued([])
     first = turns(Schedule(ops, (), (), 0), len(ops))
     assert {name for name, _, _ in first} == {op.name for op in ops}
     assert all(cell.plain and cell.order == 0 for _, _, cell in first)
 
 
 def test_composed_programs_get_a_share_of_the_default_campaign():
-    visits = Counter(name for name, _, _ in turns(Schedule([*select_ops([]), PROGRAMS], (), (), 0), 3000))
+    visits = Counter(name for name, _, _ in turns(Schedule([*select_catalogued([]), PROGRAMS], (), (), 0), 3000))
     assert 0.1 < visits["programs"] / 3000 < 0.25
 
 
 def test_a_slow_op_sits_turns_out_and_so_does_one_that_earlier_nights_explored():
     schedule = Schedule(SOME, (), (), 0, {"jax.numpy.sum": Explored(visits=50, turns=50)})
-    schedule.learn("jax.numpy.sin", Cell("float32"), Report(set(), seconds=6), timed=True)
+    schedule.learn("jax.numpy.sin", Report(set(), seconds=6), timed=True)
     visits = Counter(name for name, _, _ in turns(schedule, 12))
     assert visits["jax.numpy.exp"] > visits["jax.numpy.sin"] > visits["jax.numpy.sum"]
 
 
 @pytest.mark.newest
 def test_branch_points_come_from_the_jaxpr(checker):
-    program = case_for(find_op("jax.nn.relu6"), [1.0], {}, dtype="float32").program
-    assert branch_points(checker.runners["cpu"], program) == [6]
+    program = case_of("jax.nn.relu6", [1.0], {}, dtype="float32").program
+    assert checker.runners.branch_points(program, "cpu") == [6]
 
 
 @pytest.mark.parametrize(
@@ -73,17 +72,19 @@ def test_a_known_finding_is_not_shrunk_again_and_a_slow_one_is_put_off(plant):
     plant(SPOILED_EXP)
     cell, families = Cell("float32", plain=True), ("unit",)
     with Checker() as checker:
-        hurried = explore(checker, Visit("jax.numpy.exp", cell, 0, families=families, seconds=600, patience=0))
+        hurried = explore(checker, Visit(catalogued("jnp.exp"), cell, 0, families=families, seconds=600, patience=0))
         assert (hurried.findings, bool(hurried.postponed)) == ([], True)
-        finding, *_ = explore(checker, Visit("jax.numpy.exp", cell, 0, given=tuple(hurried.postponed))).findings
-        again = explore(checker, Visit("jax.numpy.exp", cell, 0, given=(finding.smallest.case,), known=(finding,)))
+        finding, *_ = explore(checker, Visit(catalogued("jnp.exp"), cell, 0, given=tuple(hurried.postponed))).findings
+        again = explore(
+            checker, Visit(catalogued("jnp.exp"), cell, 0, given=(finding.smallest.case,), known=(finding,))
+        )
     assert (finding.size, again.findings, again.met) == (1, [], {finding.id})
 
 
 def test_what_was_put_off_waits_for_every_first_visit_and_then_gets_only_a_share():
-    ops = select_ops(["jax.nn.*"])
+    ops = select_catalogued(["jax.nn.*"])
     schedule, backlog = Schedule(ops, (), (), 0), Backlog(len(ops))
-    visit = backlog.hurried(Visit(ops[0].name, Cell("float32"), 0))
+    visit = backlog.hurried(Visit(ops[0], Cell("float32"), 0))
     for _ in range(3):
         backlog.note(visit, Report(set(), postponed=[None], seconds=10))
     assert backlog.take(schedule, is_late=False) is None
@@ -95,7 +96,7 @@ def test_what_was_put_off_waits_for_every_first_visit_and_then_gets_only_a_share
 
 def test_leaving_the_range_is_one_cause_whatever_the_sign_or_the_symptom():
     def signature(kind, x, **placement):
-        case = case_for(find_op("jax.scipy.stats.norm.sf"), [np.float32(x)], placement, dtype="float32")
+        case = case_of("jax.scipy.stats.norm.sf", [np.float32(x)], placement, dtype="float32")
         return signature_of(case, Result(Verdict.FAIL, kind=kind))
 
     overflow = signature(Kind.NONFINITE, 1e38, loc=-3e38)

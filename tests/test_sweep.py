@@ -4,8 +4,9 @@ import mpmath
 import numpy as np
 import pytest
 
-from fuzzer.execution.runner import Outcome
-from fuzzer.model import Kind, Severity
+from fuzzer.cli.targets import target_for
+from fuzzer.execution.cases import CallOptions
+from fuzzer.model import Kind, Outcome, Severity
 from fuzzer.sweeping import run
 from fuzzer.sweeping.intervals import MOST_OF_A_KIND, Interval, merged
 from fuzzer.sweeping.plan import Plan
@@ -16,9 +17,14 @@ from strategies.formats import FORMATS, widen
 F16, F32 = FORMATS["float16"], FORMATS["float32"]
 
 
+def plan_for(name, dtype, span=None, transform="eager", output=None, **fields):
+    options = CallOptions(transform, output=output, dtype=dtype)
+    return Plan(target_for(name, 1), positions_in(span, FORMATS[dtype]), options, **fields)
+
+
 def swept(checker, target, dtype, span=None, **fields):
     """One block, through the shared judge."""
-    plan = Plan(target, dtype, positions_in(span, FORMATS[dtype]), **fields)
+    plan = plan_for(target, dtype, span, **fields)
     (block,) = plan.blocks()
     return run.sweep_block(checker, plan, block)
 
@@ -26,7 +32,7 @@ def swept(checker, target, dtype, span=None, **fields):
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"])
 def test_positions_hold_every_bit_pattern_once_and_in_order(dtype):
     fmt = FORMATS[dtype]
-    plan = Plan("jnp.exp", dtype, positions_in(None, fmt))
+    plan = plan_for("jnp.exp", dtype)
     values = np.concatenate([values_at(block, fmt) for block in plan.blocks()])
     assert len(np.unique(values.view(f"u{values.itemsize}"))) == len(values) == 2**fmt.bits
     numbers = widen(values)[~np.isnan(widen(values))]
@@ -59,7 +65,7 @@ def test_narrow_windows_are_found_with_their_exact_ends(cli, plant):
 
 def test_a_healthy_op_passes_and_its_maxima_agree_with_plain_mpmath(checker):
     totals = swept(checker, "jnp.tanh", "float32", "4..4.001")
-    plan = Plan("jnp.tanh", "float32", positions_in("4..4.001", F32))
+    plan = plan_for("jnp.tanh", "float32", "4..4.001")
     case = plan.case(plan.positions)
     ulps, ratios = [], []
     with mpmath.workprec(100):
@@ -100,7 +106,7 @@ def test_a_formula_fails_where_float64_loses_it_too(cli, tmp_path):
 def test_a_wrong_dtype_is_as_severe_as_at_an_ordinary_input(checker, monkeypatch):
     run_case = checker.run
     monkeypatch.setattr(checker, "run", lambda case, timeout=None: Outcome([widen(run_case(case).outputs[0])]))
-    plan = Plan("jnp.exp", "float16", positions_in(None, F16))
+    plan = plan_for("jnp.exp", "float16")
     totals = run.sweep_block(checker, plan, plan.blocks()[0])
     assert [(each.kind, each.severity) for each in totals.intervals] == [("wrong-type", "high")]
     assert totals.halted and not totals.count("pass")

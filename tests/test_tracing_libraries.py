@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fuzzer.model import Spec
-from fuzzer.tracing.traced import trace
+from fuzzer.tracing.trace import trace
 from tests.test_tracing_rules import check_sweeps, check_values
 from tests.tracing_table import KEY, real, spd, unit
 

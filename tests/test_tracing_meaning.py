@@ -13,7 +13,7 @@ from fuzzer.oracle.arithmetic import HAS_EXTENDED, Float64, Precise
 from fuzzer.oracle.numbers import OracleGaveUp, mp
 from fuzzer.tracing import machine, registry
 from fuzzer.tracing.registry import register_reference
-from fuzzer.tracing.traced import trace
+from fuzzer.tracing.trace import trace
 from tests.test_tracing_rules import assert_close, check_sweeps, differences, traced_entry
 from tests.tracing_table import KEY, TABLE, real, spd
 

@@ -9,7 +9,7 @@ import pytest
 from fuzzer.model import Spec
 from fuzzer.oracle.arithmetic import Float64, Held, Precise
 from fuzzer.oracle.numbers import mp
-from fuzzer.tracing.traced import trace
+from fuzzer.tracing.trace import trace
 from tests.tracing_table import TABLE
 
 pytestmark = pytest.mark.newest

@@ -10,10 +10,9 @@ from ml_dtypes import bfloat16
 
 import fuzzer
 from fuzzer.checking.checker import CHECKING, SEARCHING, Checker
-from fuzzer.execution.cases import case_for
 from fuzzer.execution.staging import staged
 from fuzzer.model import Layer
-from fuzzer.ops.catalogue import find_op
+from tests.calls import case_of
 
 f16, f32, f64 = np.float16, np.float32, np.float64
 U32 = 2.0**-24
@@ -21,7 +20,7 @@ U32 = 2.0**-24
 
 def verdict_on(name, args, got, kwargs=None, effort=CHECKING, **options):
     """Judges outputs of our own making, so JAX plays no part."""
-    case = case_for(find_op(name), args, kwargs or {}, **options)
+    case = case_of(name, args, kwargs or {}, **options)
     return Checker().judge_outputs(case, [np.asarray(got)], effort)[0]
 
 
@@ -120,7 +119,7 @@ def test_a_derivative_is_not_judged_where_the_function_stands_apart_from_its_nei
 
 def test_each_output_may_take_its_own_side_of_a_kink():
     def verdict(got):
-        case = case_for(find_op("jsp.linalg.fiedler"), [f32([1, 1])], {}, transform="vjp")
+        case = case_of("jsp.linalg.fiedler", [f32([1, 1])], {}, transform="vjp")
         return Checker().judge_outputs(case.changed([case.inputs[0], f32([[1, 2], [-1, 1]])]), [f32(got)])[0].verdict
 
     assert [verdict(got) for got in ([1, -1], [3, -3], [4, -4])] == ["pass", "ill-posed", "fail"]
@@ -141,7 +140,7 @@ def test_a_cotangent_that_cancels_leaves_the_errors_of_its_terms(noise, verdict)
     """Q only rotates, so its derivative paired with Q itself is zero."""
     a = f32([[0.971, 0.75], [1.25, 0.971]])
     q, r = np.linalg.qr(a)
-    case = case_for(find_op("jsp.linalg.qr"), [a], {}, transform="vjp", output="q")
+    case = case_of("jsp.linalg.qr", [a], {}, transform="vjp", output="q")
     case = case.changed([a, f32(q * np.sign(r.diagonal()))])
     assert Checker().judge_outputs(case, [f32([[0, noise], [0, 0]])], CHECKING)[0].verdict == verdict
 
@@ -149,7 +148,7 @@ def test_a_cotangent_that_cancels_leaves_the_errors_of_its_terms(noise, verdict)
 def test_balancing_may_cost_eig_its_residual_but_not_on_a_balanced_matrix():
     def verdict(a, spoiling=0):
         values, vectors = np.linalg.eig(a)
-        case = case_for(find_op("jnp.linalg.eig"), [a], {})
+        case = case_of("jnp.linalg.eig", [a], {})
         return Checker().judge_outputs(case, [values + 0j, vectors + spoiling * 1j * np.eye(2)])[0].verdict
 
     assert verdict(f64([[-4e-16, -6e-16], [-1e-23, 4e-22]])) == "pass"
@@ -327,7 +326,7 @@ def test_reduced_products_are_documented_for_an_op_unless_precision_was_asked_fo
     ],
 )
 def test_a_rounding_away_from_the_edge_of_a_support_neither_side_fails(checker, op, operands, placement, got):
-    case = case_for(find_op(op), operands, dict(zip(("loc", "scale"), placement, strict=True)), dtype="float32")
+    case = case_of(op, operands, dict(zip(("loc", "scale"), placement, strict=True)), dtype="float32")
     assert checker.judge_outputs(case, [np.array(got, np.float32)])[0].verdict in ("pass", "ill-posed")
     assert checker.judge_outputs(case, [np.array(got * 8, np.float32)])[0].verdict == "fail"
 
@@ -347,7 +346,7 @@ def test_a_rounding_away_from_the_edge_of_a_support_neither_side_fails(checker, 
     ],
 )
 def test_poles_and_overflows_excuse_only_what_they_cause(checker, op, operands, got, verdict):
-    case = case_for(find_op(op), operands, {}, dtype="float32")
+    case = case_of(op, operands, {}, dtype="float32")
     assert checker.judge_outputs(case, [np.array(y, np.float32) for y in got])[0].verdict == verdict
 
 
@@ -360,7 +359,7 @@ def test_a_nan_parameter_may_spread_unless_ieee_754_says_otherwise():
 
 def test_a_kink_in_one_row_may_spoil_the_gradient_of_another_with_nan():
     def verdict(rows):
-        case = case_for(find_op("jnp.linalg.norm"), [f32(rows)], {"axis": 1})
+        case = case_of("jnp.linalg.norm", [f32(rows)], {"axis": 1})
         case = case.changed(layers=(Layer("grad", element=1),))
         return Checker().judge_outputs(case, [f32([[np.nan, np.nan], [0.6, 0.8]])])[0].verdict
 
@@ -462,7 +461,7 @@ def test_differences_fit_between_the_jumps_of_a_huge_quotient(name, slope):
 
 @pytest.mark.parametrize(("x", "verdict"), [(0, "ill-posed"), (2, "fail")])
 def test_a_zero_cotangent_does_not_give_a_jump_a_derivative(x, verdict):
-    case = case_for(find_op("jnp.angle"), [f32(x)], {}, transform="vjp").changed([np.array(f32(x)), np.array(f32(0))])
+    case = case_of("jnp.angle", [f32(x)], {}, transform="vjp").changed([np.array(f32(x)), np.array(f32(0))])
     assert Checker().judge_outputs(case, [np.array(f32(np.nan))], CHECKING)[0].verdict == verdict
 
 
@@ -503,7 +502,7 @@ def test_a_barely_definite_matrix_keeps_its_sensitivity():
 
 def test_only_reverse_mode_under_shard_map_needs_every_input_mapped(checker):
     def shared(mode):
-        case = case_for(find_op("jnp.sin"), [f32([1, 2])], {}, transform=f"shard_map({mode})")
+        case = case_of("jnp.sin", [f32([1, 2])], {}, transform=f"shard_map({mode})")
         inner, outer = case.program.layers
         return case.changed([case.inputs[0], np.array(f32(1))], layers=(inner, replace(outer, in_axes=(0, None))))
 

@@ -6,31 +6,30 @@ from typing import Any
 
 from hypothesis.errors import InvalidArgument
 
-from fuzzer.api.subjects import LOCK, Function, catalogued, name_of, shared_checker
+from fuzzer.api.session import session
+from fuzzer.api.subjects import Callee, catalogued_as, name_of
 from fuzzer.durations import parse_duration
 from fuzzer.errors import UsageError
-from fuzzer.execution.functions import function_op, load_function
 from fuzzer.measurement.operands import Sizes
 from fuzzer.measurement.study import Request, measure
 from fuzzer.measurement.table import AccuracyTable
-from fuzzer.ops.record import Op
+from fuzzer.model import Target
+from fuzzer.targets.function import Function, load_target
 from strategies.formats import format_of
 
 
-def _op(fn: Function, count: int) -> Op:
-    if (op := catalogued(fn)) is not None:
-        return op
-    if isinstance(fn, str):
-        return function_op(*load_function(fn), count, is_importable=True)
-    return function_op(name_of(fn)[0], fn, count)
+def _target(fn: Callee, count: int) -> Target:
+    if target := catalogued_as(fn):
+        return target
+    return load_target(fn, count) if isinstance(fn, str) else Function.of(name_of(fn), fn, count)
 
 
-def named_targets(functions: Sequence[Function | Mapping[str, Function]]) -> dict[str, Callable[[int], Op]]:
-    targets: dict[str, Callable[[int], Op]] = {}
+def named_targets(functions: Sequence[Callee | Mapping[str, Callee]]) -> dict[str, Callable[[int], Target]]:
+    targets: dict[str, Callable[[int], Target]] = {}
     for given in functions:
         for name, fn in given.items() if isinstance(given, Mapping) else [(None, given)]:
             name = str(name or (fn if isinstance(fn, str) else getattr(fn, "__name__", type(fn).__name__)))
-            targets[f"{name} #{len(targets) + 1}" if name in targets else name] = partial(_op, fn)
+            targets[f"{name} #{len(targets) + 1}" if name in targets else name] = partial(_target, fn)
     return targets
 
 
@@ -39,7 +38,7 @@ def _several(given: Any) -> list[Any]:
 
 
 def accuracy(
-    *functions: Function | Mapping[str, Function],
+    *functions: Callee | Mapping[str, Callee],
     args: str | Sequence[str] = (),
     kwargs: Mapping[str, Any] | None = None,
     dtype: Any = (),
@@ -53,8 +52,20 @@ def accuracy(
 ) -> AccuracyTable:
     """Measure errors by dtype, size, transform and backend. Several functions are ranked as rival formulas.
 
-    `args` has a spec for each operand, such as "f32[4,n] in 0..1". `sizes={"n": [10, 1000]}` takes every combination,
-    and a list of such dicts takes those of each. A dict of functions names them. `print(table)` shows the result.
+    >>> print(accuracy(jax.nn.softmax, args="f32[8,n] in 0..10", sizes={"n": 128}, dtype="bfloat16"))  # doctest: +SKIP
+
+    Args:
+        *functions: each as for `check`, or a dict that gives them names.
+        args: text for each operand, such as "f32[4,n] in 0..1". A catalogued function needs none.
+        kwargs: passed to each function, and held fixed.
+        dtype: one or several, which the operands of the first float dtype take in turn.
+        transform: one stack such as "jit(grad)", or several.
+        backend: one name, or several.
+        sizes: `{"n": [10, 1000]}` takes every combination of the named sizes, and a list of such dicts those of each.
+        samples: the calls in each setting; by default up to 256.
+        wrt: the position of the operand to differentiate in.
+        seed: of the operands.
+        time: the processor time for one reference, in seconds or as text.
     """
     if not all(isinstance(spec, str) for spec in _several(args)):
         raise UsageError(
@@ -69,5 +80,5 @@ def accuracy(
     seconds = parse_duration(time) if isinstance(time, str) else time
     settings = (dtypes, _several(transform), _several(backend), _several(sizes))
     request = Request(_several(args), kwargs or {}, *settings, samples, wrt, seed, seconds)
-    with LOCK:
-        return measure(shared_checker(), named_targets(functions), request)
+    with session() as checker:
+        return measure(checker, named_targets(functions), request)

@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from fuzzer.api.subjects import LOCK, Call, Function, Subject, shared_checker, subject_of
+from fuzzer.api.session import session
+from fuzzer.api.subjects import Call, Callee, Subject, subject_of
 from fuzzer.checking.checker import CHECKING, Checker
 from fuzzer.checking.exact import exact_outputs
 from fuzzer.checking.specifications import as_judged, setting_of
-from fuzzer.composing.record import is_composed
 from fuzzer.errors import Untraceable, unknown_name
 from fuzzer.execution.cases import with_drawn_directions
 from fuzzer.execution.staging import staged
 from fuzzer.model import Case, Explanation, Result, Severity, Verdict
+from fuzzer.oracle.deadline import budget
 from fuzzer.oracle.numbers import OracleGaveUp
 from fuzzer.reports.terminal import result_lines
 from strategies.formats import Array
@@ -59,9 +60,9 @@ def _along_drawn_directions(checker: Checker, case: Case, result: Result) -> tup
 
 
 def _exact_if_quick(case: Case, result: Result) -> Any:
-    traced = staged(case.program).traced
-    size = max(result.values, case.size + sum(x.size for x in (traced.constants if traced else ())))
-    if is_composed(case.program) or result.verdict is Verdict.UNCHECKED or size > _MOST_FOR_EXACT:
+    graph = staged(case.program).graph
+    size = max(result.values, case.size + sum(x.size for x in (graph.constants if graph else ())))
+    if result.verdict is Verdict.UNCHECKED or staged(case.program).semantics.stall or size > _MOST_FOR_EXACT:
         return None
     spec = setting_of(as_judged(case)).spec
     if spec.cost * spec.passes <= _MOST_WORK_FOR_EXACT:
@@ -80,29 +81,29 @@ def judged(
     draws_directions: bool = False,
 ) -> Result:
     """The verdict on a case, or on the outputs `got`, with the exact ones. A user's function's failure is explained."""
-    traced, shown = staged(case.program).traced, case
-    if got is None:
-        own = result = checker.check(case, CHECKING)
-        if draws_directions:
-            shown, result = _along_drawn_directions(checker, case, own)
-    elif traced is not None and traced.unsupported:
-        own = result = Result(Verdict.UNCHECKED, traced.unsupported)
-    else:
-        own = result = checker.judge_outputs(case, got, CHECKING, were_run=False)[0]
-    if result.failed and (explaining or traced is not None):
-        result = diagnosed(checker if got is None else None, shown, result)
+    shown = case
+    with budget(checker.oracle_seconds):
+        if got is not None:
+            own = result = checker.judge_outputs(case, got, CHECKING, were_run=False)[0]
+        else:
+            own = result = checker.check(case, CHECKING)
+            if draws_directions:
+                shown, result = _along_drawn_directions(checker, case, own)
+    with budget(checker.oracle_seconds):
+        if result.failed and (explaining or not case.program.target.is_jaxs):
+            result = diagnosed(checker if got is None else None, shown, result)
     report = "\n".join(line.plain for line in result_lines(shown, result))
     return replace(result, got=own.got, exact=_exact_if_quick(case, own) if with_exact else None, report=report)
 
 
 def _checked(call: Call, got: Any = None, **how: bool) -> Result:
-    with LOCK:
+    with session(call.timeout) as checker:
         try:
             subject = subject_of(call)
         except Untraceable as error:
             return Result(Verdict.UNCHECKED, str(error), report=f"unchecked: {error}")
         outputs = None if got is None else subject.outputs_from(got)
-        result = judged(shared_checker(), subject.case, got=outputs, draws_directions=True, **how)
+        result = judged(checker, subject.case, got=outputs, draws_directions=True, **how)
     return _in_callers_terms(subject, result)
 
 
@@ -114,7 +115,7 @@ def _in_callers_terms(subject: Subject, result: Result) -> Result:
 
 
 def check(
-    fn: Function,
+    fn: Callee,
     *args: Any,
     kwargs: Mapping[str, Any] | None = None,
     transform: str = "eager",
@@ -124,6 +125,7 @@ def check(
     custom_gradients: str = "check",
     got: Any = None,
     exact: Sequence[int] | int = (),
+    timeout: float | str | None = None,
 ) -> Result:
     """Judge the result of one call, element by element. `print(result)` shows the report.
 
@@ -143,12 +145,14 @@ def check(
         got: outputs to judge in place of JAX's, in the pytree that `result.got` has. Nothing is run. Floats are
             rounded to the dtypes that the call gives.
         exact: the positions of float arguments that carry no rounding, such as labels.
+        timeout: the processor time, in seconds or as text such as "3s", after which the call has hung. If it is given
+            it also limits the oracle, and a call that outlasts that is `unchecked`.
     """
-    return _checked(Call(fn, args, kwargs, transform, wrt, output, backend, custom_gradients, exact), got)
+    return _checked(Call(fn, args, kwargs, transform, wrt, output, backend, custom_gradients, exact, timeout), got)
 
 
 def explain(
-    fn: Function,
+    fn: Callee,
     *args: Any,
     kwargs: Mapping[str, Any] | None = None,
     transform: str = "eager",
@@ -157,12 +161,17 @@ def explain(
     output: int | str | None = None,
     custom_gradients: str = "check",
     exact: Sequence[int] | int = (),
+    timeout: float | str | None = None,
 ) -> Explanation | None:
-    """Where and why a call loses its digits, or None if it does not fail. The arguments are those of `check`.
+    """Where and why a call loses its digits, or None if it does not fail. Raises OracleGaveUp if it is `unchecked`.
 
-    Raises OracleGaveUp if the call could not be checked.
+    >>> explain(lambda x: jnp.sqrt(x + 1) - jnp.sqrt(x), 1e5).cause  # doctest: +SKIP
+    <Cause.CANCELLATION: 'cancellation'>
+
+    Args:
+        fn, *args, kwargs, transform, wrt, backend, output, custom_gradients, exact, timeout: as for `check`.
     """
-    call = Call(fn, args, kwargs, transform, wrt, output, backend, custom_gradients, exact)
+    call = Call(fn, args, kwargs, transform, wrt, output, backend, custom_gradients, exact, timeout)
     result = _checked(call, explaining=True, with_exact=False)
     if result.verdict is Verdict.UNCHECKED:
         raise OracleGaveUp(result.reason)
@@ -170,7 +179,7 @@ def explain(
 
 
 def exact(
-    fn: Function,
+    fn: Callee,
     *args: Any,
     kwargs: Mapping[str, Any] | None = None,
     transform: str = "eager",
@@ -179,10 +188,16 @@ def exact(
 ) -> Any:
     """The true result for the stored inputs, as mpmath numbers in the output's shape. JAX computes none of it.
 
-    The arguments are those of `check`.
+    >>> float(exact(lambda x: (x + 1) - x, jnp.float32(1e20)))  # doctest: +SKIP
+    1.0
+
+    Args:
+        fn, *args, kwargs, transform, wrt, output: as for `check`.
     """
-    with LOCK:
+    with session():
         subject = subject_of(Call(fn, args, kwargs, transform, wrt, output))
+        if reason := staged(subject.case.program).semantics.unchecked:
+            raise OracleGaveUp(reason)
         return subject.restore(exact_outputs(subject.case, CHECKING.case_seconds))
 
 
@@ -206,7 +221,7 @@ def raise_or_warn(result: Result, fail_on: Severity, *, strict: bool) -> None:
 
 
 def assert_accurate(
-    fn: Function,
+    fn: Callee,
     *args: Any,
     kwargs: Mapping[str, Any] | None = None,
     transform: str = "eager",
@@ -218,17 +233,21 @@ def assert_accurate(
     exact: Sequence[int] | int = (),
     fail_on: str = "medium",
     strict: bool = False,
+    timeout: float | str | None = None,
 ) -> Result:
     """`check`, raising AssertionError for a failure or for a call that could not be checked.
 
+    >>> assert_accurate(jax.nn.softplus, 100.0, transform="grad").verdict  # doctest: +SKIP
+    <Verdict.PASS: 'pass'>
+
     Args:
+        fn, *args, kwargs, transform, wrt, backend, output, custom_gradients, got, exact, timeout: as for `check`.
         fail_on: the least severity that raises. Milder failures warn with `AccuracyWarning`.
         strict: raise also for `ill-posed` and `documented`, which otherwise warn.
     """
     __tracebackhide__ = True
     least = severity_named(fail_on)
-    result = _checked(
-        Call(fn, args, kwargs, transform, wrt, output, backend, custom_gradients, exact), got, with_exact=False
-    )
+    call = Call(fn, args, kwargs, transform, wrt, output, backend, custom_gradients, exact, timeout)
+    result = _checked(call, got, with_exact=False)
     raise_or_warn(result, least, strict=strict)
     return result

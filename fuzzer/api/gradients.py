@@ -9,15 +9,16 @@ import jax
 import numpy as np
 
 from fuzzer.api.checking import judged, raise_or_warn, severity_named
-from fuzzer.api.subjects import LOCK, name_of, shared_checker, trusts
+from fuzzer.api.session import session
+from fuzzer.api.subjects import name_of, trusts
 from fuzzer.errors import Untraceable, UsageError, unknown_name
-from fuzzer.execution.cases import case_for, with_drawn_directions
-from fuzzer.execution.functions import function_op
+from fuzzer.execution.cases import CallOptions, case_for, with_drawn_directions
 from fuzzer.execution.pytrees import Flattened
 from fuzzer.execution.staging import staged
 from fuzzer.execution.transforms import MAX_ORDER
 from fuzzer.model import Case
 from fuzzer.model.program import stack_text
+from fuzzer.targets.function import Function
 
 _MODES = {"fwd": "jvp", "rev": "vjp"}
 # The error that a sum of n terms may have grows as n, and past this it could hide one that is 1% off.
@@ -65,6 +66,8 @@ def check_grads(
 ) -> None:
     """Raise AssertionError unless f's derivatives up to `order` are right, in every composition of `modes`.
 
+    >>> check_grads(jnp.sum, (jnp.ones(1000),), order=1)  # doctest: +SKIP
+
     Args:
         f: any function that `jax.jit` can trace.
         args: a tuple of its arguments. Each one that holds floats is differentiated in.
@@ -76,11 +79,8 @@ def check_grads(
         seed: of the tangents and cotangents.
     """
     __tracebackhide__ = True
-    least, modes, rng = (
-        severity_named(fail_on),
-        [modes] if isinstance(modes, str) else list(modes),
-        np.random.default_rng(seed),
-    )
+    least, rng = severity_named(fail_on), np.random.default_rng(seed)
+    modes = [modes] if isinstance(modes, str) else list(modes)
     for mode in modes or [""]:
         if mode not in _MODES:
             raise unknown_name("mode", mode, _MODES)
@@ -90,18 +90,20 @@ def check_grads(
         raise UsageError("args must be a tuple of f's arguments, such as (x,)")
     names = [_MODES[mode] for mode in modes]
     stacks = [stack for depth in range(1, order + 1) for stack in itertools.product(names, repeat=depth)]
-    with LOCK:
+    with session() as checker:
         for group in _groups(args):
             flat = Flattened(f, args, {}, group)
-            op = function_op(name_of(f)[0], flat, len(flat.operands), trusts_custom_gradients=trusts(custom_gradients))
+            target = Function.of(name_of(f), flat, len(flat.operands), trusts_its_rules=trusts(custom_gradients))
             for stack in stacks:
-                transform, x64 = stack_text(stack), jax.config.read("jax_enable_x64")
+                options = CallOptions(
+                    stack_text(stack), flat.wrt, backend=backend, x64=jax.config.read("jax_enable_x64")
+                )
                 try:
-                    case = case_for(op, flat.operands, {}, transform=transform, wrt=flat.wrt, backend=backend, x64=x64)
+                    case = case_for(target, flat.operands, {}, options)
                 except Untraceable as error:
                     raise AssertionError(f"unchecked: {error}") from None
                 for directed in _with_directions(case, rng):
-                    result = judged(shared_checker(), directed, with_exact=False)
+                    result = judged(checker, directed, with_exact=False)
                     raise_or_warn(result, least, strict=strict)
                     if result.failed:
                         break

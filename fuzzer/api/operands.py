@@ -1,27 +1,62 @@
-"""From what a caller says of a function's operands, to an op or to cases."""
+"""From what a caller of `fuzz` says of a function's operands, to a target."""
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
 
-from fuzzer.api.subjects import Function, catalogued
-from fuzzer.campaign.settings import Settings
+from fuzzer.api.subjects import Callee, as_function, catalogued_as
+from fuzzer.drawing.choosing import draws
 from fuzzer.errors import UsageError
-from fuzzer.execution.cases import case_for
-from fuzzer.execution.functions import FunctionOp, function_op, load_function, operand_names
-from fuzzer.execution.operand_specs import OperandSpec, parse_spec, with_operands
-from fuzzer.model import Case
-from fuzzer.model.program import stack_text
+from fuzzer.execution.cases import CallOptions, case_for
+from fuzzer.execution.operand_specs import OperandSpec, parse_spec
+from fuzzer.model import Case, Target
+from fuzzer.model.cells import Cell, Draw, Turn
+from fuzzer.model.program import Drawn, stack_text
 from fuzzer.ops.record import Op, Operand
+from fuzzer.targets.base import BaseTarget
+from fuzzer.targets.function import Function, load_target
+from fuzzer.targets.records import record_for
 from strategies.domains import Domain
 from strategies.formats import Array, is_float, real_parts
 from strategies.values import arrays
+
+_DRAWS_AT_ONCE = 60
+
+
+@dataclass(frozen=True)
+class Described:
+    """A caller's function, with the name for its findings, and how each call of it is made."""
+
+    fn: Callee
+    name: str
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    trusts_its_rules: bool = False
+    # The positions of the arguments that carry no rounding.
+    exact: tuple[int, ...] = ()
+
+    @cached_property
+    def _loaded(self) -> Any:
+        return load_target(self.fn, 0) if isinstance(self.fn, str) else None
+
+    @property
+    def full_name(self) -> str:
+        return str(self._loaded.name) if self._loaded else self.name
+
+    def flattened(self, args: Sequence[Any]) -> tuple[Any, Function]:
+        """As a function of the arrays in these arguments."""
+        from fuzzer.execution.pytrees import Flattened
+
+        function: Any = self._loaded.function if self._loaded else self.fn
+        flat = Flattened(function, args, self.kwargs)
+        target = as_function(self.full_name, function, flat, trusts_its_rules=self.trusts_its_rules)
+        return flat, replace(target, exact=flat.operands_of(self.exact))
 
 
 def _spec_of(given: Any, like: Array | None) -> OperandSpec:
@@ -41,37 +76,23 @@ def _spec_of(given: Any, like: Array | None) -> OperandSpec:
     return replace(spec, domain=given)
 
 
-def named(fn: Function, name: str) -> tuple[str, Callable[..., Any]]:
-    return load_function(fn) if isinstance(fn, str) else (name, fn)
-
-
-def described_op(
-    fn: Function, name: str, operands: Sequence[Any], like: Any, kwargs: Mapping[str, Any], fields: Mapping[str, Any]
-) -> Op:
-    name, function = named(fn, name)
+def target_with_ranges(described: Described, operands: Sequence[Any], like: Any) -> Target:
+    specs = [_spec_of(given, None) for given in operands] if like is None else []
+    if like is None and isinstance(described.fn, str):
+        options = {"trusts_its_rules": described.trusts_its_rules, "exact": described.exact}
+        target = load_target(described.fn, len(specs), specs=specs, kwargs=described.kwargs, **options)
+        if target.op.required:
+            return target
+    if like is None and not operands:
+        raise UsageError(f"say what {described.full_name} takes: give a strategy or a range for each operand, or like=")
     if like is None:
-        if not operands:
-            raise UsageError(f"say what {name} takes: give a strategy or a range for each operand, or like=")
-        specs = [_spec_of(given, None) for given in operands]
-        if isinstance(fn, str):
-            return with_operands(function_op(name, function, len(specs), is_importable=True, **fields), specs, kwargs)
         like = tuple(np.zeros((), spec.dtype) for spec in specs)
-    else:
-        like, specs = like if isinstance(like, tuple) else (like,), []
-    flat, op = _flat_op(name, function, like, kwargs, fields)
+    flat, function = described.flattened(like if isinstance(like, tuple) else (like,))
     if operands and len(operands) != len(flat.operands):
         raise UsageError(f"like= has {len(flat.operands)} arrays, and {len(operands)} ranges were given")
-    return with_operands(op, specs or list(itertools.starmap(_spec_of, itertools.zip_longest(operands, flat.operands))))
-
-
-def _flat_op(
-    name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], fields: Mapping[str, Any]
-) -> tuple[Any, FunctionOp]:
-    from fuzzer.execution.pytrees import Flattened
-
-    flat = Flattened(function, args, kwargs)
-    op = function_op(name, flat, len(flat.operands), **{**fields, "exact": flat.operands_of(fields["exact"])})
-    return flat, replace(op, names=operand_names(function, len(args))) if flat.is_plain else op
+    return replace(
+        function, specs=specs or [_spec_of(*pair) for pair in itertools.zip_longest(operands, flat.operands)]
+    )
 
 
 def _hull(arrays: Sequence[Array]) -> Operand:
@@ -84,44 +105,56 @@ def _hull(arrays: Sequence[Array]) -> Operand:
     return Operand(domain, "float" if is_float(arrays[0].dtype) else "int")
 
 
-def drawn_cases(
-    fn: Function,
-    name: str,
-    examples: Sequence[Sequence[Any]],
-    kwargs: Mapping[str, Any],
-    fields: Mapping[str, Any],
-    settings: Settings,
-) -> Iterator[Case]:
-    groups: dict[Any, tuple[Op, list[Sequence[Array]]]] = {}
-    for args in examples:
-        if (op := catalogued(fn)) is not None:
-            groups.setdefault(None, (op, []))[1].append(args)
-            continue
-        flat, op = _flat_op(*named(fn, name), args, kwargs, fields)
-        groups.setdefault(flat.key, (op, []))[1].append(flat.operands)
-    for op, rows in groups.values():
-        own = isinstance(op, FunctionOp)
-        op = (
-            replace(op, operands=dict(zip(op.required, map(_hull, zip(*rows, strict=True)), strict=True)))
-            if own
-            else op
-        )
-        for row, stack, backend in itertools.product(rows, settings.stacks or [(), ("vjp",)], settings.backends):
-            transform = stack_text(stack)
-            for wrt in range(len(row) if stack else 1):
-                try:
-                    options: dict[str, Any] = {"transform": transform, "wrt": wrt, "backend": backend}
-                    yield case_for(op, row, {} if own else kwargs, exact=() if own else fields["exact"], **options)
-                except UsageError:
-                    # An operand may have no derivative, as labels have none.
-                    if not stack or (settings.stacks and wrt == 0):
-                        raise
-
-
-def as_strategy(given: Any) -> st.SearchStrategy[Any]:
+def _as_strategy(given: Any) -> st.SearchStrategy[Any]:
     if isinstance(given, st.SearchStrategy):
         return given
     spec = _spec_of(given, None)
     if not is_float(spec.dtype) or spec.constant is not None or any(isinstance(side, str) for side in spec.shape):
         raise UsageError(f"beside Hypothesis strategies, {given!r} must be a strategy too")
     return arrays(spec.dtype, tuple(map(int, spec.shape)), domain=spec.domain)
+
+
+class FromStrategies(BaseTarget):
+    """A function whose arguments a caller's strategies draw. Each structure of arguments is a target of its own."""
+
+    def __init__(self, described: Described, strategies: Sequence[Any], stacks: Sequence[Sequence[str]]) -> None:
+        self._described, self._stacks = described, stacks
+        self._strategy = st.tuples(*map(_as_strategy, strategies))
+        self._catalogued = catalogued_as(described.fn)
+        self.op: Op = record_for(self._catalogued.name if self._catalogued else described.full_name, ())
+
+    def cell(self, turn: Turn) -> Cell:
+        return Cell("float32")
+
+    def draw(self, draw: Draw) -> Iterator[Drawn]:
+        examples = draws(self._strategy, _DRAWS_AT_ONCE, draw.seed)
+        # Hypothesis starts with the simplest value, whatever the seed.
+        for target, rows in self.grouped(examples[1:] or examples if draw.earlier_visits else examples).items():
+            for row, stack in itertools.product(rows, self._stacks or [(), ("vjp",)]):
+                yield from (Drawn(case.program, inputs=[case.inputs]) for case in self._cases(target, row, stack))
+
+    def members(self) -> list[Target]:
+        return list(self.grouped(draws(self._strategy, _DRAWS_AT_ONCE, 0)))
+
+    def grouped(self, examples: Sequence[Sequence[Any]]) -> dict[Target, Sequence[Sequence[Any]]]:
+        """The operands of these examples, by the target that takes them."""
+        if self._catalogued:
+            return {self._catalogued: examples}
+        groups: dict[Any, tuple[Function, list[Sequence[Array]]]] = {}
+        for flat, function in map(self._described.flattened, examples):
+            groups.setdefault(flat.key, (function, []))[1].append(flat.operands)
+        return {
+            replace(function, domains=list(map(_hull, zip(*rows, strict=True)))): rows
+            for function, rows in groups.values()
+        }
+
+    def _cases(self, target: Target, row: Sequence[Any], stack: Sequence[str]) -> Iterator[Case]:
+        # A flattened function holds its keywords and its exact positions itself.
+        kwargs, exact = (self._described.kwargs, self._described.exact) if self._catalogued else ({}, ())
+        for wrt in range(len(row) if stack else 1):
+            try:
+                yield case_for(target, row, kwargs, CallOptions(stack_text(stack), wrt, exact=exact))
+            except UsageError:
+                # An operand may have no derivative, as labels have none.
+                if not stack or (self._stacks and wrt == 0):
+                    raise

@@ -1,37 +1,25 @@
-"""What a caller's function is to us, and the checker that all calls share."""
+"""From a caller's function and arguments to a case, and from its outputs back to the caller's pytrees."""
 
-import atexit
 import sys
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from fuzzer.checking.checker import Checker
 from fuzzer.errors import BeyondRecord, UsageError
-from fuzzer.execution.cases import case_for, exact_positions, given_outputs
-from fuzzer.execution.functions import function_op, is_function_name, load_function, operand_names
+from fuzzer.execution.cases import CallOptions, case_for, exact_positions, given_outputs
 from fuzzer.execution.staging import staged
 from fuzzer.execution.transforms import TRANSFORMS, parse_stack
-from fuzzer.model import Case, Result
-from fuzzer.ops.catalogue import by_any_name, find_op
-from fuzzer.ops.record import Op
+from fuzzer.model import Case, Result, Target
+from fuzzer.ops.catalogue import by_any_name
+from fuzzer.targets.catalogued import catalogued
+from fuzzer.targets.function import Function, load_target
+from fuzzer.targets.naming import is_function_name, operand_names
 from strategies.formats import Array
 
-Function = Callable[..., Any] | str
-
-# The runners and mpmath's precision are shared.
-LOCK = threading.RLock()
-
-
-@cache
-def shared_checker() -> Checker:
-    checker = Checker(timeout=60)
-    atexit.register(checker.runners.close)
-    return checker
+# A function, or the name of one.
+Callee = Callable[..., Any] | str
 
 
 def _loaded(name: str) -> Any:
@@ -40,18 +28,21 @@ def _loaded(name: str) -> Any:
     return vars(sys.modules[module]).get(attribute) if module in sys.modules else None
 
 
-def catalogued(fn: Function) -> Op | None:
+def catalogued_as(fn: Callee) -> Target | None:
     if isinstance(fn, str):
-        return None if is_function_name(fn) else find_op(fn)
+        return None if is_function_name(fn) else catalogued(fn)
     if not callable(fn):
         raise UsageError(f"expected a function or the name of one, not {type(fn).__name__}")
-    return next((op for name, op in by_any_name().items() if _loaded(name) is fn), None)
+    return next((catalogued(name) for name in by_any_name() if _loaded(name) is fn), None)
 
 
-def name_of(fn: Callable[..., Any]) -> tuple[str, bool]:
-    """`module:name`, and whether that name leads back to the function."""
-    module, name = getattr(fn, "__module__", None) or "function", getattr(fn, "__qualname__", type(fn).__name__)
-    return f"{module}:{name}", module != "__main__" and _loaded(f"{module}.{name}") is fn
+def name_of(fn: Callable[..., Any]) -> str:
+    return f"{getattr(fn, '__module__', None) or 'function'}:{getattr(fn, '__qualname__', type(fn).__name__)}"
+
+
+def as_function(name: str, fn: Callable[..., Any], flat: Any, **options: Any) -> Function:
+    """The target for `flat`, which is `fn` as a function of flat arrays."""
+    return Function(name, operand_names(fn if flat.is_plain else flat, len(flat.operands)), flat, **options)
 
 
 def trusts(custom_gradients: str) -> bool:
@@ -64,7 +55,7 @@ def trusts(custom_gradients: str) -> bool:
 class Call:
     """What `check` was asked to judge. The fields are its arguments."""
 
-    fn: Function
+    fn: Callee
     args: Sequence[Any]
     kwargs: Mapping[str, Any] | None = None
     transform: str = "eager"
@@ -73,6 +64,7 @@ class Call:
     backend: str = "cpu"
     custom_gradients: str = "check"
     exact: Sequence[int] | int = ()
+    timeout: float | str | None = None
 
 
 @dataclass(frozen=True)
@@ -114,7 +106,7 @@ class Subject:
     def place_of(self, result: Result) -> str | None:
         """The element of a user's function that failed, as the caller would index it, such as `['w'][0, 2]`."""
         evidence = result.evidence
-        if self.case.program.function is None or evidence is None or evidence.check != "elements":
+        if self.case.program.target.is_jaxs or evidence is None or evidence.check != "elements":
             return None
         marks = [np.zeros(y.shape, bool) for y in result.outputs]
         marks[evidence.output].flat[evidence.indices[0]] = True
@@ -126,19 +118,17 @@ class Subject:
 
 def subject_of(call: Call) -> Subject:
     fn, args, kwargs = call.fn, call.args, call.kwargs or {}
-    options: dict[str, Any] = {"transform": call.transform, "output": call.output, "backend": call.backend}
-    trusting, exact, op = trusts(call.custom_gradients), exact_positions(call.exact, len(args)), catalogued(fn)
-    if op is not None:
+    trusting, exact = trusts(call.custom_gradients), exact_positions(call.exact, len(args))
+    options = CallOptions(call.transform, call.wrt, call.output, call.backend, exact=exact)
+    if target := catalogued_as(fn):
         try:
-            return Subject(case_for(op, args, kwargs, wrt=call.wrt, exact=exact, **options))
+            return Subject(case_for(target, args, kwargs, options))
         except BeyondRecord:
             # The function may take more than its record does, and then its jaxpr is the reference.
             if isinstance(fn, str):
                 raise
     if isinstance(fn, str):
-        name, function = load_function(fn)
-        named = function_op(name, function, len(args), is_importable=True, trusts_custom_gradients=trusting)
-        return Subject(case_for(named, args, kwargs, wrt=call.wrt, exact=exact, **options))
+        return Subject(case_for(load_target(fn, len(args), trusts_its_rules=trusting), args, kwargs, options))
     import jax
 
     from fuzzer.execution.pytrees import Flattened
@@ -149,13 +139,10 @@ def subject_of(call: Call) -> Subject:
     if order and not 0 <= call.wrt < len(args):
         raise UsageError(f"wrt is {call.wrt}, but the arguments are numbered 0 to {len(args) - 1}")
     flat = Flattened(fn, args, kwargs, [call.wrt] if order else [], batch_axes, join_outputs=call.output is None)
-    own = function_op(
-        name_of(fn)[0], flat, len(flat.operands), trusts_custom_gradients=trusting, leaf_sizes=flat.joined_sizes
-    )
-    own = replace(own, names=operand_names(fn, len(args))) if flat.is_plain else own
+    own = as_function(name_of(fn), fn, flat, trusts_its_rules=trusting, leaf_sizes=flat.joined_sizes)
+    options = replace(options, wrt=flat.wrt, exact=flat.operands_of(exact), x64=jax.config.read("jax_enable_x64"))
     try:
-        options |= {"wrt": flat.wrt, "exact": flat.operands_of(exact), "x64": jax.config.read("jax_enable_x64")}
-        case = case_for(own, flat.operands, {}, **options)
+        case = case_for(own, flat.operands, {}, options)
     except UsageError as error:
         if flat.has_joined_outputs and "scalar output" in str(error):
             raise UsageError(

@@ -3,7 +3,8 @@
 import math
 from dataclasses import replace
 
-from fuzzer.campaign.schedule import PLAIN_VISITS, Schedule
+from fuzzer.campaign.schedule import Schedule
+from fuzzer.drawing.cells import PLAIN_VISITS
 from fuzzer.search.visits import Report, Visit
 
 # With more ops than this, a first visit gets these seconds, and what it cannot finish waits until all have had one.
@@ -21,7 +22,7 @@ class Backlog:
 
     @property
     def ops(self) -> list[str]:
-        return sorted({visit.op for visit in self._waiting})
+        return sorted({visit.target.name for visit in self._waiting})
 
     def hurried(self, visit: Visit) -> Visit:
         """The same, with leave to put things off."""
@@ -45,4 +46,4 @@ class Backlog:
     def _is_due(self, schedule: Schedule, visit: Visit) -> bool:
         if self._has_many:
             return schedule.has_visited_all and self._seconds <= _SHARE * self._all_seconds
-        return schedule.explored[visit.op].visits >= PLAIN_VISITS
+        return schedule.explored[visit.target.name].visits >= PLAIN_VISITS

@@ -1,6 +1,5 @@
 """A campaign's directory: its state as it runs, and its reports at the end."""
 
-import fcntl
 import re
 import time
 from collections.abc import Iterator, Sequence
@@ -8,13 +7,15 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from fuzzer.campaign.ledger import NO_TIME
 from fuzzer.campaign.settings import Settings
 from fuzzer.campaign.state import Request, State, write_state
 from fuzzer.campaign.summary import Summary
 from fuzzer.errors import UsageError
 from fuzzer.findings.corpus import Corpus, write_finding
-from fuzzer.findings.files import writing_to
+from fuzzer.findings.files import LOCK, writing_to
 from fuzzer.model import Finding, Severity
 from fuzzer.reports.directory import write_reports
 from fuzzer.reports.night import News
@@ -37,12 +38,11 @@ def claimed(directory: Path, corpus: Corpus) -> Iterator[None]:
     if inside.parent == root or root == copies_in(inside).root:
         raise UsageError(f"the files of --out {directory} would mix with those of the corpus {corpus.root}")
     with writing_to(directory):
-        lock = (directory / ".lock").open("ab")
-    with lock:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+            held = FileLock(directory / LOCK).acquire(blocking=False)
+        except Timeout:
             raise UsageError(f"another campaign is using {directory}; give each its own --out") from None
+    with held:
         yield
 
 
@@ -65,9 +65,9 @@ def resumed(earlier: State, corpus: Corpus) -> Summary:
 
 def to_replay(settings: Settings, corpus: Corpus, summary: Summary, *, everything: bool) -> list[Finding]:
     """The stored findings about the campaign's ops, or `everything`, that it has no word on yet."""
-    names = {op.name for op in settings.ops}
+    names = {target.name for target in settings.targets}
     stored = [saved.finding for saved in corpus.load() if everything or saved.finding.op in names]
-    return [each for each in settings.shard.findings_among(stored, settings.ops) if each.id not in summary.entries]
+    return [each for each in settings.shard.findings_among(stored, settings.targets) if each.id not in summary.entries]
 
 
 def seconds_for_plots(settings: Settings, summary: Summary) -> float:

@@ -8,13 +8,25 @@ from fuzzer.campaign.jobs import Census, Recheck
 from fuzzer.execution.runner import DEFAULT_TIMEOUT
 from fuzzer.findings.corpus import Saved
 from fuzzer.findings.replay import Replay, Replayed
-from fuzzer.workers.jobs import Done, Packed
-from fuzzer.workers.pool import InProcess, Pool, finish_all
+from fuzzer.model import Finding, UsageError
+from fuzzer.targets.function import from_modules
+from fuzzer.workers.jobs import Done
+from fuzzer.workers.pool import Then, Workers, finish_all, local_workers
 
 
 def _require(done: Done) -> None:
     if done.refusal:
         raise done.refusal
+
+
+def submit_recheck(workers: Workers, finding: Finding, backend: str, modules: Sequence[str], then: Then) -> None:
+    """A finding about a user's function is refused unless its module is among those that the user has named."""
+    try:
+        job = Recheck(finding.restored(from_modules(modules)), (backend,))
+    except UsageError as error:
+        then(Done(refusal=error))
+    else:
+        workers.submit(job, then)
 
 
 def replay_all(
@@ -34,11 +46,11 @@ def replay_all(
         outcomes[place] = Replay(saved, *done.answer or (Replayed.SKIPPED, str(done.refusal or done.lost))), backend
         tell(*outcomes[place])
 
-    with closing(Pool(workers, seconds) if workers else InProcess(seconds)) as team:
+    with closing(local_workers(workers, seconds)) as team:
         for backend in backends:
-            team.submit(Census((backend,), ()), _require)
+            team.submit(Census((backend,)), _require)
         finish_all(team)
         for place, (saved, backend) in enumerate(wanted):
-            team.submit(Recheck(Packed.of(saved.finding), (backend,), modules), partial(note, place))
+            submit_recheck(team, saved.finding, backend, modules, partial(note, place))
         finish_all(team)
     return [outcomes[place] for place in sorted(outcomes)]

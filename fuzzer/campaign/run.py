@@ -11,22 +11,23 @@ from functools import partial
 from typing import Any
 
 from fuzzer.campaign.backlog import LAST_SHARE, Backlog
-from fuzzer.campaign.jobs import Census, Exploration, Recheck
+from fuzzer.campaign.jobs import Census, Exploration
 from fuzzer.campaign.ledger import Ledger, Listener
 from fuzzer.campaign.rechecks import rechecks
-from fuzzer.campaign.schedule import Schedule, seed_for
+from fuzzer.campaign.replaying import submit_recheck
+from fuzzer.campaign.schedule import Schedule
 from fuzzer.campaign.settings import Settings
 from fuzzer.campaign.stopping import signals_noted
 from fuzzer.campaign.summary import Summary
+from fuzzer.drawing.cells import seed_for
 from fuzzer.errors import UsageError
-from fuzzer.execution.functions import FunctionOp
 from fuzzer.findings.corpus import Corpus, Memory
-from fuzzer.model import Finding
-from fuzzer.search.programs import Cell
+from fuzzer.model import Finding, Target
+from fuzzer.model.cells import Cell
 from fuzzer.search.visits import Report, Visit
 from fuzzer.workers.cluster import Cluster
-from fuzzer.workers.jobs import Done, Packed
-from fuzzer.workers.pool import InProcess, Pool, Workers
+from fuzzer.workers.jobs import Done
+from fuzzer.workers.pool import InProcess, Workers, local_workers
 
 _SECONDS_TO_STOP = 4
 # An op that has no program in this many cells in a row is left alone.
@@ -37,23 +38,18 @@ _MOST_LOSSES_IN_A_ROW = 20
 
 def workers_for(settings: Settings, summary: Summary, stored: Sequence[Finding] = ()) -> Workers:
     """`stored` are the findings that they will be asked to replay."""
-    has_functions = any(isinstance(op, FunctionOp) for op in settings.ops)
-    if settings.scheduler and has_functions:
-        raise UsageError("a function of your own is fuzzed in the process that imports it, so leave out --scheduler")
     if settings.scheduler:
         others = [finding.smallest.case.backend for finding in stored]
         return Cluster(settings.scheduler, settings.timeout, settings.backends, others, summary.warn)
-    return (
-        Pool(settings.workers, settings.timeout)
-        if settings.workers and not has_functions
-        else InProcess(settings.timeout)
-    )
+    return local_workers(settings.workers, settings.timeout)
 
 
 def run_campaign(settings: Settings, corpus: Corpus | Memory) -> Summary:
+    """For a caller of the Python interface, whose own function may need no other process to be started."""
     summary = Summary(settings.seed)
     with closing(workers_for(settings, summary)) as workers:
-        Campaign(settings, Ledger(summary, corpus, Listener()), workers).run()
+        needs_census = any(target.requires for target in settings.targets)
+        Campaign(settings, Ledger(summary, corpus, Listener()), workers).run(with_census=needs_census)
     return summary
 
 
@@ -64,22 +60,22 @@ class Campaign:
         """`start` is when this sitting began, by `time.monotonic`."""
         self._settings, self._ledger, self._summary, self._workers = settings, ledger, ledger.summary, workers
         self._start = (start or time.monotonic()) - self._summary.seconds
-        self._ops = settings.shard.ops_among(settings.ops)
-        self._functions = {op.name: op for op in self._ops if isinstance(op, FunctionOp)}
+        self._targets = settings.shard.targets_among(settings.targets)
         self._seen: defaultdict[str, frozenset[Any]] = defaultdict(frozenset)
         self._misfits: Counter[str] = Counter()
         self._visiting: Counter[str] = Counter()
-        self._backlog = Backlog(len(self._ops))
+        self._backlog = Backlog(len(self._targets))
         # Cases that have been handed out and may not yet be in the tally.
         self._promised, self._losses = self._summary.tally.cases, 0
 
-    def run(self, stored: Sequence[Finding] = ()) -> None:
+    def run(self, stored: Sequence[Finding] = (), *, with_census: bool = True) -> None:
         """`stored` are replayed first. Raises UsageError only if the campaign cannot begin."""
         summary = self._summary
-        summary.ops = [op.name for op in self._ops]
+        summary.ops = [target.name for target in self._targets]
         with signals_noted(summary, raising=isinstance(self._workers, InProcess)):
             try:
-                self._take_census()
+                if with_census:
+                    self._take_census()
                 self._replay(stored)
                 self._visit_all()
                 self._wait_while(lambda: self._workers.busy > 0, self._settings.grace + 1)
@@ -139,7 +135,8 @@ class Campaign:
         return done.answer
 
     def _take_census(self) -> None:
-        listed = tuple(op.name for op in self._ops if op.name not in self._functions)
+        """Start each backend, and skip the targets that none of them has."""
+        listed = tuple(name for target in self._targets for name in target.requires)
         backends, summary, present = self._settings.backends, self._summary, dict[str, set[str]]()
 
         def note(backend: str, done: Done) -> None:
@@ -148,12 +145,13 @@ class Campaign:
                 summary.environments += [environment] * (environment not in summary.environments)
 
         # Every worker gets one, so that all start their JAX at once.
-        while listed and (missing := [name for name in backends if name not in present]):
+        while missing := [name for name in backends if name not in present]:
             for backend in (missing * self._workers.count)[: max(self._workers.count, len(missing))]:
                 self._workers.submit(Census((backend,), listed), partial(note, backend))
             if not self._wait_while(lambda: self._workers.busy and len(present) < len(backends), math.inf):
                 return
-        summary.skipped = {op: "this JAX lacks it" for op in listed if not any(op in each for each in present.values())}
+        lacking = (each for each in self._targets if not any(names >= {*each.requires} for names in present.values()))
+        summary.skipped = {target.name: "this JAX lacks it" for target in lacking}
 
     def _replay(self, stored: Sequence[Finding]) -> None:
         def note(finding: Finding, done: Done) -> None:
@@ -167,8 +165,7 @@ class Campaign:
         for finding, backend in rechecks(stored, self._settings):
             if self._wait_while(lambda: self._workers.busy >= self._workers.count, early):
                 self._ledger.listener.on_visit(f"the replay of {finding.id}")
-                job = Recheck(Packed.of(finding), (backend,), self._settings.modules)
-                self._workers.submit(job, partial(note, finding))
+                submit_recheck(self._workers, finding, backend, self._settings.modules, partial(note, finding))
             else:
                 self._ledger.not_replayed(finding)
         if stored:
@@ -176,30 +173,33 @@ class Campaign:
 
     def _visit_all(self) -> None:
         settings, summary, most = self._settings, self._summary, self._settings.cases or math.inf
-        ops = [op for op in self._ops if op.name not in summary.skipped]
-        schedule = Schedule(ops, settings.dtypes, settings.stacks, settings.seed, summary.explored)
+        targets = [target for target in self._targets if target.name not in summary.skipped]
+        schedule = Schedule(targets, settings.dtypes, settings.stacks, settings.seed, summary.explored)
         summary.explored = schedule.explored
-        summary.skipped |= {op.name: f"it takes only {', '.join(op.dtypes)}" for op in schedule.unusable}
+        summary.skipped |= {each.name: f"it takes only {', '.join(each.op.dtypes)}" for each in schedule.unusable}
         while self._wait_while(self._must_wait) and summary.tally.cases < most:
             is_late = self._seconds_left < LAST_SHARE * (settings.seconds or 0)
             if due := self._backlog.take(schedule, is_late=is_late):
-                self._submit(schedule, replace(due, seconds=self._seconds_left, known=self._ledger.known(due.op)))
+                self._submit(
+                    schedule, replace(due, seconds=self._seconds_left, known=self._ledger.known(due.target.name))
+                )
                 continue
             if not (turn := schedule.next_turn()):
                 return
-            op, number, cell = turn
+            target, number, cell = turn
+            op = target.name
             # For a set number of cases, each visit must know all that the op's earlier ones saw, whatever the timing.
             if settings.cases and not self._wait_while(partial(self._visiting.get, op)):
                 return
             if op in summary.skipped:
                 schedule.drop(op)
                 continue
-            visit = self._visit(op, number, cell)
+            visit = self._visit(target, number, cell)
             self._submit(schedule, visit if settings.cases or is_late else self._backlog.hurried(visit))
 
     def _submit(self, schedule: Schedule, visit: Visit) -> None:
-        self._ledger.listener.on_visit(visit.op)
-        self._visiting[visit.op] += 1
+        self._ledger.listener.on_visit(visit.target.name)
+        self._visiting[visit.target.name] += 1
         self._workers.submit(Exploration(visit), partial(self._take_in, schedule, visit), self._ledger.found)
 
     def _must_wait(self) -> bool:
@@ -210,11 +210,11 @@ class Campaign:
             self._promised = self._summary.tally.cases
         return self._visiting.total() > 0
 
-    def _visit(self, op: str, number: int, cell: Cell) -> Visit:
-        settings = self._settings
+    def _visit(self, target: Target, number: int, cell: Cell) -> Visit:
+        settings, op = self._settings, target.name
         seed = seed_for(settings.seed, op, number, *[settings.shard.number] * (settings.shard.count > 1))
-        visit = Visit(op, cell, seed, settings.backends, settings.families, self._seen[op], number=number)
-        visit = replace(visit, function=self._functions.get(op), seconds=self._seconds_left, grace=settings.grace)
+        visit = Visit(target, cell, seed, settings.backends, settings.families, self._seen[op], number=number)
+        visit = replace(visit, seconds=self._seconds_left, grace=settings.grace)
         if settings.cases:
             share = min(_CASES_A_VISIT * len(settings.backends), settings.cases - self._promised)
             self._promised += share
@@ -224,7 +224,7 @@ class Campaign:
         return replace(visit, backends=backends, known=self._ledger.known(op))
 
     def _take_in(self, schedule: Schedule, visit: Visit, done: Done) -> None:
-        op, summary = visit.op, self._summary
+        op, summary = visit.target.name, self._summary
         self._visiting[op] -= 1
         report: Report | None = self._answer(done)
         if report is None:
@@ -238,6 +238,6 @@ class Campaign:
         self._misfits[op] = self._misfits[op] + 1 if report.misfit else 0
         if report.misfit and self._misfits[op] >= _MOST_MISFITS and op not in summary.tally.cases_by_op:
             summary.skipped[op] = report.misfit
-        schedule.learn(op, visit.cell, report, timed=not self._settings.cases)
+        schedule.learn(op, report, timed=not self._settings.cases)
         if report.interrupted and isinstance(self._workers, InProcess):
             raise KeyboardInterrupt

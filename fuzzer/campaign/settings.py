@@ -4,11 +4,9 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from fuzzer.composing.record import PROGRAMS
 from fuzzer.errors import UsageError
 from fuzzer.execution.runner import DEFAULT_TIMEOUT
-from fuzzer.model import Finding
-from fuzzer.ops.record import Op
+from fuzzer.model import Finding, Target
 
 
 @dataclass(frozen=True)
@@ -28,18 +26,18 @@ class Shard:
     def __str__(self) -> str:
         return f"{self.number}/{self.count}"
 
-    def _owners(self, ops: Sequence[Op]) -> dict[str, int]:
-        """Composed programs, and ops that are too few to go round, have none: every shard gives them other inputs."""
-        names = sorted(op.name for op in ops if op is not PROGRAMS)
+    def _owners(self, targets: Sequence[Target]) -> dict[str, int]:
+        """Those with a share of their own, or too few to go round, have none: every shard gives them other inputs."""
+        names = sorted(target.name for target in targets if not target.share)
         return {name: place % self.count + 1 for place, name in enumerate(names) if len(names) >= self.count}
 
-    def ops_among(self, ops: Sequence[Op]) -> list[Op]:
-        owners = self._owners(ops)
-        return [op for op in ops if owners.get(op.name, self.number) == self.number]
+    def targets_among(self, targets: Sequence[Target]) -> list[Target]:
+        owners = self._owners(targets)
+        return [target for target in targets if owners.get(target.name, self.number) == self.number]
 
-    def findings_among(self, findings: Iterable[Finding], ops: Sequence[Op]) -> list[Finding]:
+    def findings_among(self, findings: Iterable[Finding], targets: Sequence[Target]) -> list[Finding]:
         """The shard that fuzzes an op also replays it, so that two shards do not disagree about one finding."""
-        owners = self._owners(ops)
+        owners = self._owners(targets)
         return [each for each in findings if owners.get(each.op, int(each.id, 16) % self.count + 1) == self.number]
 
 
@@ -50,7 +48,7 @@ class Settings:
     With no `workers` and no `scheduler`, visits run in this process.
     """
 
-    ops: Sequence[Op]
+    targets: Sequence[Target]
     seed: int
     seconds: float | None = 60
     cases: int | None = None

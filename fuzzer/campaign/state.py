@@ -8,7 +8,6 @@ from typing import Annotated
 
 import msgspec
 
-from fuzzer.campaign.schedule import Explored
 from fuzzer.campaign.settings import Shard
 from fuzzer.campaign.summary import Summary
 from fuzzer.errors import UsageError
@@ -16,6 +15,7 @@ from fuzzer.findings.codec import versioned
 from fuzzer.findings.corpus import Corpus, read_finding
 from fuzzer.findings.files import bytes_of, write_whole, writing_to
 from fuzzer.model import Environment, Verdict
+from fuzzer.model.cells import Explored
 from fuzzer.reports.night import Entry, News
 from fuzzer.search.visits import Tally
 

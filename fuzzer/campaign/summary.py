@@ -4,9 +4,9 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from fuzzer.campaign.schedule import Explored
 from fuzzer.findings.corpus import Saved
 from fuzzer.model import Environment, Severity
+from fuzzer.model.cells import Explored
 from fuzzer.reports.night import Entry, News, Night
 from fuzzer.search.visits import Tally
 

@@ -1,21 +1,22 @@
 """Run a case on its backend, and judge what comes back. Campaigns, the shrinker, replays and `check` all use this."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
 
-from fuzzer.checking.composed import composed_result
 from fuzzer.checking.results import Reporter
 from fuzzer.checking.specifications import Setting, as_judged, setting_of
-from fuzzer.composing.record import is_composed
 from fuzzer.execution.backends import find_backend
 from fuzzer.execution.examples import plain_call, without_variants
 from fuzzer.execution.releases import release_key
-from fuzzer.execution.runner import DEFAULT_TIMEOUT, Outcome, Runners
+from fuzzer.execution.runner import DEFAULT_TIMEOUT
+from fuzzer.execution.runners import Runners
 from fuzzer.execution.staging import staged
-from fuzzer.model import Case, Environment, Evidence, Kind, Result, Severity, Verdict
+from fuzzer.model import Case, Environment, Evidence, Kind, Outcome, Result, Severity, Verdict
 from fuzzer.model.program import INTERPRETER
 from fuzzer.verdict.exemptions import EXEMPTIONS
 from fuzzer.verdict.judge import judge
@@ -32,15 +33,13 @@ CHECKING = Effort(example_seconds=120, case_seconds=300, thorough=True)
 
 # So many examples are run as plain calls, to tell whether a variant such as vmap is what loses the accuracy.
 _PLAIN_CALLS = 32
+# However quick a call must be, the oracle gets these seconds.
+_LEAST_FOR_THE_ORACLE = 5
 
 
 def _types(shapes: Sequence[tuple[int, ...]], dtypes: Sequence[str]) -> tuple[str, ...]:
     names = ["int" if name.removeprefix("u").startswith("int") else name for name in dtypes]
     return tuple(f"{name}{list(shape)}" for shape, name in zip(shapes, names, strict=True))
-
-
-def _is_local(case: Case) -> bool:
-    return case.program.function is not None and not case.program.function.is_importable
 
 
 def _says_unsupported(outcome: Outcome) -> bool:
@@ -50,7 +49,9 @@ def _says_unsupported(outcome: Outcome) -> bool:
 
 def _failure_of_whole(case: Case, kind: Kind, reason: str, evidence: Evidence | None = None) -> list[Result]:
     severity = severity_of(case.program, case.inputs, kind)
-    return [Result(Verdict.FAIL, reason, kind, severity, "backend", evidence=evidence)]
+    # A user's own loop or code is the likelier cause of a hang or a crash.
+    is_users = kind in (Kind.HANG, Kind.CRASH) and not case.program.target.is_jaxs
+    return [Result(Verdict.FAIL, reason, kind, severity, None if is_users else "backend", evidence=evidence)]
 
 
 def _as_degraded(result: Result) -> Result:
@@ -59,31 +60,33 @@ def _as_degraded(result: Result) -> Result:
 
 
 class Checker:
-    """Owns the processes that run JAX. Use it as a context manager, which ends them."""
+    """Owns the processes that run JAX. Use it as a context manager, which ends them.
 
-    def __init__(self, runners: Runners | None = None, timeout: float = DEFAULT_TIMEOUT) -> None:
-        self.runners, self.timeout = runners or Runners(), timeout
+    `timeout` is the processor time after which a call has hung. With `limits_oracle`, it also bounds each stage of
+    the oracle's work on a case.
+    """
+
+    def __init__(
+        self, runners: Runners | None = None, timeout: float = DEFAULT_TIMEOUT, *, limits_oracle: bool = False
+    ) -> None:
+        self.runners, self.timeout = runners or Runners(timeout), timeout
+        self.oracle_seconds = max(timeout, _LEAST_FOR_THE_ORACLE) if limits_oracle else math.inf
+        self._exits = ExitStack()
 
     def __enter__(self) -> "Checker":
+        self._exits.callback(self.runners.close)
+        self._exits.enter_context(self.runners.active())
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.runners.close()
+        self._exits.close()
 
     def run(self, case: Case, timeout: float | None = None) -> Outcome:
         """JAX's outputs for a case, or what it did instead."""
-        if _is_local(case):
-            from fuzzer.execution.local import run_here
-
-            return run_here(case)
-        return self.runners[case.backend].run(case, timeout or self.timeout)
+        return self.runners.run(case, timeout or self.timeout)
 
     def environment(self, case: Case) -> Environment:
-        if _is_local(case):
-            from fuzzer.execution.local import local_environment
-
-            return local_environment(case.backend)
-        return self.runners[case.backend].environment
+        return self.runners.environment(case)
 
     def check(self, case: Case, effort: Effort = CHECKING, timeout: float | None = None) -> Result:
         """Run a case, and give its gravest result."""
@@ -91,9 +94,9 @@ class Checker:
 
     def results(self, case: Case, effort: Effort = SEARCHING, timeout: float | None = None) -> list[Result]:
         """Run a case. Gives one failure for each region of the inputs that has any, worst first, or else one result."""
-        traced = staged(case.program).traced
-        if traced is not None and traced.unsupported:
-            return [Result(Verdict.UNCHECKED, traced.unsupported)]
+        semantics = staged(case.program).semantics
+        if semantics.unchecked and not semantics.stall:
+            return [Result(Verdict.UNCHECKED, semantics.unchecked)]
         outcome = self.run(case, timeout)
         if outcome.problem:
             return self._without_outputs(case, outcome)
@@ -122,6 +125,8 @@ class Checker:
         Unless they `were_run` by this very program, its derivative rules are not tested. `granted` is a roundoff
         that every step may have, whatever its dtype.
         """
+        if unchecked := staged(case.program).semantics.unchecked:
+            return [Result(Verdict.UNCHECKED, unchecked)]
         if (judged := as_judged(case)) is not case:
             return [replace(result, example=None) for result in self.judge_outputs(judged, outputs, effort)]
         meaning = staged(case.program).meaning
@@ -133,8 +138,6 @@ class Checker:
         if not any(y.size for y in outputs):
             shown = outputs[0] if len(outputs) == 1 else tuple(outputs)
             return [Result(Verdict.PASS, "the result is empty, with the right shape and dtype", ratio=0.0, got=shown)]
-        if is_composed(case.program):
-            return [composed_result(case, outputs)]
         setting = self.setting(case)
         spec = setting.spec
         if granted or (spec.source and not were_run):
@@ -155,12 +158,9 @@ class Checker:
 
     def _with_reduced_products(self, case: Case, effort: Effort, result: Result, roundoff: float) -> Result:
         """A user's function is degraded by them. An op does as documented, if its error is no more than theirs."""
-        if case.program.function is not None:
+        if not case.program.target.is_jaxs:
             return _as_degraded(result)
-        if (
-            not is_composed(case.program)
-            and self.judge_outputs(case, result.outputs, effort, granted=roundoff)[0].failed
-        ):
+        if self.judge_outputs(case, result.outputs, effort, granted=roundoff)[0].failed:
             return result
         counts = Counter(result.counts)
         counts[Verdict.DOCUMENTED] += counts.pop(Verdict.FAIL, 0)
@@ -170,12 +170,8 @@ class Checker:
     def _is_degraded(self, case: Case, effort: Effort, result: Result) -> bool:
         """Whether the inputs explain the error and rounding does not, while plain calls of the same examples pass."""
         evidence = result.evidence
-        if (
-            is_composed(case.program)
-            or evidence is None
-            or evidence.name != Question.STEPS
-            or result.example is not None
-        ):
+        is_typical = evidence is not None and evidence.name == Question.STEPS and result.example is None
+        if not is_typical or not case.program.target.promises_accuracy:
             return False
         calls = [plain_call(case, row) for row in range(min(staged(case.program).meaning.split.count, _PLAIN_CALLS))]
         if calls[0] is None or calls[0].program.layers == case.program.layers:
@@ -199,5 +195,9 @@ class Checker:
             if plain is not None and not self.run(plain).problem:
                 return _failure_of_whole(case, Kind.ERROR, f"the plain call works, but this raises {outcome.message}")
         lacking = outcome.error_type in ("AttributeError", "ModuleNotFoundError") and "module" in outcome.message
-        why = f"this JAX lacks {case.program.target}" if lacking else f"JAX does not take this call: {outcome.message}"
+        why = (
+            f"this JAX lacks {case.program.target.name}"
+            if lacking
+            else f"JAX does not take this call: {outcome.message}"
+        )
         return [Result(Verdict.UNCHECKED, why)]

@@ -155,7 +155,7 @@ class Reporter:
             reason=failure.reason.replace("{got}", evidence.got[0]),
             kind=failure.kind,
             severity=failure.severity,
-            blame="backend" if self._spec.source is None else None,
+            blame="backend" if self._case.program.target.is_jaxs else None,
             ratio=failure.ratio,
             threshold=failure.threshold or thresholds.INPUT_LIMIT[self._spec.coarsest.bits],
             example=None if failure.is_typical else self._example_of(*failure.places[0]),

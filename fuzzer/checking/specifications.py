@@ -8,21 +8,19 @@ from functools import cache, lru_cache
 import numpy as np
 
 from fuzzer.errors import UsageError
-from fuzzer.execution.functions import Reading, deviating_calls, read_as
 from fuzzer.execution.releases import release_key
 from fuzzer.execution.staging import staged
 from fuzzer.execution.transforms import TRANSFORMS, order_of
 from fuzzer.model import Case, Layer, Program, Spec
+from fuzzer.model.semantics import Reading
 from fuzzer.oracle.operations import Rounding
 from fuzzer.oracle.references import Reference
 from fuzzer.oracle.splitting import Split
+from fuzzer.targets.function import as_one_function, as_written
 from fuzzer.verdict.batch import Batch
 from fuzzer.verdict.specification import Source, Specification
 from fuzzer.verdict.verdicts import Effort
-from strategies.formats import Array, is_float
-
-# Of a batch of calls of a user's function, so many are searched for a catalogued op whose formula is wrong.
-_MOST_WATCHED = 64
+from strategies.formats import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,37 +51,27 @@ def installed_release() -> tuple[int, ...]:
 
 
 def trusts_its_rules(case: Case) -> bool:
-    op, traced = case.program.function, staged(case.program).traced
-    return bool(traced and op.trusts_custom_gradients and traced.has_custom_gradients and order_of(case.program.layers))
+    return staged(case.program).semantics.trusts_its_rules and order_of(case.program.layers) > 0
 
 
 def as_judged(case: Case) -> Case:
     """With custom rules that are taken as meant, a derivative is judged as the function that its jaxpr is."""
-    if not trusts_its_rules(case):
-        return case
-    from fuzzer.execution.local import as_written
-
-    return as_written(case)
+    return as_written(case) if trusts_its_rules(case) else case
 
 
 def _split_of(program: Program) -> Split:
-    """A user's function under a derivative that joins its calls is one example, as its jaxpr is one program."""
-    split = staged(program).meaning.split
-    return split.as_one() if program.function and not split.plain else split
-
-
-def _read(program: Program, reading: Reading) -> Program:
-    return replace(program, function=read_as(program.function, reading))
+    """A graph under a derivative that joins its calls is one example, as its jaxpr is one program."""
+    stage = staged(program)
+    split = stage.meaning.split
+    return split.as_one() if stage.graph and not split.plain else split
 
 
 def without_guards(program: Program) -> Program:
-    return _read(program, Reading(guards=0))
+    return replace(program, reading=Reading(guards=0))
 
 
 def _written(program: Program, split: Split) -> Reference | None:
     """One example's program as JAX runs it. Batching, jit and sharding are under test, and so are left out."""
-    from fuzzer.execution.local import as_one_function
-
     if not split.core.order:
         return _split_of(program).core
     if split.plain:
@@ -99,32 +87,31 @@ def _written(program: Program, split: Split) -> Reference | None:
         stage = staged(as_one_function(replace(program, layers=layers, inputs=inputs, compiler_options=())))
     except (UsageError, ValueError):
         return None
-    return None if stage.traced.unsupported else stage.meaning.split.core
+    return None if stage.semantics.unchecked else stage.meaning.split.core
 
 
 @lru_cache(maxsize=64)
 def _setting(program: Program, reading: Reading, release: tuple[int, ...], is_tpu: bool) -> Setting:
-    meant = _read(program, reading) if program.function else program
+    meant = replace(program, reading=reading)
     stage, split = staged(meant), _split_of(meant)
     source = None
-    if traced := stage.traced:
+    if graph := stage.graph:
         members = sum(1 for _ in split.calls([np.zeros(place.example_shape, np.int8) for place in split.inputs]))
         source = Source(
             _written(program, split),
-            traced.formats,
-            traced.cost * members,
-            traced.longest_sum * members,
-            has_wide_integers=traced.has_wide_integers,
-            has_special_functions=any(step.operation.rounding is Rounding.SPECIAL for step in traced.steps),
+            graph.formats,
+            graph.cost * members,
+            graph.longest_sum * members,
+            has_wide_integers=graph.has_wide_integers,
+            has_special_functions=any(step.operation.rounding is Rounding.SPECIAL for step in graph.steps),
         )
-        if traced.guards:
-            unguarded, reguarded = (_split_of(_read(program, reading._replace(guards=k))).core for k in (0, 2))
+        if graph.guards:
+            unguarded, reguarded = (_split_of(replace(meant, reading=reading._replace(guards=k))).core for k in (0, 2))
             source = replace(source, unguarded=unguarded, reguarded=reguarded)
     derivatives = [layer for layer in program.layers if TRANSFORMS[layer.name].order]
     is_gradient = len(derivatives) == 1 and derivatives[0].name in ("grad", "vjp")
     spec = Specification(
         program,
-        stage.op,
         split.core,
         tuple(Spec(place.example_shape, each.dtype) for place, each in zip(split.inputs, program.inputs, strict=True)),
         tuple(
@@ -135,29 +122,18 @@ def _setting(program: Program, reading: Reading, release: tuple[int, ...], is_tp
         source,
         wrt=derivatives[0].wrt if derivatives else 0,
         has_tangent=bool(derivatives) and derivatives[-1].name == "jvp",
-        leaf_sizes=program.function.leaf_sizes if program.function and is_gradient else (),
+        leaf_sizes=stage.semantics.leaf_sizes if is_gradient else (),
         release=release,
         flushes_every_format=is_tpu,
     )
     return Setting(spec, split)
 
 
-def reading_of(case: Case) -> Reading:
-    """How a user's function is read at these inputs."""
-    program, stage = case.program, staged(case.program)
-    if stage.traced is None:
-        return Reading()
-    if not any(is_float(spec.dtype) for spec in program.inputs):
-        return Reading(wide_integers=True)
-    if not stage.traced.calls_an_op:
-        return Reading()
-    split, count = stage.meaning.split, len(program.operands)
-    stacked = [placement.gather(x) for placement, x in zip(split.inputs, case.inputs, strict=True)]
-    examples = ([x[row, ...] for x in stacked] for row in range(min(split.count, _MOST_WATCHED)))
-    calls = [call[:count] for example in examples for call in split.calls(example)][:_MOST_WATCHED]
-    return Reading(defined=deviating_calls(program, stage.operand_specs, calls))
-
-
+@lru_cache(maxsize=4)
 def setting_of(case: Case, release: tuple[int, ...] | None = None) -> Setting:
     """`release` is that of the JAX that ran the case, if it is not the one that is installed here."""
-    return _setting(case.program, reading_of(case), release or installed_release(), case.backend == "tpu")
+    particulars = case.program.target.particulars(case)
+    setting = _setting(case.program, particulars.reading, release or installed_release(), case.backend == "tpu")
+    if particulars.undefined is None:
+        return setting
+    return replace(setting, spec=replace(setting.spec, particulars=particulars))

@@ -8,7 +8,7 @@ from typing import NoReturn
 import click
 
 from fuzzer import __version__
-from fuzzer.cli import accuracy, check, inventory, merge, replay, run, sweep, triage
+from fuzzer.cli import accuracy, bisect, check, inventory, merge, replay, run, sweep, triage
 from fuzzer.cli.config import project_defaults
 from fuzzer.cli.options import BAD_USAGE, INTERRUPTED
 from fuzzer.errors import UsageError
@@ -20,6 +20,7 @@ VERBS = (
     accuracy.accuracy,
     sweep.sweep,
     *triage.VERBS,
+    bisect.bisect,
     merge.merge,
     *inventory.VERBS,
 )

@@ -76,10 +76,10 @@ def accuracy(
     from fuzzer.api.accuracy import named_targets
     from fuzzer.checking.checker import Checker
     from fuzzer.cli.targets import keywords_from
-    from fuzzer.execution.functions import is_function_name
     from fuzzer.measurement.study import Request, measure
     from fuzzer.ops.catalogue import select_ops
     from fuzzer.reports.pictures import check_can_plot
+    from fuzzer.targets.naming import is_function_name
 
     if as_json and as_csv:
         raise UsageError("choose one of --json and --csv")
@@ -103,7 +103,7 @@ def accuracy(
         table = measure(checker, named_targets(list(dict.fromkeys(names))), request, progress)
     click.echo(table.to_json() if as_json else table.to_csv().rstrip("\n") if as_csv else str(table))
     if as_csv:
-        from fuzzer.measurement.table import printable
+        from fuzzer.measurement.rows import printable
 
         for line in (*table.differences, *table.notes):
             click.echo(printable(line), err=True)

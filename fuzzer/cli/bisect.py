@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from fuzzer.cli import options
+from fuzzer.cli.corpora import find_finding
 from fuzzer.errors import UsageError, unknown_name
 
 if TYPE_CHECKING:
@@ -18,13 +19,13 @@ if TYPE_CHECKING:
 def _cases(finding: "Finding", modules: Sequence[str]) -> list["Case"]:
     from fuzzer.execution.backends import find_backend
     from fuzzer.execution.staging import staged
-    from fuzzer.findings.replay import from_modules, runnable
+    from fuzzer.targets.function import from_modules
 
     try:
         backend = find_backend(finding.smallest.case.backend)
         if backend.platform != "cpu":
             raise UsageError(f"it needs the backend {backend.name}, and only JAX's builds for the CPU are installed")
-        cases = [runnable(each.case, from_modules(modules)) for each in dict.fromkeys(finding.reproducers)]
+        cases = [each.case for each in dict.fromkeys(finding.restored(from_modules(modules)).reproducers)]
         for case in cases:
             staged(case.program)
     except ValueError as error:
@@ -97,15 +98,14 @@ def bisect(
     Example:
       python -m fuzzer bisect 3fa9 --from 0.6.0
     """
-    from fuzzer.cli.triage import find_finding
-    from fuzzer.execution.releases import KNOWN_RELEASES, NotInstalled, Releases, default_cache
+    from fuzzer.execution.releases import KNOWN_RELEASES, NotInstalled, Releases, cache_folder
     from fuzzer.execution.runner import DEFAULT_TIMEOUT
     from fuzzer.findings import bisecting
     from fuzzer.reports.wording import one_line, title
 
     finding, progress = find_finding(reference, corpus).finding, options.console(errors=True)
     cases, warnings = _cases(finding, modules), []
-    store = Releases(cache or default_cache(), lambda release: progress.print(f"{release:<9}installing"))
+    store = Releases(cache or cache_folder() / "releases", lambda release: progress.print(f"{release:<9}installing"))
     releases = list(KNOWN_RELEASES)
     try:
         releases += store.newer() if newest not in releases else []

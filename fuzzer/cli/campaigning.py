@@ -16,10 +16,9 @@ from fuzzer.campaign.summary import Summary
 from fuzzer.cli import options
 from fuzzer.cli import summary as summaries
 from fuzzer.cli.progress import progress_display
-from fuzzer.cli.targets import ops_to_fuzz
+from fuzzer.cli.targets import targets_to_fuzz
 from fuzzer.errors import UsageError, unknown_name
 from fuzzer.execution.backends import find_backend
-from fuzzer.execution.functions import is_function_name
 from fuzzer.execution.runner import DEFAULT_TIMEOUT
 from fuzzer.execution.transforms import parse_stack
 from fuzzer.findings.corpus import Corpus
@@ -27,6 +26,7 @@ from fuzzer.findings.files import set_aside, writing_to
 from fuzzer.model import Severity
 from fuzzer.model.program import INTERPRETER
 from fuzzer.reports.directory import PAGE
+from fuzzer.targets.naming import is_function_name
 from fuzzer.workers.jobs import prepare_own_process
 from strategies.values import FAMILIES
 
@@ -42,7 +42,7 @@ def _settings(request: Request, *, scheduler: str | None, modules: tuple[str, ..
     # An interpreter's path means something only on the machine that runs it.
     backends = [x if scheduler and x.startswith(INTERPRETER) else find_backend(x).name for x in request.backends]
     return Settings(
-        ops_to_fuzz(request.targets, request.operands, request.keywords, trusting=request.trusting),
+        targets_to_fuzz(request.targets, request.operands, request.keywords, trusting=request.trusting),
         request.seed,
         request.seconds,
         request.cases,

@@ -7,6 +7,8 @@ import click
 from fuzzer.cli import options
 from fuzzer.cli.tables import TextFormat, text_options
 
+_DEFAULT_TIMEOUT = 20
+
 
 # Unknown options are let through, so that a negative number is read as a value.
 @click.command(context_settings={"ignore_unknown_options": True})
@@ -58,35 +60,23 @@ def check(
     """
     from fuzzer.api.checking import judged
     from fuzzer.checking.checker import Checker
-    from fuzzer.cli.targets import keywords_from, op_for
+    from fuzzer.cli.targets import keywords_from, target_for
     from fuzzer.cli.values import in_dtype, parse_operands, parse_outputs, refuse_overflow
-    from fuzzer.execution.cases import case_for, exact_positions
+    from fuzzer.execution.cases import CallOptions, case_for, exact_positions
     from fuzzer.reports.documents import result_document
     from fuzzer.reports.terminal import result_lines
 
     args = [operand for text in values for operand in parse_operands(text, text_format)]
-    op = op_for(target, len(args), trusting=trusting)
-    kwargs = keywords_from(keywords, op, text_format)
-    cases = [
-        case_for(
-            op,
-            [in_dtype(value, dtype) for value in args],
-            {name: in_dtype(value, dtype) for name, value in kwargs.items()},
-            transform=transform,
-            wrt=wrt,
-            output=output,
-            backend=backend,
-            dtype=dtype or "float32",
-            exact=exact_positions(exact, len(args)),
-        )
-        for dtype, transform, backend in itertools.product(
-            dtypes or [None], transforms or ["eager"], backends or ["cpu"]
-        )
-    ]
-    for case in cases:
-        refuse_overflow(case, args, kwargs)
-    with Checker(timeout=timeout or 20) as checker:
-        results = []
+    chosen = target_for(target, len(args), trusting=trusting)
+    kwargs, positions = keywords_from(keywords, chosen, text_format), exact_positions(exact, len(args))
+    settings = itertools.product(dtypes or [None], transforms or ["eager"], backends or ["cpu"])
+    cases, results = [], []
+    with Checker(timeout=timeout or _DEFAULT_TIMEOUT, limits_oracle=timeout is not None) as checker:
+        for dtype, transform, backend in settings:
+            how = CallOptions(transform, wrt, output, backend, dtype or "float32", exact=positions)
+            keyed = {name: in_dtype(value, dtype) for name, value in kwargs.items()}
+            cases.append(case_for(chosen, [in_dtype(value, dtype) for value in args], keyed, how))
+            refuse_overflow(cases[-1], args, kwargs)
         for case in cases:
             outputs = parse_outputs(got, case, text_format) if got else None
             results.append(judged(checker, case, got=outputs, explaining=explaining, draws_directions=True))

@@ -25,7 +25,7 @@ def ops(targets: tuple[str, ...], backend: str, as_json: bool) -> None:
     import textwrap
 
     from fuzzer.checking.checker import Checker
-    from fuzzer.execution.inventory import present_ops, uncovered
+    from fuzzer.execution.inventory import present_names, uncovered
     from fuzzer.ops.catalogue import full_name, select_ops
 
     with Checker() as checker:
@@ -35,7 +35,7 @@ def ops(targets: tuple[str, ...], backend: str, as_json: bool) -> None:
         }
         named = [target for target in targets if full_name(target) not in gaps]
         chosen = select_ops(named) if named or not targets else []
-        present, version = present_ops(runner, chosen), runner.environment.jax
+        present, version = present_names(runner, [op.name for op in chosen]), runner.environment.jax
     if as_json:
         records = [
             {

@@ -54,7 +54,7 @@ class _Display(Listener):
 @contextmanager
 def progress_display(settings: Settings, summary: Summary, directory: Directory | None) -> Iterator[Listener]:
     """A bar on a terminal, and a line now and then in a log. Both go to standard error."""
-    console, ops = options.console(errors=True), counted(len(settings.shard.ops_among(settings.ops)), "op")
+    console, ops = options.console(errors=True), counted(len(settings.shard.targets_among(settings.targets)), "op")
     shard = f" (shard {settings.shard})" * (settings.shard.count > 1)
     resuming = f", resuming after {summary.seconds:.0f} s" * bool(summary.seconds)
     console.print(f"Fuzzing {ops}{shard} on {', '.join(settings.backends)} with --seed {settings.seed}{resuming}")

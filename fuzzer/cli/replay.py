@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from fuzzer.cli import options
-from fuzzer.cli.triage import corpus_to_read, existing_corpus, find_finding
+from fuzzer.cli.corpora import corpus_to_read, existing_corpus, find_finding
 
 if TYPE_CHECKING:
     from fuzzer.findings.replay import Replay

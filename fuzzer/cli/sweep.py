@@ -94,8 +94,10 @@ def sweep(
       python -m fuzzer sweep jnp.tanh --dtype float16 --transform grad --plot tanh.png
       python -m fuzzer sweep jnp.exp --range 1..100
     """
-    from fuzzer.cli.targets import keywords_from, op_for
+    from fuzzer.checking.checker import Checker
+    from fuzzer.cli.targets import keywords_from, target_for
     from fuzzer.execution.backends import find_backend
+    from fuzzer.execution.cases import CallOptions
     from fuzzer.reports.pictures import check_can_plot
     from fuzzer.sweeping import report
     from fuzzer.sweeping.plan import Plan, require_sweepable
@@ -104,19 +106,17 @@ def sweep(
     from fuzzer.sweeping.run import run_sweep
 
     fmt = require_sweepable(_one("--dtype", dtypes, "float32"))
-    plan = Plan(
-        target,
-        fmt.name,
-        positions_in(span, fmt),
+    how = CallOptions(
         _one("--transform", transforms, "eager"),
-        find_backend(_one("--backend", backends, "cpu")).name,
-        keywords_from(keywords, op_for(target, 1)),
-        output,
-        samples,
-        timeout or Plan.timeout,
+        output=output,
+        backend=find_backend(_one("--backend", backends, "cpu")).name,
+        dtype=fmt.name,
     )
+    chosen, positions = target_for(target, 1), positions_in(span, fmt)
+    plan = Plan(chosen, positions, how, keywords_from(keywords, chosen), samples, timeout or Plan.timeout)
     # Whatever cannot be swept or drawn is refused before any work is done.
-    plan.case(plan.positions[:1])
+    with Checker(timeout=plan.timeout):
+        plan.case(plan.positions[:1])
     if plot:
         check_can_plot(plot)
     with _progress(plan) as show:

@@ -1,45 +1,13 @@
 """The verbs that read and annotate the corpus."""
 
-import shlex
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from fuzzer.cli import options
-from fuzzer.cli.bisect import bisect
+from fuzzer.cli.corpora import existing_corpus, find_finding
 from fuzzer.errors import UsageError
-
-if TYPE_CHECKING:
-    from fuzzer.findings.corpus import Corpus, Saved
-
-
-def corpus_to_read(path: Path | None, *, changing: bool = False) -> "Corpus":
-    """With none named and none in the working directory, the package's own."""
-    from fuzzer.findings.corpus import Corpus
-    from fuzzer.findings.known import PACKAGED
-
-    if path or Path("corpus").exists():
-        return Corpus(path or Path("corpus"))
-    if changing:
-        copying = shlex.join(["python", "-m", "fuzzer", "merge", str(PACKAGED)])
-        raise UsageError(f"there is no corpus here, and the package's own is read-only; `{copying}` makes a copy")
-    return Corpus(PACKAGED)
-
-
-def existing_corpus(path: Path | None, *, changing: bool = False) -> "Corpus":
-    """A mistyped path must not read as a corpus with nothing wrong in it."""
-    corpus = corpus_to_read(path, changing=changing)
-    if not corpus.root.exists():
-        raise UsageError(f"there is no corpus at {corpus.root}; `run` makes one, and --corpus names another")
-    return corpus
-
-
-def find_finding(reference: str, corpus: Path | None, *, changing: bool = False) -> "Saved":
-    from fuzzer.findings.corpus import names_a_file
-
-    return corpus_to_read(corpus, changing=changing and not names_a_file(reference)).find(reference)
 
 
 @click.command("list")
@@ -171,9 +139,10 @@ def accept(reference: str, reason: str, same_cause: bool, corpus: Path | None, a
 @click.command()
 @click.argument("reference", metavar="ID")
 @options.modules
+@options.timeout
 @options.corpus
 @options.as_json
-def explain(reference: str, modules: tuple[str, ...], corpus: Path | None, as_json: bool) -> int:
+def explain(reference: str, modules: tuple[str, ...], timeout: float | None, corpus: Path | None, as_json: bool) -> int:
     """Run a finding again, and say where and why its digits are lost, and what helps.
 
     \b
@@ -182,18 +151,19 @@ def explain(reference: str, modules: tuple[str, ...], corpus: Path | None, as_js
     """
     from fuzzer.api.checking import judged
     from fuzzer.checking.checker import Checker
+    from fuzzer.execution.runner import DEFAULT_TIMEOUT
     from fuzzer.execution.staging import staged
-    from fuzzer.findings.replay import from_modules, runnable
     from fuzzer.reports.documents import result_document
     from fuzzer.reports.terminal import result_lines
+    from fuzzer.targets.function import from_modules
 
     finding = find_finding(reference, corpus).finding
-    try:
-        case = runnable(finding.smallest.case, from_modules(modules))
-        staged(case.program)
-    except ValueError as error:
-        raise UsageError(f"finding {finding.id} cannot be run: {error}") from None
-    with Checker() as checker:
+    with Checker(timeout=timeout or DEFAULT_TIMEOUT, limits_oracle=timeout is not None) as checker:
+        try:
+            case = finding.restored(from_modules(modules)).smallest.case
+            staged(case.program)
+        except ValueError as error:
+            raise UsageError(f"finding {finding.id} cannot be run: {error}") from None
         result = judged(checker, case, explaining=True)
     if as_json:
         options.print_json({"id": finding.id} | result_document(case, result))
@@ -202,4 +172,4 @@ def explain(reference: str, modules: tuple[str, ...], corpus: Path | None, as_js
     return options.NOTHING_CHECKED if result.verdict == "unchecked" else options.NOTHING_TO_DO
 
 
-VERBS = (list_findings, show, explain, report, accept, bisect)
+VERBS = (list_findings, show, explain, report, accept)

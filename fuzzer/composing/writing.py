@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fuzzer.composing.evaluation import TESTS
+from fuzzer.composing.dtypes import kind_of, range_of
 from fuzzer.composing.forms import FORMS
-from fuzzer.composing.graph import Block, Operand, Step
-from fuzzer.composing.values import kind_of, range_of
+from fuzzer.composing.syntax import TESTS, Body, Operand, Statement
 from fuzzer.model import Spec
 from fuzzer.model.digits import shortest
 from strategies.formats import format_of
@@ -46,12 +45,12 @@ def _keywords(settings: Mapping[str, Any]) -> str:
 
 
 class Writer:
-    """`types` has those of all the values of a program that has been evaluated, and so checked."""
+    """`types` has those of all the values of a program that has been lowered, and so checked."""
 
     def __init__(self, types: Mapping[str, Spec]) -> None:
         self._types = types
 
-    def function(self, name: str, block: Block) -> list[str]:
+    def function(self, name: str, block: Body) -> list[str]:
         body: list[str] = []
         for step in block.steps:
             names = [f"{step.name}_{role}" for role in (("true", "false") if step.form == "cond" else ("body",))]
@@ -65,7 +64,7 @@ class Writer:
             body.append(f"return {', '.join(block.results)}")
         return [f"def {name}({', '.join(block.parameters)}):", *(f"    {line}" for line in body)]
 
-    def _expression(self, step: Step) -> str:
+    def _expression(self, step: Statement) -> str:
         form, settings = FORMS[step.form], step.options
         if step.form == "constant":
             return _constant(**settings)
@@ -95,7 +94,7 @@ class Writer:
             highest=_typed(high, dtype),
         )
 
-    def _control(self, step: Step, names: list[str]) -> str:
+    def _control(self, step: Statement, names: list[str]) -> str:
         settings, body = step.options, names[0]
         operands = [_counter(operand) for operand in step.operands]
         if step.form == "cond":

@@ -13,9 +13,9 @@ from fuzzer.diagnosis.lab import MOST_TRIALS, Lab, relative_error, relative_erro
 from fuzzer.diagnosis.rounding_faults import range_losses
 from fuzzer.diagnosis.simulation import Change, Moment, is_product
 from fuzzer.execution.backends import find_backend
+from fuzzer.graph.steps import Step
 from fuzzer.model import Verdict
 from fuzzer.tracing.registry import PRIMITIVES
-from fuzzer.tracing.steps import Step
 from strategies.formats import Array, FloatFormat, widen
 
 
@@ -47,13 +47,13 @@ def faulty_function(lab: Lab) -> Culprit | None:
 
 def unlike_its_reference(lab: Lab) -> Culprit | None:
     """The simulation runs a registered reference, and so cannot show a fault in the code that it stands for."""
-    steps = (step for step in lab.simulator.traced.steps if _has_users_reference(step))
+    steps = (step for step in lab.simulator.graph.steps if _has_users_reference(step))
     detail = "rounding does not give this error, so the likely cause is code that differs from its reference"
     return Culprit(Cause.METHOD, detail, step) if (step := next(steps, None)) else None
 
 
 def reduced_products(lab: Lab) -> Culprit | None:
-    products = [step for step in lab.simulator.traced.steps if is_product(step)]
+    products = [step for step in lab.simulator.graph.steps if is_product(step)]
     roundoff = find_backend(lab.case.backend).product_roundoff
     if not products or roundoff is None or lab.result.got is None:
         return None

@@ -8,18 +8,18 @@ from fuzzer.diagnosis.culprit import Cause, Culprit
 from fuzzer.diagnosis.lab import Lab
 from fuzzer.diagnosis.simulation import Run
 from fuzzer.execution.staging import staged
-from fuzzer.tracing.steps import Step
+from fuzzer.graph.steps import Step
 
 
 def is_inside_jax(lab: Lab, culprit: Culprit) -> bool:
-    primal = [
-        step for step in staged(lab.case.program).traced.steps if step.rounds and any(x.varies for x in step.operands)
-    ]
+    graph = staged(lab.case.program).graph
+    assert graph is not None
+    primal = [step for step in graph.steps if step.rounds and any(x.varies for x in step.operands)]
     is_one_call = len({step.origin.site for step in primal}) == 1
     if culprit.step is None:
         is_users_rule = culprit.source is not None or "custom rule" in culprit.detail
         return not is_users_rule and (is_one_call or culprit.cause in (Cause.DERIVATIVE_RULE, Cause.METHOD))
-    steps, site = lab.simulator.traced.steps, culprit.step.origin.site
+    steps, site = lab.simulator.graph.steps, culprit.step.origin.site
     own = {step for step in steps if step.origin.site == site}
     if culprit.cause is Cause.METHOD:
         # With a reference of the user's, the code that differs from it is the user's too.

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from fuzzer.graph.origins import Source
+from fuzzer.graph.steps import Step
 from fuzzer.model import Case
-from fuzzer.tracing.sources import Source
-from fuzzer.tracing.steps import Step
 
 
 class Cause(StrEnum):

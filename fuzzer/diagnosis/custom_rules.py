@@ -8,8 +8,8 @@ import jax
 from jax.extend import core
 
 from fuzzer.execution.local import built
+from fuzzer.graph.origins import Source, is_machinery
 from fuzzer.model import Program
-from fuzzer.tracing.sources import Source, is_machinery
 
 _PLACE = re.compile(r"(?P<function>\S+) at (?P<file>.+):(?P<line>\d+)")
 

@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 
 from fuzzer.checking.checker import Checker
-from fuzzer.composing.record import is_composed
 from fuzzer.diagnosis.blame import is_inside_jax
 from fuzzer.diagnosis.causes import investigate
 from fuzzer.diagnosis.culprit import Cause, Culprit
@@ -18,7 +17,7 @@ from fuzzer.diagnosis.remedies import working_remedies
 from fuzzer.diagnosis.switches import mending_switches
 from fuzzer.errors import UsageError
 from fuzzer.execution.staging import staged
-from fuzzer.model import Case, Evidence, Explanation, Result
+from fuzzer.model import Case, Evidence, Explanation, Kind, Result
 from fuzzer.oracle.deadline import time_limit
 from fuzzer.oracle.numbers import OracleGaveUp
 from fuzzer.verdict.verdicts import Question
@@ -28,14 +27,15 @@ _SECONDS = 60
 
 def culprit_of(checker: Checker | None, case: Case, result: Result, seconds: float = _SECONDS) -> Culprit:
     evidence = result.evidence
-    if is_composed(case.program) and evidence is not None and evidence.check == "elements":
+    target, graph = case.program.target, staged(case.program).graph
+    if not target.promises_accuracy and evidence is not None and evidence.check == "elements":
         return Culprit(Cause.BACKEND, "no rounding of the program as it is written gives this result")
     if evidence is not None and evidence.check == "direction":
         return Culprit(Cause.DERIVATIVE_RULE, "at this kink the result is no subgradient")
     if evidence is None or evidence.check != "elements":
         return Culprit(Cause.BACKEND, result.reason)
-    if evidence.name == Question.GUARD:
-        guards = staged(case.program).traced.guards
+    if graph and evidence.name == Question.GUARD:
+        guards = graph.guards
         which = "it" if len(guards) == 1 else f"one of {len(guards)} such guards"
         return Culprit(Cause.GUARD, f"{which} decides the result, which is not the function's own", guards[0])
     if checker is None and evidence.name == Question.STEPS:
@@ -43,7 +43,7 @@ def culprit_of(checker: Checker | None, case: Case, result: Result, seconds: flo
     with time_limit(seconds), np.errstate(all="ignore"):
         lab = Lab(checker, case, result, evidence)
         culprit = wrong_even_exactly(lab) if evidence.name == Question.RULE else investigate(lab)
-        return replace(culprit, is_in_jax=case.program.function is not None and is_inside_jax(lab, culprit))
+        return replace(culprit, is_in_jax=bool(graph) and is_inside_jax(lab, culprit))
 
 
 def _bits_left(evidence: Evidence | None, bits: int) -> float | None:
@@ -58,7 +58,14 @@ def _bits_left(evidence: Evidence | None, bits: int) -> float | None:
 def explanation_of(checker: Checker | None, case: Case, result: Result) -> Explanation:
     """For a result that failed. Without a checker nothing is run, so no remedy can be tried."""
     bits = round(-math.log2(case.program.format.unit_roundoff))
-    left = _bits_left(result.evidence, bits)
+    left, is_jaxs = _bits_left(result.evidence, bits), case.program.target.is_jaxs
+    if staged(case.program).semantics.stall:
+        return Explanation(None, "its Python code does this, before JAX computes anything", None, left, bits)
+    if result.kind in (Kind.HANG, Kind.CRASH) and not is_jaxs:
+        working = working_remedies(checker, case) if checker else ()
+        return Explanation(
+            None, f"it gives no result to trace a cause from ({result.reason})", None, left, bits, working
+        )
     try:
         culprit = culprit_of(checker, case, result)
     except (OracleGaveUp, TimeoutError, UsageError) as error:
@@ -71,10 +78,8 @@ def explanation_of(checker: Checker | None, case: Case, result: Result) -> Expla
         culprit = replace(culprit, detail=f"{culprit.detail}, and it goes away without XLA's {switches[0].name}")
         working = (*(f"set XLA_FLAGS={switch.flag}" for switch in switches), *working)
     # A catalogued op's formula is JAX's own.
-    is_users = (
-        case.program.function and not culprit.is_in_jax and culprit.cause not in (Cause.BACKEND, Cause.REDUCED_PRODUCTS)
-    )
-    source = culprit.step.source if culprit.step and case.program.function else culprit.source
+    is_users = not (is_jaxs or culprit.is_in_jax or culprit.cause in (Cause.BACKEND, Cause.REDUCED_PRODUCTS))
+    source = culprit.step.source if culprit.step and not is_jaxs else culprit.source
     inside = source is not None and not os.path.relpath(source.file).startswith("..")
     return Explanation(
         culprit.cause,

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from functools import cache
 
-from fuzzer.tracing.steps import Slot, Step
-from fuzzer.tracing.traced import Traced
+from fuzzer.graph.graph import Graph
+from fuzzer.graph.steps import Slot, Step
 
 LEFT_OUT = "..."
 _INFIX = {"add": "+", "add_any": "+", "sub": "-", "mul": "*", "div": "/"}
@@ -18,9 +18,9 @@ _NEUTRAL = {"add": ("0",), "sub": ("0", "loc"), "mul": ("1",), "div": ("1", "sca
 class Expressions:
     """Arithmetic is written out. The arguments of other functions are left out, except at the top."""
 
-    def __init__(self, traced: Traced, names: Sequence[str]) -> None:
-        self._names: Mapping[Slot, str] = dict(zip(traced.inputs, names, strict=True))
-        self._makers = {slot: step for step in traced.steps for slot in step.results}
+    def __init__(self, graph: Graph, names: Sequence[str]) -> None:
+        self._names: Mapping[Slot, str] = dict(zip(graph.inputs, names, strict=True))
+        self._makers = {slot: step for step in graph.steps for slot in step.results}
         self._source = cache(self._find_source)
 
     def of(self, step: Step, depth: int) -> str:

@@ -7,10 +7,9 @@ from fuzzer.diagnosis.custom_rules import custom_rules
 from fuzzer.diagnosis.lab import Lab
 from fuzzer.diagnosis.simulation import Simulator
 from fuzzer.execution.examples import primal_of
-from fuzzer.execution.local import as_written
-from fuzzer.execution.staging import staged
 from fuzzer.execution.transforms import order_of
-from fuzzer.tracing.steps import Step
+from fuzzer.graph.steps import Step
+from fuzzer.targets.function import written_graph
 from fuzzer.verdict.verdicts import Question
 
 _BRANCHES = ("max", "min", "abs", "sign", "clamp", "reduce_max", "reduce_min")
@@ -27,12 +26,12 @@ def wrong_even_exactly(lab: Lab) -> Culprit:
         detail = "the chain rule makes a NaN here, as 0 * inf does in a branch that `where` does not take"
         return Culprit(Cause.DERIVATIVE_RULE, detail, step)
     primal = primal_of(lab.case)
-    traced = staged(as_written(primal).program).traced
-    if traced.has_custom_gradients and (rules := custom_rules(primal.program)):
+    graph = written_graph(primal)
+    if graph.has_custom_gradients and (rules := custom_rules(primal.program)):
         which = "a custom rule" if len(rules) == 1 else f"one of the custom rules ({'; '.join(map(str, rules))})"
         detail = f'{which} disagrees with its function; if that is meant, pass custom_gradients="trust"'
         return Culprit(Cause.DERIVATIVE_RULE, detail, source=rules[0] if len(rules) == 1 else None)
-    for (step, _), (operands, _) in Simulator(traced, primal).exact().seen.items():
+    for (step, _), (operands, _) in Simulator(graph, primal).exact().seen.items():
         if step.primitive in _BRANCHES and np.any(operands[0] == (operands[1] if len(operands) > 1 else 0)):
             detail = (
                 "the function is smooth here but its formula branches, and the slopes of the branches do not add up"
@@ -42,7 +41,7 @@ def wrong_even_exactly(lab: Lab) -> Culprit:
 
 
 def _magnifies_a_constant(lab: Lab) -> bool:
-    if not lab.simulator.traced.constants:
+    if not lab.simulator.graph.constants:
         return False
     written, moved = lab.elements(lab.exact), lab.elements(lab.simulator.with_moved_constants())
     # Beside a pole any error is infinite, and the constant shows by changing the result in its first digit.

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from fuzzer.execution.staging import fits
+from fuzzer.graph.steps import Step
 from fuzzer.model import Case, Program, Spec
-from fuzzer.ops.catalogue import find_op
-from fuzzer.tracing.steps import Step
+from fuzzer.targets.catalogued import catalogued
 from strategies.formats import Array
 
 # IEEE 754 fixes their real results.
@@ -19,12 +19,13 @@ def inner_call(case: Case, step: Step, floats: Sequence[Array]) -> Case | None:
     is_real = not any(slot.is_complex for slot in step.operands)
     if not (step.rule and step.rule.op and step.rounds) or (is_real and step.primitive in _CORRECTLY_ROUNDED):
         return None
-    op = find_op(step.rule.op)
+    target = catalogued(step.rule.op)
+    op = target.op
     if not len(floats) == len(step.operands) == len(op.required):
         return None
     inputs = tuple(
         slot.format.round(x) if slot.format and op.operand(name).kind != "int" else np.asarray(x).astype(np.int32)
         for name, slot, x in zip(op.required, step.operands, floats, strict=True)
     )
-    program = Program(op.name, op.required, tuple(map(Spec.of, inputs)), x64=case.program.x64)
+    program = Program(target, op.required, tuple(map(Spec.of, inputs)), x64=case.program.x64)
     return Case(program, inputs, case.backend) if fits(program) else None

@@ -7,9 +7,8 @@ import numpy as np
 
 from fuzzer.checking.checker import Checker
 from fuzzer.diagnosis.simulation import Change, Moment, Run, Simulator, to_precision, to_range
-from fuzzer.execution.local import as_written
-from fuzzer.execution.staging import staged
 from fuzzer.model import Case, Evidence, Result
+from fuzzer.targets.function import written_graph
 from strategies.formats import Array, FloatFormat
 
 MOST_TRIALS = 24
@@ -21,7 +20,7 @@ class Lab:
     def __init__(self, checker: Checker | None, case: Case, result: Result, evidence: Evidence) -> None:
         self.checker, self.case, self.result, self.evidence = checker, case, result, evidence
         self.truth = np.array([complex(text) for text in evidence.exact])
-        self.simulator = Simulator(staged(as_written(case).program).traced, case)
+        self.simulator = Simulator(written_graph(case), case)
         self.exact = self.simulator.exact()
         self._observed = self._score([complex(text) for text in evidence.got])
 

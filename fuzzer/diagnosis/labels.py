@@ -3,17 +3,16 @@
 import re
 
 from fuzzer.checking.checker import Checker
-from fuzzer.composing.record import is_composed
 from fuzzer.diagnosis.culprit import Cause, Culprit
 from fuzzer.diagnosis.explain import culprit_of
 from fuzzer.diagnosis.expressions import LEFT_OUT, Expressions
 from fuzzer.errors import UsageError, own_fault
-from fuzzer.execution.local import as_written
 from fuzzer.execution.staging import staged
 from fuzzer.model import Finding, Kind, Result, Verdict
-from fuzzer.model.finding import EXTREME_REGIONS
 from fuzzer.model.program import INTERPRETER
+from fuzzer.model.signature import EXTREME_REGIONS
 from fuzzer.oracle.numbers import OracleGaveUp
+from fuzzer.targets.function import written_graph
 from fuzzer.tracing.rules.special import RULES as SPECIAL
 from fuzzer.verdict.regions import region_of
 
@@ -46,7 +45,7 @@ def _of_step(finding: Finding, culprit: Culprit) -> str:
     case = finding.smallest.case
     assert culprit.step
     stage = staged(case.program)
-    expressions = Expressions(staged(as_written(case).program).traced, stage.names)
+    expressions = Expressions(written_graph(case), stage.names)
     step, what, text = culprit.step, str(culprit.cause), expressions.of(culprit.step, _DEPTH)
     is_range, is_arithmetic = what in (Cause.OVERFLOW, Cause.UNDERFLOW), not expressions.calls_a_function(step)
     if is_range and step.primitive in SPECIAL:
@@ -54,7 +53,7 @@ def _of_step(finding: Finding, culprit: Culprit) -> str:
     elif is_range and is_arithmetic:
         # Scaling mends both.
         what = "overflow or underflow"
-    if case.program.function:
+    if not finding.target.is_jaxs:
         place = f" of {finding.op}"
     elif LEFT_OUT in text.replace(f"({LEFT_OUT})", "") or text in (f"exp({LEFT_OUT})", f"log({LEFT_OUT})"):
         place = f" of {_formula_name(finding.op)}"
@@ -64,8 +63,8 @@ def _of_step(finding: Finding, culprit: Culprit) -> str:
 
 
 def _of_symptom(finding: Finding, culprit: Culprit | None) -> str:
-    signature, program = finding.signature, finding.smallest.case.program
-    name = finding.op if program.function else _formula_name(finding.op)
+    signature = finding.signature
+    name = _formula_name(finding.op) if finding.target.is_jaxs else finding.op
     is_traced = culprit is not None and culprit.cause is not Cause.BACKEND
     # With no step to blame, a density and its logarithm are still one formula, but a distribution's others are not.
     if finding.op.startswith("jax.scipy.stats.") and name != (last := finding.op.rpartition(".")[2]):
@@ -92,9 +91,6 @@ def _culprit(checker: Checker, finding: Finding) -> Culprit | None:
 
 
 def cause_label(checker: Checker, finding: Finding) -> str:
-    """Empty for a composed program, whose signature names its cause already."""
-    if is_composed(finding.smallest.case.program):
-        return ""
     culprit = _culprit(checker, finding)
     if culprit and culprit.call:
         return _of_function(culprit)

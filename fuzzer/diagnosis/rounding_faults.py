@@ -7,7 +7,7 @@ import numpy as np
 from fuzzer.diagnosis.culprit import Cause, Culprit
 from fuzzer.diagnosis.lab import MOST_TRIALS, Lab, relative_error, relative_errors
 from fuzzer.diagnosis.simulation import Moment, Run, to_precision, to_range
-from fuzzer.tracing.steps import Step
+from fuzzer.graph.steps import Step
 from strategies.formats import Array
 
 _SUMS = ("add", "add_any", "sub", "reduce_sum", "dot_general", "cumsum", "conv_general_dilated", "reduce_window_sum")

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from fuzzer.graph.graph import Graph
+from fuzzer.graph.steps import Step
 from fuzzer.model import Case
 from fuzzer.oracle.arithmetic import HAS_EXTENDED, Arithmetic, Float64, Precise, Summation
 from fuzzer.oracle.evaluation import exponent_range
 from fuzzer.oracle.numbers import Num, OracleGaveUp, mp, to_python
-from fuzzer.tracing.steps import Step
-from fuzzer.tracing.traced import Traced
 from strategies.formats import Array, FloatFormat, format_of, is_float
 
 # Past this many numbers in all intermediates, float64 stands in for mpmath.
@@ -67,9 +67,9 @@ class _Products(Summation):
 
 
 class Simulator:
-    def __init__(self, traced: Traced, case: Case) -> None:
-        self.traced, self._inputs = traced, case.inputs
-        self._extended = HAS_EXTENDED and any(fmt.bits == 64 for fmt in traced.formats)
+    def __init__(self, graph: Graph, case: Case) -> None:
+        self.graph, self._inputs = graph, case.inputs
+        self._extended = HAS_EXTENDED and any(fmt.bits == 64 for fmt in graph.formats)
 
     def _run(self, m: Arithmetic, change: Change | None, run: Run, constants: Sequence[Num] | None = None) -> Run:
         counts: Counter[Step] = Counter()
@@ -83,13 +83,13 @@ class Simulator:
             run.seen[moment] = floats, _hardware(next(y for y, fmt in zip(changed, step.formats, strict=True) if fmt))
             return changed
 
-        outputs = self.traced.evaluate(m, [m.load(x) for x in self._inputs], constants, observer)
+        outputs = self.graph.evaluate(m, [m.load(x) for x in self._inputs], constants, observer)
         run.outputs = [_hardware(y) for y in outputs]
         return run
 
     def exact(self) -> Run:
         if (
-            sum(math.prod(step.shape) for step in self.traced.steps) + sum(map(np.size, self.traced.constants))
+            sum(math.prod(step.shape) for step in self.graph.steps) + sum(map(np.size, self.graph.constants))
             > _MOST_FOR_MPMATH
         ):
             return self.changed(None)
@@ -109,13 +109,13 @@ class Simulator:
     def with_moved_constants(self) -> Run:
         """Each rounded literal is moved by about as much as rounding it may have."""
         m = Float64(extended=self._extended)
-        moved = [m.load(x) * (1 + m.numbers(format_of(x.dtype).unit_roundoff)) for x in self.traced.constants]
+        moved = [m.load(x) * (1 + m.numbers(format_of(x.dtype).unit_roundoff)) for x in self.graph.constants]
         return self._run(m, None, Run(), moved)
 
     def with_reduced_products(self, bits: int, chosen: Any) -> Run:
         """`chosen` holds the steps whose operands are rounded."""
         run = Run()
-        products = [step for step in self.traced.steps if is_product(step)]
+        products = [step for step in self.graph.steps if is_product(step)]
 
         def is_chosen() -> bool:
             # The observer hears of a step only afterwards, so the one under way is the next of its kind.

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fuzzer.checking.checker import TRYING, Checker
+from fuzzer.execution.staging import staged
 from fuzzer.model import Case, Kind, Result, Verdict
 
 # A dump's files are called MODULE.NUMBER.PIPELINE.after_PASS.before_NEXT.txt, and follow each pass that did something.
@@ -79,6 +80,6 @@ def mending_switches(checker: Checker, case: Case, result: Result) -> list[Switc
         return []
     switches = [*_USUAL, *_FURTHER]
     # XLA aborts without some of its passes, so those are tried only in a process that can be replaced.
-    if case.program.function is None or case.program.function.is_importable:
+    if not staged(case.program).code.is_local:
         switches += _passes_that_act(checker, case)
     return [switch for switch in dict.fromkeys(switches) if _mends(checker, case, result, switch)]

@@ -3,7 +3,6 @@
 import importlib.metadata
 import importlib.util
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -13,13 +12,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from packaging.version import InvalidVersion, Version
+
 from fuzzer.execution.text import FUNCTION, bare_lines
 from fuzzer.execution.transforms import HOST_DEVICES
 from fuzzer.model import UsageError, unknown_name
 from fuzzer.model.program import INTERPRETER
 
-OLDEST_JAX = (0, 4, 18)
-_OLDEST_PYTHON = (3, 9)
+OLDEST_JAX = Version("0.4.18")
+_OLDEST_PYTHON = Version("3.9")
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,15 @@ class Backend:
         return (*_emulation_source(), f"{FUNCTION} = emulated({FUNCTION}, {arguments})  # emulated, not real hardware")
 
     def wrap(self, fun: Callable[..., Any]) -> Callable[..., Any]:
-        """What the epilogue does, for a function in this process."""
-        if not self.emulation:
-            return fun
+        """What the epilogue does, for a function of the caller's."""
         from fuzzer.execution.emulation import emulated
 
-        return emulated(fun, **dict(self.emulation))
+        return emulated(fun, **dict(self.emulation)) if self.emulation else fun
+
+    @property
+    def needs_a_process(self) -> bool:
+        """Whether it is more than a device, which a process that has loaded JAX could turn to."""
+        return bool(self.xla_flags) or self.name.startswith(INTERPRETER)
 
     def environment(self) -> dict[str, str]:
         """Ours, with the platform pinned, so that JAX cannot fall back to another one."""
@@ -73,13 +77,15 @@ class Backend:
 def _not_python(path: str) -> str | None:
     try:
         said = subprocess.run([path, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=30)
+        name, _, number = (said.stdout or said.stderr).decode(errors="replace").partition(" ")
+        version = Version(number.split()[0].rstrip("+") if name == "Python" else "")
     except (OSError, subprocess.TimeoutExpired) as error:
         return f"it cannot be run: {error}"
-    version = re.search(rb"^Python (\d+)\.(\d+)", said.stdout + said.stderr, re.MULTILINE)
-    if version is None:
+    except InvalidVersion:
         return "it is not a Python interpreter (it does not answer --version as one)"
-    major, minor = map(int, version.groups())
-    return f"it is Python {major}.{minor}, and the runner needs 3.9" if (major, minor) < _OLDEST_PYTHON else None
+    if version < _OLDEST_PYTHON:
+        return f"it is Python {version.major}.{version.minor}, and the runner needs {_OLDEST_PYTHON}"
+    return None
 
 
 @cache

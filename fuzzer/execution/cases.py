@@ -1,32 +1,45 @@
 """Make a case from arguments as a user gives them."""
 
-import inspect
+import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from fuzzer.errors import BeyondRecord, Untraceable
-from fuzzer.execution.functions import FunctionOp
 from fuzzer.execution.staging import fitting_views, needs_x64, staged
 from fuzzer.execution.text import literal
 from fuzzer.execution.transforms import TRANSFORMS, parse_stack
-from fuzzer.model import Case, Layer, Program, Spec, UsageError, unknown_name
+from fuzzer.model import Case, Layer, Program, Spec, Target, UsageError, unknown_name
 from fuzzer.ops.meaning import common_format
 from fuzzer.ops.record import Op
 from strategies.formats import FORMATS, Array, FloatFormat, format_of, is_float, widen
 from strategies.shapes import Shape
 
 
+@dataclass(frozen=True)
+class CallOptions:
+    """How one call is to be made. `dtype` is for plain numbers, and `exact` has the operands that carry no rounding."""
+
+    transform: str = "eager"
+    wrt: int = 0
+    output: int | str | None = None
+    backend: str = "cpu"
+    dtype: str = "float32"
+    x64: bool = False
+    exact: Sequence[int] = ()
+
+
+_PLAIN_CALL = CallOptions()
+
+
 def _by_name(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The array operands and the literal keywords."""
-    if isinstance(op, FunctionOp):
-        return dict(zip(op.names, args, strict=True)), {name: _keyword(name, value) for name, value in kwargs.items()}
-    parameters, arrays = list(inspect.signature(op.definition).parameters)[1:], (*op.required, *op.optional)
-    positional = parameters[: next((i for i, name in enumerate(parameters) if name not in arrays), None)]
+    parameters, arrays = [parameter.name for parameter in op.parameters], (*op.required, *op.optional)
+    positional = list(itertools.takewhile(arrays.__contains__, parameters))
     for name in kwargs:
-        if name not in parameters:
+        if name not in parameters and not op.takes_keyword(name):
             raise unknown_name(f"keyword of {op.name}:", name, parameters[len(op.required) :])
     given = dict(zip(positional, args, strict=False))
     if len(args) > len(positional) or given.keys() & kwargs.keys() or not set(op.required) <= {*given, *kwargs}:
@@ -55,6 +68,9 @@ def numbers_in(value: Any, name: str) -> Array:
     try:
         array = np.array(value)
     except (TypeError, ValueError) as error:
+        if type(error).__name__ == "TracerArrayConversionError":
+            advice = "inside jit or vmap, pass NumPy arrays or arrays that were made outside"
+            raise UsageError(f"{name} is a tracer, and so has no values yet; {advice}") from None
         raise UsageError(f"{name} is not an array of numbers: {error}") from None
     if not is_float(array.dtype) and array.dtype.kind not in "biu":
         raise UsageError(f"{name} has dtype {array.dtype}, which cannot be judged")
@@ -64,10 +80,8 @@ def numbers_in(value: Any, name: str) -> Array:
 def _operand(op: Op, name: str, value: Any, fmt: FloatFormat, x64: bool) -> Array:
     """An array keeps its dtype. Plain Python numbers take that of the others, as they do in JAX."""
     kind, array = op.operand(name).kind, numbers_in(value, f"operand {name}")
-    if isinstance(op, FunctionOp) and name not in op.operands and (array.dtype.kind == "b" or hasattr(value, "dtype")):
+    if op.keeps_dtypes and (array.dtype.kind == "b" or hasattr(value, "dtype")):
         return array.astype(array.dtype.name.replace("int64", "int32")) if fmt.bits < 64 and not x64 else array
-    if isinstance(op, FunctionOp) and kind in ("int", "bool"):
-        return array.astype(op.operand(name).dtype or array.dtype)
     if op.operand(name).spans_its_dtype and hasattr(value, "dtype") and array.dtype.kind in "iu":
         return array
     if kind in ("int", "bool"):
@@ -82,11 +96,11 @@ def _operand(op: Op, name: str, value: Any, fmt: FloatFormat, x64: bool) -> Arra
     return (format_of(fmt.real_name) if kind == "real" else fmt).round(array)
 
 
-def _transformed(program: Program, stack: Sequence[str], wrt: int, output: int | str | None, batches: Shape) -> Program:
+def _transformed(program: Program, options: CallOptions, batches: Shape) -> Program:
     """`batches` has the size of each, outermost first."""
-    sizes = list(batches)
-    if output is not None:
-        program = replace(program, view=str(output))
+    stack, wrt, sizes = parse_stack(options.transform), options.wrt, list(batches)
+    if options.output is not None:
+        program = replace(program, view=str(options.output))
     elif any(TRANSFORMS[name].order for name in stack):
         # An op with views has derivatives only through them.
         program = replace(program, view=next(iter(fitting_views(program)), None))
@@ -104,26 +118,17 @@ def _transformed(program: Program, stack: Sequence[str], wrt: int, output: int |
 
 
 def case_for(
-    op: Op,
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-    *,
-    transform: str = "eager",
-    wrt: int = 0,
-    output: int | str | None = None,
-    backend: str = "cpu",
-    dtype: str = "float32",
-    x64: bool = False,
-    exact: Sequence[int] = (),
+    target: Target, args: Sequence[Any], kwargs: Mapping[str, Any], options: CallOptions = _PLAIN_CALL
 ) -> Case:
-    """Batches map axis 0 of every operand. Tangents and cotangents are all ones. `dtype` is for plain numbers."""
+    """Batches map axis 0 of every operand. Tangents and cotangents are all ones."""
+    op, transform, wrt, x64 = target.op, options.transform, options.wrt, options.x64
     stack = parse_stack(transform)
     try:
         given, keywords = _by_name(op, args, kwargs)
     except UsageError as error:
         raise BeyondRecord(str(error)) from None
     typed = [np.dtype(x.dtype).name for x in given.values() if hasattr(x, "dtype") and is_float(x.dtype)]
-    operands = [_operand(op, name, x, common_format(typed or [dtype]), x64) for name, x in given.items()]
+    operands = [_operand(op, name, x, common_format(typed or [options.dtype]), x64) for name, x in given.items()]
     if not operands:
         raise UsageError(f"{op.name} was given no operand")
     depth = sum(bool(TRANSFORMS[name].batches) for name in stack)
@@ -133,19 +138,18 @@ def case_for(
     if any(TRANSFORMS[name].order for name in stack) and not 0 <= wrt < len(operands):
         raise UsageError(f"wrt is {wrt}, but the operands are numbered 0 to {len(operands) - 1}")
     specs = tuple(Spec(x.shape[depth:], x.dtype.name) for x in operands)
-    function = op if isinstance(op, FunctionOp) else None
-    program = Program(op.name, tuple(given), specs, tuple(sorted(keywords.items())), x64=x64, function=function)
-    program = replace(program, exact=tuple(exact or (function.exact if function else ())))
+    exact = tuple(options.exact or op.exact)
+    program = Program(target, tuple(given), specs, tuple(sorted(keywords.items())), x64=x64, exact=exact)
     try:
         with np.errstate(all="ignore"):
-            program = _transformed(program, stack, wrt, output, operands[0].shape[:depth])
+            program = _transformed(program, options, operands[0].shape[:depth])
             program = replace(program, x64=x64 or needs_x64(program))
     except Untraceable:
         raise
     except ValueError as error:
         raise UsageError(f"cannot run {transform} of {op.name} on these operands: {error}") from None
     directions = [np.ones(spec.shape, spec.dtype) for spec in program.inputs[len(operands) :]]
-    return Case(program, (*operands, *directions), backend)
+    return Case(program, (*operands, *directions), options.backend)
 
 
 def exact_positions(given: Sequence[int] | int, count: int) -> tuple[int, ...]:

@@ -1,7 +1,11 @@
-"""The runner process. It needs only JAX and NumPy, and keeps to what Python 3.9 and JAX 0.4.18 have.
+"""The runner process, and the child's end of any supervised process.
 
-A message is one line of JSON, followed by the raw bytes of the arrays that it lists. Pickles would tie both
-ends to one version of NumPy.
+It needs only JAX and NumPy, and keeps to what Python 3.9 and JAX 0.4.18 have, since it may run under another
+interpreter. A message is one line of JSON, followed by the raw buffers whose sizes it lists. Pickled arrays would tie
+both ends to one version of NumPy.
+
+A request has `setup`, which is run once, and `text`, which defines a name. The reply is that name's value, or if the
+request has arrays, the outputs of calling it on them.
 """
 
 from __future__ import annotations
@@ -14,9 +18,9 @@ import select
 import signal
 import sys
 import threading
-import time
 import traceback
 import warnings
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import IO, Any
 
@@ -26,101 +30,153 @@ import numpy as np
 # Each live executable holds memory maps, of which a process may have only so many.
 _PROGRAMS_BETWEEN_CLEARINGS = 150
 _TICK = 0.2
-_MOST_COMPILING_SECONDS = 120
-# Written to the log, it tells the parent that we are busy, and so under the limit on processor time.
-STILL_WORKING = b"\0"
+# Compiling does not count as a hang, until it has taken this many times a call's limit.
+_COMPILING_ALLOWANCE = 12
 # With this argument the process imports JAX, and leaves all the work to copies of itself, one after another.
 FORKING = "--forking"
 _RETIRED = 75
 _PR_SET_PDEATHSIG = 1
 
 
-def send(stream: IO[bytes], header: dict[str, Any], arrays: Any = ()) -> None:
-    listed = [(array.dtype.name, array.shape, array.nbytes) for array in arrays]
-    stream.write(json.dumps({**header, "arrays": listed}).encode() + b"\n")
-    for array in arrays:
-        stream.write(array.tobytes())
+def send(stream: IO[bytes], header: Mapping[str, Any], buffers: Sequence[bytes] = ()) -> None:
+    stream.write(json.dumps({**header, "sizes": list(map(len, buffers))}).encode() + b"\n")
+    stream.writelines(buffers)
     stream.flush()
 
 
-def _read(stream: IO[bytes]) -> tuple[dict[str, Any], list[bytes]]:
+def receive(stream: IO[bytes]) -> tuple[dict[str, Any], list[bytes]]:
+    """Raises EOFError if the other end is gone."""
     line = stream.readline()
     if not line.endswith(b"\n"):
         raise EOFError
-    header, buffers = json.loads(line), []
-    for _, _, size in header["arrays"]:
-        buffers.append(stream.read(size))
-        if len(buffers[-1]) != size:
-            raise EOFError
+    header = json.loads(line)
+    buffers = list(map(stream.read, header["sizes"]))
+    if list(map(len, buffers)) != header["sizes"]:
+        raise EOFError
     return header, buffers
 
 
-def _arrays(header: dict[str, Any], buffers: list[bytes]) -> list[Any]:
-    return [np.frombuffer(buffers[k], dtype).reshape(shape) for k, (dtype, shape, _) in enumerate(header["arrays"])]
+def packed(arrays: Sequence[Any]) -> tuple[dict[str, Any], list[bytes]]:
+    return {"arrays": [(x.dtype.name, x.shape) for x in arrays]}, [x.tobytes() for x in arrays]
 
 
-def receive(stream: IO[bytes]) -> tuple[dict[str, Any], list[Any]]:
-    header, buffers = _read(stream)
-    return header, _arrays(header, buffers)
+def unpacked(header: Mapping[str, Any], buffers: Sequence[bytes]) -> list[Any]:
+    types = header.get("arrays", ())
+    return [np.frombuffer(buffers[k], dtype).reshape(shape) for k, (dtype, shape) in enumerate(types)]
 
 
-class _Watch:
-    """Ends this process with its parent, and keeps the time that XLA spends compiling from counting as a hang."""
-
-    def __init__(self) -> None:
-        self.seconds, self.compiling_left = 0.0, 0.0
-        self._parent, self._main = os.getppid(), threading.get_ident()
-
-    def _is_compiling(self) -> bool:
-        frame = sys._current_frames().get(self._main)
-        return any("backend_compile" in each.f_code.co_name for each, _ in traceback.walk_stack(frame))
-
-    def run(self) -> None:
-        used = 0.0
-        while os.getppid() == self._parent:
-            time.sleep(_TICK)
-            used, before = time.process_time() - time.thread_time(), used
-            if self.seconds and used - before > _TICK / 50:
-                with suppress(OSError):
-                    os.write(2, STILL_WORKING)
-            if self.seconds and self.compiling_left > 0 and self._is_compiling():
-                self.compiling_left -= _TICK
-                _limit_processor_time(self.seconds)
-        os._exit(1)
+def take_pipes() -> tuple[IO[bytes], IO[bytes]]:
+    """For requests and replies. From now on, whatever the code under test prints or reads does not touch them."""
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    return requests, replies
 
 
-def _limit_processor_time(seconds: float) -> None:
-    # SIGPROF's default action ends the process, even inside native code that ignores Python's handlers.
-    if hasattr(signal, "setitimer"):
-        signal.setitimer(signal.ITIMER_PROF, seconds)
-
-
-def _answer(request: dict[str, Any], buffers: list[bytes], functions: dict[Any, Any]) -> tuple[dict[str, Any], Any]:
-    import jax
-
-    for dtype, _, _ in request["arrays"]:
-        if not hasattr(jax.numpy, {"bool": "bool_"}.get(dtype, dtype)):
-            raise NotImplementedError(f"JAX {jax.__version__} has no dtype {dtype}")
-    inputs = _arrays(request, buffers)
-    jax.config.update("jax_enable_x64", request["x64"])
-    key = (request["text"], request["x64"], str(request["arrays"]))
-    if key not in functions:
-        if len(functions) >= _PROGRAMS_BETWEEN_CLEARINGS:
-            functions.clear()
-            jax.clear_caches()
-        namespace: dict[str, Any] = {}
-        exec(request["text"], namespace)
-        functions[key] = namespace[request["name"]]
-    if not request["call"]:
-        return {"value": functions[key]}, ()
-    outputs = functions[key](*map(jax.numpy.asarray, inputs))
-    return {}, [np.asarray(output) for output in jax.tree_util.tree_leaves(outputs)]
-
-
-def end_with_parent() -> None:
-    """Where the kernel offers this, it also ends native code that never lets the watch run."""
+def _die_with_parent() -> None:
+    """Where the kernel offers this, it also ends native code that never lets a thread of ours run."""
     with suppress(AttributeError, OSError):
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+
+
+def end_with_parent(requests: IO[bytes], on_tick: Callable[[], object] = lambda: None) -> None:
+    """From now on, this process ends as soon as nobody holds the other end of its requests."""
+
+    def watch() -> None:
+        poller = select.poll()
+        poller.register(requests, select.POLLHUP)
+        while not poller.poll(_TICK * 1000):
+            on_tick()
+        os._exit(1)
+
+    _die_with_parent()
+    threading.Thread(target=watch, daemon=True).start()
+
+
+class _Clock:
+    """Limits the processor time of one request, apart from the time that XLA spends compiling."""
+
+    def __init__(self) -> None:
+        self._seconds, self._compiling_left, self._main = 0.0, 0.0, threading.get_ident()
+
+    def set(self, seconds: float) -> None:
+        """0 stops it."""
+        self._seconds, self._compiling_left = seconds, _COMPILING_ALLOWANCE * seconds
+        self._restart()
+
+    def _restart(self) -> None:
+        # SIGPROF's default action ends the process, even inside native code that ignores Python's handlers.
+        signal.setitimer(signal.ITIMER_PROF, self._seconds)
+
+    def tick(self) -> None:
+        frames = traceback.walk_stack(sys._current_frames().get(self._main))
+        if self._compiling_left > 0 and any("backend_compile" in frame.f_code.co_name for frame, _ in frames):
+            self._compiling_left -= _TICK
+            self._restart()
+
+
+def outputs_of(function: Callable[..., Any], inputs: Sequence[Any]) -> list[Any]:
+    import jax
+
+    outputs = function(*map(jax.numpy.asarray, inputs))
+    return [np.asarray(output) for output in jax.tree_util.tree_leaves(outputs)]
+
+
+class _Server:
+    def __init__(self) -> None:
+        import jax
+
+        self._clock, self._x64_at_start = _Clock(), jax.config.read("jax_enable_x64")
+        self._namespaces: dict[str, dict[str, Any]] = {}
+        self._defined: dict[Any, Any] = {}
+
+    def serve(self, requests: IO[bytes], replies: IO[bytes], *, has_successor: bool) -> None:
+        end_with_parent(requests, self._clock.tick)
+        while True:
+            request, buffers = receive(requests)
+            if request.get("retire"):
+                send(replies, {"value": has_successor})
+                os._exit(_RETIRED)
+            try:
+                reply = self._answer(request, buffers)
+            except (Exception, SystemExit) as error:
+                reply = {"error": type(error).__name__, "message": str(error)[:2000]}, []
+            self._clock.set(0)
+            send(replies, *reply)
+
+    def _answer(self, request: dict[str, Any], buffers: list[bytes]) -> tuple[dict[str, Any], list[bytes]]:
+        import jax
+
+        for dtype, _ in request.get("arrays", ()):
+            if not hasattr(jax.numpy, {"bool": "bool_"}.get(dtype, dtype)):
+                raise NotImplementedError(f"JAX {jax.__version__} has no dtype {dtype}")
+        if len(self._defined) >= _PROGRAMS_BETWEEN_CLEARINGS:
+            self._defined.clear()
+            self._namespaces.clear()
+            jax.clear_caches()
+        namespace = self._namespace(request["setup"], request["setup_seconds"])
+        jax.config.update("jax_enable_x64", request["x64"])
+        self._clock.set(request["seconds"])
+        key = (request["setup"], request["text"], request["x64"], str(request.get("arrays")))
+        if key not in self._defined:
+            own = dict(namespace)
+            exec(request["text"], own)
+            self._defined[key] = own[request["name"]]
+        if "arrays" not in request:
+            return {"value": self._defined[key]}, []
+        return packed(outputs_of(self._defined[key], unpacked(request, buffers)))
+
+    def _namespace(self, setup: str, seconds: float) -> dict[str, Any]:
+        import jax
+
+        if setup not in self._namespaces:
+            # A module's constants must get the dtypes that they have where the function is traced.
+            jax.config.update("jax_enable_x64", self._x64_at_start)
+            self._clock.set(seconds)
+            namespace: dict[str, Any] = {}
+            exec(setup, namespace)
+            self._namespaces[setup] = namespace
+        return self._namespaces[setup]
 
 
 def _is_safe_to_fork() -> bool:
@@ -151,48 +207,14 @@ def _fork_successors() -> bool:
                     importlib.import_module(name)
             if not _is_safe_to_fork():
                 return False
-    end_with_parent()
     return True
 
 
-def _is_orphan() -> bool:
-    """A parent that died while this process was starting has closed the pipe, and may have left a request in it."""
-    poller = select.poll()
-    poller.register(0, select.POLLHUP)
-    return any(events & select.POLLHUP for _, events in poller.poll(0))
-
-
-def serve() -> None:
-    end_with_parent()
-    if _is_orphan():
-        return
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    # Whatever the code under test prints or reads must not touch the messages.
-    os.dup2(2, 1)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    warnings.simplefilter("ignore")
-    has_successor = FORKING in sys.argv and _fork_successors()
-    watch = _Watch()
-    threading.Thread(target=watch.run, daemon=True).start()
-    functions: dict[Any, Any] = {}
-    while True:
-        try:
-            request, buffers = _read(requests)
-        except EOFError:
-            os._exit(0)
-        if request.get("retire"):
-            send(replies, {"value": has_successor})
-            os._exit(_RETIRED)
-        watch.seconds, watch.compiling_left = request["seconds"], _MOST_COMPILING_SECONDS
-        _limit_processor_time(watch.seconds)
-        try:
-            header, outputs = _answer(request, buffers, functions)
-        except Exception as error:
-            header, outputs = {"error": type(error).__name__, "message": str(error)[:2000]}, ()
-        watch.seconds = 0
-        _limit_processor_time(0)
-        send(replies, header, outputs)
-
-
 if __name__ == "__main__":
-    serve()
+    _die_with_parent()
+    pipes = take_pipes()
+    warnings.simplefilter("ignore")
+    is_copy = FORKING in sys.argv and _fork_successors()
+    with suppress(EOFError):
+        _Server().serve(*pipes, has_successor=is_copy)
+    os._exit(0)

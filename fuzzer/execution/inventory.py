@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from fuzzer.execution.runner import Runner
 from fuzzer.model import UsageError
 from fuzzer.ops.catalogue import by_any_name, uncovered_reasons
-from fuzzer.ops.record import Op
 
 MODULES = (
     "jax.numpy",
@@ -48,8 +47,9 @@ def _ask(runner: Runner, text: str) -> list[str]:
     return list(outcome.value)
 
 
-def present_ops(runner: Runner, ops: Sequence[Op]) -> set[str]:
-    return set(_ask(runner, f"answer = [name for name in {[op.name for op in ops]!r} if look_up(name)]"))
+def present_names(runner: Runner, names: Sequence[str]) -> set[str]:
+    """Those of these public names that the runner's JAX has."""
+    return set(_ask(runner, f"answer = [name for name in {list(names)!r} if look_up(name)]"))
 
 
 def uncovered(runner: Runner) -> dict[str, str]:

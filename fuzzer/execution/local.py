@@ -1,53 +1,47 @@
-"""Run a program in this process, for a function that no other process can import. Nothing can stop a hang here."""
+"""A program as a function in this process, from the same text as a runner would get."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
 import jax
-import numpy as np
+import jaxlib.version
 
 from fuzzer.errors import UsageError
+from fuzzer.execution import child
 from fuzzer.execution.backends import Backend, find_backend
-from fuzzer.execution.functions import FunctionOp, function_op
-from fuzzer.execution.processes import processor
-from fuzzer.execution.runner import Outcome
+from fuzzer.execution.jaxprs import fingerprint
+from fuzzer.execution.runner import processor
 from fuzzer.execution.staging import staged
-from fuzzer.execution.text import FUNCTION, definition_lines, imports
-from fuzzer.model import Case, Environment, Kind, Program
-from fuzzer.model.program import INTERPRETER
+from fuzzer.execution.text import FUNCTION, IMPORTS, definition_lines, setup_lines
+from fuzzer.model import Case, Environment, Outcome, Program
+from fuzzer.tracing.trace import jaxpr_of
 
 
-@lru_cache(maxsize=32)
-def built(program: Program) -> Callable[..., Any]:
-    """The transformed function, from the same text as a runner would get."""
-    stage = staged(program)
-    own = isinstance(stage.op, FunctionOp)
-    namespace: dict[str, Any] = {stage.op.callee: stage.op.definition} if own else {}
-    lines = [line for line in imports(stage) if not (own and line in stage.op.imports)]
-    exec("\n".join([*lines, *definition_lines(stage)]), namespace)
+def _defined(lines: Sequence[str], objects: Any) -> Callable[..., Any]:
+    namespace = dict(objects)
+    exec("\n".join(lines), namespace)
     function: Callable[..., Any] = namespace[FUNCTION]
     return function
 
 
 @lru_cache(maxsize=32)
-def as_one_function(program: Program) -> Program:
-    op = function_op(program.target, built(program), len(program.inputs))
-    return Program(op.name, op.names, program.inputs, x64=program.x64, function=op, exact=program.exact)
+def built(program: Program, epilogue: Sequence[str] = ()) -> Callable[..., Any]:
+    """The transformed function."""
+    stage = staged(program)
+    setup = setup_lines(stage, has_objects=bool(stage.code.objects))
+    return _defined([*setup, *definition_lines(stage), *epilogue], stage.code.objects)
 
 
-def as_written(case: Case) -> Case:
-    """The same case, with the jaxpr that JAX's transforms made as its meaning, derivative rules and all."""
-    return Case(as_one_function(case.program), case.inputs, case.backend)
+def fingerprint_here(program: Program) -> int:
+    """For a program of a function with no transforms, which is traced afresh. Raises Untraceable."""
+    code = program.target.code(program)
+    function = _defined([IMPORTS, f"{FUNCTION} = {code.expression}"], code.objects)
+    return fingerprint(jaxpr_of(function, program.inputs, x64=program.x64))
 
 
 def _device(backend: Backend) -> Any:
-    if backend.xla_flags or backend.name.startswith(INTERPRETER):
-        raise UsageError(
-            f"the backend {backend.name} needs a process of its own, so give the function as 'module:name'"
-        )
     try:
         if obstacle := backend.obstacle():
             raise RuntimeError(obstacle)
@@ -58,26 +52,19 @@ def _device(backend: Backend) -> Any:
 
 def local_environment(name: str) -> Environment:
     device = _device(find_backend(name))
-    import jaxlib.version
-
     kind = processor() if device.platform == "cpu" else device.device_kind
     return Environment(jax.__version__, jaxlib.version.__version__, name, kind)
 
 
-@contextmanager
-def _settings(case: Case, backend: Backend) -> Iterator[None]:
-    with jax.default_device(_device(backend)), jax.enable_x64(case.program.x64), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        yield
-
-
-def run_here(case: Case, function: Callable[..., Any] | None = None) -> Outcome:
-    """`function` takes the place of the case's own."""
+def run_here(case: Case) -> Outcome:
+    """Nothing can stop a hang in this process."""
     backend = find_backend(case.backend)
-    with _settings(case, backend):
+    with (
+        jax.default_device(_device(backend)),
+        jax.enable_x64(case.program.x64),
+        warnings.catch_warnings(action="ignore"),
+    ):
         try:
-            outputs = backend.wrap(function or built(case.program))(*map(jax.numpy.asarray, case.inputs))
-            return Outcome([np.asarray(output) for output in jax.tree_util.tree_leaves(outputs)])
-        except Exception as error:
-            name, first_line = type(error).__name__, next(iter(str(error).strip().splitlines()), "")
-            return Outcome(problem=Kind.ERROR, error_type=name, message=f"{name}: {first_line[:300]}")
+            return Outcome(child.outputs_of(built(case.program, backend.epilogue), case.inputs))
+        except (Exception, SystemExit) as error:
+            return Outcome.of_error(type(error).__name__, str(error))

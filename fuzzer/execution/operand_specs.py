@@ -10,8 +10,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from fuzzer.errors import UsageError, unknown_name
-from fuzzer.execution.functions import FunctionOp
-from fuzzer.ops.record import Call, Operand
+from fuzzer.ops.record import Call, Op, Operand
 from strategies.domains import REALS, Domain
 from strategies.formats import FORMATS, Array, is_float
 from strategies.shapes import sides
@@ -103,9 +102,9 @@ def named_sizes(specs: Sequence[OperandSpec]) -> dict[str, tuple[int, int]]:
     return sizes | {name: (low, high) for spec in specs for name, low, high in spec.sizes}
 
 
-def with_operands(op: FunctionOp, specs: Sequence[OperandSpec], kwargs: Mapping[str, Any] | None = None) -> FunctionOp:
+def with_operands(op: Op, specs: Sequence[OperandSpec], kwargs: Mapping[str, Any]) -> Op:
     """The op, ready to be fuzzed. Float operands that share the first one's dtype follow `--dtype`."""
-    sizes, by_name = named_sizes(specs), dict(zip(op.names, specs, strict=True))
+    sizes, by_name = named_sizes(specs), dict(zip(op.required, specs, strict=True))
     main = next((spec.dtype for spec in specs if is_float(spec.dtype)), "float32")
 
     @st.composite
@@ -114,7 +113,7 @@ def with_operands(op: FunctionOp, specs: Sequence[OperandSpec], kwargs: Mapping[
             name: draw(sides(min_side=low, max_side=high)) for name, (low, high) in sizes.items()
         }
         shapes = {name: tuple(drawn.get(side) or int(side) for side in spec.shape) for name, spec in by_name.items()}
-        return Call(shapes, dict(kwargs or {}))
+        return Call(shapes, dict(kwargs))
 
     def limit(spec: OperandSpec, operands: Sequence[Array]) -> int:
         """The named size, as the operands have it now: shrinking may have cut it, or a whole axis."""

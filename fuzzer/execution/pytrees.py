@@ -142,6 +142,11 @@ class Flattened:
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     @property
+    def bare(self) -> Callable[..., Any] | None:
+        """The function itself, if calling it on the operands is the same."""
+        return self._function if self.is_plain and not (self._kwargs or self.has_joined_outputs) else None
+
+    @property
     def has_joined_outputs(self) -> bool:
         return bool(self._join_outputs and self._outputs is not None and self._outputs.num_leaves > 1)
 

@@ -1,6 +1,5 @@
 """Releases of JAX, each in a cached environment of its own. uv installs them, from wherever it is set up to look."""
 
-import fcntl
 import importlib.metadata
 import json
 import os
@@ -14,6 +13,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+
+from filelock import FileLock
+from packaging.version import Version
 
 from fuzzer.model import UsageError
 
@@ -54,11 +56,12 @@ _ERAS = (
 
 
 def release_key(release: str) -> tuple[int, ...]:
-    return tuple(int(number) for number in re.findall(r"\d{1,9}", release.partition(".dev")[0]))
+    """What releases are ordered by. A nightly build counts as the release that it led to."""
+    return Version(release).release
 
 
-def default_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "jax-numerics-fuzzer" / "releases"
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "jax-numerics-fuzzer"
 
 
 def _pyenv_folders() -> list[str]:
@@ -100,8 +103,7 @@ class Releases:
         home = self.cache / f"jax-{release}"
         python, finished = home / "bin" / "python", home / "finished"
         try:
-            with (self.cache / f".{home.name}.lock").open("w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
+            with FileLock(self.cache / f".{home.name}.lock"):
                 # The link to the interpreter dangles once its Python is uninstalled.
                 if not (finished.exists() and python.exists()):
                     self._build(release, home)

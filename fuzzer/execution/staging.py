@@ -1,30 +1,45 @@
-"""Put a program's layers around its op. Whatever does not fit together raises ValueError here."""
+"""Put a program's transforms around its target. Whatever does not fit together raises ValueError here."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from typing import Any
+from functools import cached_property, lru_cache
 
-from fuzzer.composing.record import PROGRAMS, composition_of, is_composed
-from fuzzer.execution.functions import FunctionOp, function_meaning
 from fuzzer.execution.transforms import TRANSFORMS, Site
+from fuzzer.graph.graph import Graph
 from fuzzer.model import Layer, Program, Spec
-from fuzzer.ops.catalogue import find_op
-from fuzzer.ops.meaning import Meaning, meaning_of
+from fuzzer.model.semantics import Code, Semantics
+from fuzzer.ops.meaning import Meaning
 from fuzzer.ops.record import Op
+
+_WIDE_FLOATS = ("float64", "complex128")
 
 
 @dataclass(frozen=True, eq=False)
 class Staged:
-    """`operand_specs` are as the op sees them. `names` has a variable for each input. `sites` are innermost first."""
+    """A program, worked out from the inside.
+
+    `plain` is the program without its transforms, and `semantics` are that one's. `sites` has each transform in its
+    place, innermost first. `meaning` is the whole program's, and `names` has a variable for each of its inputs.
+    """
 
     program: Program
-    op: Op
-    operand_specs: Sequence[Spec]
-    names: tuple[str, ...]
+    plain: Program
+    semantics: Semantics
     sites: tuple[Site, ...]
     meaning: Meaning
-    traced: Any
+    names: tuple[str, ...]
+
+    @property
+    def op(self) -> Op:
+        return self.program.target.op
+
+    @property
+    def graph(self) -> Graph | None:
+        return self.semantics.graph
+
+    @cached_property
+    def code(self) -> Code:
+        return self.program.target.code(self.plain)
 
 
 def inner_specs(layer: Layer, specs: Sequence[Spec]) -> Sequence[Spec]:
@@ -38,14 +53,6 @@ def inner_specs(layer: Layer, specs: Sequence[Spec]) -> Sequence[Spec]:
             raise ValueError(f"{layer.name} needs an axis {axis} to map over, and an operand has shape {spec.shape}")
         inner.append(spec if axis is None else Spec(spec.shape[:axis] + spec.shape[axis + 1 :], spec.dtype))
     return inner
-
-
-def _check_names(op: Op, program: Program) -> None:
-    count = len(op.required)
-    if program.operands[:count] != op.required or not set(program.operands[count:]) <= set(op.optional):
-        raise ValueError(f"{op.name} takes the operands {', '.join(op.required + op.optional)}")
-    if unknown := [name for name, _ in program.kwargs if not op.takes_keyword(name)]:
-        raise ValueError(f"{op.name} has no keyword {unknown[0]!r}")
 
 
 def fits(program: Program) -> bool:
@@ -64,30 +71,30 @@ def fitting_views(program: Program) -> list[str]:
 def needs_x64(program: Program) -> bool:
     """Whether an input or an output has 64 bits, which JAX narrows unless told not to."""
     dtypes = {spec.dtype for spec in program.inputs} | set(staged(program).meaning.dtypes)
-    return bool(dtypes & {"float64", "complex128", "int64"})
+    return bool(dtypes & {*_WIDE_FLOATS, "int64"})
+
+
+@lru_cache(maxsize=64)
+def _semantics(plain: Program) -> Semantics:
+    return plain.target.semantics(plain)
 
 
 @lru_cache(maxsize=64)
 def staged(program: Program) -> Staged:
-    op = PROGRAMS if is_composed(program) else program.function or find_op(program.target)
-    if op is not PROGRAMS:
-        _check_names(op, program)
     if sum(layer.name == "shard_map" for layer in program.layers) > 1:
         raise ValueError("one shard_map cannot go inside another on the same devices")
     levels: list[Sequence[Spec]] = [program.inputs]
     for layer in reversed(program.layers):
         levels.insert(0, inner_specs(layer, levels[0]))
     if len(levels[0]) != len(program.operands):
-        raise ValueError(f"{program.transform} of {op.name} does not take {len(program.inputs)} inputs")
-    if op is PROGRAMS:
-        meaning = composition_of(program).meaning
-    elif isinstance(op, FunctionOp):
-        meaning = function_meaning(op, levels[0], dict(program.kwargs), program.view, program.x64)
-    else:
-        meaning = meaning_of(op, program.operands, levels[0], dict(program.kwargs), program.view)
-    traced = meaning.traced
-    names = program.operands
-    sites: list[Any] = []
+        raise ValueError(f"{program.transform} of {program.target.name} does not take {len(program.inputs)} inputs")
+    if not program.target.promises_accuracy and program.layers not in ((), (Layer("jit"),)):
+        raise ValueError(f"{program.target.name} run eagerly or under a plain jit")
+    x64 = program.x64 or any(spec.dtype in _WIDE_FLOATS for spec in levels[0])
+    plain = replace(program, inputs=tuple(levels[0]), layers=(), x64=x64, highest_precision=False, compiler_options=())
+    semantics = _semantics(plain)
+    meaning, names = semantics.meaning, program.operands
+    sites: list[Site] = []
     for layer, specs in zip(program.layers, levels[1:], strict=True):
         transform = TRANSFORMS[layer.name]
         if transform.takes:
@@ -95,4 +102,4 @@ def staged(program: Program) -> Staged:
         is_reversed = any(TRANSFORMS[site.layer.name].is_reverse for site in sites)
         sites.append(Site(layer, meaning, names, specs, is_reversed))
         meaning = transform.meaning(sites[-1])
-    return Staged(program, op, levels[0], names, tuple(sites), meaning, traced)
+    return Staged(program, plain, semantics, tuple(sites), meaning, names)

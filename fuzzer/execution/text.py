@@ -6,11 +6,12 @@ import re
 import textwrap
 from typing import Any
 
-from fuzzer.composing.record import PROGRAMS, composition_of
 from fuzzer.execution.staging import Staged
 from fuzzer.execution.transforms import TRANSFORMS
+from fuzzer.model import Program
 from fuzzer.ops.meaning import view_of
 
+IMPORTS = "import jax, jax.numpy as jnp, numpy as np"
 # The transformed function. No operand has this name, so no lambda can hide it.
 FUNCTION = "fun"
 # The experimental shard_map lacks replication rules for many primitives, and its errors advise check_rep=False.
@@ -45,11 +46,9 @@ def literal(value: Any) -> str:
     raise ValueError(f"a keyword must be None, a number, a string or a tuple of those, not {type(value).__name__}")
 
 
-def _op_text(staged: Staged) -> str:
-    op, program = staged.op, staged.program
-    name = op.callee
-    if op is PROGRAMS:
-        return name
+def call_expression(name: str, program: Program) -> str:
+    """A function of the operands alone, which calls `name` with the program's keywords and takes its view."""
+    op = program.target.op
     by_name = [f"{operand}={operand}" for operand in program.operands[len(op.required) :]]
     values = {key: literal(value) for key, value in program.kwargs}
     if op.template:
@@ -66,8 +65,9 @@ def _op_text(staged: Staged) -> str:
     return f"lambda {', '.join(program.operands)}: {call}"
 
 
-def imports(staged: Staged) -> list[str]:
-    lines = ["import jax, jax.numpy as jnp, numpy as np", *staged.op.imports]
+def setup_lines(staged: Staged, *, has_objects: bool = False) -> list[str]:
+    """What must run before the definition. A process that has the target's objects needs none of its setup."""
+    lines = [IMPORTS] if has_objects else [IMPORTS, *staged.code.setup]
     if any(layer.name == "shard_map" for layer in staged.program.layers):
         lines += _SHARD_MAP_IMPORTS
     return lines
@@ -76,8 +76,7 @@ def imports(staged: Staged) -> list[str]:
 def definition_lines(staged: Staged) -> list[str]:
     """Lines that define FUNCTION."""
     lines: list[str] = []
-    own = composition_of(staged.program).lines if staged.op is PROGRAMS else []
-    expression = _op_text(staged)
+    own, expression = staged.code.definition, staged.code.expression
     for site in staged.sites:
         write = TRANSFORMS[site.layer.name].text
         # Nest while that stays readable; a lambda inside or around it gets a line of its own.

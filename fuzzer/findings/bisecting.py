@@ -1,14 +1,14 @@
 """Find the releases of JAX where a finding came and went."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 from itertools import pairwise
 
 from fuzzer.checking.checker import REPLAYING, Checker
-from fuzzer.execution.backends import Backend, find_backend
 from fuzzer.execution.releases import NotInstalled, Releases, release_key
-from fuzzer.execution.runner import Runner, Runners, Unavailable
+from fuzzer.execution.runner import Unavailable
+from fuzzer.execution.runners import Runners
 from fuzzer.model import Case, Finding, Kind, Verdict
 from fuzzer.model.result import WRONG_VALUES
 
@@ -85,20 +85,10 @@ def releases_seen(finding: Finding, releases: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(by_key[key] for key in keys if key in by_key))
 
 
-def _runners_under(python: str) -> Runners:
-    """The backend `python:PATH`, with the flags or the emulation of whichever backend a case names."""
-
-    class Elsewhere(Runner):
-        def __init__(self, backend: Backend) -> None:
-            super().__init__(replace(backend, interpreter=find_backend(f"python:{python}").interpreter))
-
-    return Runners(Elsewhere)
-
-
 def try_release(releases: Releases, release: str, cases: Sequence[Case], kind: Kind, timeout: float) -> Trial:
     """It fails if any of the cases does, and passes only if the first does."""
     try:
-        with Checker(_runners_under(releases.interpreter(release)), timeout) as checker:
+        with Checker(Runners(timeout, interpreter=releases.interpreter(release)), timeout) as checker:
             if (found := checker.environment(cases[0]).jax) != release:
                 return Trial(release, State.SKIPPED, f"its interpreter imports JAX {found}; see PYTHONPATH")
             results = []

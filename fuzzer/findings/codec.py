@@ -12,8 +12,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 import numpy as np
 
-from fuzzer.execution.functions import stored_function
-from fuzzer.execution.staging import staged
+from fuzzer.execution.releases import release_key
 from fuzzer.execution.transforms import TRANSFORMS
 from fuzzer.findings.life import with_fixes_marked
 from fuzzer.model import (
@@ -29,9 +28,14 @@ from fuzzer.model import (
     Signature,
     Spec,
     Status,
+    Target,
 )
 from fuzzer.model.digits import from_texts, to_texts
 from fuzzer.model.program import FEEDS, portable_backend
+from fuzzer.targets.base import Stored
+from fuzzer.targets.catalogued import Catalogued
+from fuzzer.targets.generated import PROGRAMS
+from fuzzer.targets.naming import is_free
 from strategies.formats import FORMATS, Array
 
 T = TypeVar("T")
@@ -51,12 +55,13 @@ class _Input(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     file: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{12}-[0-9a-f]{12}\.npy\Z")] | None = None
 
 
-class _Function(msgspec.Struct, forbid_unknown_fields=True):
+class _Function(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     """Enough about a user's function to write its snippet without importing it."""
 
     results: tuple[Spec, ...]
     importable: bool
     trusts_custom_gradients: bool
+    source: tuple[str, ...] = ()
 
 
 class _Reproducer(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -115,9 +120,22 @@ def _keyword(value: Any) -> Any:
 
 
 def _function_of(program: Program) -> _Function | None:
-    if (op := program.function) is None:
+    """None for a target that its name alone stands for."""
+    target = program.target.stored(program)
+    if not isinstance(target, Stored):
         return None
-    return _Function(op.results or staged(program).traced.outputs, op.is_importable, op.trusts_custom_gradients)
+    return _Function(target.results, target.is_importable, target.trusts_its_rules, target.source)
+
+
+def _target(stored: _Reproducer) -> Target:
+    if (about := stored.function) is None:
+        return PROGRAMS if stored.target == PROGRAMS.name else Catalogued(stored.target)
+    if not {spec.dtype for spec in about.results} <= {*FORMATS, *_INTEGER_DTYPES}:
+        raise ValueError("a result has an unknown dtype")
+    if not all(map(is_free, stored.operands)):
+        raise ValueError(f"the operands' names {list(stored.operands)} are not plain identifiers")
+    trusts = about.trusts_custom_gradients
+    return Stored(stored.target, stored.operands, about.results, about.importable, trusts, about.source)
 
 
 def encode(finding: Finding) -> tuple[str, dict[str, bytes]]:
@@ -143,7 +161,7 @@ def encode(finding: Finding) -> tuple[str, dict[str, bytes]]:
                 evidence, tolerance=tuple(min(each, FORMATS["float64"].max) for each in evidence.tolerance)
             )
         return _Reproducer(
-            program.target,
+            program.target.name,
             program.operands,
             [of_input(x) for x in case.inputs],
             reproducer.severity,
@@ -216,13 +234,8 @@ def _reproducer(stored: _Reproducer, read_beside: Callable[[str], bytes]) -> Rep
         raise ValueError("it has no operand")
     kwargs = tuple((name, _keyword(value)) for name, value in stored.kwargs.items())
     specs = tuple(map(Spec.of, inputs))
-    program = Program(stored.target, stored.operands, specs, kwargs, stored.layers, stored.view, stored.x64)
-    program = replace(program, exact=stored.exact)
-    if about := stored.function:
-        if not {spec.dtype for spec in about.results} <= {*FORMATS, *_INTEGER_DTYPES}:
-            raise ValueError("a result has an unknown dtype")
-        op = stored_function(stored.target, stored.operands, about.results, is_importable=about.importable)
-        program = replace(program, function=replace(op, trusts_custom_gradients=about.trusts_custom_gradients))
+    settings = (kwargs, stored.layers, stored.view, stored.x64, stored.exact)
+    program = Program(_target(stored), stored.operands, specs, *settings)
     ratio = None if stored.ratio is None else float(stored.ratio)
     case = Case(program, inputs, stored.backend)
     return Reproducer(case, stored.severity, stored.reason, ratio, stored.threshold, stored.evidence)
@@ -259,6 +272,8 @@ def decode(data: bytes, read_beside: Callable[[str], bytes]) -> Finding:
         raise ValueError("it is nested too deeply") from None
     if stored.id != stored.signature.id:
         raise ValueError(f"its id should be {stored.signature.id}, which its signature gives, and is {stored.id!r}")
+    for each in stored.seen:
+        release_key(each.environment.jax)
     seen = tuple(
         Sighting(each.environment, each.failed, each.fixed and not each.failed, each.flaky and each.failed)
         for each in stored.seen

@@ -1,16 +1,16 @@
 """A failure is believed once it has shown again, in a process that has run nothing else."""
 
 from fuzzer.checking.checker import REPLAYING, Checker
-from fuzzer.execution.runner import FreshRunner, Runners
+from fuzzer.execution.runner import SHORT_TIMEOUT
+from fuzzer.execution.runners import Runners
 from fuzzer.model import Case, Finding, Kind, Severity
-from fuzzer.search.shrinking import SHORT_TIMEOUT
 
 
 class Confirmer:
     """It starts nothing until it is first asked."""
 
     def __init__(self, timeout: float) -> None:
-        self._checker = Checker(Runners(FreshRunner), timeout)
+        self._checker = Checker(Runners(timeout, renewable=True), timeout)
         self._believed: set[tuple[str, Severity, str]] = set()
 
     def close(self) -> None:

@@ -58,7 +58,10 @@ def write_finding(path: Path, finding: Finding) -> None:
 def change_finding(path: Path, change: Callable[[Finding], Finding]) -> Saved:
     if path.parent.is_symlink() and not path.resolve().is_relative_to(path.parent.parent.resolve()):
         raise UsageError(f"{path.parent} is a link that leads out of the corpus, so nothing is written there")
-    with changing(path.parent):
+    corpus, about = Corpus(path.absolute().parents[1]), read_finding(path).finding
+    # A file that has been copied out of its corpus has only its own folder.
+    is_in_place = corpus.path_of(about.op, about.id) == path.absolute()
+    with changing(corpus.root if is_in_place else path.parent):
         finding = change(read_finding(path).finding)
         write_finding(path, finding)
     return Saved(finding, path)
@@ -136,7 +139,7 @@ class Corpus:
         with changing(self.root):
             if path.parent.is_symlink() or path.parent.is_file():
                 self._set_aside(path.parent, f"{path.parent} is not a plain directory")
-        with changing(path.parent):
+            path.parent.mkdir(exist_ok=True)
             saved = replace(change(self._stored(path)), path=path)
             announce(saved)
             write_finding(path, saved.finding)

@@ -1,6 +1,5 @@
 """Files that are read within a limit, and written whole or not at all."""
 
-import fcntl
 import itertools
 import os
 import stat
@@ -8,9 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from filelock import FileLock
+
 from fuzzer.model import UsageError
 
 MOST_BYTES = 64 * 2**20
+LOCK = ".lock"
 
 
 def bytes_of(path: Path) -> bytes:
@@ -59,10 +61,5 @@ def writing_to(directory: Path) -> Iterator[None]:
 @contextmanager
 def changing(directory: Path) -> Iterator[None]:
     """Lock a directory, so that two campaigns do not undo each other's changes."""
-    with writing_to(directory):
-        descriptor = os.open(directory, os.O_RDONLY)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield
-        finally:
-            os.close(descriptor)
+    with writing_to(directory), FileLock(directory / LOCK):
+        yield

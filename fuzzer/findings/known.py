@@ -19,7 +19,7 @@ def _by_id_and_cause() -> dict[str, Finding]:
 
 def known_upstream(finding: Finding) -> Finding | None:
     """The package's own finding with this id or cause, unless this one is more severe and so may have another."""
-    if finding.smallest.case.program.function:
+    if not finding.target.is_jaxs:
         return None
     alike = filter(None, map(_by_id_and_cause().get, (finding.id, finding.cause)))
     return next((known for known in alike if known.severity.rank >= finding.severity.rank), None)

@@ -1,14 +1,14 @@
 """The life of a finding. It is open or fixed in each place, which is a backend on a kind of processor."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import replace
 
+from fuzzer.execution.releases import release_key
 from fuzzer.model import Environment, Finding, Sighting, Status
 
 
-def _release(environment: Environment) -> list[int]:
-    return [int(number) for number in re.findall(r"\d{1,9}", environment.jax)[:3]]
+def _release(environment: Environment) -> tuple[int, ...]:
+    return release_key(environment.jax)
 
 
 def _place(environment: Environment) -> tuple[str, str]:
@@ -32,7 +32,7 @@ def has_regressed(finding: Finding, here: Environment) -> bool:
     if any(each.failed and each.environment == here for each in finding.seen):
         return False
     fixes = [_release(each.environment) for each in finding.seen if each.fixed]
-    return is_fixed_in(finding, here) or (finding.status is Status.FIXED and min(fixes, default=[]) <= _release(here))
+    return is_fixed_in(finding, here) or (finding.status is Status.FIXED and min(fixes, default=()) <= _release(here))
 
 
 def why_not_fixed(finding: Finding, here: Environment) -> str | None:

@@ -9,17 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from fuzzer.graph.graph import Graph
 from strategies.formats import widen
 
 _CASTS = ("convert_element_type",)
 
 
-def _literals(traced: Any) -> list[Any]:
-    return [slot for step in traced.steps for slot in step.operands if slot.stored is not None]
+def _literals(graph: Graph) -> list[Any]:
+    return [slot for step in graph.steps for slot in step.operands if slot.stored is not None]
 
 
-def _primitives(traced: Any) -> list[str]:
-    return [step.primitive for step in traced.steps if step.primitive not in _CASTS]
+def _primitives(graph: Graph) -> list[str]:
+    return [step.primitive for step in graph.steps if step.primitive not in _CASTS]
 
 
 def _rounds_to(wide: Any, narrow: Any) -> bool:
@@ -28,9 +29,9 @@ def _rounds_to(wide: Any, narrow: Any) -> bool:
     return any(np.array_equal(widen(x), widen(narrow.stored), equal_nan=True) for x in versions)
 
 
-def differs_only_in_rounding(wide: Any, narrow: Any) -> bool:
+def differs_only_in_rounding(wide: Graph | None, narrow: Graph) -> bool:
     """Whether two traces are one program, but for casts and the rounding of constants."""
-    if wide.unsupported or _primitives(wide) != _primitives(narrow):
+    if wide is None or wide.unsupported or _primitives(wide) != _primitives(narrow):
         return False
     if [y.shape for y in wide.outputs] != [y.shape for y in narrow.outputs]:
         return False

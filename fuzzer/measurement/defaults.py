@@ -6,18 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from fuzzer.drawing.choosing import draws
 from fuzzer.errors import UsageError
-from fuzzer.execution.functions import FunctionOp
 from fuzzer.execution.operand_specs import OperandSpec
 from fuzzer.measurement.operands import Operands
-from fuzzer.model import Spec
+from fuzzer.model import Spec, Target
 from fuzzer.ops.calls import calls_of
 from fuzzer.ops.data import dtype_for
 from fuzzer.ops.meaning import meaning_of
 from fuzzer.ops.record import Op
 from fuzzer.oracle.arithmetic import Float64
 from fuzzer.oracle.numbers import OracleGaveUp
-from fuzzer.search.drawing import draws
 from strategies.formats import format_of
 
 Shape = tuple[int | str, ...]
@@ -63,9 +62,10 @@ def _suits(op: Op, operands: Operands) -> bool:
     return all(np.all(np.abs(y) < math.sqrt(_FLOAT32.max)) for y in results)
 
 
-def default_operands(op: Op, kwargs: Mapping[str, Any], *, small: bool) -> Operands:
+def default_operands(target: Target, kwargs: Mapping[str, Any], *, small: bool) -> Operands:
     """`small` is for derivatives, whose reference costs an evaluation for each input element."""
-    if isinstance(op, FunctionOp):
+    op = target.op
+    if not target.is_jaxs:
         raise UsageError(f"say what {op.name} takes: one spec (--arg) for each operand, such as 'f32[4,n] in 0..1'")
     candidates = list(_candidates(op, kwargs, small))
     with np.errstate(all="ignore"):

@@ -3,14 +3,11 @@
 import itertools
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from fuzzer.errors import UsageError
+from fuzzer.measurement.rows import Row, printable
 from fuzzer.reports.pictures import BLUE, VERMILION, check_can_plot, save_figure
-
-if TYPE_CHECKING:
-    from fuzzer.measurement.rows import Row
-    from fuzzer.measurement.table import AccuracyTable
 
 _OP, _ROUNDING, _BROKEN = BLUE, "#999999", VERMILION
 # The axis is linear below this, so that an error of 0 has a place.
@@ -18,7 +15,21 @@ _LINEAR_BELOW = 0.1
 _MOST_ROWS = 400
 
 
-def _draw_row(axes: Any, y: int, row: "Row") -> None:
+class Table(Protocol):
+    """What a picture needs of an `AccuracyTable`."""
+
+    @property
+    def targets(self) -> Sequence[str]: ...
+    @property
+    def operands(self) -> Sequence[str]: ...
+    @property
+    def rows(self) -> Sequence[Row]: ...
+    @property
+    def differences(self) -> Sequence[str]: ...
+    def varying(self) -> list[int]: ...
+
+
+def _draw_row(axes: Any, y: int, row: Row) -> None:
     if row.op and row.input_rounding:
         axes.plot([row.op.mean_ulp, row.op.max_ulp], [y, y], color=_OP, linewidth=1)
         axes.plot(row.op.mean_ulp, y, "o", color=_OP, label="op alone, mean", zorder=3, clip_on=False)
@@ -30,9 +41,7 @@ def _draw_row(axes: Any, y: int, row: "Row") -> None:
     axes.text(1.01, y, remark, color=_BROKEN, va="center", fontsize=9, transform=axes.get_yaxis_transform())
 
 
-def _draw_panel(axes: Any, table: "AccuracyTable", rows: Sequence["Row"]) -> None:
-    from fuzzer.measurement.table import printable
-
+def _draw_panel(axes: Any, table: Table, rows: Sequence[Row]) -> None:
     varying, labels = [k for k in table.varying() if k], list[str]()
     for number, (setting, group) in enumerate(itertools.groupby(rows, lambda row: row.setting)):
         start = len(labels)
@@ -49,13 +58,11 @@ def _draw_panel(axes: Any, table: "AccuracyTable", rows: Sequence["Row"]) -> Non
     axes.grid(axis="x", color="#e0e0e0")
 
 
-def save_plot(table: "AccuracyTable", path: str | os.PathLike[str]) -> None:
+def save_plot(table: Table, path: str | os.PathLike[str]) -> None:
     check_can_plot(path)
     if len(table.rows) > _MOST_ROWS:
         raise UsageError(f"a plot holds {_MOST_ROWS} rows, and this table has {len(table.rows)}")
     from matplotlib.figure import Figure
-
-    from fuzzer.measurement.table import printable
 
     panels = [list(rows) for _, rows in itertools.groupby(table.rows, lambda row: row.dtype)]
     figure = Figure((10, 1.5 + 0.24 * len(table.rows) + 0.45 * len(panels)), layout="constrained")

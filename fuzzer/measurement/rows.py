@@ -94,3 +94,8 @@ def errors_of(difference: Array, exact: Array, spacing: Spacing, counted: Array)
         _mean(ulps),
         float(ulps.max()),
     )
+
+
+def printable(text: str) -> str:
+    """Names and messages come from users' code, and must not move the cursor or start a line."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -11,7 +11,6 @@ import numpy as np
 from fuzzer.checking.checker import Checker
 from fuzzer.errors import UsageError
 from fuzzer.execution.backends import find_backend
-from fuzzer.execution.functions import FunctionOp
 from fuzzer.execution.operand_specs import parse_spec
 from fuzzer.execution.runner import Unavailable
 from fuzzer.execution.transforms import TRANSFORMS, parse_stack
@@ -21,8 +20,8 @@ from fuzzer.measurement.rivals import difference, ranked
 from fuzzer.measurement.rows import Row, size_text
 from fuzzer.measurement.table import AccuracyTable
 from fuzzer.measurement.trial import NotRun, Trial
+from fuzzer.model import Target
 from fuzzer.model.program import stack_text
-from fuzzer.ops.record import Op
 from fuzzer.oracle.numbers import OracleGaveUp
 from strategies.formats import REAL_DTYPES, Array, format_of
 
@@ -54,21 +53,21 @@ def _derivatives(stack: Stack) -> Stack:
 
 
 class _Study:
-    def __init__(self, checker: Checker, targets: Mapping[str, Callable[[int], Op]], request: Request) -> None:
+    def __init__(self, checker: Checker, targets: Mapping[str, Callable[[int], Target]], request: Request) -> None:
         self._checker, self._request = checker, request
         self._stacks = list(dict.fromkeys(map(parse_stack, request.transforms or ["eager"])))
         self._backends = list(dict.fromkeys(find_backend(name).name for name in request.backends or ["cpu"]))
         specs = tuple(map(parse_spec, request.specs))
-        ops = [make(len(specs)) for make in targets.values()]
-        listed = [op for op in ops if not isinstance(op, FunctionOp)]
+        chosen = [make(len(specs)) for make in targets.values()]
+        listed = [target for target in chosen if target.is_jaxs]
         if specs:
-            self.operands = Operands(specs, request.kwargs, next(iter(listed), None))
+            self.operands = Operands(specs, request.kwargs, listed[0].op if listed else None)
         else:
             small = any(map(_derivatives, self._stacks))
-            self.operands = default_operands((listed or ops)[0], request.kwargs, small=small)
-        self._ops = {name: make(len(self.operands.specs)) for name, make in targets.items()}
-        shared = [name for name in REAL_DTYPES if all(name in op.dtypes for op in listed)]
-        self.dtypes = request.dtypes or ([self.operands.main_dtype] if specs else shared or listed[0].dtypes[:1])
+            self.operands = default_operands((listed or chosen)[0], request.kwargs, small=small)
+        self._targets = {name: make(len(self.operands.specs)) for name, make in targets.items()}
+        shared = [name for name in REAL_DTYPES if all(name in target.op.dtypes for target in listed)]
+        self.dtypes = request.dtypes or ([self.operands.main_dtype] if specs else shared or listed[0].op.dtypes[:1])
         self.rows: list[Row] = []
         self.misuses: list[UsageError] = []
         # By the name of a rival of the first target.
@@ -76,25 +75,25 @@ class _Study:
         self.doubts: list[str] = []
         self.notes: list[str] = []
 
-    def _trial(self, op: Op, dtype: str, size: dict[str, int], stack: Stack, calls: range) -> Trial:
+    def _trial(self, target: Target, dtype: str, size: dict[str, int], stack: Stack, calls: range) -> Trial:
         fmt, request = format_of(dtype), self._request
         drawn = [self.operands.drawn(size, fmt, request.seed, call) for call in calls]
         stored = [[x.astype(own) for x, own in zip(xs, self.operands.dtypes(fmt), strict=True)] for xs in drawn]
-        return Trial(op, drawn, stored, self.operands.kwargs, stack, request.wrt, request.seed)
+        return Trial(target, drawn, stored, self.operands.kwargs, stack, request.wrt, request.seed)
 
     def _trials(self, dtype: str, size: dict[str, int], stack: Stack) -> dict[str, Trial | str]:
         """For each target, its trial or the reason why it has none."""
         elements = max(1, sum(map(math.prod, self.operands.shapes(size))))
         trials: dict[str, Trial | str] = {}
         calls, first = self._request.samples, None
-        for name, op in self._ops.items():
+        for name, target in self._targets.items():
             try:
                 if elements * (calls or 1) > _MOST_ELEMENTS:
                     raise UsageError(f"the operands of all samples have more than {_MOST_ELEMENTS:,} elements")
                 if calls is None:
-                    results = sum(map(math.prod, self._trial(op, dtype, size, stack, range(1)).shapes))
+                    results = sum(map(math.prod, self._trial(target, dtype, size, stack, range(1)).shapes))
                     calls = max(1, min(_RESULTS // results, _MOST_CALLS, _USUAL_ELEMENTS // elements))
-                trial = trials[name] = self._trial(op, dtype, size, stack, range(calls))
+                trial = trials[name] = self._trial(target, dtype, size, stack, range(calls))
             except UsageError as error:
                 self.misuses.append(error)
                 trials[name] = str(error)
@@ -150,11 +149,11 @@ class _Study:
 
 def measure(
     checker: Checker,
-    targets: Mapping[str, Callable[[int], Op]],
+    targets: Mapping[str, Callable[[int], Target]],
     request: Request,
     progress: Callable[[str], None] = lambda _: None,
 ) -> AccuracyTable:
-    """`targets` gives each op, by the name to show, from its number of operands."""
+    """`targets` gives each target, by the name to show, from its number of operands."""
     if not targets:
         raise UsageError("there is no function to measure")
     if (request.samples is not None and request.samples < 1) or request.seed < 0 or not request.seconds > 0:

@@ -11,17 +11,13 @@ from typing import Any
 from rich.cells import cell_len
 
 from fuzzer.errors import UsageError
-from fuzzer.measurement.rows import Errors, Row
+from fuzzer.measurement.plot import save_plot
+from fuzzer.measurement.rows import Errors, Row, printable
 from fuzzer.reports.documents import to_json
 
 _PARTS = ("op", "input_rounding", "total")
 _FIGURES = [figure.name for figure in fields(Errors)]
 _SETTINGS = ("dtype", "size", "transform", "backend")
-
-
-def printable(text: str) -> str:
-    """Names and messages come from users' code, and must not move the cursor or start a line."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def _csv_cell(value: Any) -> Any:
@@ -90,8 +86,6 @@ class AccuracyTable:
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Save a picture, in the format that the file's suffix names. Needs matplotlib."""
-        from fuzzer.measurement.plot import save_plot
-
         save_plot(self, path)
 
     def varying(self) -> list[int]:

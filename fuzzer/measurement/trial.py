@@ -9,15 +9,14 @@ import numpy as np
 
 from fuzzer.checking.checker import Checker
 from fuzzer.errors import UsageError
-from fuzzer.execution.cases import case_for
+from fuzzer.execution.cases import CallOptions, case_for
 from fuzzer.execution.staging import staged
 from fuzzer.execution.transforms import TRANSFORMS
 from fuzzer.measurement.constants import differs_only_in_rounding
 from fuzzer.measurement.rows import Row, Spacing, errors_of
 from fuzzer.measurement.truth import Truth
-from fuzzer.model import Case, Program
+from fuzzer.model import Case, Program, Target
 from fuzzer.model.program import stack_text
-from fuzzer.ops.record import Op
 from fuzzer.oracle.numbers import OracleGaveUp
 from strategies.formats import Array, format_of, is_float, widen
 
@@ -35,15 +34,23 @@ class Trial:
     """`stack` has the derivatives alone. Transforms that keep the meaning share the inputs and the exact results."""
 
     def __init__(
-        self, op: Op, drawn: Calls, stored: Calls, kwargs: Mapping[str, Any], stack: Sequence[str], wrt: int, seed: int
+        self,
+        target: Target,
+        drawn: Calls,
+        stored: Calls,
+        kwargs: Mapping[str, Any],
+        stack: Sequence[str],
+        wrt: int,
+        seed: int,
     ) -> None:
-        self._op, self._kwargs, self._wrt, self._count = op, kwargs, wrt, len(stored[0])
+        op = target.op
+        self._target, self._kwargs, self._wrt, self._count = target, kwargs, wrt, len(stored[0])
         # grad wants a scalar, so the derivative of an elementwise op is mapped over its operands' axes.
         wants_scalars = op.is_elementwise and any(not TRANSFORMS[name].takes for name in stack)
         self._lanes = ("vmap",) * stored[0][0].ndim if wants_scalars else ()
         self.program = self._case(stack, stored[0]).program
         stage, rng = staged(self.program), np.random.default_rng(seed)
-        self.unsupported = stage.traced.unsupported if stage.traced else None
+        self.unsupported = stage.semantics.unchecked
         extra = self.program.inputs[self._count :]
         directions = [[np.asarray(rng.choice(_DIRECTIONS, s.shape)).astype(s.dtype) for s in extra] for _ in stored]
         self._drawn = [[*call, *more] for call, more in zip(drawn, directions, strict=True)]
@@ -70,17 +77,17 @@ class Trial:
     def _case(self, stack: Sequence[str], operands: Sequence[Array]) -> Case:
         last = max((at + 1 for at, name in enumerate(stack) if TRANSFORMS[name].order), default=0)
         transform = stack_text([*stack[:last], *self._lanes, *stack[last:]])
-        return case_for(self._op, operands, self._kwargs, transform=transform, wrt=self._wrt)
+        return case_for(self._target, operands, self._kwargs, CallOptions(transform, self._wrt))
 
     def _as_written(self, stack: Sequence[str]) -> Program | None:
-        traced = staged(self.program).traced
-        if traced is None:
+        graph = staged(self.program).graph
+        if graph is None:
             return self.program
         try:
             wide = self._case(stack, self._drawn[0][: self._count]).program
         except UsageError:
             return None
-        return wide if differs_only_in_rounding(staged(wide).traced, traced) else None
+        return wide if differs_only_in_rounding(staged(wide).graph, graph) else None
 
     def find_truths(self, seconds: float, rival: "Trial | None") -> None:
         """At the stored inputs, and at the drawn ones."""

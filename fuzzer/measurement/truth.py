@@ -48,10 +48,10 @@ class Truth:
         )
         self._origins = np.argsort(self._places.ravel())[columns]
         self._work = sum(math.prod(x.example_shape) for x in self._split.inputs)
-        self._work += sum(x.size for x in stage.traced.constants) if stage.traced else 0
+        self._work += sum(x.size for x in stage.graph.constants) if stage.graph else 0
         if self._work > _MOST_FOR_MPMATH:
             raise OracleGaveUp(f"{self._work:,} numbers are too many for mpmath, which takes {_MOST_FOR_MPMATH:,}")
-        order, is_swept = self._split.core.order, stage.traced is not None and self._split.core.order == 1
+        order, is_swept = self._split.core.order, stage.graph is not None and self._split.core.order == 1
         self._passes = 1 if is_swept else self._work**order
         self._negligible = mp.ldexp(min(fmt.smallest_subnormal for fmt in spacing.formats), -10)
         self._exact: dict[tuple[int, int], ExactEvaluation] = {}
@@ -59,7 +59,7 @@ class Truth:
         is_complex = any(fmt.is_complex for fmt in spacing.formats)
         self.high, self.low = np.zeros((2, len(calls), len(columns)), complex if is_complex else float)
         self.known, self.source = np.zeros(self.high.shape, bool), "mpmath"
-        self._doubt, self._is_traced = np.zeros(self.high.shape), stage.traced is not None
+        self._doubt, self._is_traced = np.zeros(self.high.shape), stage.graph is not None
         is_wide = any(fmt.bits > 32 for fmt in spacing.formats)
         # Differences lose a third of their bits, so they too want long doubles.
         choices = [True] * (HAS_EXTENDED and (is_wide or order > 0)) + [False] * (not is_wide)

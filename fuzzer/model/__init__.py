@@ -1,9 +1,11 @@
 """The plain, frozen data that every other layer passes around."""
 
 from fuzzer.errors import UsageError, unknown_name
-from fuzzer.model.finding import Environment, Finding, Reproducer, Sighting, Signature, Status
-from fuzzer.model.program import Case, Layer, Program, Spec
-from fuzzer.model.result import Evidence, Explanation, Kind, Result, Severity, Verdict
+from fuzzer.model.finding import Environment, Finding, Reproducer, Sighting, Status
+from fuzzer.model.program import Case, Layer, Program, Target
+from fuzzer.model.result import Evidence, Explanation, Kind, Outcome, Result, Severity, Verdict
+from fuzzer.model.signature import Signature
+from fuzzer.specs import Spec
 
 __all__ = [
     "Case",
@@ -13,6 +15,7 @@ __all__ = [
     "Finding",
     "Kind",
     "Layer",
+    "Outcome",
     "Program",
     "Reproducer",
     "Result",
@@ -21,6 +24,7 @@ __all__ = [
     "Signature",
     "Spec",
     "Status",
+    "Target",
     "UsageError",
     "Verdict",
     "unknown_name",

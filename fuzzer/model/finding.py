@@ -1,43 +1,15 @@
 """One cause of failure, with the cases that show it."""
 
-import hashlib
-import json
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import cached_property
 
 import numpy as np
 
-from fuzzer.model.program import Case
+from fuzzer.model.program import Case, Loader, Program, Target
 from fuzzer.model.result import WRONG_VALUES, Evidence, Kind, Result, Severity, names_no_number
+from fuzzer.model.signature import Signature
 from strategies.formats import Array
-
-# Regions where what goes wrong is the range of the dtype, and not its precision.
-EXTREME_REGIONS = ("huge", "tiny", "non-finite")
-
-
-@dataclass(frozen=True, eq=False)
-class Signature:
-    """What tells one cause from another. `needs` lists what the shrinker could not take away."""
-
-    op: str
-    order: int
-    kind: Kind
-    region: str
-    needs: tuple[str, ...] = ()
-
-    @cached_property
-    def id(self) -> str:
-        """An intermediate that leaves the range gives NaN at one input and a wrong number at the next."""
-        is_range = self.kind is Kind.NONFINITE and self.region in EXTREME_REGIONS
-        fields = asdict(self) | {"kind": Kind.INACCURATE} if is_range else asdict(self)
-        return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:12]
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Signature) and self.id == other.id
-
-    def __hash__(self) -> int:
-        return hash(self.id)
 
 
 @dataclass(frozen=True)
@@ -116,6 +88,10 @@ class Finding:
         return self.signature.id
 
     @property
+    def target(self) -> Target:
+        return self.smallest.case.program.target
+
+    @property
     def op(self) -> str:
         return self.signature.op
 
@@ -160,6 +136,22 @@ class Finding:
 
     def unconfirmed(self) -> "Finding":
         return replace(self, seen=tuple(replace(each, flaky=each.failed) for each in self.seen))
+
+    def stored(self) -> "Finding":
+        """As a corpus holds it, with no live function in it."""
+        return self._with_targets(lambda program: program.target.stored(program))
+
+    def restored(self, load: Loader) -> "Finding":
+        """The same, ready to run. Raises UsageError if `load` does not allow an import that it needs."""
+        return self._with_targets(lambda program: program.target.restored(load))
+
+    def _with_targets(self, target_for: Callable[[Program], Target]) -> "Finding":
+        changed = {
+            each: replace(each, case=each.case.changed(target=target_for(each.case.program)))
+            for each in dict.fromkeys(self.reproducers)
+        }
+        others = tuple(changed[each] for each in self.others)
+        return replace(self, smallest=changed[self.smallest], worst=changed[self.worst], others=others)
 
     @property
     def reproducers(self) -> tuple[Reproducer, ...]:

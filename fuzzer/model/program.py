@@ -1,11 +1,25 @@
-"""What gets compiled, and what gets run."""
+"""What is tested: a target, a program that is made of it, and a case of that program.
 
-from collections.abc import Sequence
+    Target   something that can be called, and that knows what it should give    jnp.sinc
+    Program  a target with keywords, input types and transforms: it is compiled  jit(grad(jnp.sinc)) on a float32
+    Case     a program with the bits of its inputs, and a backend: it is run     the same at 0.002, on cpu
+
+Everything else in the package works on these three, and never asks which kind of target it holds. The kinds are in
+`fuzzer.targets`.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
+from fuzzer.model.cells import Cell, Draw, Turn
+from fuzzer.model.result import Result
+from fuzzer.model.semantics import Code, Description, Particulars, Reading, Semantics
+from fuzzer.model.signature import Signature
+from fuzzer.ops.record import Op
+from fuzzer.specs import Spec
 from strategies.formats import Array, FloatFormat, format_of, is_float
-from strategies.shapes import Shape
+from strategies.values import Recipe
 
 FEEDS = ("argument", "constant", "transposed", "strided", "sharded")
 # What begins the name of a backend that is another interpreter's JAX.
@@ -20,18 +34,6 @@ def stack_text(stack: Sequence[str]) -> str:
 def portable_backend(name: str) -> str:
     """An interpreter's path belongs to one machine, and the release of its JAX says all that it means."""
     return "cpu" if name.startswith(INTERPRETER) else name
-
-
-@dataclass(frozen=True)
-class Spec:
-    """The type of one input."""
-
-    shape: Shape
-    dtype: str
-
-    @staticmethod
-    def of(array: Array) -> "Spec":
-        return Spec(array.shape, array.dtype.name)
 
 
 @dataclass(frozen=True)
@@ -55,22 +57,21 @@ class Program:
 
     `inputs` holds the operands, then one tangent or cotangent for each jvp or vjp, innermost first.
     `view` names the one quantity that is taken from a target with several outputs.
-    `function` is the op's record, for a target that is not in the catalogue.
     """
 
-    target: str
+    target: "Target"
     operands: tuple[str, ...]
     inputs: tuple[Spec, ...]
     kwargs: tuple[tuple[str, Any], ...] = ()
     layers: tuple[Layer, ...] = ()
     view: str | None = None
     x64: bool = False
-    highest_precision: bool = False
-    function: Any = None
     # The positions of float operands that carry no rounding, such as labels.
     exact: tuple[int, ...] = ()
-    # For experiments, and never stored: XLA's options, under one more jit.
+    # The rest are for experiments, and are never stored. XLA's options apply under one more jit.
+    highest_precision: bool = False
     compiler_options: tuple[tuple[str, Any], ...] = ()
+    reading: Reading = Reading()  # noqa: RUF009  (A tuple cannot change.)
 
     @property
     def transform(self) -> str:
@@ -112,3 +113,97 @@ class Case:
         inputs = self.inputs if inputs is None else tuple(inputs)
         program = replace(self.program, inputs=tuple(map(Spec.of, inputs)), **fields)
         return Case(program, inputs, self.backend)
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """A program with its first cases: their `inputs`, or `recipes` for them, from which a search can go on."""
+
+    program: Program
+    recipes: Sequence[Sequence[Recipe]] = ()
+    inputs: Sequence[Sequence[Array]] = ()
+    # It is one of several that a visit takes only while they are quick.
+    is_brief: bool = False
+
+
+# Yields simpler cases than a failing one. They need not be well typed, nor fail: the shrinker finds that out.
+Move = Callable[[Case, Result], Iterator[Case]]
+
+
+@dataclass(frozen=True)
+class Moves:
+    """The ways to simplify a target's cases, beyond those that the shrinker tries on every target."""
+
+    # Take away transforms, keywords and steps. These are tried first, since they decide the signature.
+    parts: tuple[Move, ...] = ()
+    shapes: tuple[Move, ...] = ()
+    values: tuple[Move, ...] = ()
+    # The shrunk case in other dtypes, where a search is unlikely to meet it again.
+    dtypes: tuple[Move, ...] = ()
+    # How many programs one shrink may compile.
+    most_programs: int = 60
+    # A hang that needs more input elements than this is only slowness.
+    largest_hang: float = float("inf")
+
+
+# Gives the live target for a stored one, or None if the user has not allowed it to be imported.
+Loader = Callable[[Any], "Target | None"]
+
+
+class Target(Protocol):
+    """Whatever can be fuzzed. It is pickled to reach a worker. `fuzzer.targets.base` has defaults for most of it."""
+
+    @property
+    def name(self) -> str:
+        """What its findings are filed under."""
+
+    @property
+    def op(self) -> Op:
+        """Its operands, their domains and dtypes, and the kind of error bound that it keeps."""
+
+    @property
+    def is_jaxs(self) -> bool:
+        """Whether a failure is JAX's fault, wherever inside the target it arises."""
+
+    @property
+    def promises_accuracy(self) -> bool:
+        """Whether an unstable formula is a fault. If not, only a compiler or a kernel can be wrong."""
+
+    @property
+    def requires(self) -> tuple[str, ...]:
+        """Public names without which a release of JAX cannot run it."""
+
+    @property
+    def share(self) -> float:
+        """The turns that it gets for each other target of a campaign, if one turn in a round is too few."""
+
+    @property
+    def moves(self) -> Moves:
+        """How to simplify its cases."""
+
+    def cell(self, turn: Turn) -> Cell | None:
+        """Where its next visit should look. None if it takes none of the dtypes."""
+
+    def draw(self, draw: Draw) -> Iterator[Drawn]:
+        """The programs of one visit. Raises Misfit if it has none in that cell."""
+
+    def code(self, program: Program) -> Code:
+        """Python text for the program without its transforms. A runner runs it, and a snippet shows it."""
+
+    def semantics(self, program: Program) -> Semantics:
+        """What a program with no transforms should give. Raises ValueError if the target does not take it."""
+
+    def particulars(self, case: Case) -> Particulars:
+        """What the judge should know beyond that, at these very inputs."""
+
+    def signature(self, case: Case, result: Result, region: str | None, compiler_part: str) -> Signature:
+        """What tells this failure's cause from another's. The last two are given where the shrinker has found them."""
+
+    def describe(self, program: Program) -> Description:
+        """How reports name it. This imports nothing, and raises nothing."""
+
+    def stored(self, program: Program) -> "Target":
+        """As a corpus holds it: plain data, from which the program can be shown but perhaps not run."""
+
+    def restored(self, load: Loader) -> "Target":
+        """The inverse of `stored`. Raises UsageError if that needs an import that is not allowed."""

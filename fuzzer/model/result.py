@@ -1,8 +1,13 @@
-"""What the judge says of a case."""
+"""What comes of running a case, and what the judge says of it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
+
+from strategies.formats import Array
+
+_LONGEST_MESSAGE = 300
 
 
 class Verdict(StrEnum):
@@ -35,6 +40,30 @@ WRONG_VALUES = (Kind.INACCURATE, Kind.NONFINITE)
 def names_no_number(text: str) -> bool:
     """For a value as `Evidence` has it."""
     return "inf" in text or "nan" in text
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """A call's outputs, or else the `problem` (an error, a hang or a crash) and what is known of it."""
+
+    outputs: Sequence[Array] = ()
+    problem: Kind | None = None
+    error_type: str = ""
+    message: str = ""
+    # The answer to a question, where no arrays were asked for.
+    value: Any = None
+    # For a hang: how long was waited.
+    seconds: float = 0
+
+    @staticmethod
+    def of_error(error_type: str, message: str) -> "Outcome":
+        first_line = next(iter(message.strip().splitlines()), "")
+        message = f"{error_type}: {first_line[:_LONGEST_MESSAGE]}"
+        return Outcome(problem=Kind.ERROR, error_type=error_type, message=message)
+
+    @staticmethod
+    def of_hang(seconds: float) -> "Outcome":
+        return Outcome(problem=Kind.HANG, message=f"no result within {seconds:g} s", seconds=seconds)
 
 
 class Severity(StrEnum):

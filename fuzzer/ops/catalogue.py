@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache
 from types import ModuleType
 
-from fuzzer.model import unknown_name
+from fuzzer.errors import unknown_name
 from fuzzer.ops import families
 from fuzzer.ops.record import Op
 

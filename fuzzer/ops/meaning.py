@@ -6,24 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from fuzzer.model import Spec
 from fuzzer.ops.data import fill
 from fuzzer.ops.record import Op, View
 from fuzzer.oracle.arithmetic import Arithmetic, Float64
 from fuzzer.oracle.numbers import Num
 from fuzzer.oracle.references import defined_by
 from fuzzer.oracle.splitting import Split, example_shapes, split_call
+from fuzzer.specs import Spec
 from strategies.formats import FORMATS, FloatFormat, format_of, is_float
 from strategies.values import Recipe
 
 
 @dataclass(frozen=True, eq=False)
 class Meaning:
-    """`dtypes` has one name for each output; "int" stands for any integer type. A user's function has `traced`."""
+    """`dtypes` has one name for each output; "int" stands for any integer type."""
 
     split: Split
     dtypes: tuple[str, ...]
-    traced: Any = None
 
 
 def common_format(dtypes: Sequence[str]) -> FloatFormat:

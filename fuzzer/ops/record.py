@@ -138,46 +138,43 @@ class Op:
     # `prepare(operands, keywords)` returns drawn operands (float64 arrays, by name) changed to suit the op.
     prepare: Callable[[dict[str, Array], Mapping[str, Any]], Mapping[str, Array]] | None = None
     family: str = ""
+    # Its operands' ranges come from a user, and hold no inf or NaN.
+    only_finite: bool = False
+    # The positions of float operands that carry no rounding, such as labels.
+    exact: tuple[int, ...] = ()
+    # An array is passed in the dtype that it has, whatever the kind of its operand.
+    keeps_dtypes: bool = False
 
     @property
     def is_elementwise(self) -> bool:
         return self.calls is None
 
     @cached_property
-    def _parameters(self) -> list[inspect.Parameter]:
+    def parameters(self) -> list[inspect.Parameter]:
         return list(inspect.signature(self.definition).parameters.values())[1:]
 
     @cached_property
     def required(self) -> tuple[str, ...]:
         """The operands that every call passes."""
-        return tuple(p.name for p in self._parameters if p.default is p.empty and p.kind is not p.KEYWORD_ONLY)
+        return tuple(p.name for p in self.parameters if p.default is p.empty and p.kind is not p.KEYWORD_ONLY)
 
     @cached_property
     def optional(self) -> tuple[str, ...]:
         """The array operands that are passed by name."""
-        return tuple(p.name for p in self._parameters if p.name in self.operands and p.name not in self.required)
+        return tuple(p.name for p in self.parameters if p.name in self.operands and p.name not in self.required)
 
     @cached_property
     def keyword_names(self) -> tuple[str, ...]:
         """The literal keywords."""
-        return tuple(p.name for p in self._parameters if p.name not in (*self.required, *self.optional))
+        return tuple(p.name for p in self.parameters if p.name not in (*self.required, *self.optional))
 
     @cached_property
     def mandatory(self) -> tuple[str, ...]:
         """The literal keywords that have no default."""
-        return tuple(p.name for p in self._parameters if p.default is p.empty and p.kind is p.KEYWORD_ONLY)
+        return tuple(p.name for p in self.parameters if p.default is p.empty and p.kind is p.KEYWORD_ONLY)
 
     def takes_keyword(self, name: str) -> bool:
         return name in self.keyword_names
-
-    @property
-    def callee(self) -> str:
-        """Its name in a program's text."""
-        return self.name.replace("jax.numpy.", "jnp.")
-
-    @property
-    def imports(self) -> list[str]:
-        return [f"import {'.'.join(self.name.split('.')[:3])}"] if self.name.startswith("jax.scipy.") else []
 
     def output_text(self, index: int) -> str:
         """An expression for one output, with `{}` for the call."""

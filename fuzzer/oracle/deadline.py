@@ -1,15 +1,20 @@
 """A limit on the processor time of one oracle evaluation. Some of mpmath's series never finish."""
 
 import ctypes
+import math
 import signal
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
 
 from fuzzer.swallowed import when_swallowed
 
 # A bare `except` or a finaliser may swallow the interruption, so it is repeated this often.
 _REPEAT_SECONDS = 0.5
+# The seconds of the current budget, and the processor time at which it is spent.
+_BUDGET = ContextVar("budget", default=(math.inf, math.inf))
 
 
 class _Expired(BaseException):
@@ -24,12 +29,12 @@ def _expire(*_: object) -> None:
 def _by_signal(seconds: float) -> Iterator[None]:
     # Processor time, so that a busy machine gives the same verdicts, and SIGALRM stays the caller's.
     previous = signal.signal(signal.SIGVTALRM, _expire)
-    signal.setitimer(signal.ITIMER_VIRTUAL, seconds, _REPEAT_SECONDS)
+    outer = signal.setitimer(signal.ITIMER_VIRTUAL, seconds, _REPEAT_SECONDS)
     try:
         with when_swallowed(_Expired):
             yield
     finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.setitimer(signal.ITIMER_VIRTUAL, *outer)
         signal.signal(signal.SIGVTALRM, previous)
 
 
@@ -55,12 +60,31 @@ def _by_thread(seconds: float) -> Iterator[None]:
 
 
 @contextmanager
-def time_limit(seconds: float) -> Iterator[None]:
-    """Raise TimeoutError in the block after this long. Limits do not nest."""
+def interrupted_after(seconds: float, message: str) -> Iterator[None]:
+    """Raise TimeoutError in the block after this long. The clock of a limit around it stands still meanwhile."""
     signals = hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
     try:
         # A timer of 0 would be no timer at all.
         with (_by_signal if signals else _by_thread)(max(seconds, 1e-3)):
             yield
     except _Expired:
-        raise TimeoutError(f"the oracle needed more than {seconds:g} s") from None
+        raise TimeoutError(message) from None
+
+
+def time_limit(seconds: float) -> AbstractContextManager[None]:
+    """For the oracle's work: it gets this long, or what is left of the budget."""
+    whole, spent_at = _BUDGET.get()
+    left = spent_at - time.process_time()
+    return interrupted_after(
+        min(seconds, left), f"the oracle needed more than {whole if left < seconds else seconds:g} s"
+    )
+
+
+@contextmanager
+def budget(seconds: float) -> Iterator[None]:
+    """All the time limits inside this block share these seconds."""
+    token = _BUDGET.set((seconds, time.process_time() + seconds))
+    try:
+        yield
+    finally:
+        _BUDGET.reset(token)

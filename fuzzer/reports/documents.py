@@ -92,7 +92,7 @@ def detail_document(saved: Saved) -> dict[str, Any]:
 def result_document(case: Case, result: Result) -> dict[str, Any]:
     program = case.program
     about = {
-        "op": program.target,
+        "op": program.target.name,
         "dtype": program.dtype,
         "transform": program.transform,
         "backend": case.backend,

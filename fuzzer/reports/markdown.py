@@ -2,7 +2,6 @@
 
 import re
 
-from fuzzer.composing.record import is_composed
 from fuzzer.findings.known import upstream_link
 from fuzzer.model import Case, Finding
 from fuzzer.reports.snippet import snippet
@@ -27,7 +26,7 @@ def code_block(text: str, language: str = "") -> str:
 def _stablehlo(case: Case) -> str:
     """What XLA is given, for a fault that needs the compiler. A user's function is not imported for this."""
     program = case.program
-    if program.function is not None or not (is_composed(program) or "jit" in program.transform):
+    if not program.target.is_jaxs or (program.target.promises_accuracy and "jit" not in program.transform):
         return ""
     from fuzzer.diagnosis.lowering import stablehlo_of
 

@@ -76,7 +76,7 @@ def labels(entry: Entry) -> list[str]:
         "emulated": case.backend.startswith("emulated"),
         "accepted": finding.status is Status.ACCEPTED,
         upstream_label(finding): True,
-        "your function": case.program.function is not None,
+        "your function": not finding.target.is_jaxs,
     }
     return [label for label, applies in applying.items() if label and applies]
 

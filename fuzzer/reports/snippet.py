@@ -8,11 +8,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from fuzzer.composing.record import PROGRAMS
 from fuzzer.execution.backends import find_backend
 from fuzzer.execution.runner import DEFAULT_TIMEOUT
 from fuzzer.execution.staging import Staged, staged
-from fuzzer.execution.text import FUNCTION, bare_lines, definition_lines, imports, literal
+from fuzzer.execution.text import FUNCTION, bare_lines, definition_lines, literal, setup_lines
 from fuzzer.execution.transforms import HOST_DEVICES
 from fuzzer.model import Evidence, Finding, Kind, UsageError
 from fuzzer.model.digits import to_texts
@@ -111,10 +110,9 @@ def _value_check(stage: Staged, evidence: Evidence, call: str) -> list[str]:
         close = "np.mean(abs((got - exact) / tolerance) ** 2) <= 1"
     elif evidence.exact[0] == "nan":
         close = "np.isnan(got)"
-    oracle = "NumPy in float64" if stage.op is PROGRAMS else "mpmath"
     return [
         got,
-        f"exact = {numbers([_number(text) for text in evidence.exact])}  # {oracle}, from the stored inputs",
+        f"exact = {numbers([_number(text) for text in evidence.exact])}  # the reference, from the stored inputs",
         f"tolerance = {numbers([f'{each:.3g}' for each in evidence.tolerance])}  # for rounding and conditioning",
         'print("got", got, "exact", exact)',
         f"raise SystemExit(0 if {close} else 1)",
@@ -149,7 +147,7 @@ def _lines(finding: Finding) -> list[str]:
     if kind is Kind.CRASH:
         before.append("if pid := os.fork(): raise SystemExit(1 if os.waitpid(pid, 0)[1] else 0)  # a crash exits 1")
     body = [
-        *imports(stage),
+        *setup_lines(stage),
         *[f'jax.config.update("jax_platforms", "{backend.platform}")'],
         *['jax.config.update("jax_enable_x64", True)'] * case.program.x64,
         "",
@@ -168,6 +166,6 @@ def _lines(finding: Finding) -> list[str]:
 
 def snippet(finding: Finding) -> str:
     try:
-        return "\n".join(_lines(finding)) + "\n"
+        return "\n".join(_lines(finding.stored())) + "\n"
     except (ValueError, LookupError) as error:
         raise UsageError(f"finding {finding.id} does not describe a program that can be written: {error}") from None

@@ -5,7 +5,6 @@ from contextlib import suppress
 
 import numpy as np
 
-from fuzzer.composing.record import composition_of, is_composed, ops_of
 from fuzzer.execution.staging import staged
 from fuzzer.model import Case, Finding, Kind, Reproducer, UsageError
 from fuzzer.model.digits import element_text
@@ -35,18 +34,17 @@ def counted(number: int, noun: str) -> str:
 
 
 def title(finding: Finding) -> str:
-    signature = finding.signature
-    case, region = finding.smallest.case, signature.region
-    if is_composed(case.program):
-        symptom = "gives wrong values" if finding.kind is Kind.INACCURATE else _SYMPTOMS[finding.kind]
-        return one_line(f"a composed program {symptom} ({', '.join(signature.needs)})")
+    signature, case = finding.signature, finding.smallest.case
+    region, symptom = signature.region, _SYMPTOMS[finding.kind]
+    if finding.kind is Kind.INACCURATE and not finding.target.promises_accuracy:
+        symptom = "gives wrong values"
     # The signature's region lies at the edge of the fault, which may be far from the reproducer.
     with suppress(UsageError):
         region = region if region == "any" else region_of(case.program, case.inputs)
     where = f" at {region} inputs" if region != "any" else ""
     needs = f" ({', '.join(signature.needs)})" if signature.needs else ""
     derivative = _DERIVATIVES[signature.order] if 0 <= signature.order < len(_DERIVATIVES) else "a derivative of "
-    return one_line(f"{derivative}{signature.op} {_SYMPTOMS[finding.kind]}{where}{needs}")
+    return one_line(f"{derivative}{finding.target.describe(case.program).subject} {symptom}{where}{needs}")
 
 
 def nested(array: Array, texts: list[str]) -> str:
@@ -60,30 +58,26 @@ def array_text(array: Array) -> str:
     return nested(array, [element_text(value) for value in array.flat])
 
 
-def program_lines(case: Case) -> list[str]:
-    """The source of a composed program. There is none for any other, or for one that cannot be read."""
-    with suppress(ValueError):
-        return composition_of(case.program).lines if is_composed(case.program) else []
-    return []
+def program_lines(case: Case) -> tuple[str, ...]:
+    """Source text to show beside a call, for a target whose name does not say what it computes."""
+    return case.program.target.describe(case.program).listing
 
 
 def call_text(case: Case) -> str:
     """The case in one line, such as `grad(jnp.sinc)(0.001) in float32`."""
     program = case.program
-    function = program.target.replace("jax.numpy.", "jnp.").rpartition("<locals>.")[2].removeprefix("__main__:")
-    if program_lines(case):
-        function = " > ".join(step.form for step in ops_of(composition_of(program).block))
-        function = function if program.layers else f"({function})"
+    description = program.target.describe(program)
+    function = description.function
     for layer in program.layers:
         function = f"{layer.name}({function})"
     try:
         stage = staged(program)
-        by_position = len(program.operands if is_composed(program) else stage.op.required)
-        names = [f"{name}=" * (index >= by_position) for index, name in enumerate(stage.names)]
+        by_position = set(program.operands) - set(stage.op.optional)
+        names = ["" if name in by_position else f"{name}=" for name in stage.names]
     except ValueError:
         names = [""] * len(case.inputs)
     arguments = [name + array_text(x) for name, x in zip(names, case.inputs, strict=True)]
-    arguments += [f"{name}={value!r}" for name, value in program.kwargs if not is_composed(program)]
+    arguments += [f"{name}={value!r}" for name, value in description.keywords]
     view = (
         "" if program.view is None else f", {'output' if program.view.isdecimal() else 'seen through'} {program.view}"
     )
@@ -100,11 +94,11 @@ def why_not_rounding(reproducer: Reproducer, kind: Kind) -> str:
     evidence, ratio = reproducer.evidence, reproducer.ratio
     if evidence is None or evidence.check == "type":
         return "This is not a matter of rounding."
-    if is_composed(reproducer.case.program):
+    if not reproducer.case.program.target.promises_accuracy:
         if not any(evidence.tolerance):
             return "No step rounds on the way to this element, in any order of evaluation, so it should be exact."
         return (
-            "With every step rounded as badly as it may be, the program as written is still within "
+            "However a compiler orders and rounds its steps, the program as written stays within "
             f"{evidence.tolerance[0]:.3g} of the exact value here."
         )
     if evidence.check == "residual":

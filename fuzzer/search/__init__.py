@@ -1,1 +1,1 @@
-"""Draw programs and data, and shrink the cases that fail."""
+"""Search a target for failing cases, and shrink those to findings."""

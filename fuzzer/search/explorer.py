@@ -1,28 +1,31 @@
-"""One visit to an op: draw a program, judge its cases, shrink what fails in a way not yet seen."""
+"""One visit to a target: draw programs, judge their cases, and shrink what fails in a way not yet seen.
+
+A fault usually fails many cases, and shrinking is the costly part. So each failure's signature is noted in `seen`,
+which the campaign hands from visit to visit, and only a new or a graver one is shrunk.
+"""
 
 import itertools
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 from fuzzer.checking.checker import Checker
-from fuzzer.checking.signature import signature_of
-from fuzzer.composing.record import PROGRAMS
+from fuzzer.drawing.choosing import traits_of
 from fuzzer.errors import UsageError, own_fault
-from fuzzer.model import Case, Finding, Kind, Program, Result, Severity, Sighting, Status, Verdict
-from fuzzer.ops.catalogue import find_op
-from fuzzer.search.drawing import draw_plan, traits_of, without_keywords
-from fuzzer.search.shrinking import CLEAR_MARGIN, SHORT_TIMEOUT, Shrinker, strength
+from fuzzer.execution.runner import SHORT_TIMEOUT
+from fuzzer.model import Case, Finding, Kind, Result, Severity, Sighting, Signature, Status, Verdict
+from fuzzer.model.cells import Draw, Misfit
+from fuzzer.model.program import Drawn
+from fuzzer.search.shrinking import CLEAR_MARGIN, Shrinker, signature_of, strength
 from fuzzer.search.trials import Trials
 from fuzzer.search.visits import Report, Visit
-from strategies.values import Recipe
 
 _HANGS = "hangs"
 _UNHURRIED_SECONDS = 1.5
 _EARLY_SHRINKING = 3.0
 _MOST_LOOKS = 3
-_MOST_PLAIN_PROGRAMS, _SECONDS_FOR_PLAIN = 6, 1.0
+_SECONDS_FOR_BRIEF_PROGRAMS = 1.0
 
 
 def explore(checker: Checker, visit: Visit, found: Callable[[Finding], object] | None = None) -> Report:
@@ -59,34 +62,24 @@ class _Explorer:
             for case in itertools.takewhile(lambda _: not self._is_over(), self._visit.given):
                 self._try(case)
             return
-        visit = self._visit
-        if visit.op == PROGRAMS.name:
-            # That module hands single ops back to this one.
-            from fuzzer.search.composed.exploring import explore_programs
+        visit, start = self._visit, time.monotonic()
+        try:
+            for drawn in visit.target.draw(
+                Draw(visit.cell, visit.seed, visit.families, self.report.seen, visit.number)
+            ):
+                self._try_program(drawn)
+                has_had_enough = visit.most_cases is None and time.monotonic() - start > _SECONDS_FOR_BRIEF_PROGRAMS
+                if self._is_over() or (drawn.is_brief and has_had_enough):
+                    return
+        except Misfit as misfit:
+            self.report.misfit = str(misfit)
 
-            explore_programs(self._checker, visit, self.report, self._found)
-            return
-        op, start = visit.function or find_op(visit.op), time.monotonic()
-        # Plain calls are the cheapest way through an op's shapes and keywords, so a visit takes several.
-        has_several = visit.cell.plain and visit.number and not op.is_elementwise and not visit.function
-        for number in range(_MOST_PLAIN_PROGRAMS if has_several else 1):
-            is_spent = visit.most_cases is None and time.monotonic() - start > _SECONDS_FOR_PLAIN
-            if number and (self._is_over() or is_spent):
-                return
-            plan = draw_plan(op, visit.cell, visit.seed + 8 * number, visit.families, self.report.seen)
-            if isinstance(plan, str):
-                self.report.misfit = None if number else plan
-                return
-            self._try_program(*plan, hurried=bool(has_several))
-            # Most calls that people write have no keywords.
-            if has_several and not number and (bare := without_keywords(plan[0])):
-                self._try_program(bare, plan[1], hurried=True)
-
-    def _try_program(self, program: Program, rows: Sequence[Sequence[Recipe]], *, hurried: bool) -> None:
+    def _try_program(self, drawn: Drawn) -> None:
         self.report.tally.programs += 1
-        self.report.seen |= traits_of(program)
-        visit = replace(self._visit, number=0) if hurried else self._visit
-        backends, trials = list(visit.backends), Trials(self._checker, visit, program, rows)
+        if drawn.recipes:
+            self.report.seen |= traits_of(drawn.program)
+        visit = replace(self._visit, number=0) if drawn.is_brief else self._visit
+        backends, trials = list(visit.backends), Trials(self._checker, visit, drawn)
         for case in trials:
             for backend in list(backends):
                 if self._is_over():
@@ -114,9 +107,9 @@ class _Explorer:
             results = [Result(Verdict.UNCHECKED, why)]
             self.report.postponed += [case] * (not hangs)
         first = results[0]
-        self.report.tally.count(self._visit.op, first, case)
+        self.report.tally.count(self._visit.target.name, first, case)
         for result in results:
-            if not (result.failed and self._is_unseen(case, result)):
+            if not (result.failed and self._is_unseen(case, result, signature_of(case, result))):
                 continue
             if self._visit.is_early and result.severity is not Severity.HIGH and time.monotonic() > self._hurry_at:
                 self.report.postponed += [case] * (case not in self.report.postponed)
@@ -126,9 +119,9 @@ class _Explorer:
             self.report.seen.add(_HANGS)
         return first
 
-    def _is_unseen(self, case: Case, result: Result) -> bool:
+    def _is_unseen(self, case: Case, result: Result, signature: Signature) -> bool:
         """True also for a stronger failure than has been shrunk so far, which makes a better reproducer."""
-        (rank, margin), signature, seen = strength(result), signature_of(case, result), self.report.seen
+        (rank, margin), seen = strength(result), self.report.seen
         level, key = 2 * rank + (margin >= CLEAR_MARGIN), (signature, case.program.format.name)
         # Another dtype or a clearer case of a failure can wait for a later visit, and other cells should not.
         if (key, level) in seen or ((signature, rank) in seen and time.monotonic() > self._hurry_at):
@@ -151,12 +144,12 @@ class _Explorer:
         shrinker = Shrinker(self._checker, case, result, postpone_at if may_postpone else self._stop_at + visit.grace)
         try:
             shrinker.isolate()
-            changed = signature_of(shrinker.case, shrinker.result) != signature_of(case, result)
+            changed = shrinker.signature != signature_of(case, result)
             if changed:
                 self._forget(case, result)
-            if changed and not self._is_unseen(shrinker.case, shrinker.result):
+            if changed and not self._is_unseen(shrinker.case, shrinker.result, shrinker.signature):
                 return
-            if known := self._known_as(shrinker.case, shrinker.result):
+            if known := self._known_as(shrinker.case, shrinker.result, shrinker.signature):
                 self.report.met.add(known.id)
                 return
             shrinker.finish()
@@ -164,17 +157,20 @@ class _Explorer:
             if finding.cut_short and may_postpone:
                 self.report.postponed.append(shrinker.case)
                 return
+            if shrinker.is_merely_slow:
+                return
             self.report.is_promising |= all(finding.id != known.id for known in self._visit.known)
             self._found(replace(finding, seen=self._sightings(finding.smallest.case, self._visit.backends)))
         except KeyboardInterrupt:
             # There is no time for a fresh process, so it stays flaky until a replay or a later visit confirms it.
             unconfirmed = Sighting(self._checker.environment(case), failed=True, flaky=True)
-            self._found(replace(shrinker.finding(), seen=(unconfirmed,)))
+            if not shrinker.is_merely_slow:
+                self._found(replace(shrinker.finding(), seen=(unconfirmed,)))
             raise
 
-    def _known_as(self, case: Case, result: Result) -> Finding | None:
+    def _known_as(self, case: Case, result: Result, signature: Signature) -> Finding | None:
         """The finding that has this failure already: in this dtype, on these backends, and as severe."""
-        signature, dtype = signature_of(case, result), case.program.dtype
+        dtype = case.program.dtype
         for known in self._visit.known:
             alike = known.signature == signature and dtype in known.dtypes
             if alike and known.severity.rank >= strength(result)[0]:

@@ -1,8 +1,14 @@
 """Reduce a failing case to a small one, and find its signature.
 
-Hypothesis cannot do this: it shrinks its own choices, and a stored case has none. So the reducer works on plain
-data. It takes away transforms and keywords, cuts axes, and then walks the values toward 1. The walk ends at the
-edge of the failing region, wherever in it the case was found, and the signature is taken there.
+Hypothesis cannot do this: it shrinks its own choices, and a stored case has none. So the shrinker works on plain
+data. A move proposes simpler cases, and the first that still fails in the same way is adopted. The case's target has
+moves of its own (`Moves`), and the rest are for all. There are three stages:
+
+1. `isolate` takes away parts: transforms, keywords, or the steps of a generated program. That is cheap, and tells a
+   failure that is known from one that is worth the next two stages.
+2. Axes are cut.
+3. Values walk toward 1. The walk ends at the edge of the failing region, wherever in it the case was found, and the
+   signature is taken there. So exp failing at 80 and at 200 is one finding.
 """
 
 import time
@@ -14,24 +20,23 @@ from typing import Any
 import numpy as np
 
 from fuzzer.checking.checker import GUESSING, SEARCHING, Checker
-from fuzzer.checking.signature import signature_of
+from fuzzer.diagnosis.switches import first_switch
+from fuzzer.drawing import structure_moves as structure
+from fuzzer.drawing import value_moves as values
+from fuzzer.execution.runner import SHORT_TIMEOUT
 from fuzzer.execution.staging import fits, staged
 from fuzzer.execution.transforms import order_of
-from fuzzer.model import Case, Finding, Kind, Layer, Program, Reproducer, Result
+from fuzzer.model import Case, Finding, Kind, Layer, Program, Reproducer, Result, Signature
+from fuzzer.model.program import Move, Moves
 from fuzzer.model.result import WRONG_VALUES, names_no_number
-from fuzzer.search import structure_moves as structure
-from fuzzer.search import value_moves as values
 from strategies.formats import Array, widen
 
-Move = Callable[[Case, Result], Iterator[Case]]
 Acceptance = Callable[[Case, Result], bool]
 
-_MOST_ATTEMPTS = 400
-_MOST_PROGRAMS = 60
+_ATTEMPTS_FOR_A_PROGRAM = 7
 _MOST_IN_WORST = 64
 # Each of these costs a wait or a new process.
 _MOST_DEATHS = 16
-SHORT_TIMEOUT = 1.5
 # A reproducer this far past the threshold is plain to see, and also fails on other processors.
 CLEAR_MARGIN = 100
 
@@ -41,6 +46,27 @@ def strength(result: Result | Reproducer) -> tuple[int, float]:
     assert result.severity is not None
     margin = result.ratio / result.threshold if result.ratio and result.threshold else CLEAR_MARGIN
     return result.severity.rank, min(margin, CLEAR_MARGIN)
+
+
+def signature_of(case: Case, result: Result, region: str | None = None, compiler_part: str = "") -> Signature:
+    """`region` is where the cause lies, if that is known to be elsewhere than the failing example."""
+    return case.program.target.signature(case, result, region, compiler_part)
+
+
+def _parts(case: Case, result: Result) -> Iterator[Case]:
+    """A move may lead to another target, so each case's own is asked."""
+    for move in (structure.on_plain_cpu, *case.program.target.moves.parts):
+        yield from move(case, result)
+
+
+def _shapes(case: Case, result: Result) -> Iterator[Case]:
+    for move in case.program.target.moves.shapes:
+        yield from move(case, result)
+
+
+def _values(case: Case, result: Result) -> Iterator[Case]:
+    for move in (*case.program.target.moves.values, values.plain_signs, values.plain_elements):
+        yield from move(case, result)
 
 
 def _alike(first: Result, second: Result) -> bool:
@@ -75,15 +101,44 @@ class Shrinker:
         self._programs = {case.program}
         self._compiled: dict[Program, Program] = {}
         self._deaths, self._effort, self._is_finished = 0, SEARCHING, False
+        self._compiler_part = ""
+        self._others: list[Reproducer] = []
+
+    @property
+    def signature(self) -> Signature:
+        return signature_of(*(self._root or (self.case, self.result)), compiler_part=self._compiler_part)
+
+    @property
+    def is_merely_slow(self) -> bool:
+        """Time that grows with size is cut down to the short wait of these steps, and a hang outlasts any wait."""
+        return self.result.kind is Kind.HANG and self.case.size > self._moves.largest_hang
+
+    @property
+    def _moves(self) -> Moves:
+        return self.case.program.target.moves
 
     def isolate(self) -> None:
         """The few moves that usually leave one plain call, and cost little."""
-        self._take(structure.isolated)
+        # The first of a target's moves takes one example out of a batch, which makes all later ones cheap.
+        self._take(next(iter(self._moves.parts), _parts))
         self._repeat(structure.lower_orders, accepts=self._is_as_strong)
-        self._repeat(structure.isolated, structure.fewer_settings, structure.plainest_op, values.untied)
+        self._repeat(_parts)
+        self._find_compiler_part()
+
+    def _find_compiler_part(self) -> None:
+        """Where only the compiler can be at fault, the part of it without which the case passes tells causes apart."""
+        self._compiler_part = ""
+        if not self.case.program.target.promises_accuracy:
+            switch = first_switch(self._checker, self.case, self.result)
+            self._compiler_part = switch.name if switch else ""
 
     def finish(self) -> None:
         self._root = None
+        if staged(self.case.program).semantics.stall:
+            # It never gets as far as its values, and each other shape would be waited for anew.
+            self._take(values.all_ones)
+            self._is_finished = True
+            return
         self._guess_then_confirm(self._simplify_structure)
         small = self.case
         self._guess_then_confirm(self._simplify_values)
@@ -95,6 +150,11 @@ class Shrinker:
         self._is_finished = time.monotonic() < self._deadline
         if self.result.kind is Kind.HANG and self.case is not self._original[0]:
             self.case, self.result = self._true_hang([self.case, *values.magnified(small)]) or self._original
+        self._find_compiler_part()
+        for move in self._moves.dtypes:
+            for other in move(self.case, self.result):
+                results = (each for each in self._failures(other) if self._is_as_telling(other, each))
+                self._others += [Reproducer.of(other, result) for result in results][:1]
 
     def _true_hang(self, cases: Iterable[Case]) -> tuple[Case, Result] | None:
         """A short wait can mistake a slow call for a hang. With fewer lanes, a slow loop needs larger numbers."""
@@ -102,31 +162,21 @@ class Shrinker:
         return next((pair for pair in waited if pair[1].kind is Kind.HANG), None)
 
     def finding(self) -> Finding:
-        signature, smallest = (
-            signature_of(*(self._root or (self.case, self.result))),
-            Reproducer.of(self.case, self.result),
-        )
+        signature, smallest = self.signature, Reproducer.of(self.case, self.result)
         # Before a keyword or a transform was taken away, a failure may have had another cause.
         small = [pair for pair in self._met if pair[0].size <= _MOST_IN_WORST]
         own = signature_of(self.case, self.result, signature.region)
         alike = [pair for pair in small if signature_of(*pair, signature.region) == own]
         worst = max([(self.case, self.result), *alike], key=lambda pair: pair[1].ratio or 0)
         strongest = smallest if worst[0] is self.case else Reproducer.of(*worst)
-        return Finding(signature, smallest, strongest, cut_short=not self._is_finished)
+        return Finding(signature, smallest, strongest, tuple(self._others), cut_short=not self._is_finished)
 
     def _simplify_structure(self) -> None:
         self._take(structure.as_vjp)
         self._take(self._with_needed_lanes)
-        self._repeat(structure.real_inputs, structure.without_batches, structure.lower_ranks, structure.shorter_axes)
+        self._repeat(_shapes)
         self._repeat(structure.lower_orders, accepts=self._is_as_strong)
-        self._repeat(
-            structure.isolated,
-            structure.fewer_settings,
-            structure.without_batches,
-            structure.lower_ranks,
-            structure.shorter_axes,
-            structure.as_grad,
-        )
+        self._repeat(_parts, _shapes, structure.as_grad)
         self._concentrate(self._is_as_telling)
 
     def _with_needed_lanes(self, case: Case, result: Result) -> Iterator[Case]:
@@ -188,13 +238,13 @@ class Shrinker:
     def _simplify_values(self) -> None:
         self._compiled = self._compiled_twin()
         try:
-            self._repeat(values.plain_signs, values.plain_elements)
+            self._repeat(_values)
             walked = None
             # With a setting gone, the failing region may have another edge.
             while walked != self.case.program:
                 self._walk()
                 walked = self.case.program
-                self._repeat(structure.fewer_settings, values.fewer_digits)
+                self._repeat(_parts, values.fewer_digits)
         finally:
             self._compiled = {}
 
@@ -269,9 +319,11 @@ class Shrinker:
         return self._is_same_kind(candidate, result) and _alike(result, self.result)
 
     def _is_spent(self, candidate: Case) -> bool:
+        programs = max(self._moves.most_programs, self._original[0].program.target.moves.most_programs)
+        attempts = _ATTEMPTS_FOR_A_PROGRAM * programs
         return (
-            len(self._tried) > _MOST_ATTEMPTS / (3 if order_of(candidate.program.layers) and candidate.size > 4 else 1)
-            or (candidate.program not in self._programs and len(self._programs) > _MOST_PROGRAMS)
+            len(self._tried) > attempts / (3 if order_of(candidate.program.layers) and candidate.size > 4 else 1)
+            or (candidate.program not in self._programs and len(self._programs) > programs)
             or self._deaths > _MOST_DEATHS
             or time.monotonic() > self._deadline
         )

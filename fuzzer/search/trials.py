@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fuzzer.checking.checker import Checker
-from fuzzer.execution.branch_points import branch_points
+from fuzzer.drawing.guidance import around_examples, at_branch_points, free_operands, harder
+from fuzzer.drawing.inputs import inputs_from, on_scalars, recipe_row, recompiles
 from fuzzer.execution.staging import staged
-from fuzzer.model import Case, Program, Result
-from fuzzer.search.guidance import around_examples, at_branch_points, free_operands, harder
-from fuzzer.search.inputs import inputs_from, on_scalars, recipe_row, recompiles
+from fuzzer.model import Case, Result
+from fuzzer.model.program import Drawn
 from fuzzer.search.visits import Visit
 from strategies.values import Recipe
 
@@ -35,8 +35,9 @@ class _Miss(NamedTuple):
 class Trials:
     """The drawn cases, those at branch points, more while they are cheap, and a climb from the nearest miss."""
 
-    def __init__(self, checker: Checker, visit: Visit, program: Program, rows: Sequence[Sequence[Recipe]]) -> None:
-        self._checker, self._visit, self._program, self._rows = checker, visit, program, rows
+    def __init__(self, checker: Checker, visit: Visit, drawn: Drawn) -> None:
+        self._checker, self._visit, self._drawn = checker, visit, drawn
+        self._program, self._rows = drawn.program, drawn.recipes
         self._rng = np.random.default_rng(visit.seed)
         self._nearest: _Miss | None = None
         self.has_climbed_far = False
@@ -55,6 +56,9 @@ class Trials:
         return Case(self._program, inputs_from(self._program, row)), row
 
     def _in_order(self) -> Iterator[tuple[Case, Sequence[Recipe]]]:
+        yield from ((Case(self._program, tuple(inputs)), ()) for inputs in self._drawn.inputs)
+        if not self._rows:
+            return
         visit, start = self._visit, time.monotonic()
         yield self._from(self._rows[0])
         compiling = time.monotonic() - start
@@ -80,10 +84,10 @@ class Trials:
         visit, program = self._visit, self._program
         # Tracing again costs a good part of a compilation, and most of an op's programs have the same points.
         is_due = visit.cell.plain or visit.seed % 4 == 0 or (visit.cell.stack is not None and visit.number < 8)
-        if not is_due or (program.function and not program.function.is_importable):
+        if not is_due:
             return
         base, row = self._from([Recipe("dense", visit.seed + index) for index in range(len(program.inputs))])
-        if free_operands(base) and (points := branch_points(self._checker.runners[visit.backends[0]], program)):
+        if free_operands(base) and (points := self._checker.runners.branch_points(program, visit.backends[0])):
             for _ in range(1 if staged(program).meaning.split.count > _MANY_LANES else 4):
                 yield at_branch_points(base, points, self._rng), row
 

@@ -4,9 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from fuzzer.model import Case, Finding, Result, Verdict
-from fuzzer.ops.record import Op
-from fuzzer.search.programs import Cell
+from fuzzer.model import Case, Finding, Result, Target, Verdict
+from fuzzer.model.cells import Cell
 
 
 @dataclass(frozen=True)
@@ -17,7 +16,7 @@ class Visit:
     decides how many further cases a program gets.
     """
 
-    op: str
+    target: Target
     cell: Cell
     seed: int
     backends: tuple[str, ...] = ("cpu",)
@@ -26,8 +25,6 @@ class Visit:
     most_cases: int | None = None
     seconds: float = float("inf")
     grace: float = 0
-    # The op's record, if it is not in the catalogue.
-    function: Op | None = None
     # Cases to judge, in place of drawn ones.
     given: tuple[Case, ...] = ()
     # How many visits the op has had, and the corpus's findings about it.
@@ -72,7 +69,7 @@ class Tally:
 
     def count_loss(self, visit: Visit, reason: str) -> None:
         """A visit that broke off counts as one case that was not checked."""
-        self._count(visit.op, visit.cell.dtype, "unknown", Result(Verdict.UNCHECKED, reason))
+        self._count(visit.target.name, visit.cell.dtype, "unknown", Result(Verdict.UNCHECKED, reason))
 
     def _count(self, op: str, dtype: str, transform: str, result: Result) -> None:
         self.cover(op, dtype, transform, result.verdict)

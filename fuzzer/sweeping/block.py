@@ -39,8 +39,7 @@ _UNINFORMED = "float64 cannot vouch for these results, and they are too many for
 
 def sweep_block(checker: Checker, plan: Plan, positions: range) -> Totals:
     case = plan.case(positions)
-    traced = staged(case.program).traced
-    outcome = None if traced is not None and traced.unsupported else checker.run(case)
+    outcome = None if staged(case.program).semantics.unchecked else checker.run(case)
     if outcome is None or outcome.problem:
         # The judge runs the case again, and tells a refusal from a fault.
         return _without_values(checker, plan, positions, checker.results(case)[0])
@@ -50,7 +49,12 @@ def sweep_block(checker: Checker, plan: Plan, positions: range) -> Totals:
     if first.kind is Kind.WRONG_TYPE:
         return _without_values(checker, plan, positions, first)
     with mp.workprec(WORKING_BITS), np.errstate(all="ignore"):
-        return _Block(checker, plan, positions, case, outcome.outputs[0]).totals()
+        try:
+            with time_limit(max(plan.timeout, _EFFORT.case_seconds)):
+                block = _Block(checker, plan, positions, case, outcome.outputs[0])
+        except (OracleGaveUp, TimeoutError) as error:
+            return _without_values(checker, plan, positions, Result(Verdict.UNCHECKED, str(error)))
+        return block.totals()
 
 
 def _lane_of(case: Case, lane: int) -> Case:

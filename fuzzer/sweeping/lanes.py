@@ -3,17 +3,18 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import numpy as np
 
-from fuzzer.execution.functions import FunctionOp, function_meaning, function_op
 from fuzzer.execution.staging import staged
 from fuzzer.execution.transforms import TRANSFORMS
 from fuzzer.model import Program, Spec
+from fuzzer.model.semantics import Reading, Semantics
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num
 from fuzzer.oracle.references import Reference, Sweeps, Wanted, jacobian
+from fuzzer.targets.function import Function
 from fuzzer.verdict.specification import Specification
 from strategies.formats import Array
 
@@ -27,18 +28,24 @@ def _tiled(function: Callable[..., Num], *arrays: Array) -> Array:
     return np.concatenate([function(*each) for each in zip(*tiles, strict=True)])[:count]
 
 
-@lru_cache(maxsize=4)
-def lanewise_primal(program: Program) -> Reference:
-    """The op without its transforms."""
-    stage = staged(program)
-    if not isinstance(stage.op, FunctionOp):
-        return (stage.sites[0].inner if stage.sites else stage.meaning).split.core
+def _over_tiles(program: Program, reading: Reading) -> Semantics:
+    """Of a program on scalars, mapped over one tile of lanes."""
     import jax
 
-    mapped = function_op(
-        stage.op.name, jax.vmap(partial(stage.op.definition, **dict(program.kwargs))), 1, reading=stage.op.reading
-    )
-    core = function_meaning(mapped, [Spec((_TILE,), program.format.name)], {}, program.view, x64=False).split.core
+    from fuzzer.execution.local import built
+
+    mapped = Function.of(program.target.name, jax.vmap(built(program)), len(program.inputs), is_derived=True)
+    inputs = tuple(Spec((_TILE,), spec.dtype) for spec in program.inputs)
+    return staged(Program(mapped, mapped.operands, inputs, reading=reading)).semantics
+
+
+@lru_cache(maxsize=4)
+def lanewise_primal(program: Program) -> Reference:
+    """The target without its transforms."""
+    stage = staged(program)
+    if stage.graph is None:
+        return stage.semantics.meaning.split.core
+    core = _over_tiles(stage.plain, program.reading).meaning.split.core
 
     def evaluate(m: Arithmetic, inputs: Sequence[Num], _: Wanted) -> list[Num]:
         return [_tiled(lambda tile: core(m, [tile])[0], inputs[0])]
@@ -54,19 +61,14 @@ def lanewise_primal(program: Program) -> Reference:
 @lru_cache(maxsize=4)
 def _lanewise_written(program: Program) -> Reference | None:
     """The function under its derivatives as JAX builds them."""
-    import jax
-
-    from fuzzer.execution.local import built
-
     layers = tuple(layer for layer in program.layers if TRANSFORMS[layer.name].order)
     plain = replace(program, layers=layers, inputs=tuple(Spec((), spec.dtype) for spec in program.inputs))
-    mapped = function_op(program.target, jax.vmap(built(plain)), len(plain.inputs))
-    meaning = function_meaning(mapped, [Spec((_TILE,), spec.dtype) for spec in plain.inputs], {}, None, x64=False)
+    semantics = _over_tiles(plain, Reading())
 
     def evaluate(m: Arithmetic, inputs: Sequence[Num], _: Wanted) -> list[Num]:
-        return [_tiled(lambda *tiles: meaning.split.core(m, tiles)[0], *inputs)]
+        return [_tiled(lambda *tiles: semantics.meaning.split.core(m, tiles)[0], *inputs)]
 
-    return None if meaning.traced.unsupported else Reference(evaluate, lanewise=True)
+    return None if semantics.unchecked else Reference(evaluate, lanewise=True)
 
 
 def in_lanes(spec: Specification) -> Specification:

@@ -1,19 +1,17 @@
 """What a sweep covers, as plain data from which any process can make its cases."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from fuzzer.errors import UsageError
-from fuzzer.execution.cases import case_for
-from fuzzer.execution.functions import function_op, is_function_name, load_function
+from fuzzer.execution.cases import CallOptions, case_for
 from fuzzer.execution.staging import staged
 from fuzzer.execution.transforms import TRANSFORMS, parse_stack
-from fuzzer.model import Case
+from fuzzer.model import Case, Target
 from fuzzer.model.program import stack_text
-from fuzzer.ops.catalogue import find_op
 from fuzzer.ops.record import Op
 from fuzzer.sweeping.positions import values_at
 from strategies.formats import FloatFormat, format_of
@@ -28,19 +26,16 @@ _LEAST_IN_A_BLOCK = 256
 class Plan:
     """`samples` is how many inputs mpmath sees of each stretch that float64 cannot settle."""
 
-    target: str
-    dtype: str
+    target: Target
     positions: range
-    transform: str = "eager"
-    backend: str = "cpu"
+    options: CallOptions = field(default_factory=CallOptions)
     kwargs: dict[str, Any] = field(default_factory=dict)
-    output: str | None = None
     samples: int = 8
     timeout: float = 60
 
     @property
     def format(self) -> FloatFormat:
-        return format_of(self.dtype)
+        return format_of(self.options.dtype)
 
     @property
     def one_by_one(self) -> int:
@@ -55,7 +50,7 @@ class Plan:
 
     def case(self, positions: range) -> Case:
         template = _template(self, len(positions))
-        return Case(template.program, (values_at(positions, self.format), *template.inputs[1:]), self.backend)
+        return Case(template.program, (values_at(positions, self.format), *template.inputs[1:]), self.options.backend)
 
 
 def require_sweepable(dtype: str) -> FloatFormat:
@@ -68,12 +63,10 @@ def require_sweepable(dtype: str) -> FloatFormat:
     return fmt
 
 
-@lru_cache(maxsize=8)
-def _op(plan: Plan) -> Op:
-    if is_function_name(plan.target):
-        return function_op(*load_function(plan.target), 1, is_importable=True)
-    op = find_op(plan.target)
-    if not op.is_elementwise:
+def _unary_op(plan: Plan) -> Op:
+    """A user's function is taken to be one of a scalar. JAX's own are known to be elementwise, or not to be."""
+    op = plan.target.op
+    if plan.target.is_jaxs and not op.is_elementwise:
         raise UsageError(f"sweep needs a unary elementwise op, and {op.name} works on whole arrays; try `run`")
     if missing := [name for name in op.required[1:] if name not in plan.kwargs]:
         raise UsageError(
@@ -99,13 +92,13 @@ def _over_lanes(transform: str, op: Op) -> str:
 
 @lru_cache(maxsize=8)
 def _template(plan: Plan, count: int) -> Case:
-    op, kwargs = _op(plan), dict(plan.kwargs)
+    op, kwargs = _unary_op(plan), dict(plan.kwargs)
     for name in kwargs.keys() & {*op.required, *op.optional}:
         if np.ndim(kwargs[name]) or name == op.required[0]:
             raise UsageError(f"{op.required[0]} is swept, and --kw can hold each other operand at one number")
         kwargs[name] = [np.asarray(kwargs[name]).item()] * count
-    lanes, transform = np.zeros(count, plan.format.dtype), _over_lanes(plan.transform, op)
-    case = case_for(op, [lanes], kwargs, transform=transform, output=plan.output, backend=plan.backend)
+    lanes, transform = np.zeros(count, plan.format.dtype), _over_lanes(plan.options.transform, op)
+    case = case_for(plan.target, [lanes], kwargs, replace(plan.options, transform=transform))
     meaning = staged(case.program).meaning
     if len(meaning.dtypes) > 1:
         raise UsageError(f"{op.name} has {len(meaning.dtypes)} outputs; choose one, as in --output 0")

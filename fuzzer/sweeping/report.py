@@ -16,7 +16,7 @@ _MOST_REASONS = 8
 def title(plan: Plan) -> str:
     program = plan.case(plan.positions[:1]).program
     keywords = "".join(f", {name}={value}" for name, value in plan.kwargs.items())
-    return f"{program.target}{keywords}: {plan.dtype}, {program.transform} on {plan.backend}"
+    return f"{program.target}{keywords}: {plan.options.dtype}, {program.transform} on {plan.options.backend}"
 
 
 def _interval(plan: Plan, interval: Interval) -> dict[str, Any]:
@@ -46,9 +46,9 @@ def document(plan: Plan, totals: Totals) -> dict[str, Any]:
         }
     return {
         "op": program.target,
-        "dtype": plan.dtype,
+        "dtype": plan.options.dtype,
         "transform": program.transform,
-        "backend": plan.backend,
+        "backend": plan.options.backend,
         "inputs": len(plan.positions),
         "swept": totals.swept,
         "values": totals.values,

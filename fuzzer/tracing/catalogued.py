@@ -22,6 +22,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from fuzzer.graph.graph import Graph
+from fuzzer.graph.steps import Step
 from fuzzer.model import Spec
 from fuzzer.ops.catalogue import by_any_name
 from fuzzer.ops.data import inside_domains
@@ -30,7 +32,6 @@ from fuzzer.ops.record import Op
 from fuzzer.oracle.arithmetic import Arithmetic, Float64
 from fuzzer.oracle.numbers import Num
 from fuzzer.tracing.registry import MARK, Definition
-from fuzzer.tracing.steps import Step
 from strategies.formats import Array, is_float
 
 # These families are single primitives, whose rules are the catalogue's definitions already.
@@ -62,10 +63,11 @@ def _ops_by_code(_modules_loaded: int) -> dict[CodeType, tuple[Op, inspect.Signa
     return found
 
 
-def calls_an_op(steps: Sequence[Step]) -> bool:
-    """Whether any of these steps was made inside a catalogued op that has a formula."""
+@lru_cache(maxsize=32)
+def calls_an_op(graph: Graph) -> bool:
+    """Whether any of its steps was made inside a catalogued op that has a formula."""
     codes = _ops_by_code(len(sys.modules)).keys()
-    return any(not codes.isdisjoint(step.origin.codes) for step in steps)
+    return any(not codes.isdisjoint(step.origin.codes) for step in graph.steps)
 
 
 def _is_default(value: Any, default: Any) -> bool:
@@ -141,7 +143,20 @@ def marking_calls() -> Iterator[None]:
         sys.settrace(previous)
 
 
-def deviates(step: Step, values: Sequence[Array]) -> bool:
+def deviating_calls(marked: Graph, inputs: Sequence[Array]) -> set[int]:
+    """For a graph that kept its marks: the calls whose formulas differ from their definitions at these inputs."""
+    found, m = set(), Float64()
+
+    def observer(step: Step, operands: Sequence[Array], results: Sequence[Array]) -> Sequence[Array]:
+        if "call" in step.params and step.params["call"] not in found and _deviates(step, operands):
+            found.add(step.params["call"])
+        return results
+
+    marked.evaluate(m, [m.load(x) for x in inputs], observer=observer)
+    return found
+
+
+def _deviates(step: Step, values: Sequence[Array]) -> bool:
     """For a mark's step and its operands in float64: whether JAX's formula differs from the definition."""
     definition, count = step.params["reference"], len(step.results)
     op, written, operands = definition.op, values[:count], values[count:]

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import ml_dtypes
 import numpy as np
 
-from fuzzer.tracing.steps import Block, Slot, Step
+from fuzzer.graph.steps import Block, Slot, Step
 
 _CLAMPS = ("max", "min", "clamp")
 # A small number also guards as a threshold, as the value put in another's place, or added to a denominator.

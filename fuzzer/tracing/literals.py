@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from fuzzer.tracing.sources import Site, is_in_jax, is_machinery
-from fuzzer.tracing.steps import Block, Slot
+from fuzzer.graph.origins import Site, is_in_jax, is_machinery
+from fuzzer.graph.steps import Block, Slot
 
 
 def _scalars(frame: FrameType) -> Iterator[float]:

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from fuzzer.graph.constants import Constants
+from fuzzer.graph.machine import Machine
+from fuzzer.graph.origins import is_in_jax
+from fuzzer.graph.steps import Block, Rule, Step
 from fuzzer.oracle.arithmetic import Float64
 from fuzzer.oracle.numbers import OracleGaveUp
-from fuzzer.tracing.constants import Constants
-from fuzzer.tracing.machine import Machine
 from fuzzer.tracing.rules import first_refusal
 from fuzzer.tracing.rules.special import FUNCTIONS_IN_JAX as DEFINED
-from fuzzer.tracing.sources import is_in_jax
-from fuzzer.tracing.steps import Block, Rule, Step
 
 __all__ = ["DEFINED", "UNIFORM", "class_in_jax", "name_in_jax", "replacement"]
 

@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from fuzzer.tracing.arrays import stored_as
-from fuzzer.tracing.steps import Slot
+from fuzzer.graph.arrays import stored_as
+from fuzzer.graph.steps import Slot
 from strategies.formats import Array
 
 _REMEMBERED_CALLS = 256

@@ -10,12 +10,12 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from fuzzer.graph.origins import Origin
+from fuzzer.graph.steps import Block, Rule, Slot, Step
 from fuzzer.tracing import named, registry
 from fuzzer.tracing.catalogued import CatalogueDefinition
 from fuzzer.tracing.native import Native, is_key, to_numpy
 from fuzzer.tracing.rules import RULES
-from fuzzer.tracing.sources import Origin
-from fuzzer.tracing.steps import Block, Rule, Slot, Step
 
 _CUSTOM_GRADIENTS = ("custom_jvp_call", "custom_vjp_call", "custom_vjp_call_jaxpr")
 _CUSTOM_GRADIENT_CLASSES = ("customjvptraced", "customvjptraced", "customroot")
@@ -105,7 +105,7 @@ class Reader:
     def _step(self, eqn: Any, operands: list[Slot], scope: "_Scope", **changes: Any) -> Step:
         results = [_slot(variable, operands) for variable in eqn.outvars]
         step = Step(next(self._indices), eqn.primitive.name, eqn.params, operands, results, scope.origin or Origin())
-        scope.steps.append(replace(step, **changes))
+        scope.steps.append(replace(step, is_jaxs=scope.is_in_jax, **changes))
         return scope.steps[-1]
 
     def _catalogued_call(self, eqn: Any, operands: list[Slot], scope: "_Scope") -> list[Slot]:

@@ -12,12 +12,12 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from fuzzer.errors import UsageError
+from fuzzer.graph.arrays import conformed, listed
+from fuzzer.graph.differences import by_differences, lane_slope
+from fuzzer.graph.steps import Linear, Rule, Slot, Step
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num
-from fuzzer.tracing.arrays import conformed, listed
-from fuzzer.tracing.differences import by_differences, lane_slope
 from fuzzer.tracing.rules.elementwise import lanewise
-from fuzzer.tracing.steps import Linear, Rule, Slot, Step
 from strategies.formats import Array
 
 # By the primitive's name. These come before our own rules.
@@ -71,6 +71,11 @@ def _unmarked(*values: Any, count: int, **_: Any) -> list[Any]:
     return list(values[:count])
 
 
+def _bind_mark(*arrays: Any, **params: Any) -> Any:
+    """Pickled by its name, so that a copy of a marked function finds the primitive that has its rules."""
+    return MARK.bind(*arrays, **params)
+
+
 def _batch_mark(values: Sequence[Any], axes: Sequence[int | None], *, batch_axes: int, **params: Any) -> Any:
     pairs = list(zip(values, axes, strict=True))
     size = next(x.shape[axis] for x, axis in pairs if axis is not None)
@@ -115,7 +120,7 @@ def register_reference(target: Any, definition: Callable[..., Num], *, elementwi
         arrays = [jnp.asarray(x) for x in (*results, *operands)]
         if elementwise:
             arrays = jnp.broadcast_arrays(*arrays)
-        marks = MARK.bind(*arrays, count=len(results), reference=reference, keywords=settings, batch_axes=0)
+        marks = _bind_mark(*arrays, count=len(results), reference=reference, keywords=settings, batch_axes=0)
         return jax.tree.unflatten(structure, marks)
 
     return marked

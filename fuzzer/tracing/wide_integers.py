@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fuzzer.tracing.steps import Block
+from fuzzer.graph.steps import Block
 
 # A function that uses these works on the bits of its dtype, as a hash does, and means to wrap around.
 _OF_BITS = ("shift", "population_count", "clz", "mulhi", "bitcast", "random", "threefry", "philox", "rng")

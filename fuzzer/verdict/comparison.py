@@ -112,10 +112,22 @@ class Comparison:
             over &= ~self.is_slight
         if over.any() and not is_gross:
             self._try_nearby_inputs(over)
+        if not self.spec.asks_inputs:
+            self._forgive_the_formula(regular)
         if self.at_kinks.any() and not self.failing.any():
             self.violation = subgradients.violation(example, self.at_kinks, np.minimum(self.steps, self.inputs))
         if not self.is_of_rule:
             self._look_for_digits(regular)
+
+    def _forgive_the_formula(self, regular: Array) -> None:
+        """A sum that has lost all its digits may be 0 or of either sign, and its reciprocal or root then no number."""
+        example = self.example
+        is_lost = regular & ~np.isfinite(example.got)
+        if is_lost.any():
+            is_lost &= self.tolerances.steps.in_full() > thresholds.NO_DIGIT * abs(example.values)
+        self.past_steps = self.past_steps & ~is_lost
+        self.past_inputs = self.past_inputs & self.past_steps
+        self.is_linear &= ~is_lost
 
     def _look_for_digits(self, regular: Array) -> None:
         example = self.example
@@ -123,7 +135,7 @@ class Comparison:
         is_zero = self.is_linear & (example.values == 0) & ~example.discrete
         self.lacking = has_none & ~self.failing & ~is_zero
         doubtful = np.isfinite(example.got) & ((self.lacking & self.is_linear) | (has_none & self.is_slight))
-        if doubtful.any():
+        if doubtful.any() and self.spec.asks_inputs:
             self._refute_wide_tolerances(doubtful)
         if self.spec.source and self.spec.order and np.any(doubtful & self.lacking):
             self._blame_cancelling_terms(doubtful & self.lacking)

@@ -143,7 +143,7 @@ class Example:
     def doubt(self) -> Array:
         """How far `values` may be off."""
         evaluation, is_traced = self.evaluation, self.spec.source is not None
-        if not isinstance(evaluation, QuickEvaluation):
+        if not isinstance(evaluation, QuickEvaluation) or self.spec.particulars.is_exact:
             return np.zeros(len(self.got))
         if self.has_spare_bits:
             return doubt_of(evaluation, has_steps=is_traced)

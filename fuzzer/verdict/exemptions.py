@@ -71,11 +71,12 @@ _SYLVESTER = "jax.scipy.linalg.solve_sylvester"
 
 # The first row that fits decides.
 _ROWS = (
-    # These two hold whatever the result is, so they are applied before anything is computed.
+    # These three hold whatever the result is, so they are applied before anything is computed.
     _ill_posed("non-finite input", "an input is inf or NaN, where this has no agreed value", None),
     _ill_posed(
         "singular", "the problem is singular to working precision: rounding an input can change everything", None
     ),
+    _ill_posed("undefined step", "as it is written, a step of the program overflows or has no value", None),
     # --- Subnormals ---
     _documented(
         "flushed result",

@@ -35,7 +35,8 @@ def exact_value(example: Example, element: int) -> Num:
 def second_opinion(example: Example, element: int) -> Num:
     """One exact value by other means than the first: mpmath's own functions, and differences in place of sweeps."""
     spec, first = example.spec, exact_value(example, element)
-    if example.batch.effort.guesses or not can_be_confirmed(example):
+    # Where no step can round, hardware floats are as good as mpmath, and far quicker.
+    if example.batch.effort.guesses or not can_be_confirmed(example) or spec.particulars.is_exact:
         return first
     estimate = complex(example.values[element]) if spec.source or not example.is_precise else None
     second = ExactEvaluation(spec.reference, example.stored, spec.negligible).element(element, estimate)

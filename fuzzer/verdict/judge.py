@@ -106,6 +106,9 @@ def _well_posed(batch: Batch) -> Array:
     for x in (x for x in batch.inputs if x.size and is_float(x.dtype)):
         if needs_finite or (x.dtype.kind == "c" and spec.reference.lanewise and not spec.is_exact):
             set_aside(np.flatnonzero(~np.isfinite(x.reshape(batch.count, -1)).all(1)), "non-finite input")
+    if (undefined := spec.particulars.undefined) is not None and undefined.any():
+        batch.verdicts.mark((0, undefined), Verdict.ILL_POSED, EXEMPTIONS["undefined step"].reason)
+        is_open &= not undefined.all()
     for row in np.flatnonzero(is_open).tolist() if spec.op.condition else ():
         found = batch.attempt(partial(is_singular, spec, batch.inputs_of(row), batch.got[row]))
         if isinstance(found, str):

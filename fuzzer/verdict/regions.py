@@ -4,15 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fuzzer.composing.record import is_composed
 from fuzzer.model import Program
-from fuzzer.ops.catalogue import find_op
 from strategies.formats import Array, is_float, real_parts
 
 
 def tied_operands(program: Program, inputs: Sequence[Array]) -> list[int]:
     """The positions of lone numbers that equal an earlier operand, and are not zero."""
-    if program.function or not find_op(program.target).is_elementwise:
+    if not program.target.op.is_elementwise:
         return []
     lone = {i: x.item() for i, x in enumerate(inputs[: len(program.operands)]) if x.size == 1 and is_float(x.dtype)}
     return [i for i, x in lone.items() if 0 < abs(x) < np.inf and any(x == lone[k] for k in lone if k < i)]
@@ -20,7 +18,7 @@ def tied_operands(program: Program, inputs: Sequence[Array]) -> list[int]:
 
 def is_far_out(program: Program, inputs: Sequence[Array]) -> bool:
     """Whether a distribution's point or location is huge in units of its scale, though each number is ordinary."""
-    if program.function or "scale" not in program.operands:
+    if not program.target.is_jaxs or "scale" not in program.operands:
         return False
     sizes = {name: abs(real_parts(x)) for name, x in zip(program.operands, inputs, strict=False)}
     largest = max(np.max(sizes[name], initial=0) for name in (program.operands[0], "loc") if name in sizes)
@@ -38,9 +36,9 @@ def region_of(program: Program, inputs: Sequence[Array]) -> str:
         return "non-finite"
     scale = "huge" if sizes.max() > high * 1.01 else "tiny" if np.any((sizes > 0) & (sizes < low * 0.99)) else ""
     scale = scale or "huge" * is_far_out(program, inputs)
-    if is_composed(program) or (
-        any(x.ndim for x in operands) if program.function else not find_op(program.target).is_elementwise
-    ):
+    # JAX's functions of arrays are the same on a scalar. A user's function of scalars is as good as elementwise.
+    is_of_scalars = not program.target.is_jaxs and not any(x.ndim for x in operands)
+    if not (program.target.op.is_elementwise or is_of_scalars):
         return scale or "ordinary"
     # The range is the same on both sides of zero. With a location, only differences have a meaning.
     if scale or "loc" in program.operands:

@@ -34,6 +34,8 @@ def screen(example: Example, tolerances: Tolerances, *, perturbing: bool = True)
     """Records what passes. Returns the errors over A's tolerances, which are upper bounds, and inf where not passed."""
     batch, spec, errors = example.batch, example.spec, example.errors
     proven = is_proven(example) & example.laid_out(spec.compared)
+    if spec.particulars.undefined is not None:
+        proven &= ~spec.particulars.undefined
     demand = np.where(proven & np.isfinite(errors), errors + example.doubt, 0)
     if not example.has_lanes and not example.needs_equality:
         # What has no right digit cannot pass here, so no tolerance is worked out for its sake.
@@ -72,7 +74,7 @@ def _record(example: Example, shares: Array, step_shares: Array) -> None:
         (verdicts.step_shares, example.as_rows(step_shares)),
     ):
         array[rows] = np.where(is_better, new, array[rows]) if had_passed.any() else new
-    verdicts.ranks[rows] = np.where(had_passed | (shares < np.inf), PASS, LEFT_OUT)
+    verdicts.ranks[rows] = np.where(had_passed | (shares < np.inf), PASS, verdicts.ranks[rows])
 
 
 def screen_lanes(batch: Batch, lanes: Array) -> None:

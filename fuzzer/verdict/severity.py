@@ -141,7 +141,7 @@ def ranks_by_inputs(c: Comparison) -> Array:
     """`high` where an element depends only on ordinary inputs, and otherwise `medium`."""
     example, program = c.example, c.spec.program
     is_unusual = depends_on(example, is_extreme) | (program.format.bits == 8) | is_far_out(program, example.stored)
-    return np.where(is_unusual, MEDIUM, HIGH)
+    return np.where(is_unusual | c.spec.particulars.is_extreme, MEDIUM, HIGH)
 
 
 def severity_ranks(c: Comparison, marginal: Array) -> Array:

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fuzzer.model import Program, Spec
+from fuzzer.model.semantics import Particulars
 from fuzzer.ops.record import Bound, Op
 from fuzzer.oracle.numbers import Num, mp, to_hardware
 from fuzzer.oracle.references import Reference
@@ -18,7 +19,7 @@ from strategies.formats import FORMATS, Array, FloatFormat, format_of, is_float
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """What the judge knows of a user's function beyond its meaning. A catalogued op is a black box, and has none."""
+    """What the judge knows of a target that has a graph. A catalogued op is a black box, and has none."""
 
     # The transformed function as JAX runs it, derivative rules and all. None if it cannot be followed.
     written: Reference | None
@@ -49,7 +50,6 @@ class Specification:
     """
 
     program: Program
-    op: Op
     reference: Reference
     inputs: tuple[Spec, ...]
     outputs: tuple[Spec, ...]
@@ -66,6 +66,17 @@ class Specification:
     release: tuple[int, ...] = ()
     flushes_every_format: bool = False
     granted_roundoff: float = 0.0
+    # What is known of the inputs at hand, for a batch of one example.
+    particulars: Particulars = field(default_factory=Particulars)
+
+    @property
+    def op(self) -> Op:
+        return self.program.target.op
+
+    @property
+    def asks_inputs(self) -> bool:
+        """Whether question B is asked. If not, A allows for a compiler that regroups the program's steps."""
+        return self.program.target.promises_accuracy
 
     @property
     def order(self) -> int:
@@ -150,6 +161,8 @@ class Specification:
 
     @property
     def is_exact(self) -> bool:
+        if self.particulars.is_exact:
+            return not self.granted_roundoff
         return self.op.bound is Bound.EXACT and not self.order
 
     @cached_property

@@ -79,7 +79,10 @@ class Tolerances:
 
     @cached_property
     def inputs(self) -> Tolerance:
-        return Tolerance(self._of_inputs())
+        if self._spec.asks_inputs:
+            return Tolerance(self._of_inputs())
+        # All that is left to B is to tell a clear failure of A from a marginal one.
+        return Tolerance(self._spec.margin() * estimate for estimate in self._of_written_steps())
 
     def of_result(self, allowance: Allowance, *, by_rms: bool = False) -> Array:
         """The rounding of the result alone, which at the bottom of the range is a number of last places."""
@@ -98,7 +101,8 @@ class Tolerances:
     @cached_property
     def written_sources(self) -> Sources:
         allowance = self._spec.step_allowance
-        return self.sources(allowance, EVERY_STEP, as_written=True, sums=_of_a_sum, literals=allowance)
+        sources = self.sources(allowance, EVERY_STEP, as_written=True, sums=_of_a_sum, literals=allowance)
+        return replace(sources, moves_decimals=not self._spec.asks_inputs)
 
     @cached_property
     def chosen_sources(self) -> Sources:
@@ -162,11 +166,14 @@ class Tolerances:
         # Where the program has no value even in float64, its roundings have no spread.
         yield (total := (base := np.where(np.isfinite(written.values), base, np.inf)))
         probe = replace(self._probe(self._spec.step_allowance, written), outside=np.inf)
-        for spread in probe.rms(self.written_sources, moves_inputs=False):
+        # (a + b) + c may be compiled as a + (b + c), which rounds at the size of b even where a + b cancels.
+        moves_inputs = not self._spec.asks_inputs
+        for spread in probe.rms(self.written_sources, moves_inputs=moves_inputs):
             yield (total := np.maximum(base, self._spread(spread)))
         # Of very many elements, a few get too small a spread by chance. So a near failure gets more samples.
         if np.any((self.steps.errors > total) & (self.example.errors > total) & (self.example.errors < 3 * total)):
-            *_, spread = base, *probe.rms(self.written_sources, moves_inputs=False, seeds=range(SAMPLES, 3 * SAMPLES))
+            seeds = range(SAMPLES, 3 * SAMPLES)
+            *_, spread = base, *probe.rms(self.written_sources, moves_inputs=moves_inputs, seeds=seeds)
             yield np.maximum(base, self._spread(spread))
 
     def _of_textbook_steps(self) -> Iterator[Array]:

@@ -17,7 +17,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from fuzzer.errors import UsageError
-from fuzzer.execution.runner import Runners
+from fuzzer.execution.runners import Runners
 from fuzzer.model import Finding
 from fuzzer.version import VERSION
 from fuzzer.workers.jobs import Done, Found, Job

@@ -1,21 +1,23 @@
 """What a worker is given, what it works with, and what comes back."""
 
+import ctypes
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Protocol
 
 from hypothesis.configuration import set_hypothesis_home_dir
 
 from fuzzer.checking.checker import Checker
 from fuzzer.errors import UsageError, own_fault
-from fuzzer.execution.memory import keep_freed_memory
-from fuzzer.findings import codec
+from fuzzer.execution.releases import cache_folder
 from fuzzer.findings.confirming import Confirmer
 from fuzzer.model import Finding
 
 Found = Callable[[Finding], object]
+# The numbers of these settings, for glibc's mallopt.
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
 class Job(Protocol):
@@ -24,7 +26,7 @@ class Job(Protocol):
     @property
     def backends(self) -> tuple[str, ...]: ...
 
-    def perform(self, bench: "Bench", found: Found) -> Any: ...
+    def perform(self, worker: "Worker", found: Found) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,8 @@ class Done:
     kills: int = 0
 
 
-class Bench:
-    """One worker's runners, which stay warm from job to job."""
+class Worker:
+    """What jobs are done with: runners that stay warm from one to the next."""
 
     def __init__(self, timeout: float) -> None:
         self.checker, self.confirmer = Checker(timeout=timeout), Confirmer(timeout)
@@ -49,7 +51,8 @@ class Bench:
     def perform(self, job: Job, found: Found) -> Done:
         before = self.checker.runners.kills
         try:
-            return Done(job.perform(self, found), kills=self.checker.runners.kills - before)
+            with self.checker.runners.active():
+                return Done(job.perform(self, found), kills=self.checker.runners.kills - before)
         except UsageError as error:
             return Done(refusal=error)
         except Exception as error:
@@ -60,19 +63,12 @@ class Bench:
         self.confirmer.close()
 
 
-@dataclass(frozen=True)
-class Packed:
-    """A finding as its corpus file would have it, since a user's function cannot be pickled."""
-
-    text: str
-    beside: dict[str, bytes]
-
-    @staticmethod
-    def of(finding: Finding) -> "Packed":
-        return Packed(*codec.encode(finding))
-
-    def unpacked(self) -> Finding:
-        return codec.decode(self.text.encode(), self.beside.__getitem__)
+def keep_freed_memory() -> None:
+    """glibc hands each large array back to the kernel, and faulting the next one in costs a fifth of a sweep."""
+    with suppress(AttributeError, OSError):
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(_TRIM_THRESHOLD, 96 * 2**20)
 
 
 def prepare_own_process() -> None:
@@ -81,4 +77,4 @@ def prepare_own_process() -> None:
     # JAX only traces here. An accelerator, and its memory, are for the runners.
     os.environ["JAX_PLATFORMS"] = "cpu"
     # Hypothesis keeps a cache, and would put it in the user's working directory.
-    set_hypothesis_home_dir(Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "jax-numerics-fuzzer")
+    set_hypothesis_home_dir(cache_folder())

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 
 from fuzzer.model import Finding
-from fuzzer.workers.jobs import Bench, Done, Found, Job
+from fuzzer.workers.jobs import Done, Found, Job, Worker
 from fuzzer.workers.process import WorkerProcess
 
 Then = Callable[[Done], object]
@@ -53,13 +53,13 @@ class InProcess:
     busy, count = 0, 1
 
     def __init__(self, timeout: float) -> None:
-        self._bench = Bench(timeout)
+        self._worker = Worker(timeout)
 
     def idle_backends(self, wanted: Sequence[str]) -> tuple[str, ...]:
         return tuple(wanted)
 
     def submit(self, job: Job, then: Then, found: Found = ignore) -> None:
-        then(self._bench.perform(job, found))
+        then(self._worker.perform(job, found))
 
     def wait(self, seconds: float) -> None:
         """Nothing is ever under way."""
@@ -71,7 +71,7 @@ class InProcess:
         """Nothing is ever under way."""
 
     def close(self) -> None:
-        self._bench.close()
+        self._worker.close()
 
 
 class Pool:
@@ -134,3 +134,8 @@ class Pool:
         self._threads.shutdown()
         for worker in self._all:
             worker.close()
+
+
+def local_workers(count: int, timeout: float) -> Workers:
+    """With a count of 0, jobs are done in this process."""
+    return Pool(count, timeout) if count else InProcess(timeout)

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fuzzer.composing.forms.record import Form, Law
-from fuzzer.composing.values import afford
+from fuzzer.composing.dtypes import afford
+from fuzzer.composing.forms.record import Form, Law, in_numpy
+from fuzzer.graph.arrays import added_at
+from fuzzer.oracle.arithmetic import Arithmetic
 from strategies.formats import Array
 from strategies.shapes import Shape
 
@@ -107,9 +109,12 @@ def _take_along(x: Array, index: Array, *, axis: int) -> Array:
 
 
 def _scatter(combine: np.ufunc | None) -> Callable[..., Array]:
-    def apply(x: Array, updates: Array, *indices: Array, axis: int, mode: str) -> Array:
+    def apply(m: Arithmetic, x: Array, updates: Array, *indices: Array, axis: int, mode: str) -> Array:
         positions, flat = _positions(x.shape, indices, axis, mode), np.append(x, 0)
         updates = np.broadcast_to(updates, positions.shape)
+        if combine is np.add:
+            places = np.concatenate([np.arange(x.size), positions.ravel()])
+            return added_at(m, places, np.concatenate([x.ravel(), updates.ravel()]), x.size).reshape(x.shape)
         if combine:
             combine.at(flat, positions, updates)
         else:
@@ -131,7 +136,7 @@ def _scatter_form(name: str, combine: np.ufunc | None, law: Law, kinds: str) -> 
 
 
 def _moving(name: str, apply: Callable[..., Array], text: str, family: str = "", **fields: Any) -> Form:
-    return Form(name, apply, text, Law.MOVES, family or name, **fields)
+    return Form(name, in_numpy(apply), text, Law.MOVES, family or name, **fields)
 
 
 FORMS = [

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
-from strategies.formats import Array
+from fuzzer.ops.catalogue import find_op
 
 
 class Law(Enum):
-    """How errors in the operands reach the result, and what the step adds to them."""
+    """What kind of arithmetic a step does, and so how it rounds."""
 
     # Each result is some operand's element, up to its sign, or is fixed.
     MOVES = auto()
@@ -19,27 +19,23 @@ class Law(Enum):
     ADDS = auto()
     # A sum of `terms` products, of one element from each of two operands.
     MULTIPLIES = auto()
-    # The result is a truth value that depends on the sign of a difference.
-    COMPARES = auto()
-    # It rounds nothing, but any change of an operand may change the result entirely.
+    # The result is an integer or a truth value.
     DECIDES = auto()
     CONVERTS = auto()
-    # A library function: monotonic on either side of 0 in each operand, or else no steeper than `slope`.
+    # A library function, which is good to some roundings of its operands and its result.
     APPROXIMATES = auto()
-    # softmax and its logarithms, which see only the differences within a row.
-    NORMALISES = auto()
 
 
 @dataclass(frozen=True, eq=False)
 class Form:
-    """`apply(*arrays, **settings)` is the meaning, in NumPy's float64. It raises ValueError for a misfit.
+    """`definition(m, *operands, **settings)` is the meaning, over the arithmetic `m`. It raises for a misfit.
 
     In `text`, {0} is an operand, {name} a setting, and {rest} the other settings by name. `fields(*shapes,
     **settings)` gives further placeholders.
     """
 
     name: str
-    apply: Callable[..., Any]
+    definition: Callable[..., Any]
     text: str
     law: Law
     # Faults in the forms of one family are taken for one cause. Empty for a form that works element by element.
@@ -51,10 +47,10 @@ class Form:
     selectors: str = "i"
     # The result's dtype, where neither the data nor a setting gives it.
     result: str | None = None
-    # The same with no minus signs, where `apply` has any.
-    absolute: Callable[..., Any] | None = None
+    # `check(*shapes, **settings)` raises for a step that the definition would take, and JAX or memory would not.
+    check: Callable[..., object] = lambda *_, **__: None
+    # `terms(*operands, **settings)`: how many are summed in each result.
     terms: Callable[..., int] = lambda *_, **__: 1
-    slope: float | None = None
     fields: Callable[..., Mapping[str, Any]] | None = None
     # jax.lax wants literals to have the array's dtype.
     typed_literals: bool = False
@@ -62,5 +58,12 @@ class Form:
     op: str | None = None
     keywords: Mapping[str, Any] = field(default_factory=dict)
 
-    def unsigned(self, *arrays: Array, **settings: Any) -> Any:
-        return (self.absolute or self.apply)(*arrays, **settings)
+
+def defined_as(name: str, **keywords: Any) -> Callable[..., Any]:
+    """The definition of this catalogued op."""
+    return lambda m, *operands, **settings: find_op(name).definition(m, *operands, **settings, **keywords)
+
+
+def in_numpy(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A definition that only moves or orders numbers, and so needs no arithmetic."""
+    return lambda _, *operands, **settings: function(*operands, **settings)

@@ -1,15 +1,14 @@
 """Steps whose results each draw on many elements: reductions, orderings, windows and contractions."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from fuzzer.composing.forms.elementwise import defined_as
-from fuzzer.composing.forms.record import Form, Law
-from fuzzer.composing.values import afford
-from fuzzer.ops.families.windows import dilated, windows
+from fuzzer.composing.dtypes import afford
+from fuzzer.composing.forms.record import Form, Law, defined_as, in_numpy
+from fuzzer.ops.families.windows import dilated
+from fuzzer.oracle.arithmetic import Arithmetic
 from strategies.formats import Array
 from strategies.shapes import Shape
 
@@ -21,35 +20,30 @@ def _reduced(x: Array, *, axis: int | Shape, **_: Any) -> int:
 
 
 def _reduction(name: str, law: Law, kinds: str, extra: str = "") -> Form:
-    def apply(x: Array, *, axis: Shape, keepdims: bool = False) -> Any:
-        return getattr(np, name)(x, axis, keepdims=keepdims)
-
-    text = f"jnp.{name}({{0}}, {{axis}}, {extra}{{rest}})"
-    return Form(name, apply, text, law, "reduce", kinds, terms=_reduced, op=f"jnp.{name}")
-
-
-def _cumulative(name: str, combine: np.ufunc, law: Law) -> Form:
-    def apply(x: Array, *, axis: int, reverse: bool = False) -> Array:
-        return np.flip(combine.accumulate(np.flip(x, axis), axis), axis) if reverse else combine.accumulate(x, axis)
-
-    text = f"lax.{name}({{0}}, {{axis}}, {{rest}})"
-    return Form(name, apply, text, law, "cumulative", "fi", terms=_reduced, op=f"lax.{name}")
+    op = f"jnp.{name}"
+    return Form(
+        name, defined_as(op), f"{op}({{0}}, {{axis}}, {extra}{{rest}})", law, "reduce", kinds, terms=_reduced, op=op
+    )
 
 
-def _sort(x: Array, *, axis: int) -> Array:
-    """One element that is not known leaves the place of every other open."""
-    return np.where(np.isnan(x).any(axis, keepdims=True), np.nan, np.sort(x, axis))
+def _cumulative(name: str, law: Law) -> Form:
+    op = f"lax.{name}"
+    return Form(
+        name, defined_as(op), f"{op}({{0}}, {{axis}}, {{rest}})", law, "cumulative", "fi", terms=_reduced, op=op
+    )
 
 
 def _top_k(x: Array, *, k: int) -> Array:
     if not 0 < k <= x.shape[-1]:
         raise ValueError("top_k takes no more elements than there are")
-    return _sort(x, axis=-1)[..., ::-1][..., :k]
+    return np.sort(x, -1)[..., ::-1][..., :k]
 
 
 def _extreme_place(name: str) -> Form:
     text = f"lax.{name}({{0}}, {{axis}}, 'int32')"
-    return Form(name, lambda x, *, axis: getattr(np, name)(x, axis), text, Law.DECIDES, "argmax", "fi", result="int32")
+    return Form(
+        name, lambda _, x, *, axis: getattr(np, name)(x, axis), text, Law.DECIDES, "argmax", "fi", result="int32"
+    )
 
 
 def _afford_windows(shape: Shape, sides: Shape, strides: Shape, padding: Pairs, *dilations: Shape | None) -> None:
@@ -67,25 +61,25 @@ def _afford_windows(shape: Shape, sides: Shape, strides: Shape, padding: Pairs, 
         afford(size := size // length * count * side)
 
 
-def _pool(name: str, reduce: Callable[..., Any], identity: float, start: str, law: Law) -> Form:
-    def apply(
-        x: Array,
-        *,
-        window_dimensions: Shape,
-        window_strides: Shape,
-        padding: Pairs,
-        base_dilation: Shape | None = None,
-        window_dilation: Shape | None = None,
-    ) -> Any:
-        if len(window_dimensions) != x.ndim:
-            raise ValueError("a window has a side for each axis")
-        settings = (window_dimensions, window_strides, padding, base_dilation, window_dilation)
-        _afford_windows(x.shape, *settings)
-        return reduce(windows(x, identity, *settings), tuple(range(x.ndim, 2 * x.ndim)))
+def _check_pool(
+    shape: Shape,
+    *,
+    window_dimensions: Shape,
+    window_strides: Shape,
+    padding: Pairs,
+    base_dilation: Shape | None = None,
+    window_dilation: Shape | None = None,
+) -> None:
+    if len(window_dimensions) != len(shape):
+        raise ValueError("a window has a side for each axis")
+    _afford_windows(shape, window_dimensions, window_strides, padding, base_dilation, window_dilation)
 
+
+def _pool(name: str, identity: float, start: str, law: Law) -> Form:
+    keywords = {"init_value": identity, "computation": name}
     return Form(
         f"window_{name}",
-        apply,
+        defined_as("lax.reduce_window", **keywords),
         f"lax.reduce_window({{0}}, {{{start}}}, lax.{name}, {{window_dimensions}}, {{window_strides}}, {{padding}}, "
         "{rest})",
         law,
@@ -93,20 +87,24 @@ def _pool(name: str, reduce: Callable[..., Any], identity: float, start: str, la
         "fi",
         terms=lambda _, window_dimensions, **__: math.prod(window_dimensions),
         op="lax.reduce_window",
-        keywords={"init_value": identity, "computation": name},
+        keywords=keywords,
+        check=_check_pool,
     )
 
 
-def _dot(x: Array, y: Array, *, dimension_numbers: Any, preferred_element_type: str | None = None) -> Any:
+def _dot(m: Arithmetic, x: Array, y: Array, *, dimension_numbers: Any, preferred_element_type: Any = None) -> Any:
+    return defined_as("lax.dot_general")(m, x, y, dimension_numbers=dimension_numbers)
+
+
+def _check_dot(x: Shape, y: Shape, *, dimension_numbers: Any, **__: Any) -> None:
     (summed, _), (batch, _) = dimension_numbers
-    inner, outer = (math.prod(x.shape[axis] for axis in axes) for axes in (summed, batch))
-    afford(x.size // inner, y.size // (inner * outer))
-    return defined_as("lax.dot_general")(x, y, dimension_numbers=dimension_numbers)
+    inner, outer = (math.prod(x[axis] for axis in axes) for axes in (summed, batch))
+    afford(math.prod(x) // inner, math.prod(y) // (inner * outer))
 
 
-def _conv(
-    x: Array,
-    kernel: Array,
+def _check_conv(
+    x: Shape,
+    kernel: Shape,
     *,
     window_strides: Shape,
     padding: Pairs,
@@ -115,35 +113,20 @@ def _conv(
     rhs_dilation: Shape | None = None,
     feature_group_count: int = 1,
     batch_group_count: int = 1,
-) -> Any:
-    image, taps = (
-        dict(zip(*pair, strict=True)) for pair in zip(dimension_numbers, (x.shape, kernel.shape), strict=False)
-    )
+) -> None:
+    image = dict(zip(dimension_numbers[0], x, strict=True))
+    taps = dict(zip(dimension_numbers[1], kernel, strict=True))
     spatial = [letter for letter in taps if letter not in "OI"]
     if image["C"] != taps["I"] * feature_group_count or min(feature_group_count, batch_group_count) != 1:
         raise ValueError("the kernel's channels and the groups do not fit the image")
     shape = (image["N"], max(image["C"], taps["O"]), *(image[letter] for letter in spatial))
     sides = tuple(taps[letter] for letter in spatial)
     _afford_windows(shape, sides, window_strides, padding, lhs_dilation, rhs_dilation)
-    return defined_as("lax.conv_general_dilated")(
-        x,
-        kernel,
-        window_strides=window_strides,
-        padding=padding,
-        dimension_numbers=dimension_numbers,
-        lhs_dilation=lhs_dilation,
-        rhs_dilation=rhs_dilation,
-        feature_group_count=feature_group_count,
-        batch_group_count=batch_group_count,
-    )
 
 
 def _normalising(name: str) -> Form:
-    def apply(x: Array, *, axis: int) -> Any:
-        return defined_as(f"jax.nn.{name}")(x, axis=axis)
-
-    text = f"jax.nn.{name}({{0}}, axis={{axis}})"
-    return Form(name, apply, text, Law.NORMALISES, "softmax", "f", terms=_reduced, op=f"jax.nn.{name}")
+    op = f"jax.nn.{name}"
+    return Form(name, defined_as(op), f"{op}({{0}}, axis={{axis}})", Law.APPROXIMATES, "softmax", "f", op=op)
 
 
 FORMS = [
@@ -151,14 +134,16 @@ FORMS = [
     _reduction("mean", Law.ADDS, "f"),
     _reduction("max", Law.ORDERS, "fib"),
     _reduction("min", Law.ORDERS, "fib"),
-    _cumulative("cumsum", np.add, Law.ADDS),
-    _cumulative("cummax", np.maximum, Law.ORDERS),
-    _cumulative("cummin", np.minimum, Law.ORDERS),
-    Form("sort", _sort, "jnp.sort({0}, {axis})", Law.ORDERS, "sort", "fi", op="jnp.sort"),
-    Form("top_k", _top_k, "lax.top_k({0}, {k})[0]", Law.ORDERS, "sort", "fi"),
+    _cumulative("cumsum", Law.ADDS),
+    _cumulative("cummax", Law.ORDERS),
+    _cumulative("cummin", Law.ORDERS),
+    Form(
+        "sort", lambda _, x, *, axis: np.sort(x, axis), "jnp.sort({0}, {axis})", Law.ORDERS, "sort", "fi", op="jnp.sort"
+    ),
+    Form("top_k", in_numpy(_top_k), "lax.top_k({0}, {k})[0]", Law.ORDERS, "sort", "fi"),
     Form(
         "argsort",
-        lambda x, *, axis: np.argsort(x, axis, kind="stable"),
+        lambda _, x, *, axis: np.argsort(x, axis, kind="stable"),
         "jnp.argsort({0}, {axis}).astype('int32')",
         Law.DECIDES,
         "sort",
@@ -166,9 +151,9 @@ FORMS = [
         result="int32",
     ),
     *map(_extreme_place, ("argmax", "argmin")),
-    _pool("add", np.sum, 0.0, "zero", Law.ADDS),
-    _pool("max", np.max, -math.inf, "lowest", Law.ORDERS),
-    _pool("min", np.min, math.inf, "highest", Law.ORDERS),
+    _pool("add", 0.0, "zero", Law.ADDS),
+    _pool("max", -math.inf, "lowest", Law.ORDERS),
+    _pool("min", math.inf, "highest", Law.ORDERS),
     Form(
         "dot",
         _dot,
@@ -177,16 +162,18 @@ FORMS = [
         "dot",
         "fi",
         terms=lambda x, _, dimension_numbers, **__: math.prod(x.shape[axis] for axis in dimension_numbers[0][0]),
+        check=_check_dot,
         op="lax.dot_general",
     ),
     Form(
         "conv",
-        _conv,
+        defined_as("lax.conv_general_dilated"),
         "lax.conv_general_dilated({0}, {1}, {window_strides}, {padding}, {rest})",
         Law.MULTIPLIES,
         "conv",
         "fi",
         terms=lambda _, kernel, dimension_numbers, **__: kernel.size // kernel.shape[dimension_numbers[1].index("O")],
+        check=_check_conv,
         op="lax.conv_general_dilated",
     ),
     *map(_normalising, ("softmax", "log_softmax", "logsumexp")),

@@ -157,7 +157,7 @@ def measure(checker: Checker, reproducer: Reproducer, seconds: float) -> Profile
         return f"its own input could not be measured again: {result.reason}"
     is_over = reading.error is not None and reading.error > (reading.bound or 0)
     if measurer.measure != _RATIO and result.failed and not is_over:
-        # The judge holds it to another bound than this one, as it does a composed program.
+        # The judge holds it to another bound than this one, as it does an exact op.
         measurer.measure = _RATIO
         result, reading = measurer.judged(case)
     trail = trail_through(case, result.example or 0)

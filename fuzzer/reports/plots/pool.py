@@ -3,17 +3,17 @@
 import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from fuzzer.checking.checker import Checker
 from fuzzer.errors import UsageError
-from fuzzer.findings.replay import from_modules, runnable
-from fuzzer.model import Kind
+from fuzzer.model import Kind, Reproducer
 from fuzzer.reports.night import Entry, News
 from fuzzer.reports.plots.measuring import measure
 from fuzzer.reports.plots.profile import Profile
-from fuzzer.workers.jobs import Bench, Done, Found, Packed
+from fuzzer.targets.function import from_modules
+from fuzzer.workers.jobs import Done, Found, Worker
 from fuzzer.workers.pool import Workers
 
 OUT_OF_TIME = "the time for plots ran out first"
@@ -30,15 +30,12 @@ _SECONDS_FOR_A_CALL = 4.0
 
 @dataclass(frozen=True)
 class _Measuring:
-    finding: Packed
+    reproducer: Reproducer
     backends: tuple[str]
-    modules: tuple[str, ...]
     seconds: float
 
-    def perform(self, bench: Bench, found: Found) -> Profile | str:
-        reproducer, checker = self.finding.unpacked().smallest, Checker(bench.checker.runners, _SECONDS_FOR_A_CALL)
-        case = replace(runnable(reproducer.case, from_modules(self.modules)), backend=self.backends[0])
-        return measure(checker, replace(reproducer, case=case), self.seconds)
+    def perform(self, worker: Worker, found: Found) -> Profile | str:
+        return measure(Checker(worker.checker.runners, _SECONDS_FOR_A_CALL), self.reproducer, self.seconds)
 
 
 def _why_none(entry: Entry) -> str | None:
@@ -67,9 +64,12 @@ def _measure_all(
         # Hundreds of known findings must not thin out the plots of a few new ones.
         seconds = min(max(left * workers.count / (waiting[entry.news] + 1), least), most, left / 3)
         waiting[entry.news] -= 1
-        finding = entry.finding
-        job = _Measuring(Packed.of(finding), (finding.smallest.case.backend,), tuple(modules), seconds)
-        workers.submit(job, partial(note, finding.id))
+        try:
+            smallest = entry.finding.restored(from_modules(modules)).smallest
+        except UsageError as error:
+            answers[entry.finding.id] = str(error)
+        else:
+            workers.submit(_Measuring(smallest, (smallest.case.backend,), seconds), partial(note, entry.finding.id))
     while workers.busy and time.monotonic() < deadline:
         workers.wait(deadline - time.monotonic())
 

@@ -1,1 +1,1 @@
-"""Draw programs of several ops, and reduce those that fail."""
+"""Composed programs for users' own Hypothesis tests."""

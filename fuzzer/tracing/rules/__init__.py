@@ -5,8 +5,8 @@ import pkgutil
 
 import numpy as np
 
+from fuzzer.graph.steps import Block, Rule, Slot
 from fuzzer.tracing.native import is_key
-from fuzzer.tracing.steps import Block, Rule, Slot
 
 _MODULES = [importlib.import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
 RULES: dict[str, Rule] = {name: rule for module in _MODULES for name, rule in module.RULES.items()}

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fuzzer.graph.arrays import added_at, positions_in, total
+from fuzzer.graph.steps import Linear, Rule, Step
 from fuzzer.ops.families.windows import windows
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num
-from fuzzer.tracing.arrays import added_at, positions_in, total
-from fuzzer.tracing.steps import Linear, Rule, Step
 from strategies.formats import Array
 from strategies.shapes import Shape
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fuzzer.graph.arrays import numbers, stored_as
+from fuzzer.graph.operations import emulated_format
+from fuzzer.graph.steps import Linear, Rule, Step
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num
-from fuzzer.tracing.arrays import numbers, stored_as
 from fuzzer.tracing.native import packed_keys
-from fuzzer.tracing.operations import emulated_format
 from fuzzer.tracing.rules.elementwise import defined, lanewise
-from fuzzer.tracing.steps import Linear, Rule, Step
 from strategies.formats import Array, widen
 
 

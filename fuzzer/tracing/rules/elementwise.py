@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from fuzzer.graph.arrays import numbers, times, total
+from fuzzer.graph.differences import lane_slope
+from fuzzer.graph.steps import Linear, Rule, Step
 from fuzzer.ops.catalogue import find_op
 from fuzzer.oracle.arithmetic import Arithmetic, Precise
 from fuzzer.oracle.numbers import NEGATIVE_ZERO, Num, mp
-from fuzzer.tracing.arrays import numbers, times, total
-from fuzzer.tracing.differences import lane_slope
 from fuzzer.tracing.rules import integers
-from fuzzer.tracing.steps import Linear, Rule, Step
 from strategies.formats import Array
 
 Slope = Callable[..., Num] | int | None

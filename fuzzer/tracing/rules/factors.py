@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from fuzzer.graph.arrays import numbers
+from fuzzer.graph.differences import by_differences
+from fuzzer.graph.steps import Rule, Step
 from fuzzer.oracle import linalg, spectra
 from fuzzer.oracle.arithmetic import Arithmetic, Precise
 from fuzzer.oracle.numbers import Num, mp
-from fuzzer.tracing.arrays import numbers
-from fuzzer.tracing.differences import by_differences
 from fuzzer.tracing.rules.solves import each_matrix
-from fuzzer.tracing.steps import Rule, Step
 from strategies.formats import Array, widen
 
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from jax import lax
 
+from fuzzer.graph.steps import Linear, Rule, Step
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num
 from fuzzer.tracing.rules.elementwise import defined
-from fuzzer.tracing.steps import Linear, Rule, Step
 from strategies.formats import Array
 
 

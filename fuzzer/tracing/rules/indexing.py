@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from fuzzer.graph.arrays import groups, numbers, zeros
+from fuzzer.graph.steps import Linear, Rule, Slot, Step
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num
-from fuzzer.tracing.arrays import groups, numbers, zeros
 from fuzzer.tracing.rules.movement import planned
 from fuzzer.tracing.rules.reductions import MAXIMUM, MINIMUM, PRODUCT, SUM, Reduction
-from fuzzer.tracing.steps import Linear, Rule, Slot, Step
 from strategies.formats import Array, widen
 from strategies.shapes import Shape
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fuzzer.graph.steps import Rule, Step
 from fuzzer.ops.catalogue import find_op
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num
-from fuzzer.tracing.steps import Rule, Step
 from strategies.formats import Array
 
 

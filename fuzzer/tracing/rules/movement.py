@@ -9,30 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from fuzzer.graph.arrays import summed_to, zeros
+from fuzzer.graph.steps import Linear, Rule, Step
+from fuzzer.graph.tape import moved
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num
-from fuzzer.tracing.arrays import added_at, listed, positions_in, summed_to, zeros
-from fuzzer.tracing.steps import Linear, Rule, Step
 from strategies.formats import Array
-
-
-def moved(m: Arithmetic, move: Callable[..., Any], operands: Sequence[Array]) -> Linear:
-    def push(tangents: Sequence[Num]) -> list[Array]:
-        pairs = zip(operands, tangents, strict=True)
-        return listed(move(*(zeros(m, x.shape) if tangent is None else tangent for x, tangent in pairs)))
-
-    def pull(cotangents: Sequence[Num], wanted: Sequence[bool]) -> list[Num]:
-        ends = np.cumsum([0, *(x.size * want for x, want in zip(operands, wanted, strict=True))])
-        positions = [
-            positions_in(x.shape) + start if want else np.broadcast_to(-1, x.shape)
-            for x, want, start in zip(operands, wanted, ends, strict=False)
-        ]
-        pairs = [pair for pair in zip(listed(move(*positions)), cotangents, strict=True) if pair[1] is not None]
-        places = np.concatenate([np.broadcast_to(place, cotangent.shape).ravel() for place, cotangent in pairs])
-        sums = added_at(m, places, np.concatenate([cotangent.ravel() for _, cotangent in pairs]), ends[-1])
-        return [sums[ends[k] : ends[k + 1]].reshape(x.shape) if wanted[k] else None for k, x in enumerate(operands)]
-
-    return Linear(push, pull)
 
 
 def planned(plan: Callable[..., Callable[..., Any]]) -> Rule:

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from fuzzer.graph.arrays import added_at, positions_in, zeros
+from fuzzer.graph.steps import Linear, Rule, Step
 from fuzzer.ops.families.windows import windows
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num
-from fuzzer.tracing.arrays import added_at, positions_in, zeros
 from fuzzer.tracing.rules.movement import planned
 from fuzzer.tracing.rules.reductions import MAXIMUM, MINIMUM, SUM, Reduction
-from fuzzer.tracing.steps import Linear, Rule, Step
 from strategies.formats import Array
 from strategies.shapes import Shape
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fuzzer.graph.arrays import numbers, times, total, zeros
+from fuzzer.graph.steps import Linear, Rule, Slot, Step
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num
-from fuzzer.tracing.arrays import numbers, times, total, zeros
 from fuzzer.tracing.rules.elementwise import defined
-from fuzzer.tracing.steps import Linear, Rule, Slot, Step
 from strategies.formats import Array
 
 

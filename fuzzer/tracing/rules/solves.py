@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from fuzzer.graph.arrays import numbers, total, zeros
+from fuzzer.graph.differences import by_differences
+from fuzzer.graph.steps import Linear, Rule, Step
 from fuzzer.oracle import linalg
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num
-from fuzzer.tracing.arrays import numbers, total, zeros
-from fuzzer.tracing.differences import by_differences
-from fuzzer.tracing.steps import Linear, Rule, Step
 from strategies.formats import Array
 
 

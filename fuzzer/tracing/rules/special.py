@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 
+from fuzzer.graph.arrays import times
+from fuzzer.graph.steps import Linear, Rule, Step
 from fuzzer.ops.families.special_gamma import log_beta
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.higher_functions import HURWITZ_ZETA, I0_SCALED, I1_SCALED, POLYGAMMA
 from fuzzer.oracle.incomplete import LOWER_GAMMA_SLOPE
 from fuzzer.oracle.numbers import Num
-from fuzzer.tracing.arrays import times
 from fuzzer.tracing.rules.elementwise import BY_DIFFERENCES, Slope, defined, elementwise
-from fuzzer.tracing.steps import Linear, Rule, Step
 from strategies.formats import Array
 
 

@@ -1,0 +1,204 @@
+"""Runs blocks over an arithmetic. Loops and branches run as they come, so a tape sees only first-order steps."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fuzzer.graph.arrays import conformed, listed, numbers, zeros
+from fuzzer.graph.steps import Block, Linear, Slot, Step
+from fuzzer.graph.tape import Active, Tape, Value, moved, plain
+from fuzzer.oracle.arithmetic import Arithmetic
+from fuzzer.oracle.numbers import Num, OracleGaveUp
+from strategies.formats import Array
+
+Observer = Callable[[Step, Sequence[Array], Sequence[Array]], Sequence[Num]]
+
+# A loop that ends only because floats are rounded never ends in exact arithmetic.
+MOST_ITERATIONS = 20_000
+# Each correction of a linear solve makes one more order of its differences right.
+_CORRECTIONS = 3
+
+
+@dataclass(frozen=True)
+class Machine:
+    m: Arithmetic
+    constants: Mapping[Slot, Array]
+    observer: Observer | None = None
+    tape: Tape | None = None
+
+    def run(self, block: Block, inputs: Sequence[Value]) -> list[Value]:
+        values = dict(zip(block.inputs, inputs, strict=True))
+
+        def read(slots: Sequence[Slot]) -> list[Value]:
+            return [values[slot] if slot.stored is None else self.constants[slot] for slot in slots]
+
+        for step in block.steps:
+            handler = CONTROL[step.primitive] if step.blocks else Machine._first_order
+            values.update(zip(step.results, handler(self, step, read(step.operands)), strict=True))
+            for slot in step.last_uses:
+                del values[slot]
+        return read(block.outputs)
+
+    def run_plainly(self, block: Block, inputs: Sequence[Value]) -> list[Array]:
+        """With no derivative."""
+        return [plain(value) for value in self.run(block, [plain(value) for value in inputs])]
+
+    def _first_order(self, step: Step, operands: Sequence[Value]) -> Sequence[Value]:
+        m, rule, arrays = self.m, step.rule, [plain(value) for value in operands]
+        assert rule is not None
+
+        def compute(*given: Array) -> list[Array]:
+            return self._conformed(step.results, listed(rule.apply(m, step, *given)))
+
+        results = [np.asarray(y) for y in m.summation.step(m, step.operation, arrays, compute)]
+        if self.observer and any(step.formats):
+            results = self._conformed(step.results, self.observer(step, tuple(arrays), tuple(results)))
+        if (linearise := rule.linearise) is None:
+            return results
+        return self.noted(lambda: linearise(m, step, arrays, results), operands, step.results, results)
+
+    def _conformed(self, slots: Sequence[Slot], results: Sequence[Num]) -> list[Array]:
+        return [conformed(self.m, slot, result) for slot, result in zip(slots, results, strict=True)]
+
+    def noted(
+        self, linearise: Callable[[], Linear], operands: Sequence[Value], slots: Sequence[Slot], arrays: Sequence[Array]
+    ) -> Sequence[Value]:
+        """The results, put on the tape if some operand is active."""
+        if self.tape is None or not any(isinstance(value, Active) for value in operands):
+            return arrays
+        results = [Active(x, slot.is_complex) if slot.format else x for slot, x in zip(slots, arrays, strict=True)]
+        self.tape.note(linearise, operands, results)
+        return results
+
+    def move(self, move: Callable[..., list[Array]], operands: Sequence[Value], like: Slot) -> Sequence[Value]:
+        """Rearrange values of one dtype."""
+        arrays = [plain(value) for value in operands]
+        results = move(*arrays)
+        return self.noted(lambda: moved(self.m, move, arrays), operands, [like] * len(results), results)
+
+    def unstack(self, value: Value, like: Slot) -> Sequence[Value]:
+        return self.move(lambda x: [x[index, ...] for index in range(len(x))], [value], like)
+
+    def stack(self, values: Sequence[Value], slot: Slot) -> Value:
+        if not values:
+            return conformed(self.m, slot, np.zeros(slot.shape, slot.dtype))
+        return self.move(lambda *xs: [np.stack(xs).reshape(slot.shape)], values, slot)[0]
+
+
+def _cond(machine: Machine, step: Step, operands: Sequence[Value]) -> Sequence[Value]:
+    index = min(max(int(plain(operands[0])), 0), len(step.blocks) - 1)
+    return machine.run(step.blocks[index], operands[1:])
+
+
+def _count_stacked(outer: Sequence[Slot], inner: Sequence[Slot]) -> int:
+    return sum(len(whole.shape) > len(part.shape) for whole, part in zip(outer, inner, strict=True))
+
+
+def _scan(machine: Machine, step: Step, operands: Sequence[Value]) -> Sequence[Value]:
+    # The parameters that count the operands differ between versions of JAX; the shapes do not.
+    (body,) = step.blocks
+    carried = len(step.results) - _count_stacked(step.results, body.outputs)
+    whole = len(operands) - _count_stacked(step.operands, body.inputs)
+    fixed, carry = operands[: whole - carried], operands[whole - carried : whole]
+    sliced = [machine.unstack(*pair) for pair in zip(operands[whole:], step.operands[whole:], strict=True)]
+    order, rows = -1 if step.params["reverse"] else 1, []
+    for index in range(step.params["length"])[::order]:
+        outputs = machine.run(body, [*fixed, *carry, *(slices[index] for slices in sliced)])
+        carry = outputs[:carried]
+        rows.append(outputs[carried:])
+    stacked = enumerate(step.results[carried:])
+    return [*carry, *(machine.stack([row[k] for row in rows[::order]], slot) for k, slot in stacked)]
+
+
+def _while(machine: Machine, step: Step, operands: Sequence[Value]) -> Sequence[Value]:
+    test, body = step.blocks
+    first = step.params["cond_nconsts"]
+    second = first + step.params["body_nconsts"]
+    carry = operands[second:]
+    for _ in range(MOST_ITERATIONS):
+        (goes_on,) = machine.run_plainly(test, [*operands[:first], *carry])
+        if not goes_on.any():
+            return carry
+        after = machine.run(body, [*operands[first:second], *carry])
+        if not goes_on.all():
+            after = [_keep_finished(machine, goes_on, *each) for each in zip(after, carry, step.results, strict=True)]
+        carry = after
+    raise OracleGaveUp(f"a while loop did not end within {MOST_ITERATIONS} iterations of exact arithmetic")
+
+
+def _keep_finished(machine: Machine, goes_on: Array, new: Value, old: Value, slot: Slot) -> Value:
+    """Under vmap the test has one answer for each example."""
+    mask = goes_on.reshape(goes_on.shape + (1,) * (len(slot.shape) - goes_on.ndim))
+
+    def keep(x: Array, y: Array) -> list[Array]:
+        return [np.where(mask, x, y)]
+
+    return machine.move(keep, [new, old], slot)[0]
+
+
+def _reduce(machine: Machine, step: Step, operands: Sequence[Value]) -> Sequence[Value]:
+    """A reduction by the user's own function, one element at a time."""
+    count, axes, size = len(step.results), tuple(step.params["dimensions"]), math.prod(step.shape)
+
+    def elements(x: Array) -> list[Array]:
+        flat = np.moveaxis(x, axes, range(-len(axes), 0)).ravel()
+        return [flat[index, ...] for index in range(flat.size)]
+
+    columns = [machine.move(elements, [value], slot) for value, slot in zip(operands, step.results, strict=False)]
+    length, rows = len(columns[0]) // max(size, 1), []
+    for row in range(size):
+        carry = operands[count:]
+        for index in range(row * length, (row + 1) * length):
+            carry = machine.run(step.blocks[0], [*carry, *(column[index] for column in columns)])
+        rows.append(carry)
+    return [machine.stack([row[k] for row in rows], slot) for k, slot in enumerate(step.results)]
+
+
+def _linear_solve(machine: Machine, step: Step, operands: Sequence[Value]) -> Sequence[Value]:
+    """The value is the solver's, but it changes as the solution of matvec(x) = b does.
+
+    JAX gives the solver factors of stop_gradient(a), so the solver alone would not move with the matrix.
+    """
+    m, (matvec, solve, *transposed) = machine.m, step.blocks
+    ends = np.cumsum([0, *step.params["const_lengths"]])
+    of_matvec, _, of_solve, of_transposed = (operands[ends[k] : ends[k + 1]] for k in range(4))
+    b, quiet = operands[ends[-1] :], replace(machine, observer=None)
+    slots = step.results[: len(b)]
+
+    def solved(block: Block, fixed: Sequence[Value], sides: Sequence[Num]) -> list[Array]:
+        dense = [conformed(m, slot, 0 if side is None else side) for slot, side in zip(slots, sides, strict=True)]
+        return quiet.run_plainly(block, [*fixed, *dense])[: len(b)]
+
+    outputs = machine.run_plainly(solve, [*of_solve, *b])
+    x = outputs[: len(b)]
+    for _ in range(_CORRECTIONS if m.held else 0):
+        residuals = [plain(p) - q for p, q in zip(b, quiet.run_plainly(matvec, [*of_matvec, *x]), strict=True)]
+        corrections = solved(solve, of_solve, [r - m.hold(r) for r in residuals])
+        x = [numbers(m, p + q) for p, q in zip(x, corrections, strict=True)]
+    if machine.tape is None:
+        return [*x, *outputs[len(b) :]]
+
+    def push(tangents: Sequence[Num]) -> Sequence[Num]:
+        dense = [zeros(m, ()) if tangent is None else tangent for tangent in tangents]
+        return solved(solve, of_solve, [p - q for p, q in zip(dense[: len(b)], dense[len(b) :], strict=True)])
+
+    def pull(cotangents: Sequence[Num], _: Any) -> Sequence[Num]:
+        if not transposed:
+            raise OracleGaveUp("custom_linear_solve has no transpose_solve")
+        sides = solved(transposed[0], of_transposed, cotangents)
+        return [*sides, *(-side for side in sides)]
+
+    products = quiet.run(matvec, [*of_matvec, *x])
+    return [*machine.noted(lambda: Linear(push, pull), [*b, *products], slots, x), *outputs[len(b) :]]
+
+
+CONTROL: dict[str, Callable[[Machine, Step, Sequence[Value]], Sequence[Value]]] = {
+    "cond": _cond,
+    "scan": _scan,
+    "while": _while,
+    "reduce": _reduce,
+    "custom_linear_solve": _linear_solve,
+}

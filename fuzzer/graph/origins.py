@@ -1,0 +1,72 @@
+"""The line of the user's or a library's code that an equation came from."""
+
+import importlib.util
+import os
+import sysconfig
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
+from types import CodeType
+from typing import Any, NamedTuple
+
+_JAX = os.path.dirname(getattr(importlib.util.find_spec("jax"), "origin", "")) + os.sep
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+
+# One call in a function: its code, and the offset of the instruction.
+Site = tuple[CodeType, int]
+
+
+class Source(NamedTuple):
+    file: str
+    line: int
+    function: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line} in {self.function}"
+
+
+def is_in_jax(file: str) -> bool:
+    return file.startswith(_JAX)
+
+
+def is_machinery(file: str) -> bool:
+    return file.startswith((_JAX, _OURS)) or (file.startswith(_STANDARD_LIBRARY) and "-packages" not in file)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """An equation's traceback, and the origin of the call that holds it."""
+
+    traceback: Any = None
+    caller: "Origin | None" = None
+
+    @cached_property
+    def _frames(self) -> list[Site]:
+        """From the innermost outward."""
+        frames = zip(*self.traceback.raw_frames(), strict=True) if self.traceback else ()
+        # JAX caches jaxprs, so the frames beyond this one belong to whoever called the function first.
+        return list(
+            takewhile(
+                lambda frame: "trace_to_jaxpr" not in frame[0].co_name or not is_in_jax(frame[0].co_filename), frames
+            )
+        )
+
+    @cached_property
+    def codes(self) -> frozenset[CodeType]:
+        """The functions that were running when the equation was made."""
+        return frozenset(code for code, _ in self._frames).union(self.caller.codes if self.caller else ())
+
+    @cached_property
+    def site(self) -> Site | None:
+        """The innermost call from outside JAX."""
+        own = next((frame for frame in self._frames if not is_machinery(frame[0].co_filename)), None)
+        return own or (self.caller.site if self.caller else None)
+
+    @cached_property
+    def source(self) -> Source | None:
+        if self.site is None:
+            return None
+        code, instruction = self.site
+        line = next((line for start, end, line in code.co_lines() if start <= instruction < end), None)
+        return Source(code.co_filename, line or code.co_firstlineno, code.co_qualname)

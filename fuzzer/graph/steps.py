@@ -1,0 +1,158 @@
+"""The parts of a graph: blocks of steps, with calls inlined, and the rules that give a step its meaning."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from fuzzer.graph import operations
+from fuzzer.graph.origins import Origin, Source
+from fuzzer.oracle.numbers import Num
+from fuzzer.oracle.operations import Operation, Rounding
+from strategies.formats import FORMATS, Array, FloatFormat
+from strategies.shapes import Shape
+
+
+@dataclass(eq=False)
+class Slot:
+    """One variable. A literal or a captured constant has its `stored` value."""
+
+    shape: Shape
+    dtype: Any
+    stored: Array | None = None
+    # It depends on some input, and on some float input.
+    varies: bool = False
+    moves: bool = False
+    # A literal that was written in one of JAX's own functions.
+    is_jaxs: bool = False
+
+    @cached_property
+    def format(self) -> FloatFormat | None:
+        return FORMATS.get(str(self.dtype))
+
+    @property
+    def is_complex(self) -> bool:
+        return self.format is not None and self.format.is_complex
+
+
+class Linear(NamedTuple):
+    """A step's derivative at one point.
+
+    `push` takes each operand's tangent, or None, and gives each result's. `pull` takes each result's cotangent
+    and which operands are wanted, and gives theirs: the transpose under the pairing Re(cotangent * tangent).
+    Either may give None for zero. A cotangent may be left broadcast, or complex for a real operand.
+    """
+
+    push: Callable[[Sequence[Num]], Sequence[Num]]
+    pull: Callable[[Sequence[Num], Sequence[bool]], Sequence[Num]]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`apply(m, step, *operands)` gives a result or a list of them; `linearise(m, step, operands, results)` a Linear.
+
+    Without `linearise` the results are constant between jumps. `refuses(step)` names a form that has no rule.
+    """
+
+    apply: Callable[..., Num]
+    linearise: Callable[..., Linear] | None = None
+    rounds: bool = True
+    # It calls `step.native`.
+    native: bool = False
+    refuses: Callable[["Step"], str | None] = lambda step: None
+    # The catalogued op that computes the same from the same operands.
+    op: str | None = None
+
+
+@dataclass(eq=False)
+class Step:
+    """One equation. Control flow has `blocks` in place of a rule."""
+
+    index: int
+    primitive: str
+    params: Mapping[str, Any]
+    operands: list[Slot]
+    results: list[Slot]
+    origin: Origin = field(default_factory=Origin)
+    rule: Rule | None = None
+    blocks: Sequence["Block"] = ()
+    # The same equation, run by JAX on rounded operands.
+    native: Callable[..., list[Array]] | None = None
+    # The variables that no later step reads.
+    last_uses: Sequence[Slot] = ()
+    # It was written in one of JAX's own functions.
+    is_jaxs: bool = False
+
+    @property
+    def source(self) -> Source | None:
+        return self.origin.source
+
+    @property
+    def shape(self) -> Shape:
+        return self.results[0].shape
+
+    @property
+    def dtypes(self) -> tuple[str, ...]:
+        return tuple(str(slot.dtype) for slot in self.results)
+
+    @cached_property
+    def formats(self) -> tuple[FloatFormat | None, ...]:
+        """For each result; None if it is not a float."""
+        return tuple(slot.format for slot in self.results)
+
+    def run_natively(self, *operands: Array) -> list[Array]:
+        assert self.native is not None
+        return self.native(*operands)
+
+    @property
+    def rounds(self) -> bool:
+        """False where even floating-point hardware is exact: data movement, max, negation and the like."""
+        return self.rule is not None and self.rule.rounds
+
+    @cached_property
+    def operation(self) -> Operation:
+        """How it rounds."""
+        fmt = next(filter(None, self.formats), None)
+        if fmt is None or not self.rounds:
+            return Operation(Rounding.NONE)
+        if self.primitive == "convert_element_type":
+            return operations.conversion(self.operands[0].format, fmt)
+        if self.primitive == "reduce_precision":
+            return operations.conversion(fmt, operations.emulated_format(self.primitive, self.params) or fmt)
+        if self.primitive in ("abs", "sign") and not self.operands[0].is_complex:
+            return Operation(Rounding.NONE)
+        shapes = [slot.shape for slot in self.operands]
+        return operations.computation(self.primitive, self.params, fmt, shapes, self.shape)
+
+
+@dataclass(eq=False)
+class Block:
+    inputs: list[Slot]
+    steps: list[Step]
+    outputs: list[Slot]
+
+    @staticmethod
+    def pruned(inputs: list[Slot], steps: Sequence[Step], outputs: list[Slot]) -> "Block":
+        """Without the steps that no output needs."""
+        needed, kept = set(outputs), []
+        for step in reversed(steps):
+            if needed.intersection(step.results):
+                step.last_uses = [slot for slot in set(step.operands) - needed if slot.stored is None]
+                needed.update(step.operands)
+                kept.append(step)
+        return Block(inputs, kept[::-1], outputs)
+
+    def all_steps(self) -> Iterator[Step]:
+        for step in self.steps:
+            yield step
+            for block in step.blocks:
+                yield from block.all_steps()
+
+    def all_slots(self) -> Iterator[Slot]:
+        """Those that are read or computed, some more than once."""
+        for step in self.steps:
+            yield from step.operands
+            for block in step.blocks:
+                yield from block.all_slots()
+            yield from step.results
+        yield from self.outputs
