@@ -16,8 +16,8 @@ from fuzzer.drawing.inputs import inputs_from
 from fuzzer.execution.cases import with_drawn_directions
 from fuzzer.execution.inventory import present_names
 from fuzzer.execution.staging import staged
-from fuzzer.model import Case
-from fuzzer.model.cells import Cell, Draw, Misfit
+from fuzzer.model import Case, cells
+from fuzzer.model.cells import Cell, Misfit
 from fuzzer.model.program import Drawn
 from fuzzer.ops.catalogue import all_ops
 from fuzzer.ops.record import Op
@@ -90,7 +90,7 @@ class Subject:
 def drawn_for(op: Op, cell: Cell, seed: int, families: Sequence[str] | None = None) -> Drawn | None:
     """None if the op has no program in this cell."""
     try:
-        return draw_one(Catalogued(op.name), Draw(cell, seed, families))
+        return draw_one(Catalogued(op.name), cells.Draw(cell, seed, families))
     except Misfit:
         return None
 

@@ -130,7 +130,8 @@ INPUTS = {
 }
 
 # These need another backend or a chosen cotangent, and have their two sides in test_verdicts.
-ELSEWHERE = {"reduced products", "own sides"}
+# A generated program has those of "undefined step" in test_programs.
+ELSEWHERE = {"reduced products", "own sides", "undefined step"}
 
 
 def assert_excused(result, name):

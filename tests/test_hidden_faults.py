@@ -160,3 +160,15 @@ CASES = {
 def test_verdict(expected, check):
     result = check()
     assert EXPECTATIONS[expected](result), result.report
+
+
+def test_a_staircase_passes_on_the_rounding_before_it_and_no_more():
+    def rounded_up(x):
+        return jnp.ceil((x * x).astype(jnp.bfloat16).astype(jnp.float32))
+
+    x = np.float32([1234.5, 777.7])
+    healthy = fuzzer.check(rounded_up, x)
+    assert (healthy.verdict, fuzzer.check(rounded_up, x, got=healthy.got * np.float32([1, 1.09])).verdict) == (
+        "pass",
+        "fail",
+    )

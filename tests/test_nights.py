@@ -144,7 +144,7 @@ def test_shards_divide_the_ops_and_the_replays(count):
     assert sum(map(len, shares)) == len(ops) + count - 1
     assert set.intersection(*shares) == {"programs"}
     findings = [finding_of(name, region=str(k)) for name in ("jnp.sin", "jnp.exp") for k in range(5)]
-    for among in (ops, select_ops(["jnp.sin"])):
+    for among in (ops, select_catalogued(["jnp.sin"])):
         replayed = [each.id for shard in shards for each in shard.findings_among(findings, among)]
         assert sorted(replayed) == sorted(each.id for each in findings)
 

@@ -57,7 +57,11 @@ def test_jax_agrees_with_the_reference_and_a_spoiled_result_does_not(checker, dt
         verdicts[checker.judge_outputs(case, outputs)[0].verdict] += 1
         wrong = [~y if y.dtype == bool else (y.astype(float) * -3 - 1).astype(y.dtype) for y in outputs]
         spoiled[checker.judge_outputs(case, wrong)[0].verdict] += 1
-    assert verdicts == {"pass": 20}
+    # A few sums in bfloat16 cancel until no digit is left.
+    assert (verdicts["pass"] + verdicts["ill-posed"], verdicts["pass"] >= (17 if dtype == "bfloat16" else 20)) == (
+        20,
+        True,
+    )
     assert spoiled["fail"] >= 19
 
 
@@ -71,6 +75,60 @@ def test_small_integers_must_be_exact_and_an_unstable_formula_is_not_blamed(chec
     assert (verdict(3, 2, 2), verdict(3, 2, np.nextafter(np.float32(2), 3))) == ("pass", "fail")
     assert (verdict(1e4, 0.3, 0.2998047), verdict(1e4, 0.3, 0.4)) == ("pass", "fail")
     assert verdict(1e9, 0.3, 0) == "ill-posed"
+
+
+def statement(name, form, *operands, **settings):
+    return Statement(name, form, operands, tuple(settings.items()))
+
+
+@pytest.mark.parametrize(
+    ("steps", "undefined", "defined"),
+    [
+        ([statement("t0", "multiply", "x0", "x0"), statement("t1", "divide", "t0", "x0")], 1e30, 1e10),
+        (
+            [statement("t0", "add", "x0", 1.0), statement("t1", "subtract", "t0", 1.0), statement("t2", "log", "t1")],
+            1e-10,
+            0.3,
+        ),
+        ([statement("t0", "multiply", "x0", "x0"), statement("t1", "ceil", "t0")], 1e-30, 0.3),
+        ([statement("t0", "astype", "x0", dtype="int32"), statement("t1", "astype", "t0", dtype="float32")], 3e9, 3.5),
+    ],
+    ids=["overflow", "the logarithm of a lost number", "the ceiling of a flushed one", "an integer out of range"],
+)
+def test_anything_may_come_of_an_undefined_step_and_of_no_other(checker, steps, undefined, defined):
+    def verdict(x, spoil):
+        case = case_of(*steps, x0=np.float32([x]))
+        return checker.judge_outputs(case, [spoil(checker.run(case).outputs[0])])[0].verdict
+
+    assert verdict(undefined, lambda y: y) == verdict(undefined, lambda y: np.float32([-7])) == "ill-posed"
+    assert (verdict(defined, lambda y: y), verdict(defined, lambda y: y * np.float32(1.001))) == ("pass", "fail")
+
+
+def test_an_undefined_element_excuses_none_of_the_others(checker):
+    case = case_of(statement("t0", "exp", "x0"), statement("t1", "log", "t0"), x0=np.float32([1000, 2.5]))
+    healthy, spoiled = (checker.judge_outputs(case, [np.float32([np.inf, y])])[0] for y in (2.5, 2.501))
+    assert (healthy.counts, spoiled.counts) == ({"pass": 1, "ill-posed": 1}, {"fail": 1, "ill-posed": 1})
+
+
+@pytest.mark.parametrize(
+    ("steps", "inputs", "allowed", "wrong"),
+    [
+        # A compiler may add the last two first.
+        (
+            [statement("t0", "add", "x0", "x1"), statement("t1", "add", "t0", "x2")],
+            [[-1000.3], [1000.3], [0.1]],
+            [0.0999756],
+            [0.13],
+        ),
+        ([statement("t0", "log_softmax", "x0", axis=0)], [[0, -20]], [0, -20], [-1e-4, -20]),
+        ([statement("t0", "gelu", "x0")], [[-6]], [0], [-1e-3]),
+    ],
+    ids=["a regrouped sum", "log_softmax", "gelu"],
+)
+def test_terms_that_cancel_out_of_sight_are_allowed_for_and_no_more(checker, steps, inputs, allowed, wrong):
+    case = case_of(*steps, **{f"x{k}": np.float32(x) for k, x in enumerate(inputs)})
+    failed = [checker.judge_outputs(case, [np.float32(got)])[0].failed for got in (allowed, wrong)]
+    assert failed == [False, True]
 
 
 def test_the_reference_moves_data_as_xla_documents():

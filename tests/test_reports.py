@@ -15,6 +15,7 @@ from fuzzer.errors import UsageError
 from fuzzer.model import Severity, Verdict
 from fuzzer.reports.directory import write_reports
 from fuzzer.reports.night import Entry, News, Night
+from fuzzer.targets.catalogued import Catalogued
 from tests.nights import AWKWARD, awkward_night, finding_of, large_night, small_night
 
 NAMES = ["report.html", "report.json", "summary.md", "junit.xml"]
@@ -106,7 +107,9 @@ def test_a_long_summary_is_cut_and_says_so(tmp_path):
 
 def test_a_finding_that_this_release_cannot_write_costs_only_its_snippet(tmp_path):
     finding = finding_of("jnp.sin")
-    unknown = replace(finding.smallest, case=finding.smallest.case.changed(target="jax.numpy.of_a_later_release"))
+    unknown = replace(
+        finding.smallest, case=finding.smallest.case.changed(target=Catalogued("jax.numpy.of_a_later_release"))
+    )
     night = Night(1, 1.0, entries=[Entry(replace(finding, smallest=unknown, worst=unknown), News.SKIPPED)])
     assert "No snippet: " in written(night, tmp_path)["report.html"]
 

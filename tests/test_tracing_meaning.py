@@ -8,10 +8,11 @@ from jax import lax
 from jax.extend.core import Primitive
 
 from fuzzer.errors import UsageError
+from fuzzer.graph import machine
 from fuzzer.model import Spec
 from fuzzer.oracle.arithmetic import HAS_EXTENDED, Float64, Precise
 from fuzzer.oracle.numbers import OracleGaveUp, mp
-from fuzzer.tracing import machine, registry
+from fuzzer.tracing import registry
 from fuzzer.tracing.registry import register_reference
 from fuzzer.tracing.trace import trace
 from tests.test_tracing_rules import assert_close, check_sweeps, differences, traced_entry

@@ -63,7 +63,7 @@ class _Emulator:
     """Observes each step that has a float result."""
 
     def __init__(self, *, is_exact: bool) -> None:
-        self.is_exact = is_exact
+        self.is_exact, self.has_flushed = is_exact, False
         self._bounds: dict[Slot, _Bounds] = {}
 
     def __call__(self, step: Step, operands: Sequence[Array], results: Sequence[Array]) -> list[Array]:
@@ -73,7 +73,9 @@ class _Emulator:
         if self.is_exact or not step.rounds:
             return [result]
         in_range = self._reach(step, form, operands, result, fmt) <= _SAFE_RANGE * fmt.max
-        return [np.where(in_range, _flushed(fmt.round(result).astype(np.float64), fmt), np.nan)]
+        rounded = _flushed(fmt.round(result).astype(np.float64), fmt)
+        self.has_flushed |= bool(np.any((rounded == 0) & (result != 0)))
+        return [np.where(in_range, rounded, np.nan)]
 
     def _stays_exact(self, step: Step, form: Form, operands: Sequence[Array], fmt: FloatFormat) -> bool:
         if form.law is Law.APPROXIMATES or form.name == "mean":
@@ -101,6 +103,12 @@ class _Emulator:
         return computed(Float64(), step, [*sizes, *operands[count:]]) * (terms if form.name == "mean" else 1)
 
 
+def _unless_changed(emulated: Array, exact: Array, spec: Spec) -> Array:
+    """NaN where flushing has changed a result outright, as it does the ceiling of a tiny number."""
+    floor = format_of(spec.dtype).smallest_normal if is_float(spec.dtype) else 0
+    return np.where(np.isclose(emulated, np.asarray(exact, np.float64), rtol=1 / 2, atol=floor), emulated, np.nan)
+
+
 def emulate(graph: Graph, inputs: Sequence[Array]) -> Emulated:
     m = Float64()
     loaded = [m.load(x) for x in inputs]
@@ -109,10 +117,14 @@ def emulate(graph: Graph, inputs: Sequence[Array]) -> Emulated:
         for x, wide in zip(inputs, loaded, strict=True)
     ]
     # A subnormal may be flushed at any step, and JAX may round a literal twice.
-    is_plain = all(map(np.array_equal, loaded, flushed)) and all(_Bounds.of(x).grain >= 1 / 16 for x in graph.constants)
+    has_subnormals = not all(map(np.array_equal, loaded, flushed))
+    is_plain = not has_subnormals and all(_Bounds.of(x).grain >= 1 / 16 for x in graph.constants)
     emulator = _Emulator(is_exact=is_plain)
+    emulator.has_flushed = has_subnormals
     try:
         outputs = [np.asarray(y, np.float64) for y in graph.evaluate(m, flushed, observer=emulator)]
+        if emulator.has_flushed:
+            outputs = list(map(_unless_changed, outputs, graph.evaluate(m, loaded), graph.outputs))
     except Undefined:
         return Emulated([np.full(spec.shape, np.nan) for spec in graph.outputs], is_exact=False)
     return Emulated(outputs, emulator.is_exact)

@@ -66,7 +66,9 @@ def _operation(form: Form, step: Step) -> Operation:
     if form.law is Law.CONVERTS:
         return operations.conversion(step.operands[0].format, fmt)
     if form.law is Law.APPROXIMATES:
-        return Operation(Rounding.COMPOUND, fmt)
+        # Its formula may also lose a result that is near underflow, as 1 / (1 + exp(-x)) does.
+        floor = fmt.smallest_normal / fmt.unit_roundoff
+        return Operation(Rounding.COMPOUND, fmt, hidden_terms=lambda *xs: form.hidden_terms(*xs) + floor)
     if not form.family:
         return Operation(Rounding.ONCE, fmt)
     return Operation(Rounding.SUM if form.law is Law.ADDS else Rounding.CONTRACTION, fmt)

@@ -1,7 +1,9 @@
 """What the judge needs to know of one step of a traced function: how it rounds, and to which format."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Any
 
 from strategies.formats import FloatFormat
 
@@ -44,3 +46,5 @@ class Operation:
     format: FloatFormat | None = None
     terms: int = 1
     keeps_nonzero: bool = False
+    # For a step that stands for a whole formula: from its operands, the size of terms that may cancel inside it.
+    hidden_terms: Callable[..., Any] | None = None

@@ -16,7 +16,7 @@ _MOST_REASONS = 8
 def title(plan: Plan) -> str:
     program = plan.case(plan.positions[:1]).program
     keywords = "".join(f", {name}={value}" for name, value in plan.kwargs.items())
-    return f"{program.target}{keywords}: {plan.options.dtype}, {program.transform} on {plan.options.backend}"
+    return f"{program.target.name}{keywords}: {plan.options.dtype}, {program.transform} on {plan.options.backend}"
 
 
 def _interval(plan: Plan, interval: Interval) -> dict[str, Any]:
@@ -45,7 +45,7 @@ def document(plan: Plan, totals: Totals) -> dict[str, Any]:
             "exact": peak.exact,
         }
     return {
-        "op": program.target,
+        "op": program.target.name,
         "dtype": plan.options.dtype,
         "transform": program.transform,
         "backend": plan.options.backend,

@@ -175,7 +175,10 @@ class Comparison:
                 (self.past_inputs, self.tolerances.chosen_sources, self.inputs),
             ):
                 if np.any(past & over):
-                    past &= ~(over & (self.errors <= linear + 2 * tipping(example, sources)))
+                    changes = noisy_changes(example, sources)
+                    # A staircase such as floor has no slope, and yet passes on noise that is larger than its steps.
+                    reach = np.maximum(linear + 2 * tipping(changes), abs(changes).max(0))
+                    past &= ~(over & (self.errors <= reach))
         self.is_linear &= ~over
 
     def _try_kinks(self, over: Array, tolerance: Array) -> None:

@@ -108,7 +108,8 @@ def decide_in_hardware(example: Example, tolerances: Tolerances) -> list[Failure
     has_failed = any(not failure.is_marginal for failure in failures)
     if not len(rest) or (has_failed and not example.batch.effort.thorough):
         return failures
-    if spec.cost * spec.passes <= MOST_FOR_MPMATH and not has_failed:
+    is_affordable = spec.cost * spec.passes <= MOST_FOR_MPMATH if spec.asks_inputs else not example.is_large
+    if is_affordable and not has_failed:
         precise = Example.in_mpmath(example.batch, row)
         return failures + ([] if passes_at_once(precise) else decide(precise, rest))
     if spec.source is None and example.has_spare_bits:

@@ -21,7 +21,11 @@ _BY_HARDWARE = " (in float64 with an error estimate, as the function is too larg
 
 
 def can_be_confirmed(example: Example) -> bool:
-    return example.spec.source is None or example.spec.cost * 2**example.spec.order <= MOST_FOR_MPMATH
+    spec = example.spec
+    # One generated program is one among thousands, and is not worth seconds.
+    if not spec.asks_inputs:
+        return not example.is_large or spec.particulars.is_exact
+    return spec.source is None or spec.cost * 2**spec.order <= MOST_FOR_MPMATH
 
 
 def exact_value(example: Example, element: int) -> Num:

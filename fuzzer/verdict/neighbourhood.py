@@ -205,7 +205,9 @@ def noisy_changes(example: Example, sources: Sources, share: float = _NOISY_SHAR
     return _finite(np.array([to_hardware(run) for run in runs]) - values)
 
 
-def tipping(example: Example, sources: Sources) -> Array:
-    """How much of each result hangs on comparisons that rounding can tip, as that of a ReLU's sign does."""
-    changes = noisy_changes(example, sources)
+def tipping(changes: Array) -> Array:
+    """How much of each result hangs on comparisons that rounding can tip, as that of a ReLU's sign does.
+
+    `changes` are from `noisy_changes`. What is linear in the noise cancels between each pair of them.
+    """
     return np.asarray(abs(changes[::2] + changes[1::2]).max(0))

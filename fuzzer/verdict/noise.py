@@ -175,6 +175,8 @@ class Noise(Summation):
             return results
         if self._sources.is_doubt and operation.keeps_nonzero:
             results = [_back_in_range(y, operands) for y in results]
+        if operation.hidden_terms and self._sources.as_written:
+            results = [self._added(m, y, operation.hidden_terms(*operands), amplitude) for y in results]
         noisy = [y if _is_discrete(y) else self._result(m, operation, y, amplitude) for y in results]
         if fmt and np.any(is_exact := self._is_exact(operation, fmt, operands, results[0])):
             return [np.where(is_exact, results[0], noisy[0])]

@@ -24,6 +24,9 @@ def is_proven(example: Example) -> Array:
     """
     values, spec = example.values, example.spec
     is_known = np.isfinite(values) & np.isfinite(example.doubt)
+    if spec.particulars.undefined is not None:
+        # No step has overflowed on the way to it, so an infinity was only moved there.
+        is_known |= np.isinf(values) & (example.got == values)
     if spec.source is None and not example.needs_equality:
         is_known &= example.magnitudes(values) > 0
     # An int64 has more digits than a float.

@@ -8,7 +8,7 @@ from fuzzer.verdict import thresholds
 from fuzzer.verdict.batch import Batch
 from fuzzer.verdict.example import Example
 from fuzzer.verdict.failures import second_opinion
-from fuzzer.verdict.neighbourhood import tipping
+from fuzzer.verdict.neighbourhood import noisy_changes, tipping
 from fuzzer.verdict.severity import is_extreme
 from fuzzer.verdict.tolerances import Tolerances
 from fuzzer.verdict.verdicts import PASS, Failure, Question
@@ -62,7 +62,7 @@ def _allow_for_tipping(batch: Batch, leaf: Array, shares: Array, limit: float) -
     """A comparison that rounding tips in one layer adds a little to the error of everything below it."""
     for row in np.argsort(-np.nansum(shares**2, axis=1))[:_MOST_RERUN].tolist():
         example, errors = Example.in_hardware(batch, row), batch.verdicts.errors[row, leaf]
-        tipped = tipping(example, Tolerances(example).written_sources)[leaf] / limit / 2
+        tipped = tipping(noisy_changes(example, Tolerances(example).written_sources))[leaf] / limit / 2
         shares[row] = np.where(shares[row] > 0, errors / np.hypot(errors / shares[row], tipped), shares[row])
 
 

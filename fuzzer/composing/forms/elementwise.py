@@ -15,7 +15,7 @@ _FUNCTIONS = (
     *(f"jax.nn.{name}" for name in ("sigmoid", "softplus", "log_sigmoid", "elu", "soft_sign")),
     "lax.rsqrt",
     "jax.scipy.special.erf",
-    *("jnp.sin", "jnp.cos", "jax.nn.gelu", "jax.nn.silu"),
+    *("jnp.sin", "jnp.cos", "jax.nn.silu"),
 )
 COMPARISONS = {
     "less": "<",
@@ -27,8 +27,9 @@ COMPARISONS = {
 }
 
 
-def _library(name: str, operands: str = "{0}") -> Form:
-    return Form(name.rpartition(".")[2], defined_as(name), f"{name}({operands})", Law.APPROXIMATES, kinds="f", op=name)
+def _library(name: str, operands: str = "{0}", **fields: Any) -> Form:
+    text = f"{name}({operands})"
+    return Form(name.rpartition(".")[2], defined_as(name), text, Law.APPROXIMATES, kinds="f", op=name, **fields)
 
 
 def _numpy(name: str, law: Law, text: str = "", kinds: str = "fi", **fields: Any) -> Form:
@@ -83,6 +84,8 @@ FORMS = [
     _division("div", lambda x, y: np.trunc(x / y), "lax.div({data})"),
     _division("rem", np.fmod, "lax.rem({data})"),
     *map(_library, _FUNCTIONS),
+    # x (1 + tanh(...)) / 2, in which the tanh nears -1.
+    _library("jax.nn.gelu", hidden_terms=abs),
     *(_library(f"jnp.{name}", "{0}, {1}") for name in ("power", "hypot", "logaddexp")),
     _library("lax.integer_pow", "{0}, {y}"),
 ]

@@ -51,6 +51,8 @@ class Form:
     check: Callable[..., object] = lambda *_, **__: None
     # `terms(*operands, **settings)`: how many are summed in each result.
     terms: Callable[..., int] = lambda *_, **__: 1
+    # For a library function: from its operands, the size of the terms that cancel in its usual formula.
+    hidden_terms: Callable[..., Any] = lambda *_: 0
     fields: Callable[..., Mapping[str, Any]] | None = None
     # jax.lax wants literals to have the array's dtype.
     typed_literals: bool = False

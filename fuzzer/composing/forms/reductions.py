@@ -126,7 +126,9 @@ def _check_conv(
 
 def _normalising(name: str) -> Form:
     op = f"jax.nn.{name}"
-    return Form(name, defined_as(op), f"{op}({{0}}, axis={{axis}})", Law.APPROXIMATES, "softmax", "f", op=op)
+    # The logarithms are of a sum whose largest term is 1.
+    hidden, text = float(name != "softmax"), f"{op}({{0}}, axis={{axis}})"
+    return Form(name, defined_as(op), text, Law.APPROXIMATES, "softmax", "f", hidden_terms=lambda _: hidden, op=op)
 
 
 FORMS = [
