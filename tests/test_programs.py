@@ -65,6 +65,18 @@ def test_jax_agrees_with_the_reference_and_a_spoiled_result_does_not(checker, dt
     assert spoiled["fail"] >= 19
 
 
+def test_rounding_may_make_two_numbers_equal_but_only_if_they_are_near_and_one_was_rounded(checker):
+    exp, equal = Statement("t0", "exp", ("x0",)), Statement("t1", "equal", ("t0", "x1"))
+
+    def verdict_on_true(steps, x0, x1):
+        case = case_of(*steps, x0=np.array(x0, np.float32), x1=np.array(x1, np.float32))
+        return checker.judge_outputs(case, [np.array(True)])[0].verdict
+
+    assert verdict_on_true((exp, equal), 1, np.e) == "ill-posed"
+    assert verdict_on_true((exp, equal), 1, np.e * 1.0001) == "fail"
+    assert verdict_on_true([Statement("t1", "equal", ("x0", "x1"))], 0.3, np.nextafter(np.float32(0.3), 1)) == "fail"
+
+
 def test_small_integers_must_be_exact_and_an_unstable_formula_is_not_blamed(checker):
     steps = (Statement("t0", "add", ("x0", "x1")), Statement("t1", "subtract", ("t0", "x0")))
 

@@ -61,6 +61,8 @@ def _apply(m: Arithmetic, step: Step, *operands: Array) -> Num:
 
 def _operation(form: Form, step: Step) -> Operation:
     fmt = step.results[0].format
+    if form.name in ("equal", "not_equal"):
+        return Operation(Rounding.NONE, equates=step.operands[0].format)
     if fmt is None or not step.rounds:
         return Operation(Rounding.NONE)
     if form.law is Law.CONVERTS:

@@ -113,6 +113,8 @@ class Step:
     def operation(self) -> Operation:
         """How it rounds."""
         fmt = next(filter(None, self.formats), None)
+        if self.primitive in ("eq", "ne"):
+            return Operation(Rounding.NONE, equates=self.operands[0].format)
         if fmt is None or not self.rounds:
             return Operation(Rounding.NONE)
         if self.primitive == "convert_element_type":

@@ -48,3 +48,5 @@ class Operation:
     keeps_nonzero: bool = False
     # For a step that stands for a whole formula: from its operands, the size of terms that may cancel inside it.
     hidden_terms: Callable[..., Any] | None = None
+    # For == and != on floats: their format.
+    equates: FloatFormat | None = None

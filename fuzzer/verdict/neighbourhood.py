@@ -200,7 +200,9 @@ def noisy_changes(example: Example, sources: Sources, share: float = _NOISY_SHAR
     on = example.written or example.evaluation
     values = to_hardware(on.values)
     runs = (
-        on.at(on.inputs, None, Noise(sources, seed, sign * share)) for seed in range(_NOISY_PAIRS) for sign in (1, -1)
+        on.at(on.inputs, None, Noise(sources, seed, sign * share, makes_ties=sign > 0))
+        for seed in range(_NOISY_PAIRS)
+        for sign in (1, -1)
     )
     return _finite(np.array([to_hardware(run) for run in runs]) - values)
 

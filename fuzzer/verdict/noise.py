@@ -63,10 +63,14 @@ class Sources:
 
 
 class Noise(Summation):
-    """One sample of the sources, at `share` of their amplitudes. `acted` says whether any was met."""
+    """One sample of the sources, at `share` of their amplitudes. `acted` says whether any was met.
 
-    def __init__(self, sources: Sources, seed: int, share: Num) -> None:
+    Rounding can make two numbers equal, which continuous noise never does. A sample that `makes_ties` does it for them.
+    """
+
+    def __init__(self, sources: Sources, seed: int, share: Num, *, makes_ties: bool = False) -> None:
         self._sources, self._seed, self._share = sources, seed, share
+        self._makes_ties = makes_ties and sources.as_written
         self._operation: Operation | None = None
         self.acted = False
         self.restart()
@@ -162,6 +166,8 @@ class Noise(Summation):
     def step(
         self, m: Arithmetic, operation: Operation, operands: Sequence[Array], compute: Callable[..., list[Array]]
     ) -> Sequence[Num]:
+        if operation.equates and self._makes_ties:
+            return compute(*self._tied(operation.equates, *operands))
         fmt, is_source = operation.format, operation.rounding in self._sources.steps
         amplitude = self._sources.allowance(fmt) * _weight(operation, fmt) if fmt and is_source else 0.0
         if operation.rounding in SUMS and fmt and _adds_counts(operands, fmt):
@@ -181,6 +187,13 @@ class Noise(Summation):
         if fmt and np.any(is_exact := self._is_exact(operation, fmt, operands, results[0])):
             return [np.where(is_exact, results[0], noisy[0])]
         return noisy
+
+    def _tied(self, fmt: FloatFormat, x: Array, y: Array) -> tuple[Array, Array]:
+        """The operands of an equality, made equal where they are within the noise and either has to be rounded."""
+        a, b = (to_hardware(np.ravel(each)).reshape(np.shape(each)) for each in (x, y))
+        is_rounded = (fmt.round(a).astype(a.dtype) != a) | (fmt.round(b).astype(b.dtype) != b)
+        is_near = abs(a - b) < 2 * self._sources.allowance(fmt) * self._share * np.minimum(abs(a), abs(b))
+        return x, np.where(is_rounded & is_near, x, y)
 
     def _is_exact(self, operation: Operation, fmt: FloatFormat, operands: Sequence[Array], y: Array) -> Array | bool:
         """Arithmetic on counts rounds nothing, and code relies on that when it asks whether a number is whole."""
