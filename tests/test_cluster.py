@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import sys
 
@@ -9,6 +10,7 @@ import psutil
 import pytest
 
 from tests.test_nights import SPOILED_EXP, news_in
+from tests.test_targets import TARGETS
 
 distributed = pytest.importorskip("distributed")
 
@@ -58,6 +60,12 @@ def test_a_cluster_finds_what_one_machine_finds_and_routes_by_backend(cli, clust
     assert routed.json["verdicts"]["unchecked"] <= 1
     ours = [each for worker in workers for each in worker.children(recursive=True) if "fuzzer" in str(each.cmdline())]
     assert psutil.wait_procs(ours, timeout=10)[1] == []
+
+    # No worker can see the user's files, and a function that aborts takes no worker with it.
+    shutil.copytree(TARGETS, tmp_path / "mine")
+    names = ("mine/unruly.py:softplus", "mine/unruly.py:aborting")
+    mine = cli("run", *names, "--arg", "f32[]:90..100", "--cases", 13, "--scheduler", address, "--json").json
+    assert {(each["op"], each["kind"]) for each in mine["findings"]} == {(names[0], "nonfinite"), (names[1], "crash")}
 
     absent = cli("run", "jnp.exp", "--scheduler", address, "--backend", "python:absent")
     assert (absent.status, "no worker of" in absent.err) == (2, True)

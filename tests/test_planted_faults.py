@@ -50,10 +50,10 @@ def fuzz(cli, *arguments, cases=10, dtype="float32", transform="eager"):
     return cli("run", *arguments, *options)
 
 
-def snippet_status(cli, finding, tmp_path):
+def snippet_status(cli, finding, tmp_path, most_lines=25):
     script = tmp_path / "snippet.py"
     script.write_text(cli("report", finding["id"], "--format", "py").out)
-    assert len(script.read_text().splitlines()) <= 25
+    assert len(script.read_text().splitlines()) <= most_lines
     return subprocess.run([sys.executable, script], capture_output=True, check=False).returncode
 
 
