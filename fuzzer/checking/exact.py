@@ -1,4 +1,8 @@
-"""A case's exact outputs, for people to read."""
+"""A case's exact outputs, for people to read. This is what `fuzzer.exact` returns.
+
+The judge keeps reference values only as hardware floats, and only as precise as a verdict needs. Here every example is
+evaluated in mpmath, and the results are put back in the shapes of the call's outputs.
+"""
 
 from typing import Any
 

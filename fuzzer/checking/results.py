@@ -1,4 +1,10 @@
-"""From the judge's verdicts on elements to the results that people and programs read."""
+"""From the judge's verdicts on elements to the results that people and programs read.
+
+The judge knows an element by its example and its column, and a user by its output and its index there. This module
+translates between the two, and condenses the arrays of verdicts to a `Result`: the gravest verdict, the counts, and for
+a failure the evidence from which a snippet can test it again. For a search it also notes the near misses, the examples
+that came closest to failing.
+"""
 
 import math
 from collections.abc import Sequence
@@ -92,7 +98,7 @@ class Reporter:
         )
 
     def _digits(self, leaf: Array) -> float | None:
-        """Of the worst element, relative to its own size or, if that is larger, to its leaf's RMS."""
+        """The right decimal digits of the worst element, relative to its own size or, if larger, its leaf's RMS."""
         verdicts = self._verdicts
         errors, sizes = verdicts.errors[:, leaf], abs(verdicts.exact[:, leaf])
         is_known = ~np.isnan(errors) & ~np.isnan(sizes) & self._spec.compared[leaf]
@@ -128,7 +134,7 @@ class Reporter:
         return {"near_misses": tuple(near.tolist()), "nearness": float(shares[near[0]]) / clear}
 
     def _example_of(self, example: int, element: int) -> int:
-        """Numbered as the case's own split numbers them, where the judge took them all as one."""
+        """The number of the example that holds an element, in the case's own split. The judge may have joined them."""
         own = staged(self._case.program).meaning.split
         if own.count == self._setting.split.count:
             return example

@@ -1,4 +1,9 @@
-"""From a case to what the judge needs: a specification of one example, and the way to stack the case's arrays."""
+"""From a case to what the judge needs: a specification of one example, and the way to stack the case's arrays.
+
+The judge sees one example's function and a stack of examples, and knows nothing of transforms. `vmap(grad(f))` on an
+array of shape (8, 3) becomes the specification of `grad(f)` on shape (3,), and a split that gathers 8 examples from the
+inputs and outputs. A specification depends on little but the program, so it is cached.
+"""
 
 import importlib.metadata
 from collections.abc import Sequence
@@ -131,7 +136,7 @@ def _setting(program: Program, reading: Reading, release: tuple[int, ...], is_tp
 
 @lru_cache(maxsize=4)
 def setting_of(case: Case, release: tuple[int, ...] | None = None) -> Setting:
-    """`release` is that of the JAX that ran the case, if it is not the one that is installed here."""
+    """The specification and split for a case. `release` is that of the JAX that ran it, if not the installed one."""
     particulars = case.program.target.particulars(case)
     setting = _setting(case.program, particulars.reading, release or installed_release(), case.backend == "tpu")
     if particulars.undefined is None:

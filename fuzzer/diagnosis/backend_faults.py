@@ -1,4 +1,10 @@
-"""Why the backend is wrong where a simulation of the formula is right."""
+"""Why the backend is wrong where a simulation of the formula is right.
+
+Rounding each step correctly does not give the error, so some step is not computed as the simulation assumes. There are
+three hypotheses: matrix products use fewer bits than their dtype has, a user's code differs from the reference
+registered for it, or a library function such as `erf` is itself inaccurate. Each function here tests one, and returns a
+`Culprit` or None.
+"""
 
 import itertools
 import math
@@ -53,6 +59,7 @@ def unlike_its_reference(lab: Lab) -> Culprit | None:
 
 
 def reduced_products(lab: Lab) -> Culprit | None:
+    """On a backend whose products have reduced precision: the product that costs most, and the bits they keep."""
     products = [step for step in lab.simulator.graph.steps if is_product(step)]
     roundoff = find_backend(lab.case.backend).product_roundoff
     if not products or roundoff is None or lab.result.got is None:

@@ -34,7 +34,10 @@ def is_inside_jax(lab: Lab, culprit: Culprit) -> bool:
 
 
 def _is_mended_by_an_exact_inside(lab: Lab, own: set[Step], steps: tuple[Step, ...]) -> bool:
-    """The call's results are still rounded, and may still leave the range."""
+    """Whether the output passes once the intermediates of one call, its `own` steps, are exact.
+
+    The call's results are still rounded, and may still leave the range.
+    """
     read_inside = {slot for step in own for slot in step.operands}
     read_outside = {slot for step in steps if step not in own for slot in step.operands}
     inside = {step for step in own if read_inside.issuperset(step.results) and read_outside.isdisjoint(step.results)}
@@ -44,6 +47,7 @@ def _is_mended_by_an_exact_inside(lab: Lab, own: set[Step], steps: tuple[Step, .
 
 
 def _cancels_its_own_roundings(lab: Lab, culprit: Step, own: set[Step], steps: tuple[Step, ...]) -> bool:
+    """Whether the roundings inside one call, its `own` steps, are enough to give the error."""
     makers = [step for step in steps if any(slot.varies and slot in culprit.operands for slot in step.results)]
     if not any(step in own for step in makers) or (culprit.primitive == "add_any" and not own.issuperset(makers)):
         return False

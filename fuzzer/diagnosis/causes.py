@@ -1,4 +1,13 @@
-"""Find the cause of a failure by experiment: which rounding, alone, spoils the result?"""
+"""Find the cause of a failure by experiment: which rounding, alone, spoils the result?
+
+1. Simulate the formula exactly. If that is wrong too, the formula or a derivative rule is.
+2. Round every step to its dtype. If that does not reproduce the error, the backend is at fault.
+3. Apply the dtype's range without its precision, and its precision without its range, to tell overflow and
+   underflow from cancellation.
+
+`log(1 + exp(x))` at 100 in float32 is right exactly, inf when rounded, and still inf with the range alone. So the cause
+is an overflow, and `exp` is the step whose overflow alone is enough.
+"""
 
 from fuzzer.diagnosis.backend_faults import faulty_function, reduced_products, unlike_its_reference
 from fuzzer.diagnosis.culprit import Cause, Culprit
@@ -9,6 +18,7 @@ from fuzzer.diagnosis.simulation import to_range
 
 
 def investigate(lab: Lab) -> Culprit:
+    """The cause of the experiment's failure, with the step to blame if there is one."""
     if lab.error(lab.exact) > 1:
         return wrong_even_exactly(lab)
     # SciPy's functions stand in for JAX's in a simulation, and have faults of their own.

@@ -1,4 +1,8 @@
-"""What a failure is put down to."""
+"""What a failure is put down to: a kind of cause, a sentence about it, and the step of the formula if one is to blame.
+
+Every test of a hypothesis in this package returns a `Culprit`. `explain` words it for a person, and `labels` as a name.
+The values of `Cause` are public, as `Explanation.cause`.
+"""
 
 from dataclasses import dataclass
 from enum import StrEnum

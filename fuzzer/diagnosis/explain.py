@@ -1,4 +1,9 @@
-"""Put a failure's cause, place, cost and remedies together."""
+"""Put a failure's cause, place, cost and remedies together.
+
+`culprit_of` finds the cause. Some failures need no experiment, since the judge's evidence already says what they are.
+`explanation_of` adds the line of source, the bits that are left and the remedies that work, and is what
+`fuzzer.explain` returns. A cause that cannot be traced still gives an explanation, which says so.
+"""
 
 import linecache
 import math
@@ -26,6 +31,7 @@ _SECONDS = 60
 
 
 def culprit_of(checker: Checker | None, case: Case, result: Result, seconds: float = _SECONDS) -> Culprit:
+    """The cause of a failing result. Without a checker JAX is not run. Raises TimeoutError or OracleGaveUp."""
     evidence = result.evidence
     target, graph = case.program.target, staged(case.program).graph
     if not target.promises_accuracy and evidence is not None and evidence.check == "elements":
@@ -47,6 +53,7 @@ def culprit_of(checker: Checker | None, case: Case, result: Result, seconds: flo
 
 
 def _bits_left(evidence: Evidence | None, bits: int) -> float | None:
+    """How many of a format's `bits` are right in the evidence, or None if it compares no elements."""
     if evidence is None or evidence.check != "elements":
         return None
     got, exact = (np.array([complex(text) for text in texts]) for texts in (evidence.got, evidence.exact))

@@ -1,4 +1,9 @@
-"""A step of a formula as an expression in the op's operands, such as `1 - logistic(...)`."""
+"""A step of a formula as an expression in the op's operands, such as `1 - logistic(...)`.
+
+`labels` names a cause by this text, so one formula should read the same in every op that has it. Steps that only move
+or convert data are skipped, and so are neutral ones such as `* 1` and `- loc`. Anything deeper than a given depth is
+left out as "...".
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -24,6 +29,7 @@ class Expressions:
         self._source = cache(self._find_source)
 
     def of(self, step: Step, depth: int) -> str:
+        """The text of a step, with `depth` levels of arithmetic written out."""
         texts = [self._operand(slot, depth - 1) for slot in step.operands]
         if step.primitive == "integer_pow":
             return f"{_bracketed(texts[0])}**{step.params['y']}"
@@ -54,6 +60,7 @@ class Expressions:
         return slot
 
     def _likelihood(self, slot: Slot) -> tuple[bool, bool, int]:
+        """A key for the operand that a selection usually passes on: a float, that varies, and is computed last."""
         if not slot.format:
             return False, False, 0
         return True, self._source(slot).varies, self._makers[slot].index if slot in self._makers else -1

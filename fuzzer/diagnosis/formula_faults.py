@@ -1,4 +1,10 @@
-"""Why a formula is wrong even in exact arithmetic."""
+"""Why a formula is wrong even in exact arithmetic.
+
+No rounding is to blame, so the fault is in what is written. For a value, that is a rounded constant whose error is
+magnified, or an approximation used outside its range. For a derivative it may also be a NaN from the chain rule, a
+wrong custom rule, or a branch: `maximum(x, 0) + minimum(x, 0)` is smooth, but its slope at 0 is right only if the
+slopes that the two take at their kinks add up to 1.
+"""
 
 import numpy as np
 
@@ -41,6 +47,7 @@ def wrong_even_exactly(lab: Lab) -> Culprit:
 
 
 def _magnifies_a_constant(lab: Lab) -> bool:
+    """Whether moving the literals by one roundoff changes the result by about as much as its error."""
     if not lab.simulator.graph.constants:
         return False
     written, moved = lab.elements(lab.exact), lab.elements(lab.simulator.with_moved_constants())
@@ -50,6 +57,7 @@ def _magnifies_a_constant(lab: Lab) -> bool:
 
 
 def _first_nan(lab: Lab) -> Step | None:
+    """The first step that makes a NaN from operands that have none."""
     for (step, _), (operands, result) in lab.exact.seen.items():
         if np.isnan(result).any() and not any(np.isnan(x).any() for x in operands) and step.rounds:
             return step

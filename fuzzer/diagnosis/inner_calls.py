@@ -1,4 +1,8 @@
-"""Run one step of a formula alone on the backend, as the catalogued op that it is."""
+"""Run one step of a formula alone on the backend, as the catalogued op that it is.
+
+A simulation computes `lgamma` with SciPy or mpmath, so it cannot show that XLA's is wrong. This builds the case
+`lax.lgamma(operand)`, at the operand that the step got, for `backend_faults` to run and judge.
+"""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,9 @@
-"""A failure beside simulations of its formula, and how to tell that one of those explains it."""
+"""A failure beside simulations of its formula, and how to tell that one of those reproduces it.
+
+A simulation cannot be expected to give JAX's very bits. So it is scored as the failure was: by the error of the failing
+elements, in units of their tolerance. Up to 1 it passes. It reproduces the failure if it is about as wrong as JAX was:
+where JAX is 80 tolerances off, 10 are enough.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -15,7 +20,11 @@ MOST_TRIALS = 24
 
 
 class Lab:
-    """For a failure whose evidence compares elements. Without a checker, no experiment runs JAX."""
+    """What all the tests of one failure share. Its evidence must compare elements. Without a checker, none runs JAX.
+
+    `true_values` are what the failing elements should be. `exact` is the formula's run without rounding, which differs
+    from them if the formula is wrong.
+    """
 
     def __init__(self, checker: Checker | None, case: Case, result: Result, evidence: Evidence) -> None:
         self.checker, self.case, self.result, self.evidence = checker, case, result, evidence
@@ -31,9 +40,11 @@ class Lab:
         return float(np.nan_to_num(np.sqrt(np.mean(scores**2)), nan=math.inf, posinf=math.inf))
 
     def elements(self, run: Run) -> Array:
+        """A simulation's values for the failing elements."""
         return np.ravel(run.outputs[self.evidence.output])[list(self.evidence.indices)]
 
     def error(self, run: Run) -> float:
+        """A simulation's RMS error at the failing elements, in tolerances."""
         return self._score(self.elements(run))
 
     def explains(self, run: Run) -> bool:
@@ -41,7 +52,11 @@ class Lab:
         return self.error(run) >= min(self._observed / 8, 30)
 
     def rounding(self, seed: int, *, in_range: bool = True, healed: Moment | None = None) -> Change:
-        """Seed 0 rounds to nearest. Others also move inexact results by a last place, as library functions may."""
+        """A change that rounds each step's results to their dtype.
+
+        Seed 0 rounds to nearest. Others also move inexact results by a last place, as library functions may. Without
+        `in_range` nothing overflows or underflows. The `healed` step gets its exact result, rounded once.
+        """
 
         def change(moment: Moment, y: Array, fmt: FloatFormat) -> Array:
             if moment == healed:
@@ -55,6 +70,7 @@ class Lab:
         return change
 
     def pairs(self, run: Run) -> Iterator[tuple[Moment, tuple[list[Array], Array], tuple[list[Array], Array]]]:
+        """Each step that ran both in `run` and exactly, with its (operands, result) in the one and in the other."""
         return (
             (moment, seen, self.exact.seen[moment]) for moment, seen in run.seen.items() if moment in self.exact.seen
         )

@@ -1,4 +1,9 @@
-"""Name a finding's cause, in words that are the same for every op that it reaches."""
+"""Name a finding's cause, in words that are the same for every op that it reaches.
+
+Findings with one label are listed together. A label is as specific as the diagnosis allows: a library function that is
+wrong alone ("`lgamma` itself is wrong at huge inputs"), or else a step ("cancellation in `1 - logistic(...)`"), or else
+only the op, the symptom and the region of the inputs.
+"""
 
 import re
 
@@ -41,7 +46,7 @@ def _of_function(culprit: Culprit) -> str:
 
 
 def _of_step(finding: Finding, culprit: Culprit) -> str:
-    """An expression that could stand in any formula is told apart by where it stands."""
+    """The label for a faulty step. An expression that could stand in any formula also says where it stands."""
     case = finding.smallest.case
     assert culprit.step
     stage = staged(case.program)

@@ -1,4 +1,7 @@
-"""The StableHLO that JAX hands to XLA for a case. Nothing is compiled or run for it."""
+"""The StableHLO that JAX hands to XLA for a case. Nothing is compiled or run for it.
+
+A bug report includes it, since a fault of the compiler can be reproduced from this text without JAX.
+"""
 
 import re
 import warnings

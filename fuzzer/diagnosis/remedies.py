@@ -1,4 +1,9 @@
-"""Remedies for a failing case. One is offered only after it has been run, and judged to pass."""
+"""Remedies for a failing case. One is offered only after it has been run, and judged to pass.
+
+There are three: the highest precision for products, a wider dtype, and no jit. Each changes the case, and its outputs
+are rounded back and judged as outputs of the original case. So "compute in float64" is offered only if that gives a
+right float32 result.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,6 +20,7 @@ def _widened(x: Array, wide: str) -> Array:
 
 
 def _trials(case: Case) -> Iterator[tuple[str, Case]]:
+    """Each remedy that might apply, as its advice and the case that follows it."""
     program, fmt = case.program, case.program.format
     if find_backend(case.backend).product_roundoff:
         advice = 'pass precision="highest" to the products, or use jax.default_matmul_precision("highest")'
@@ -29,6 +35,7 @@ def _trials(case: Case) -> Iterator[tuple[str, Case]]:
 
 
 def working_remedies(checker: Checker, case: Case) -> tuple[str, ...]:
+    """The advice of each remedy that makes this case pass."""
     working, dtypes = [], staged(case.program).meaning.dtypes
     for advice, trial in _trials(case):
         # A function may not take wider operands.

@@ -1,4 +1,10 @@
-"""Which rounding, overflow or underflow is enough to spoil a result."""
+"""Which rounding, overflow or underflow is enough to spoil a result.
+
+These are for a failure that a rounded simulation reproduces. Its intermediates are compared with the exact ones to find
+suspects, and a suspect is tested by changing that step alone. In `1 - cos(x)` at 0.001 in float32, the cosine is right
+to 6e-8 and the difference only to 5%. The subtraction has magnified the relative error most, and giving it its exact
+result mends the output, so it is the culprit.
+"""
 
 from collections.abc import Iterator
 
@@ -19,6 +25,7 @@ def _largest(values: Array) -> str:
 
 
 def out_of_range(lab: Lab, run: Run) -> Culprit | None:
+    """The first step whose overflow or underflow alone reproduces the failure, or else the first that overflows."""
     candidates = list(range_losses(lab, run))
     for moment, culprit in candidates[:MOST_TRIALS]:
         alone = lab.simulator.changed(lambda at, y, fmt, moment=moment: to_range(y, fmt) if at == moment else y)  # type: ignore[misc]
@@ -28,6 +35,7 @@ def out_of_range(lab: Lab, run: Run) -> Culprit | None:
 
 
 def range_losses(lab: Lab, run: Run) -> Iterator[tuple[Moment, Culprit]]:
+    """Each step of a run that overflows or underflows, in order."""
     for moment, (_, rounded), (operands, exact) in lab.pairs(run):
         step, fmt = moment[0], next(filter(None, moment[0].formats))
         # An infinity or a zero that was handed in, such as the open end of a bracket, did not arise here.
@@ -70,6 +78,7 @@ def cancellation(lab: Lab, run: Run, seed: int) -> Culprit:
 
 
 def _narrowing(lab: Lab, run: Run) -> Culprit | None:
+    """A cast to a narrower dtype whose rounding alone reproduces the failure."""
     casts = dict.fromkeys(step for step, _ in run.seen if step.primitive == "convert_element_type")
     for step in [step for step in casts if _narrows(step)][:MOST_TRIALS]:
         alone = lab.simulator.changed(lambda at, y, fmt, step=step: to_precision(y, fmt) if at[0] is step else y)  # type: ignore[misc]
@@ -80,6 +89,7 @@ def _narrowing(lab: Lab, run: Run) -> Culprit | None:
 
 
 def _accumulation(lab: Lab, run: Run) -> Culprit:
+    """The cause when no one step is to blame. It points at the first step that has half of the largest error."""
     errors = {moment: relative_error(seen[1], exact[1]) for moment, seen, exact in lab.pairs(run) if moment[0].rounds}
     first = next((moment for moment in errors if errors[moment] >= max(errors.values()) / 2), None)
     return Culprit(Cause.ROUNDING, "many roundings add up, with no one step to blame", first[0] if first else None)

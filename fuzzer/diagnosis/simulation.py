@@ -1,4 +1,10 @@
-"""Evaluate a jaxpr as written, exactly or with chosen roundings, and keep every intermediate."""
+"""Evaluate a jaxpr as written, exactly or with chosen roundings, and keep every intermediate.
+
+The steps are computed in mpmath or in float64 (long doubles for 64-bit programs), and never by JAX. After each one, a
+`Change` may alter its results. Rounding has two parts, which can be applied apart: `to_precision` keeps a format's
+digits with any exponent, and `to_range` overflows and underflows. For float32, the first leaves 1e50 finite and the
+second makes it inf.
+"""
 
 import math
 from collections import Counter
@@ -25,7 +31,7 @@ Change = Callable[[Moment, Array, FloatFormat], Array]
 
 @dataclass
 class Run:
-    """`seen` has the float operands and the first float result of each moment, in order."""
+    """One simulation. `intermediates` has the float operands and first float result of each step that ran, in order."""
 
     outputs: list[Array] = field(default_factory=list)
     seen: dict[Moment, tuple[list[Array], Array]] = field(default_factory=dict)
@@ -88,6 +94,7 @@ class Simulator:
         return run
 
     def exact(self) -> Run:
+        """A run without rounding: in mpmath, or in hardware floats if the graph is too large."""
         if (
             sum(math.prod(step.shape) for step in self.graph.steps) + sum(map(np.size, self.graph.constants))
             > _MOST_FOR_MPMATH
@@ -98,6 +105,7 @@ class Simulator:
             return self._run(Precise(), None, Run())
 
     def changed(self, change: Change | None) -> Run:
+        """A run in hardware floats, with `change` applied to each step's float results."""
         try:
             return self._run(Float64(extended=self._extended), change, Run())
         except (TypeError, OracleGaveUp):  # Much of SciPy takes no long double.
@@ -113,7 +121,7 @@ class Simulator:
         return self._run(m, None, Run(), moved)
 
     def with_reduced_products(self, bits: int, chosen: Any) -> Run:
-        """`chosen` holds the steps whose operands are rounded."""
+        """A run in which the `chosen` products round their operands to this many significant bits."""
         run = Run()
         products = [step for step in self.graph.steps if is_product(step)]
 

@@ -4,6 +4,12 @@ A definition takes an arithmetic `m` and numbers or NumPy arrays of them. It use
 `abs` and comparisons directly, NumPy to move data, and `m` for everything else. The same lines then run in
 vectorised float64 and in mpmath, whose arrays have the object dtype. Nothing raises at a pole or outside a
 domain: the result is inf or NaN.
+
+    def mean_exp(m, x):
+        return m.sum(m.exp(x)) / x.size
+
+Sums, products, differences and the steps of a traced function all pass through the arithmetic's `Summation`. By
+replacing that, the judge adds noise to a definition or watches its partial results, without the definition knowing.
 """
 
 import copy
@@ -29,7 +35,10 @@ _MOST_WITHOUT_MEMORY = 1000
 
 
 class Summation:
-    """Sees the terms of every sum and product. Subclasses perturb or measure them; see `summations`."""
+    """Hooks into an evaluation: its sums, products, finite differences, literals and traced steps.
+
+    This class changes nothing. Subclasses perturb or measure; see `summations` and `fuzzer.verdict.noise`.
+    """
 
     allows_sweeps = True
     # The two points of a difference, in steps from the stored one.
@@ -91,6 +100,7 @@ class Held:
 
 
 class Arithmetic(ABC):
+    """The numbers and functions that a definition computes with. `m.exp` and its like come from `FUNCTIONS`."""
     summation = Summation()
     held: Held | None = None
     # Whether a derivative may come from a sweep, where the reference has one, rather than from differences.
@@ -137,6 +147,7 @@ class Arithmetic(ABC):
         return partial(self.apply, FUNCTIONS[name])
 
     def summing(self, summation: Summation) -> Self:
+        """A copy of this arithmetic with other hooks."""
         other = copy.copy(self)
         other.summation = summation
         return other

@@ -1,4 +1,13 @@
-"""A limit on the processor time of one oracle evaluation. Some of mpmath's series never finish."""
+"""A limit on the processor time of one oracle evaluation. Some of mpmath's series never finish.
+
+They have no point at which to ask them to stop, so they are interrupted: by a timer signal in the main thread, and
+elsewhere by an exception that a watching thread injects. That thread can only measure time by the clock. Either way the
+caller sees a TimeoutError.
+
+    with budget(10):         # for all the work inside
+        with time_limit(3):  # for this piece, or what is left of the 10
+            ...
+"""
 
 import ctypes
 import math

@@ -3,6 +3,9 @@
 mpmath's precision is raised until two evaluations agree. Agreement alone is no proof, since a term that is
 absorbed at one precision may be absorbed at the next. So the first precision already exceeds the spread of the
 inputs' exponents, and a zero is believed only at a precision that spans the whole range of the dtype.
+
+`(x + 1) - x` at x = 1e60 shows why: it is 0 at 96 bits and at 160 bits alike. Since x and 1 are 200 binary places
+apart, each level of precision gets 200 bits more, and the first already gives 1.
 """
 
 import math
@@ -154,6 +157,7 @@ class ExactEvaluation(Evaluation):
         return self._settled(rough, [index])[0]
 
     def _settled(self, rough: Array, wanted: list[int] | None) -> Array:
+        """Raise the precision from that of `rough` until two levels agree at the wanted elements, and return those."""
         zero_level = next((level for level in _LEVELS if level > -mp.mag(self._negligible)), _LEVELS[-1])
         previous, growths = rough, np.zeros(len(rough), int)
         levels = list(_LEVELS[1:])
@@ -181,6 +185,7 @@ class ExactEvaluation(Evaluation):
         return bool(abs(earlier - later) <= max(mp.ldexp(abs(later), -_AGREEMENT_BITS), self._negligible))
 
     def _settle(self, previous: Array, current: Array, missing: Array) -> Array:
+        """The final values: NaN for a `missing` derivative, and 0 for what is negligible and still changing."""
         settled = current.copy()
         for index, (earlier, later) in enumerate(zip(previous, current, strict=True)):
             if missing[index] or (self.reference.order and not mp.isfinite(later)):
@@ -192,6 +197,7 @@ class ExactEvaluation(Evaluation):
     def _at_level(
         self, level: int, inputs: Sequence[Num], wanted: Wanted = None, summation: Summation | None = None
     ) -> Array:
+        """One evaluation, with enough bits that `level` of them are left after absorption and differencing."""
         floats = [x for x, stored in zip(inputs, self.stored, strict=True) if is_float(stored.dtype)]
         low, high = exponent_range(floats)
         if self.reference.order:
@@ -209,7 +215,7 @@ class ExactEvaluation(Evaluation):
 
 
 def exponent_range(arrays: Sequence[Num]) -> tuple[int, int]:
-    """The least and the greatest binary exponent among finite nonzero parts, and 1."""
+    """The least and the greatest binary exponent among the finite nonzero parts. The range always includes 0."""
     low = high = 0
     for array in arrays:
         for x in array.flat if isinstance(array, np.ndarray) else (array,):

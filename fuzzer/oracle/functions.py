@@ -2,6 +2,10 @@
 
 A definition calls those in `FUNCTIONS` as `m.exp(x)`. A family of ops that needs another one makes its own
 `Function` and calls `m.apply(function, x)`.
+
+The three forms have different jobs. float64 is for the quick screen. Arb computes with balls, a midpoint and a radius
+that is proved to hold the value, and goes first where it has the function. mpmath confirms a failure independently. All
+three follow IEEE 754 on the reals: `log(-1)` is NaN, and not mpmath's complex number.
 """
 
 from collections.abc import Callable
@@ -68,6 +72,7 @@ class Function:
 
 
 def _clamp(x: Num) -> Num:
+    """x, or past the largest exponent that mpmath can afford, an infinity or the least magnitude that it can."""
     if is_complex(x):
         return mp.make_mpc((_clamp(x.real)._mpf_, _clamp(x.imag)._mpf_))
     _, mantissa, exponent, bits = x._mpf_

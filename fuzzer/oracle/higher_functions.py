@@ -1,6 +1,10 @@
 """Scalar functions beyond those that every arithmetic has, for `m.apply`.
 
 Where mpmath is slow or unreliable, the precise form is Arb's certified value, or a series of positive terms.
+
+Each constant at the end is a `Function`, which a definition calls as `m.apply(DAWSON, x)`. Its float64 form is SciPy's,
+made to give NaN where SciPy is slow or inaccurate. The screen cannot pass a NaN, so those inputs go to the precise
+form.
 """
 
 from collections.abc import Callable

@@ -3,6 +3,9 @@
 Arb does modest parameters. Beyond those it and mpmath can take minutes, so there are three methods here that
 each need a number of terms proportional to the precision: a power series near the end of the support, an
 expansion about the normal distribution near a narrow peak, and a continued fraction everywhere else.
+
+A method computes one tail, and the other is 1 minus it, with guard bits for what that cancels. Functions that return
+`Tails` give (lower, upper).
 """
 
 from collections.abc import Callable

@@ -1,4 +1,9 @@
-"""Dense linear algebra on one matrix, in either arithmetic. A singular or non-finite matrix gives NaN."""
+"""Dense linear algebra on one matrix, in either arithmetic. A singular or non-finite matrix gives NaN.
+
+These are the textbook algorithms, for the definitions of ops to call. They need not be the most stable ones, since
+`evaluation` raises the precision until the result settles. In mpmath, solves and determinants of larger matrices go to
+Arb, which is far quicker.
+"""
 
 import math
 from collections.abc import Sequence

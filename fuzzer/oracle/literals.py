@@ -1,4 +1,9 @@
-"""Which of a function's literals are themselves, and which are what rounding left of another number."""
+"""Which of a function's literals are themselves, and which are what rounding left of another number.
+
+A jaxpr holds only the rounded number. 0.75 is surely meant exactly, and 0.999 is taken to be. But 3.1415927 stands for
+pi, and a function with it cannot be blamed for that rounding, so the judge adds noise to such literals. The kinds are
+told apart by how few digits they need.
+"""
 
 import math
 

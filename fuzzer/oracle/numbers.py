@@ -1,4 +1,9 @@
-"""mpmath numbers that behave as IEEE 754 does at zero, in a context that is ours alone."""
+"""mpmath numbers that behave as IEEE 754 does at zero, in a context that is ours alone.
+
+mpmath raises on division by zero and has no -0.0, while a reference must give `1 / -0.0` as -inf and go on with the
+rest of its array. So the oracle patches the number classes of a private context, `mp`. The rest of this module
+converts: exactly into mpmath, and out of it to long doubles, to a format, to text, or to the user's own context.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -113,7 +118,7 @@ def to_hardware(values: Array) -> Array:
 
 
 def to_public(x: Num) -> Num:
-    """The same number in mpmath's own context, with all its bits."""
+    """The number in mpmath's global context, which users compute in, with all its bits."""
     x = to_mp(x)
     return mpmath.mp.make_mpc(x._mpc_) if is_complex(x) else mpmath.mp.make_mpf(x._mpf_)
 

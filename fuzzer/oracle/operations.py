@@ -1,4 +1,8 @@
-"""What the judge needs to know of one step of a traced function: how it rounds, and to which format."""
+"""What the judge needs to know of one step of a traced function: how it rounds, and to which format.
+
+Each step of a graph carries an `Operation`, so the judge can model its error without knowing JAX's primitives. A
+float32 `add` rounds ONCE, `exp` is ELEMENTARY, `dot_general` is a CONTRACTION, and `reshape` has NONE.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -3,6 +3,9 @@
 A move is given as a direction, with one entry for each real number that may move, in units of that input's reach.
 So a direction of all ones takes a float32 input with a reach of 6e-6 to x * (1 + 6e-6), and a bfloat16 input
 beside it, whose reach is 6e-2, to x * (1 + 6e-2).
+
+The judge has two uses for this. `closely` makes a move so small that the results change linearly, which gives a
+condition number. `beside` makes the whole move, which shows the jumps and poles within reach.
 """
 
 import itertools

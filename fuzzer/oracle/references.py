@@ -2,6 +2,11 @@
 
 A derivative comes from the primal alone. JAX's derivative rules are under test, so they cannot be used.
 Complex derivatives follow JAX's convention: a vjp is the transpose under the pairing Re(cotangent * dy).
+
+`jvp`, `vjp`, `gradient` and `jacobian` each take a `Reference` and return one, so they nest as JAX's transforms do:
+`vjp(jvp(f, 0), 0)` is a second derivative. Differences are accurate in mpmath, where the step can be 2^-96 or less, but
+a gradient costs two evaluations for each input. So a traced function also has `Sweeps`: forward and reverse automatic
+differentiation by the fuzzer's own rules.
 """
 
 import copy
@@ -106,6 +111,7 @@ def _swept(m: Arithmetic, inputs: Sequence[Num], wrt: int, sweep: Callable[..., 
 
 
 def _along(f: Reference, m: Arithmetic, inputs: Sequence[Num], wrt: int, direction: Num, wanted: Wanted = None) -> Num:
+    """The derivative of f in operand `wrt` along a direction, by a sweep if one is allowed, or else by differences."""
     x = inputs[wrt]
     if sweeps := _sweeps_of(f, m):
         return _swept(m, inputs, wrt, sweeps.push, direction)

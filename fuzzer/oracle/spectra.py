@@ -1,4 +1,9 @@
-"""Eigenvalues and singular values of one matrix, and what is built from them, in either arithmetic."""
+"""Eigenvalues and singular values of one matrix, and what is built from them, in either arithmetic.
+
+In float64 these call LAPACK. In arbitrary precision they call Arb, or mpmath for vectors. A matrix that is empty or not
+finite gives NaN. `noise_level` and `are_apart` let a definition tell when eigenvalues are too close for their vectors
+to be unique.
+"""
 
 import math
 from typing import Any

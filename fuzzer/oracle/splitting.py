@@ -3,6 +3,13 @@
 Each example is then judged with its own inputs alone. That keeps a bound from growing with the batch, makes
 the oracle's cost linear in it, and tells the shrinker which inputs a failure depends on. The split is found by
 moving arrays of flat indices through the transforms, just as the data would move.
+
+Under `vmap(f, in_axes=(1, None))`, with x of shape (2, 3) and w of shape (2,), there are three examples:
+
+    x: index [[0, 3], [1, 4], [2, 5]]    each has a column
+    w: index [[0, 1], [0, 1], [0, 1]]    all share it
+
+A gradient in x leaves them apart. One in w sums over all three, so they become one example.
 """
 
 import math
@@ -36,16 +43,19 @@ class Placement:
         return bool(np.array_equal(self.index.ravel(), np.arange(math.prod(self.shape))))
 
     def gather(self, array: Array) -> Array:
+        """The examples' parts of an array, stacked along a new first axis."""
         if self._is_in_order:
             return np.reshape(array, self.index.shape)
         return np.asarray(np.asarray(array).reshape(-1)[self.index])
 
     def scatter(self, parts: Array) -> Array:
+        """The array that these stacked parts make up: the inverse of `gather`."""
         array = np.zeros(math.prod(self.shape), parts.dtype)
         array[self.index] = parts
         return array.reshape(self.shape)
 
     def batched(self, size: int, axis: int | None) -> "Placement":
+        """The placement after a vmap of this size along `axis`, or with None, one that shares the array."""
         if axis is None:
             return Placement(self.shape, np.tile(self.index, (size, *(1,) * len(self.example_shape))))
         if not 0 <= axis <= len(self.shape):

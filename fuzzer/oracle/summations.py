@@ -1,4 +1,8 @@
-"""Ways to watch a definition's sums and differences, and to change how they are taken."""
+"""Ways to watch a definition's sums and differences, and to change how they are taken.
+
+Each is a set of hooks that an evaluation takes, as in `evaluation.at(inputs, None, RangeWatch(fmt))`. That one learns
+that the float32 sum of [3e38, 3e38, -3e38] can overflow on the way, although its result is in range.
+"""
 
 import numpy as np
 

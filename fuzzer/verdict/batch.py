@@ -1,4 +1,9 @@
-"""The stacked inputs and outputs that are being judged."""
+"""The inputs and outputs of all the examples that are judged together, and the verdicts on them so far.
+
+Every array has the examples along its first axis. The outputs of one example are flattened and joined into a row, so an
+element is known by (row, column). Ten 3x3 eigenproblems, each with 3 values and 9 entries of vectors, give a `got` of
+shape (10, 12). The batch also keeps the clock: `attempt` runs the oracle's work within the time limits.
+"""
 
 import time
 from collections.abc import Callable, Sequence
@@ -49,7 +54,7 @@ class Batch:
 
     @cached_property
     def moved(self) -> list[int]:
-        """The inputs that carry rounding: continuous operands, tangents and cotangents."""
+        """The positions of the inputs that a tolerance perturbs: continuous operands, tangents and cotangents."""
         spec, names = self.spec, self.spec.program.operands
         moved = [
             index
@@ -78,7 +83,10 @@ class Batch:
         return np.fmin(scales, self.spec.per_element(lambda fmt: fmt.max))
 
     def lacks_digits(self, errors: Array, sizes: Array, laid_out: Callable[[Array], Array]) -> Array:
-        """Which errors leave no right digit of values of these sizes. Two roundings are never too much."""
+        """A mask of the errors that leave no right digit of values of these sizes. Two roundings are never too much.
+
+        `laid_out` takes an array with one entry for each column to the layout of `errors`.
+        """
         spec = self.spec
         rounding = laid_out(spec.per_element(lambda fmt: 2 * fmt.unit_roundoff)) * sizes
         least = np.maximum(sizes, laid_out(self.scales)) * thresholds.NO_DIGIT
@@ -95,14 +103,18 @@ class Batch:
         return np.asarray((sizes < fmt.smallest_normal) & (sizes > 0))
 
     def distinct(self, examples: Array) -> tuple[Array, Array]:
-        """The positions of one of each set of these examples with equal bits in and out, and each one's set."""
+        """Group these examples by the bits of their inputs and outputs.
+
+        Returns the position in `examples` of one member of each group, and the group of each example. For examples a,
+        b, a that is [0, 1] and [0, 1, 0], if a sorts before b.
+        """
         parts = [x[examples].reshape(len(examples), -1) for x in (*self.inputs, *self.outputs) if x.size]
         rows = np.concatenate([np.ascontiguousarray(part).view(np.uint8) for part in parts], axis=1)
         _, first, sets = np.unique(rows.view(f"V{rows.shape[1]}").ravel(), return_index=True, return_inverse=True)
         return first, sets
 
     def attempt(self, work: Callable[[], T], seconds: float | None = None) -> T | str:
-        """The result of some work of the oracle's within the time limits, or else why there is none."""
+        """Run some work of the oracle's within the time limits. Returns its result, or a string that says why not."""
         try:
             if time.process_time() > self.deadline:
                 raise TimeoutError(f"the oracle needed more than {self.effort.case_seconds:g} s")

@@ -1,4 +1,9 @@
-"""What a matrix's condition number says of a result."""
+"""What the condition number of a matrix operand says of a catalogued op's result.
+
+Rounding a matrix of condition number k can change a solution by k roundoffs, relatively. Once that reaches 1, as at k =
+1.7e7 in float32, the matrix is singular to working precision and no answer is wrong. Below that, the derivative of a
+factorisation may still lose a factor of k for each order. The op's record says how k is measured.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -44,7 +49,11 @@ def reach_of_derivative(example: Example) -> float:
 
 
 def loss_by_condition(example: Example) -> float:
-    """The same as an absolute error. It reaches also a part of a factor that is itself well conditioned."""
+    """The absolute error that a factorisation's derivative may have: `reach_of_derivative` times its largest entry.
+
+    It applies also to a part of a factor that is itself well conditioned. It is 0 where the factors are singular, which
+    an exemption covers.
+    """
     evaluation, count, reach = example.evaluation, len(example.spec.program.operands), reach_of_derivative(example)
     if not reach < 1:
         return 0.0

@@ -1,4 +1,9 @@
-"""Which output elements depend on which inputs, found by giving those inputs other values."""
+"""Which output elements depend on which inputs, found by giving those inputs other values.
+
+An unusual input must excuse, or lower the severity of, only the elements that it reaches. In `cumsum([1, 2, inf])`,
+putting an ordinary number in place of the inf changes only the last element, so an error in the first two is judged as
+if the inf were not there. Where dependence cannot be found out, every element is taken to depend on the input.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -15,6 +20,7 @@ Selector = Callable[[Array], Array]
 
 
 def _changes(reference: Reference, stored: Sequence[Array], others: Sequence[Array]) -> Array:
+    """A mask of the elements that differ between the two sets of inputs, or are NaN at the stored ones."""
     before, after = (QuickEvaluation(reference, inputs).values for inputs in (stored, others))
     # A derivative by differences has noise of its own.
     return np.asarray(~np.isclose(after, before, rtol=2.0**-24, atol=0) | np.isnan(before))

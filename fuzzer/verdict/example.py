@@ -3,6 +3,10 @@
 Whatever the arithmetic, an `Example` hands out flat arrays of hardware floats, so the rest of the judge is plain NumPy.
 In hardware floats it may also hold many lanes of an elementwise op at once: all lanes of the first output, then all
 of the next.
+
+The reference values of one example come from either of two sources. mpmath's are taken as exact, and are slow. Those in
+float64 or long doubles are quick, and come with a `doubt`: an estimate of their own error. The judge believes them only
+where that is far below the error or the tolerance in question.
 """
 
 from collections.abc import Callable, Sequence
@@ -64,7 +68,11 @@ def hardware_evaluation(
 
 
 class Example:
-    """`rows` is the example's number in the batch, or the numbers of its lanes."""
+    """JAX's results for one example (`got`), the reference values (`values`) and the distance between them (`errors`).
+
+    `rows` is the example's number in the batch, or the numbers of its lanes. `stored` are its inputs in their own
+    dtypes. It `is_precise` if its reference values come from mpmath.
+    """
 
     def __init__(self, batch: Batch, rows: int | Array, evaluation: Evaluation, got: Array | None = None) -> None:
         self.batch, self.spec, self.rows, self.evaluation = batch, batch.spec, rows, evaluation
@@ -77,6 +85,10 @@ class Example:
     def in_hardware(
         batch: Batch, rows: int | Array, stored: Sequence[Array] | None = None, *, relative: bool = True
     ) -> "Example":
+        """An example with reference values in float64, or in long doubles where 64-bit results need and allow them.
+
+        `stored` replaces the batch's inputs. `relative` scales a derivative's step to the size of the input.
+        """
         spec = batch.spec
         stored = stored or [np.asarray(x[rows]) for x in batch.inputs]
         extended = spec.bits > 32 and spec.order == spec.reference.swept_orders
@@ -84,24 +96,28 @@ class Example:
 
     @staticmethod
     def in_mpmath(batch: Batch, row: int, stored: Sequence[Array] | None = None) -> "Example":
-        """With Arb's functions and our own sweeps, which are quicker. A failure gets a second opinion without them."""
+        """An example with reference values in arbitrary precision. `stored` replaces the batch's inputs.
+
+        They come from Arb's functions and our own automatic differentiation, which are quicker. A failure gets a second
+        opinion without either.
+        """
         spec, stored = batch.spec, stored or batch.inputs_of(row)
         return Example(batch, row, ExactEvaluation(spec.reference, stored, spec.negligible, arb=True, sweeps=True))
 
     def with_result(self, got: Array) -> "Example":
-        """The same reference values, beside another result."""
+        """A copy that judges `got` in place of JAX's results, against the same reference values."""
         other = Example(self.batch, self.rows, self.evaluation, got)
         vars(other).update({name: vars(self)[name] for name in ("values", "doubt", "written") if name in vars(self)})
         return other
 
     def with_values(self, values: Array, doubt: Array) -> "Example":
-        """For one in hardware floats: the same result, beside better values."""
+        """A copy of an example in hardware floats, with better reference values and their doubt."""
         other = Example(self.batch, self.rows, self.evaluation)
         vars(other).update(values=values, doubt=doubt, written=self.written)
         return other
 
     def at_inputs(self, stored: Sequence[Array]) -> "Example":
-        """The same result, beside the values at other inputs."""
+        """A copy that compares JAX's results with the reference values at other inputs."""
         return (Example.in_mpmath if self.is_precise else Example.in_hardware)(self.batch, self.row, stored)
 
     @property
@@ -110,14 +126,15 @@ class Example:
         return self.rows
 
     def laid_out(self, per_element: Array) -> Array:
-        """An array along one example's row, laid out as this one's values are."""
+        """From one entry for each column of the batch, to one for each of `values`. For 3 lanes, [a, b] is aaabbb."""
         return np.repeat(per_element, np.size(self.rows)) if self.has_lanes else per_element
 
     def as_rows(self, flat: Array) -> Array:
-        """The other way, for indexing the batch's arrays by `rows`."""
+        """From one entry for each of `values`, to the shape that indexing the batch's arrays by `rows` gives."""
         return flat.reshape(-1, np.size(self.rows)).T if self.has_lanes else flat
 
     def of_formats(self, value: Callable[[FloatFormat], float], otherwise: float = 0.0) -> Array:
+        """For each of `values`, a property of its output's format, or `otherwise` for an integer."""
         return self.laid_out(self.spec.per_element(value, otherwise))
 
     @cached_property
@@ -165,6 +182,7 @@ class Example:
 
     @cached_property
     def hardware(self) -> "Example":
+        """This example with its reference values in hardware floats."""
         return Example.in_hardware(self.batch, self.rows, self.stored) if self.is_precise else self
 
     @cached_property
@@ -181,7 +199,7 @@ class Example:
         return evaluation
 
     def distances(self, values: Array) -> Array:
-        """From each result to these values of the evaluation's own arithmetic."""
+        """|got - values|, subtracted in the evaluation's own arithmetic and returned as hardware floats."""
         if not self.is_precise:
             return np.asarray(abs(self.got - values))
         # An int64 has more digits than a float.

@@ -1,4 +1,11 @@
-"""The tests behind the general rows of the table of exemptions. Each gives a mask, or one answer for all."""
+"""The predicates behind the general rows of the table in `exemptions`.
+
+Each takes the `Comparison` of one example, and gives a mask of its elements or one answer for them all. A row uses two:
+one says where it applies, and one which results it permits there. "flushed result" pairs `is_subnormal` with `is_zero`,
+so for an exact 1e-40 in float32 a result of 0 is exempt, and 1e-30 still fails.
+
+Those that speak of one op's documentation are in `op_predicates`.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -42,7 +49,10 @@ def lacks_digits(c: Comparison) -> Array:
 
 
 def _each(c: Comparison, among: Array, test: Callable[[int], bool]) -> Array:
-    """For a costly test. Once one element fails it, the verdict on the example is settled."""
+    """A mask of the failing elements `among` these that pass a costly test.
+
+    It stops at the first that does not, since the example then fails whatever the others do.
+    """
     found = np.zeros(len(among), bool)
     for element in np.flatnonzero(among & c.failing).tolist():
         if not test(element):
@@ -91,6 +101,7 @@ def errs_by_a_subnormal(c: Comparison) -> Array:
 
 
 class _Flushing(Summation):
+    """Flushes to zero each subnormal result of a step that rounds, as the backend may."""
     def __init__(self, spec: Specification) -> None:
         self._spec = spec
 
@@ -104,6 +115,7 @@ class _Flushing(Summation):
 
 
 def is_as_written_with_flushing(c: Comparison) -> Array | bool:
+    """The results that the program gives, to within tolerance A, if each of its steps flushes subnormals."""
     if (written := c.example.written) is None:
         return False
     return np.asarray(abs(c.example.got - written.at(written.inputs, None, _Flushing(c.spec))) <= c.steps)
@@ -324,6 +336,7 @@ def has_singular_factors(c: Comparison) -> bool:
 
 
 def _watched(c: Comparison) -> RangeWatch:
+    """Evaluate the reference again, and note which of its partial results could leave the dtype's range."""
     watch, evaluation = RangeWatch(c.spec.format), c.example.evaluation
     evaluation.at(evaluation.inputs, None if c.spec.op.accumulates else [0], watch)
     return watch

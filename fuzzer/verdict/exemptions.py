@@ -1,9 +1,9 @@
 """The one table of results that are neither right nor wrong. None of them is a pass.
 
-Each row names its source, the elements that it `applies` to, and the results that it `permits` there. An element
-is excused only if both hold: "may be flushed" permits the flushed result, and nothing else. Where no answer is right
-the verdict is `ill-posed`, and where JAX says that this happens it is `documented`. The tests behind the rows are in
-`excuses`, and in `limits` for those of single ops.
+Each row names its source, the elements that it `applies` to, and the results that it `permits` there. An element is
+exempt only if both hold: "may be flushed" permits the flushed result, and nothing else. Where no answer is right the
+verdict is `ill-posed`, and where JAX says that this happens it is `documented`. The functions that the rows name are in
+`predicates`, and in `op_predicates` for those of single ops.
 """
 
 from collections.abc import Callable, Iterator

@@ -1,4 +1,10 @@
-"""From the failing elements of one example to confirmed failures, one for each leaf."""
+"""From the failing elements of one example to confirmed failures, one for each leaf.
+
+A false report costs more than a missed one, and the reference may itself be wrong. So the most severe element is
+evaluated again by other means, the second opinion, and fails only if the two references agree far more closely than JAX
+does with either. If they do not, that element is `unchecked` and the next is tried. A `Failure` then records the
+evidence: the exact value, the tolerance, and which question the element failed.
+"""
 
 import math
 
@@ -21,6 +27,7 @@ _BY_HARDWARE = " (in float64 with an error estimate, as the function is too larg
 
 
 def can_be_confirmed(example: Example) -> bool:
+    """Whether a second opinion on one element is affordable, or needless because no step can round."""
     spec = example.spec
     # One generated program is one among thousands, and is not worth seconds.
     if not spec.asks_inputs:
@@ -29,7 +36,7 @@ def can_be_confirmed(example: Example) -> bool:
 
 
 def exact_value(example: Example, element: int) -> Num:
-    """The best that is at hand."""
+    """The first reference value of an element as an mpmath number. Nothing is evaluated again."""
     if example.is_precise:
         return example.evaluation.values[element]
     value = example.values[element]
@@ -53,13 +60,14 @@ def second_opinion(example: Example, element: int) -> Num:
 
 
 def exact_text(example: Example, exact: Num) -> str:
+    """An exact value as a failure's reason shows it, with a note if mpmath has not confirmed it."""
     is_whole = example.discrete.all() and mp.isfinite(exact)
     text = str(int(exact)) if is_whole else as_text(exact, max(9, example.spec.bits // 4 + 1))
     return text if example.is_precise or can_be_confirmed(example) else text + _BY_HARDWARE
 
 
 def _objection(c: Comparison, element: int, second: Num) -> tuple[Verdict, str] | None:
-    """Why this element cannot be said to fail, in the light of the second opinion."""
+    """The verdict and reason to give this element instead of `fail`, or None if the second opinion bears it out."""
     first = c.example.values[element]
     other = to_hardware(np.array([second], object))[0]
     if c.spec.order and np.isnan(other):
@@ -74,6 +82,7 @@ def _objection(c: Comparison, element: int, second: Num) -> tuple[Verdict, str] 
 
 
 def _failure(c: Comparison, i: int, exact: Num, rank: int, *, is_marginal: bool) -> Failure:
+    """The record of failing element `i`, whose exact value and rank of severity are given."""
     example, spec = c.example, c.spec
     by_steps = c.past_steps[i] and not c.past_inputs[i]
     tolerance = (c.steps if by_steps else c.inputs)[i]

@@ -120,7 +120,11 @@ def _well_posed(batch: Batch) -> Array:
 
 
 def _awaits_residuals(batch: Batch, row: int) -> bool:
-    """A backward error can be judged also where the unique outputs have no right digit, or are barely off."""
+    """Whether an example is still to be judged by its residuals.
+
+    It is unless it has clearly failed or is exempt. A backward error means something also where the unique outputs have
+    no right digit, or are barely off.
+    """
     verdicts = batch.verdicts
     if any(failure.places[0][0] == row and not failure.is_marginal for failure in verdicts.failures):
         return False
@@ -133,6 +137,7 @@ def _is_all_in_mpmath(batch: Batch) -> bool:
 
 
 def _judge_lanes(batch: Batch, lanes: Array, twins: _Twins) -> None:
+    """Judge an elementwise op: screen all its lanes at once, and take to mpmath those left, or a sample of them."""
     verdicts, effort = batch.verdicts, batch.effort
     batch.attempt(partial(screen_lanes, batch, lanes), batch.effort.case_seconds)
     withdraw_without_digits(batch)
@@ -180,6 +185,7 @@ def _after_a_sample(batch: Batch, lanes: Array) -> Array:
 
 
 def _judge_examples(batch: Batch, rows: Array) -> None:
+    """Judge any other program: screen each example, test its derivative rules, and decide the elements left."""
     spec, verdicts = batch.spec, batch.verdicts
     begun: dict[int, Tolerances] = {}
 
@@ -211,7 +217,10 @@ def _judge_examples(batch: Batch, rows: Array) -> None:
 
 
 def _decide_by_region(batch: Batch, rows: Array) -> None:
-    """In mpmath. One failure speaks for its region, and the largest error goes first, as it is the most severe."""
+    """Judge these examples in mpmath, stopping in each region of the inputs at its first clear failure.
+
+    Within a region the largest error goes first, as it is the most severe.
+    """
     verdicts, regions = batch.verdicts, defaultdict[tuple[str, bool], list[Example]](list)
 
     def look(row: int) -> None:
@@ -239,6 +248,7 @@ def _decide(batch: Batch, row: int, failures: Callable[[], list[Failure]]) -> No
 
 
 def _judge_leaves(batch: Batch) -> None:
+    """Judge the RMS error of each leaf that has no failure above `low` yet."""
     spec, verdicts = batch.spec, batch.verdicts
     # A search draws lanes from the whole range, and their mean error means nothing.
     if spec.is_exact or (spec.reference.lanewise and batch.effort.leaves_marginal):
@@ -252,7 +262,11 @@ def _judge_leaves(batch: Batch) -> None:
 
 
 def _judge_without_guards(batch: Batch, outputs: Sequence[Array]) -> None:
-    """A clamp at `finfo.tiny` comes from the dtype, and is not what the function means. Where it decides, say so."""
+    """Judge again against the function without its guards, and fail the elements that a guard decides.
+
+    A clamp at `finfo.tiny` comes from the dtype, and is not what the function means. `x / maximum(y, tiny)` is judged
+    as `x / y`.
+    """
     spec, verdicts, source = batch.spec, batch.verdicts, batch.spec.source
     assert source and source.unguarded and source.reguarded
 

@@ -1,4 +1,11 @@
-"""The tests behind the rows of the table of exemptions that come from one op's documentation."""
+"""The predicates behind those rows of the table in `exemptions` that come from one op's documentation.
+
+A documented limit exempts only what it states. The docstring of `fresnel` guarantees accuracy in [-10, 10]:
+`is_past_ten` says where that ends, and `is_within_the_oscillation` what may come out beyond it, so a NaN at 11 still
+fails.
+
+A function under `_of_operands` is written over the op's own arguments, and is called with a `Comparison`.
+"""
 
 import math
 from collections.abc import Callable
@@ -55,7 +62,7 @@ def reduces_a_subnormal(fmt: FloatFormat, x: Array, **_: Any) -> Any:
 
 
 def is_some_rounding_of_it(c: Comparison) -> Array:
-    """To any number of bits, or to none."""
+    """The results that are the operand rounded to any number of bits, or to none."""
     share = c.example.got / widen(c.example.stored[0])
     return np.asarray((share == 0) | ((share >= 1 / 2) & (share <= 2)))
 
@@ -77,7 +84,7 @@ def scatters_often(c: Comparison) -> bool:
 
 
 def errs_by_each_update(c: Comparison) -> Array:
-    """One rounding for each, of a number no larger than the sum of their magnitudes."""
+    """The errors within one rounding for each update, of a number no larger than the sum of their magnitudes."""
     return np.asarray(
         c.errors <= c.tolerances.inputs.in_full() * _most_updates(c) / thresholds.INPUT_LIMIT[c.spec.format.bits]
     )

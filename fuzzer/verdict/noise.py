@@ -5,6 +5,12 @@ one step then loosens only the elements that depend on that step, and by as much
 
 Noise is always a factor, 1 + amplitude * g, with g of mean 0 and variance 1. A restart repeats the same g, so the
 differences of a noisy function are its noisy derivative.
+
+For `(x + 1) - x` at x = 1e8 in float32, each step gets an amplitude of 8 roundoffs, or 4.8e-7. That moves the sum by
+about 48, and the subtraction hands all of it on. So rounding as written explains an error of 48 in a result of 1.
+
+A `NoiseModel` says which steps get noise, and how much. A `Noise` is one random sample of it, which plugs into an
+arithmetic through the hooks of `Summation`.
 """
 
 import math
@@ -63,7 +69,7 @@ class Sources:
 
 
 class Noise(Summation):
-    """One sample of the sources, at `share` of their amplitudes. `acted` says whether any was met."""
+    """One sample of a noise model, at `share` of its amplitudes. `acted` says whether any step has got noise."""
 
     def __init__(self, sources: Sources, seed: int, share: Num) -> None:
         self._sources, self._seed, self._share = sources, seed, share
@@ -87,6 +93,7 @@ class Noise(Summation):
         return x + m.where(m.isfinite(change), change, 0)
 
     def _scaled(self, m: Arithmetic, x: Num, amplitude: Num) -> Num:
+        """x, with noise relative to its own size."""
         if m.is_complex(x):
             return self._added(m, x, x, amplitude)
         return x * (1 + m.numbers(self._draw(x, m) * amplitude) * self._share)
@@ -117,7 +124,11 @@ class Noise(Summation):
         return _FLOAT32, count
 
     def _sum_amplitude(self, count: Num, length: int, terms: Callable[[], Array], *, each_row: bool = True) -> Num:
-        """For a sum of `count` nonzero terms among `length`. Adding a zero rounds nothing."""
+        """The amplitude for a sum of `count` nonzero terms among `length`, or None if it gets no noise.
+
+        It grows as the root of the number of additions, and adding a zero rounds nothing. `terms` is called only if
+        their order needs a look.
+        """
         sources, self._sums = self._sources, self._sums + 1
         if (accumulator := self._accumulator(count)) is None:
             return None
@@ -183,7 +194,10 @@ class Noise(Summation):
         return noisy
 
     def _is_exact(self, operation: Operation, fmt: FloatFormat, operands: Sequence[Array], y: Array) -> Array | bool:
-        """Arithmetic on counts rounds nothing, and code relies on that when it asks whether a number is whole."""
+        """A mask of the results that this step does not round, such as 3 * 4.
+
+        Code relies on exact arithmetic on counts when it asks whether a number is whole.
+        """
         if y.dtype.kind != "f":
             return False
         if operation.rounding is Rounding.NARROWING and self._sources.as_written:
@@ -197,7 +211,7 @@ class Noise(Summation):
     def _operands(
         self, m: Arithmetic, operation: Operation, operands: Sequence[Array], amplitude: float
     ) -> list[Array]:
-        """The backward error of a step: it is exact for operands like these."""
+        """The operands with the step's backward error: its computed result is exact for operands like these."""
         rounding = operation.rounding
 
         def moved(x: Array) -> Num:
@@ -223,6 +237,7 @@ class Noise(Summation):
         return [x if _is_discrete(x) or not x.size else np.asarray(moved(x)) for x in operands]
 
     def _result(self, m: Arithmetic, operation: Operation, y: Array, amplitude: float) -> Num:
+        """One result of a step, with its forward error."""
         fmt, sources = operation.format, self._sources
         assert fmt is not None
         if operation.rounding in (Rounding.FACTORISATION, Rounding.FOURIER) and y.size:

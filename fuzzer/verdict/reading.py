@@ -1,4 +1,8 @@
-"""One element's error beside its tolerances in full, for sweeps and plots, which show more than a verdict."""
+"""One element's error beside its two tolerances and its condition number, for sweeps and plots.
+
+The judge works out a tolerance only until it covers the error, which is enough for a verdict. A plot draws the
+tolerance itself, so here it is worked out in full.
+"""
 
 from dataclasses import dataclass
 
@@ -12,7 +16,10 @@ from fuzzer.verdict.tolerances import Tolerances
 
 @dataclass(frozen=True)
 class Reading:
-    """`size` is what a relative error is relative to. `steps` and `inputs` are the tolerances of questions A and B."""
+    """`size` is what a relative error is relative to. `steps` and `inputs` are the tolerances of questions A and B.
+
+    Both are 0 for an element that must be exact, or whose exact value is not finite.
+    """
 
     exact: Num
     error: float
@@ -23,7 +30,7 @@ class Reading:
 
 
 def read_element(batch: Batch, row: int, element: int) -> Reading:
-    """In mpmath. Raises OracleGaveUp."""
+    """Measure one element of one example against mpmath. Raises OracleGaveUp."""
     example, spec = Example.in_mpmath(batch, row), batch.spec
     exact, error = example.evaluation.values[element], float(example.errors[element])
     size = float(example.magnitudes(example.values)[element])

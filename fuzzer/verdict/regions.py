@@ -1,4 +1,9 @@
-"""Coarse names for where an example's operands lie. One failure speaks for its region, and a finding's id has it."""
+"""Coarse names for where an example's operands lie, such as "huge", "tied" or "negative small".
+
+One fault usually spoils a whole range of inputs. So the judge stops at one clear failure in each region, and the region
+is a part of a finding's id: changing a name or a border here changes the ids of stored findings. For one float32
+operand of an elementwise op, -0.5 is "negative small", 30 is "large", and both 1e7 and -1e7 are "huge".
+"""
 
 from collections.abc import Sequence
 

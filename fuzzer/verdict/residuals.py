@@ -1,4 +1,9 @@
-"""Judge solves and factorisations by their backward error, which also covers factors that are not unique."""
+"""Judge solves and factorisations by their backward error, which also covers factors that are not unique.
+
+An eigenvector may have either sign, so there is no reference to compare it with. But the residual A v - w v must be
+small beside A whichever is chosen. An op's record lists such residuals, each with a threshold in roundoffs, as LAPACK's
+tests do. A residual belongs to no one element, so if it is too large the whole example fails.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -22,13 +27,14 @@ from strategies.formats import Array, widen
 
 
 def measured(spec: Specification, residual: Residual, arrays: Sequence[Array], load: Callable[[Array], Num]) -> Num:
-    """`arrays` are one example's inputs and then its outputs."""
+    """The value of a residual. `arrays` are one example's inputs and then its outputs, and `load` converts each."""
     names, loaded = spec.program.operands, [load(x) for x in arrays]
     args, keywords = spec.op.arguments(names, loaded[: len(names)], spec.kwargs)
     return residual.measure(*args, *loaded[len(names) :], **keywords)
 
 
 def _roundoffs(spec: Specification, residual: Residual, arrays: Sequence[Array]) -> float:
+    """A residual in roundoffs. It comes from float64 if it clearly passes there, and otherwise from mpmath."""
     roundoff = max(spec.coarsest.unit_roundoff, spec.granted_roundoff)
     try:
         with np.errstate(all="raise"):
@@ -43,6 +49,7 @@ def _roundoffs(spec: Specification, residual: Residual, arrays: Sequence[Array])
 
 
 def _first_failure(batch: Batch, row: int) -> Failure | None:
+    """A factor that is not finite, or else the first residual past its threshold, or else None."""
     spec, inputs, finite = batch.spec, batch.inputs_of(row), np.isfinite(batch.got[row])
     outputs = batch.outputs_of(row)
     if not finite[spec.compared].all() or not all(x.size for x in (*inputs, *outputs)):
@@ -71,7 +78,7 @@ def _first_failure(batch: Batch, row: int) -> Failure | None:
 
 
 def judge_residuals(batch: Batch, row: int) -> None:
-    """For an example none of whose unique outputs has failed. A residual speaks of all its elements together."""
+    """Mark the verdicts that the residuals give an example, none of whose unique outputs has clearly failed."""
     spec, verdicts = batch.spec, batch.verdicts
     if (failure := _first_failure(batch, row)) is None:
         verdicts.mark((row, ~spec.compared), Verdict.PASS)

@@ -45,6 +45,7 @@ def wrong_rules(example: Example, tolerances: Tolerances) -> list[Failure]:
 
 
 def _of_rule(comparison: Comparison, failure: Failure) -> Failure:
+    """The failure, worded as a wrong rule's, with a tolerance that leaves room for JAX's rounding."""
     example, i = comparison.example, failure.places[0][1]
     exact = exact_text(example, failure.exact[0])
     reason = f"got {{got}}, exact {exact}; without any rounding, the rules give {example.got[i]:.9g}"

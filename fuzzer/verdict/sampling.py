@@ -1,4 +1,9 @@
-"""Choose which lanes mpmath sees, when the screen leaves more than there is time for."""
+"""Choose which lanes mpmath sees, when the screen leaves more than there is time for.
+
+The worst errors alone would often all come from one fault. So lanes are put in strata by the sign and scale of their
+operands, and the strata take turns. Picks are made by absolute error, by relative error and at random. Some go to lanes
+that agree with the screen's value, since float64 may have lost the result just as JAX did.
+"""
 
 import itertools
 
@@ -12,7 +17,7 @@ _POOL = 2048
 
 
 def _strata(batch: Batch, lanes: Array) -> Array:
-    """Lanes with one number have operands of like sign and scale, so a common fault cannot crowd out a rare one."""
+    """A number for each lane, which lanes share if their operands have like signs, scales and ties."""
     (low, high), operands = batch.spec.program.format.ordinary, batch.inputs[: len(batch.spec.program.operands)]
     key = np.isfinite(batch.got[lanes]).all(1).astype(np.int64)
     for x in operands:
@@ -24,7 +29,10 @@ def _strata(batch: Batch, lanes: Array) -> Array:
 
 
 def _taking_turns(strata: Array, priority: Array) -> Array:
-    """Positions, with the first of every stratum before the second of any."""
+    """Positions by falling priority, with the first of every stratum before the second of any.
+
+    Strata [0, 0, 1] with priorities [3, 2, 1] give [0, 2, 1].
+    """
     order = np.lexsort((-priority, strata))
     turn = np.arange(len(order)) - np.searchsorted(strata[order], strata[order])
     return np.asarray(order[np.lexsort((-priority[order], turn))])

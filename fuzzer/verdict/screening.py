@@ -18,9 +18,10 @@ _BLOCK = 16384
 
 
 def is_proven(example: Example) -> Array:
-    """A zero or an infinity from an op's definition proves nothing: it may have been lost just as JAX's was.
+    """A mask of the elements whose reference value in hardware floats can be believed, to within its doubt.
 
-    A traced function's doubt shows whether it was. A normwise bound does not ask whether a zero is exactly zero.
+    A zero or an infinity from an op's definition proves nothing: it may have been lost just as JAX's was. A traced
+    function's doubt shows whether it was. A normwise bound does not ask whether a zero is exactly zero.
     """
     values, spec = example.values, example.spec
     is_known = np.isfinite(values) & np.isfinite(example.doubt)
@@ -64,7 +65,8 @@ def screen(example: Example, tolerances: Tolerances, *, perturbing: bool = True)
 
 
 def _record(example: Example, shares: Array, step_shares: Array) -> None:
-    """Where an earlier look passed a lane with more room, that stands."""
+    """Write the screen's findings into the verdicts. Where an earlier look passed a lane with more room, that stands.
+    """
     verdicts, rows = example.batch.verdicts, example.rows
     if example.has_lanes and isinstance(rows, np.ndarray) and len(rows) and rows[-1] - rows[0] == len(rows) - 1:
         rows = slice(rows[0], rows[-1] + 1)  # type: ignore[assignment]
@@ -81,7 +83,10 @@ def _record(example: Example, shares: Array, step_shares: Array) -> None:
 
 
 def screen_lanes(batch: Batch, lanes: Array) -> None:
-    """First with the tolerance of the result alone. Moving the inputs costs more, so only lanes that need it get it."""
+    """Screen these lanes of an elementwise op, first with the tolerance of the result's own rounding alone.
+
+    Perturbing the inputs costs more, so only the lanes that need it get it.
+    """
     verdicts, is_differenced = batch.verdicts, batch.spec.order > batch.spec.reference.swept_orders
 
     def screen_blocks(chosen: Array, *, perturbing: bool, relative: bool = True) -> Array:

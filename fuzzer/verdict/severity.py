@@ -1,4 +1,11 @@
-"""How much a failure matters. It comes from the size of the element's error, and from the inputs that it needs."""
+"""How much a failure matters. It comes from the size of the element's error, and from the inputs that it needs.
+
+A failure at ordinary inputs is `high`. It is `medium` if it depends on extreme ones or keeps most of its bits. It is
+`low` if it is marginal, needs inf, NaN or -0.0, or is negligible beside what the program usually gives. So a wrong
+first digit at x = 3 is `high`, and the same at x = 1e30 is `medium`. docs/verdicts.md has the whole table.
+
+Functions here give a rank for each element, so that the most severe one can be chosen as the evidence.
+"""
 
 import math
 from collections.abc import Sequence
@@ -30,11 +37,12 @@ def _in_either_part(test: Selector, x: Array) -> Array:
 
 
 def is_special(x: Array) -> Array:
-    """inf, NaN and -0.0."""
+    """A mask of inf, NaN and -0.0."""
     return _in_either_part(lambda part: ~np.isfinite(part) | ((part == 0) & np.signbit(part)), x)
 
 
 def is_extreme(x: Array) -> Array:
+    """A mask of the finite, nonzero numbers outside their format's ordinary range."""
     low, high = format_of(x.dtype).ordinary
     # A bound that was typed as a decimal may have been rounded outward.
     return _in_either_part(
@@ -43,7 +51,7 @@ def is_extreme(x: Array) -> Array:
 
 
 def severity_of(program: Program, inputs: Sequence[Array], kind: Kind) -> Severity:
-    """For a failure of the call as a whole, which needs all of its inputs."""
+    """The severity of a failure of the call as a whole, such as a crash, which depends on all of its inputs."""
     floats = [x for x in inputs if is_float(x.dtype)]
     if any(is_special(x).any() for x in floats):
         return Severity.MEDIUM if kind in (Kind.HANG, Kind.CRASH) else Severity.LOW
@@ -145,7 +153,7 @@ def ranks_by_inputs(c: Comparison) -> Array:
 
 
 def severity_ranks(c: Comparison, marginal: Array) -> Array:
-    """For each failing element."""
+    """The rank of each element's severity, given a mask of the marginal ones. Only those that fail mean anything."""
     spec, ranks = c.spec, ranks_by_inputs(c)
     if c.is_of_rule:
         # A wrong rule is wrong at every precision, and at more inputs than this one.

@@ -1,4 +1,10 @@
-"""Tests for points where a function has no one value or no derivative: poles, ends of a support, jumps."""
+"""Tests for points where a function has no one value or no derivative: poles, ends of a support, jumps.
+
+The predicates of `exemptions` use them. No op lists its singularities, so each test evaluates the reference beside the
+point. Most compare a tiny move with a far larger one: a smooth function changes in proportion, while across a jump both
+change it alike. At 0, moves of 2^-40 and 2^-30 change the slope of |x| by the same amount, and that of x^2 by amounts a
+thousand times apart.
+"""
 
 import math
 from collections.abc import Sequence
@@ -85,6 +91,7 @@ def has_no_value(example: Example) -> bool:
 
 
 def has_finite_value(example: Example) -> bool:
+    """Whether every output of the op itself, without its transforms, is finite in float64."""
     m = Float64()
     calls = (example.spec.primal(m, [m.load(x) for x in call]) for call in operands_of_calls(example))
     return all(np.isfinite(y).all() for outputs in calls for y in outputs)
@@ -96,6 +103,7 @@ def operands_of_calls(example: Example) -> list[Sequence[Array]]:
 
 
 def _sides(example: Example, evaluation: ExactEvaluation, direction: Array, amounts: Sequence[float]) -> list[Array]:
+    """The results after the differentiated operand is moved along a direction by each of these relative amounts."""
     perturber = Perturber(evaluation, {example.spec.wrt: 1.0})
     return [perturber.beside(np.resize(direction, perturber.size) * amount) for amount in amounts]
 
@@ -127,7 +135,7 @@ def stands_apart(example: Example) -> bool:
 
 
 def has_a_kink_anywhere(example: Example) -> bool:
-    """In any output of the op, whichever ones the derivative is of."""
+    """Whether any output of the op has a kink here, even one that the derivative is not of."""
     spec, rng = example.spec, np.random.default_rng(0)
     for call in operands_of_calls(example) if _is_plain_operand(example) else ():
         x = call[spec.wrt]

@@ -1,4 +1,10 @@
-"""What one example of a program should compute, and what is known of how it is computed."""
+"""What one example of a program should compute, and what is known of how it is computed.
+
+This is all that the judge knows of a program. `fuzzer.checking.specifications` builds it, once for all the inputs that
+the program gets. There are two kinds. A catalogued op is a black box: it has only its mathematical definition. A user's
+function or a generated program also has a `TracedProgram`, whose steps can be followed one by one, and `spec.traced` is
+how the judge tells them apart.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +25,7 @@ from strategies.formats import FORMATS, Array, FloatFormat, format_of, is_float
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """What the judge knows of a target that has a graph. A catalogued op is a black box, and has none."""
+    """What the judge knows of a target whose steps it can follow. A catalogued op is a black box, and has none."""
 
     # The transformed function as JAX runs it, derivative rules and all. None if it cannot be followed.
     written: Reference | None
@@ -80,6 +86,7 @@ class Specification:
 
     @property
     def order(self) -> int:
+        """How many derivatives are taken: 0 for a value."""
         return self.reference.order
 
     @cached_property
@@ -88,10 +95,12 @@ class Specification:
 
     @cached_property
     def sizes(self) -> list[int]:
+        """The number of elements in each output."""
         return [math.prod(output.shape) for output in self.outputs]
 
     @cached_property
     def output_of(self) -> Array:
+        """For each element, the output that it is in."""
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
     @cached_property
@@ -110,12 +119,12 @@ class Specification:
 
     @cached_property
     def formats(self) -> list[FloatFormat | None]:
-        """Of each output."""
+        """The format of each output, or None for integers and booleans."""
         return [FORMATS.get(output.dtype) for output in self.outputs]
 
     @cached_property
     def format(self) -> FloatFormat:
-        """Of the results, or for integer results of the operands: the one with the least range."""
+        """The format with the least range among the results, or the program's own if they are all integers."""
         return min(filter(None, self.formats), key=lambda fmt: fmt.max, default=self.program.format)
 
     @cached_property
@@ -125,17 +134,17 @@ class Specification:
 
     @cached_property
     def all_formats(self) -> list[FloatFormat]:
-        """Of a user's function, an argument that is never used has no say."""
+        """Every format that a number is rounded to. An argument that a traced function never uses has no say."""
         return [self.format, *filter(None, self.formats), *self.source.formats] if self.source else self._stored_formats
 
     @cached_property
     def coarsest(self) -> FloatFormat:
-        """It sets the scale of a black box, which may compute in the dtype of any operand."""
+        """The format with the largest roundoff. A black box may compute in the dtype of any operand."""
         return max(self.all_formats, key=lambda fmt: fmt.unit_roundoff)
 
     @cached_property
     def bits(self) -> int:
-        """Of the widest input or output."""
+        """The width of the widest input or output format."""
         return max(fmt.bits for fmt in self._stored_formats)
 
     def per_element(self, value: Callable[[FloatFormat], Any], otherwise: Any = 0.0) -> Array:
@@ -161,12 +170,14 @@ class Specification:
 
     @property
     def is_exact(self) -> bool:
+        """Whether the results must equal the exact values, rounded once."""
         if self.particulars.is_exact:
             return not self.granted_roundoff
         return self.op.bound is Bound.EXACT and not self.order
 
     @cached_property
     def is_normwise(self) -> bool:
+        """Whether an error is relative to the size of its whole output, as in linear algebra, and not its element's."""
         if (
             self.order
             and self.op.normwise_derivative
@@ -187,14 +198,17 @@ class Specification:
 
     @cached_property
     def passes(self) -> int:
-        """About how many of those all of one example's results take."""
+        """About how many evaluations of the function it takes to get all of one example's results."""
         differenced = self.order - self.reference.swept_orders
         if differenced and not self.has_tangent and not self.source:
             return int(2**self.order * max(math.prod(self.inputs[self.wrt].shape), 1))
         return int((4 if self.source else 2) ** self.order)
 
     def flushes(self, fmt: FloatFormat) -> bool:
-        """float16 and float8 are computed in float32, where their subnormals are normal numbers."""
+        """Whether the backend may take this format's subnormals as zero.
+
+        On a CPU, float16 and float8 are computed in float32, where their subnormals are normal numbers.
+        """
         return fmt.smallest_normal <= FORMATS["float32"].smallest_normal or self.flushes_every_format
 
     @property
@@ -204,7 +218,7 @@ class Specification:
 
     @cached_property
     def least_change(self) -> np.longdouble:
-        """The same in hardware. For float64 it is too small for a float."""
+        """`negligible` as a long double, since for float64 it is too small for a float."""
         return np.longdouble(to_hardware(np.array([self.negligible], object))[0])
 
     def _allowance(self, fmt: FloatFormat, limits: dict[int, float]) -> float:
@@ -213,7 +227,10 @@ class Specification:
 
     @cached_property
     def step_limits(self) -> dict[int, float]:
-        """A routine's steps are many and hidden, so it is held only to question B's limit."""
+        """The roundoffs that question A allows, by a format's width.
+
+        A special function or a second derivative has many hidden steps, so it is held only to question B's limit.
+        """
         if self.source:
             return thresholds.STEP_LIMIT
         return thresholds.INPUT_LIMIT if self.is_routine or self.order > 1 else thresholds.OP_LIMIT

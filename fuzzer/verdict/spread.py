@@ -3,6 +3,10 @@
 The noise that is really applied is so slight that it tips no comparison, and the change is scaled up. So a spread
 says nothing of jumps and kinks; `neighbourhood` looks at those. Each function yields estimates that only grow, from
 ever more evaluations, so that a caller can stop as soon as the errors at hand are covered.
+
+For `x - y` at (1001, 1000), with each input allowed a relative 1e-6, each has an effect of about 1e-3. `rms` adds those
+in quadrature to 1.4e-3, and `worst_case` adds them to 2e-3. With many inputs, both are estimated from random directions
+instead of from one evaluation for each input.
 """
 
 import math
@@ -47,6 +51,7 @@ class Probe:
 
     @property
     def _share(self) -> Num:
+        """The fraction of the amplitudes that is really applied. Changes are divided by it afterwards."""
         evaluation, largest = self.perturber.evaluation, max(self.amplitudes)
         if isinstance(evaluation, QuickEvaluation) and not evaluation.is_differenced:
             return min(max(evaluation.least_move, _LEAST_SEEN * largest / min(self.amplitudes)), _MOST_LINEAR) / largest
@@ -79,7 +84,10 @@ class Probe:
         return np.where(np.isfinite(change), change.clip(0), self.outside)
 
     def _has_no_jump(self, first: Array, change: Array, at: Callable[[int], Array]) -> bool:
-        """If so, later samples need one evaluation and not two. Finding out pays only if there will be many."""
+        """Whether the results are continuous at the stored point, so that later samples need one evaluation, not two.
+
+        Finding out pays only if there will be many, and otherwise the answer is no.
+        """
         evaluation = self.perturber.evaluation
         if not isinstance(evaluation, QuickEvaluation) or self.perturber.lanes or 0 < self.perturber.size <= ONE_BY_ONE:
             return False
@@ -88,6 +96,7 @@ class Probe:
         return all(np.all((abs(moved - values) <= room) | ~np.isfinite(values)) for moved in (first, at(-1)))
 
     def each_input(self) -> Iterator[Array]:
+        """The size of the results' change for each real number of the inputs, moved alone by its allowance."""
         perturber = self.perturber
         for number, index in enumerate(perturber.owners.tolist()):
             reach = perturber.reach[index]
@@ -99,7 +108,7 @@ class Probe:
     def rms(
         self, sources: Sources | None = None, *, moves_inputs: bool = True, seeds: range = range(SAMPLES)
     ) -> Iterator[Array]:
-        """The 2-norm of the effects of all the inputs and sources."""
+        """Growing estimates of the 2-norm of the effects of all the inputs, and of the noise if a model is given."""
         size, total = self.perturber.size, np.zeros(1)
         if moves_inputs and sources is None and size <= ONE_BY_ONE:
             for change in self.each_input():

@@ -2,6 +2,9 @@
 
 Each entry must lie between what the sides give, and so must any weighted sum of entries. [1, 1] is no subgradient of
 max(x, y) at a tie, although each entry alone is between 0 and 1.
+
+`reached_across_kinks` tests single entries, and `violation` searches for weights that show the whole to be wrong. For
+that [1, 1], the weights (1, 1) do: both sides, [1, 0] and [0, 1], sum to 1, and it sums to 2.
 """
 
 import math
@@ -38,7 +41,10 @@ class Violation:
 
 
 def reached_across_kinks(nearby: Neighbourhood, asked: Array, tolerance: Array) -> Array:
-    """Where several kinks meet, random moves miss the extreme sides, so look for those of each entry."""
+    """A mask of the `asked` entries that the slopes on some sides of a kink explain.
+
+    Where several kinks meet, random moves miss the extreme sides, so this looks for those of each entry.
+    """
     example, reached = nearby.example, np.zeros(len(asked), bool)
     if np.iscomplexobj(example.got):
         return reached
@@ -87,9 +93,9 @@ def _steepest(nearby: Neighbourhood, weights: Array, wanted: Wanted = None) -> f
 
 
 def is_sum_of_subgradients(example: Example, weights: Array, tolerance: float) -> bool:
-    """A vjp adds up the outputs' gradients. |x| and |-x| may take opposite slopes at 0, as at no nearby x.
+    """Whether a weighted sum of a vjp's entries is right if each output may take its own side of a kink.
 
-    This looks at one weighted sum of its entries.
+    A vjp adds up the outputs' gradients. |x| and |-x| may take opposite slopes at 0, as at no nearby x.
     """
     spec, stored = example.spec, example.stored
     mode, inner, wrt = spec.reference.origin or ("", None, 0)
@@ -110,7 +116,7 @@ def is_sum_of_subgradients(example: Example, weights: Array, tolerance: float) -
 
 
 def violation(example: Example, at_kinks: Array, tolerance: Array) -> Violation | None:
-    """Entries that each lie between their one-sided values may still, together, be no subgradient."""
+    """Evidence that a gradient is no subgradient, though each entry lies between its one-sided values; or None."""
     got, nearby = example.got, Neighbourhood(example)
     # The entries of a jvp belong to different outputs, so they need not fit together.
     if example.spec.order != 1 or example.spec.has_tangent or len(got) < 2 or np.iscomplexobj(got):
@@ -139,7 +145,10 @@ def violation(example: Example, at_kinks: Array, tolerance: Array) -> Violation 
 
 
 def _testing_weights(got: Array, rows: Array, length: int) -> Iterator[Array]:
-    """Each lies within one output's gradient, of which a Jacobian has several."""
+    """Weights that are likely to show a violation. `rows` are gradients beside the point, and `length` one's size.
+
+    Each lies within one output's gradient, of which a Jacobian has several.
+    """
     for start in range(0, len(got), length):
         own = np.arange(len(got)) // length == start // length
         offsets, away = ((rows - rows.mean(0)) * own).T, (got - rows.mean(0)) * own

@@ -3,6 +3,9 @@
 The usual model takes each partial sum to be about as large as the result or the terms' 2-norm, and its roundings to be
 independent. Two kinds of data break that. Sorted or periodic terms build partial sums far larger than the result.
 Equal terms, and terms below the last place of the partial sum, are all rounded the same way.
+
+500 ones followed by 500 minus ones have a result of 0 and a 2-norm of 32, but partial sums up to 500. Their
+`order_factor` is about 9, and `noise` multiplies that sum's amplitude by it.
 """
 
 import numpy as np

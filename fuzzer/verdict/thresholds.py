@@ -1,8 +1,11 @@
-"""Every number that decides a verdict or a severity, with its reason.
+"""The numbers that decide a verdict or a severity, each with its reason.
 
-A "roundoff" is the unit roundoff u of a format: the largest relative error of one correct rounding. Limits that
-depend on the format are given by its width in bits. `python -m benchmarks.calibration` measures how much of each
-calibrated limit healthy code uses. The others follow from the reasons given here.
+A "roundoff" is the unit roundoff u of a format: the largest relative error of one correct rounding. Limits that depend
+on the format are given by its width in bits. `python -m benchmarks.calibration` measures how much of each calibrated
+limit healthy code uses. The others follow from the reasons given here.
+
+Sample counts, step sizes and budgets of work are named in the module that uses them, and so are the figures that one
+op's documentation states.
 """
 
 from fuzzer.oracle.operations import Rounding

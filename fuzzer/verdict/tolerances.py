@@ -7,6 +7,12 @@ its inputs and its result, and adds in any order.
 B, `inputs`: what the problem's own inputs can do, each moved by a few roundings of its own dtype in the worst
 direction, with the rounding of the result. A formula is not to blame for a precision that was chosen on purpose, nor
 for the order of a sum or the backward error of a factorisation, so those count here too.
+
+`(x + 1) - x` at x = 1e8 in float32 gives 0 for 1. Rounding the sum explains that, so it is within A. But the result
+does not depend on x at all, so B is only 100 roundoffs of 1, and the formula fails as unstable.
+
+A tolerance costs many evaluations, and most errors are far below it. So each is a generator of growing lower bounds,
+the cheapest first, and `Tolerance.covering` stops drawing from it once the errors at hand are covered.
 """
 
 import math
@@ -63,7 +69,8 @@ class Tolerance:
 
 
 class Tolerances:
-    """They are right at the `wanted` elements, or at all."""
+    """The tolerances A (`steps`) and B (`inputs`) of one example. They are valid at the `wanted` elements, or at all.
+    """
 
     def __init__(self, example: Example, wanted: Wanted = None) -> None:
         self.example, self._spec = example, example.spec
@@ -94,24 +101,27 @@ class Tolerances:
         )
 
     def sources(self, allowance: Allowance, steps: frozenset[Rounding], **options: Any) -> Sources:
+        """A noise model for this program, in which these kinds of step get this allowance."""
         spec = self._spec
         is_differenced = spec.source is None and spec.order > 0
         return Sources(allowance, steps, spec.coarsest, is_differenced=is_differenced, **options)
 
     @cached_property
     def written_sources(self) -> Sources:
+        """The noise of question A: every step and literal is rounded as the program says."""
         allowance = self._spec.step_allowance
         sources = self.sources(allowance, EVERY_STEP, as_written=True, sums=_of_a_sum, literals=allowance)
         return replace(sources, moves_decimals=not self._spec.asks_inputs)
 
     @cached_property
     def chosen_sources(self) -> Sources:
-        """What question B allows beside the inputs themselves."""
+        """The noise that question B allows beside the inputs: that of casts, linear algebra and literals."""
         allowance = self._spec.input_allowance
         return self.sources(allowance, CASTS | LINEAR_ALGEBRA, literals=allowance)
 
     @cached_property
     def sum_sources(self) -> Sources:
+        """Noise in the sums alone, for whatever order they are added in."""
         return self.sources(_of_a_sum, SUMS)
 
     def _probe(self, allowance: Allowance, on: Evaluation, scale: Scale = "largest") -> Probe:
@@ -127,7 +137,8 @@ class Tolerances:
         )
 
     def _is_sound(self, evaluation: QuickEvaluation, share: float = 2.0**-20) -> bool:
-        """Whether its own error is far below the one that is being judged. A sensitivity needs only one digit."""
+        """Whether an evaluation in hardware floats agrees with the reference to this share, and so may stand in for it.
+        """
         example, at = self.example, self.wanted or slice(None)
         sizes = abs(np.concatenate([np.zeros(0), *(real_parts(x) for x in example.stored if is_float(x.dtype))]))
         if not np.all((sizes == 0) | ~np.isfinite(sizes) | ((sizes > 1e-60) & (sizes < 1e60))):
@@ -159,6 +170,7 @@ class Tolerances:
     # --- Question A ---
 
     def _of_written_steps(self) -> Iterator[Array]:
+        """Growing estimates of A for a traced program: the result's rounding, then samples of noise in every step."""
         written, base = self.example.written, self.of_result(self._spec.step_allowance)
         if written is None:
             yield np.full(len(base), np.inf)
@@ -177,6 +189,7 @@ class Tolerances:
             yield np.maximum(base, self._spread(spread))
 
     def _of_textbook_steps(self) -> Iterator[Array]:
+        """Growing estimates of A for a black box: the rounding of its result, then of its inputs, then of its sums."""
         allowance = self._spec.step_allowance
         yield (total := (base := self.of_result(allowance, by_rms=True)))
         for spread in self._probe(allowance, self._quickest, "rms").rms():
@@ -188,6 +201,10 @@ class Tolerances:
     # --- Question B ---
 
     def _of_inputs(self) -> Iterator[Array]:
+        """Growing estimates of B: the result's rounding, the inputs' effect, casts and the like, and then sums.
+
+        With many inputs their worst direction is costly to find, so it comes last, and only if it could matter.
+        """
         example, spec = self.example, self._spec
         yield (base := self.of_result(spec.input_allowance))
         probe, moved = self._probe(spec.input_allowance, self._quickest), np.zeros(len(base))
@@ -220,6 +237,7 @@ class Tolerances:
             yield np.where(is_zero & np.isfinite(steps), steps, 0)
 
     def _chosen(self) -> Iterator[Array]:
+        """Growing estimates of what `chosen_noise` can do."""
         if self._spec.source is None:
             return
         written = self.example.written
@@ -229,16 +247,17 @@ class Tolerances:
             yield self._spread_of_chosen
 
     def _capped(self, sums: Array | float, rest: Array) -> Array:
-        """A formula may go on to magnify the error of its sums, as a one-pass variance does, and is to blame for that.
+        """The spread of the sums, held to what summing the inputs could cost. `rest` is tolerance B without them.
 
-        So its sums are allowed no more than summing its inputs could cost.
+        A formula may go on to magnify the error of its sums, as a one-pass variance does, and is to blame for that.
         """
         terms = self._spec.source.longest_sum if self._spec.source else 1
         most = (thresholds.BIAS_MARGIN * math.sqrt(terms) + terms) / 2 / thresholds.INPUT_LIMIT[32]
         return np.asarray(np.minimum(sums, most * rest))
 
     def _allowed(self, sums: Array | float, rest: Array) -> Array:
-        """The sums of a derivative are JAX's and not the formula's, and it may lose what their terms do."""
+        """The part of the sums' spread that B allows. A derivative's sums are JAX's, not the formula's, so get no cap.
+        """
         return np.asarray(sums) if self._spec.order else self._capped(sums, rest)
 
     def with_capped_sums(self) -> Array:
@@ -303,6 +322,7 @@ class RuleTolerances(Tolerances):
     """
 
     def _fine(self, fmt: FloatFormat) -> float:
+        """The allowance for an approximation that is good to float32, or to this format if it is finer."""
         return thresholds.INPUT_LIMIT[32] * min(fmt.unit_roundoff, FORMATS["float32"].unit_roundoff)
 
     @cached_property

@@ -1,4 +1,9 @@
-"""The errors of a leaf's elements must be small on average too. That shows a fault that is slight in each of many."""
+"""Judge the RMS error of each leaf, which shows a fault that is slight in each of many elements.
+
+A tolerance must cover the worst of a million healthy errors, so a typical one is far below it. If 100 different
+elements each use half of their tolerance A, every one passes alone, but together they fail: from 32 elements on, the
+RMS may use only a quarter.
+"""
 
 import numpy as np
 
@@ -38,6 +43,7 @@ def counted_shares(batch: Batch, leaf: Array) -> Array:
 
 
 def judge_typical_errors(batch: Batch, leaf: Array) -> None:
+    """Add a failure if the RMS error of these elements, over all the examples, is too large."""
     spec, verdicts = batch.spec, batch.verdicts
     if not np.any(verdicts.step_shares[:, leaf] > thresholds.TYPICAL_SHARE):
         return
@@ -59,7 +65,10 @@ def judge_typical_errors(batch: Batch, leaf: Array) -> None:
 
 
 def _allow_for_tipping(batch: Batch, leaf: Array, shares: Array, limit: float) -> None:
-    """A comparison that rounding tips in one layer adds a little to the error of everything below it."""
+    """Lower `shares` in place, by what comparisons that rounding can tip add to the tolerance.
+
+    A ReLU whose sign is tipped in one layer adds a little to the error of everything below it.
+    """
     for row in np.argsort(-np.nansum(shares**2, axis=1))[:_MOST_RERUN].tolist():
         example, errors = Example.in_hardware(batch, row), batch.verdicts.errors[row, leaf]
         tipped = tipping(noisy_changes(example, Tolerances(example).written_sources))[leaf] / limit / 2
@@ -69,7 +78,7 @@ def _allow_for_tipping(batch: Batch, leaf: Array, shares: Array, limit: float) -
 def _failure(
     batch: Batch, leaf: Array, shares: Array, limit: float, excess: float, *, is_marginal: bool
 ) -> Failure | None:
-    """The worst elements are the evidence, once a second opinion bears them out."""
+    """The failure, with the worst elements as its evidence, or None if a second opinion does not bear them out."""
     spec, verdicts = batch.spec, batch.verdicts
     count = _SHOWN if spec.cost * spec.passes <= 1024 else 1
     worst = [divmod(int(flat), shares.shape[1]) for flat in np.argsort(-shares, axis=None)[:count]]

@@ -1,4 +1,9 @@
-"""What the judge returns: a verdict for each element, and the failures that it confirmed."""
+"""What the judge is asked for and what it returns: an `Effort` in, `Verdicts` and their `Failure`s out.
+
+A case may have millions of elements, so verdicts are arrays of small integers and not objects. Every element starts as
+LEFT_OUT, and each stage of the judge marks those that it can settle. Only a few failing elements, the most severe of
+their leaves, get a `Failure` with the evidence that a report needs.
+"""
 
 import math
 from dataclasses import dataclass
@@ -73,6 +78,7 @@ class Failure:
 
     @property
     def gravity(self) -> tuple[int, bool, bool, float]:
+        """A key that sorts the failure most worth reporting last."""
         return self.severity.rank, not self.is_marginal, self.question is Question.RULE, self.ratio
 
 
