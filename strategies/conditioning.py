@@ -17,12 +17,27 @@ seeds = st.integers(0, 2**32 - 1)
 
 
 def max_level(dtype: DTypeLike) -> int:
-    """The highest level at which a problem in this dtype still has a correct digit to lose."""
+    """The highest level, or log10 of a condition number, at which a problem still has a correct digit to lose.
+
+    >>> max_level("float32")
+    7
+
+    Args:
+        dtype: the dtype that the problem is stored in.
+    """
     return int(-math.log10(format_of(dtype).unit_roundoff))
 
 
 def conditioning_levels(dtype: DTypeLike) -> st.SearchStrategy[int]:
-    """Levels from 0 (perfectly conditioned) to `max_level`. Shrinks toward 0."""
+    """Levels from 0 (perfectly conditioned) to `max_level`: the log10 of a condition number. Shrinks toward 0.
+
+    >>> from hypothesis import find
+    >>> find(conditioning_levels("float32"), lambda level: 10**level > 500)
+    3
+
+    Args:
+        dtype: the dtype that the problem is stored in.
+    """
     return st.integers(0, max_level(dtype))
 
 
@@ -86,7 +101,18 @@ def _length(draw: st.DrawFn, n: int | None) -> int:
 
 @st.composite
 def ill_conditioned_sums(draw: st.DrawFn, dtype: DTypeLike, n: int | None = None, *, level: int | None = None) -> Array:
-    """Vectors with sum|x| / |sum x| near 10**level. Shrinks toward three elements at level 0."""
+    """Vectors with sum|x| / |sum x| near 10**level. Shrinks toward three elements at level 0.
+
+    >>> from hypothesis import find
+    >>> x = find(ill_conditioned_sums("float64", 10, level=3), lambda x: True)
+    >>> round(abs(x).sum() / abs(x.sum()))
+    1000
+
+    Args:
+        dtype: real or complex. The condition number holds after rounding to it.
+        n: the length, at least 2. By default it is drawn from 3 to 64.
+        level: from 0 to `max_level(dtype)`. By default it is drawn.
+    """
     fmt = format_of(dtype)
     length, level = _length(draw, n), draw_level(draw, level, fmt)
     rng = np.random.default_rng(draw(seeds))
@@ -97,7 +123,16 @@ def ill_conditioned_sums(draw: st.DrawFn, dtype: DTypeLike, n: int | None = None
 def ill_conditioned_dots(
     draw: st.DrawFn, dtype: DTypeLike, n: int | None = None, *, level: int | None = None
 ) -> tuple[Array, Array]:
-    """Pairs of vectors with sum|x*y| / |sum x*y| near 10**level. Shrinks toward three elements at level 0."""
+    """Pairs of vectors with sum|x*y| / |sum x*y| near 10**level. Shrinks toward three elements at level 0.
+
+    >>> from hypothesis import find
+    >>> x, y = find(ill_conditioned_dots("float64", 10, level=3), lambda pair: True)
+    >>> round(abs(x) @ abs(y) / abs(x @ y))
+    1000
+
+    Args:
+        dtype, n, level: as for `ill_conditioned_sums`.
+    """
     fmt = format_of(dtype)
     length, level = _length(draw, n), draw_level(draw, level, fmt)
     rng = np.random.default_rng(draw(seeds))
@@ -110,6 +145,14 @@ def offset_vectors(draw: st.DrawFn, dtype: DTypeLike, n: int | None = None, *, l
     """Vectors with |mean| / std near 10**level: the data that breaks a one-pass variance.
 
     Shrinks toward three elements at level 0.
+
+    >>> from hypothesis import find
+    >>> x = find(offset_vectors("float64", 10, level=3), lambda x: True)
+    >>> round(x.mean() / x.std() / 1000)
+    1
+
+    Args:
+        dtype, n, level: as for `ill_conditioned_sums`.
     """
     fmt = format_of(dtype)
     length, level = _length(draw, n), draw_level(draw, level, fmt)

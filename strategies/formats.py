@@ -88,7 +88,14 @@ def is_float(dtype: DTypeLike) -> bool:
 
 
 def format_of(dtype: DTypeLike) -> FloatFormat:
-    """The format of a dtype, given as a name, a type or a dtype."""
+    """The range and precision of a floating-point dtype. Raises InvalidArgument unless it is one of `FORMATS`.
+
+    >>> format_of("bfloat16").unit_roundoff
+    0.00390625
+
+    Args:
+        dtype: a name, a type or a NumPy dtype.
+    """
     # NumPy reads None as float64.
     if dtype is not None:
         with suppress(KeyError, TypeError, ValueError, SyntaxError):
@@ -112,5 +119,13 @@ def real_parts(array: ArrayLike) -> Array:
 
 
 def dtypes(names: Iterable[str] = REAL_DTYPES + COMPLEX_DTYPES) -> st.SearchStrategy[np.dtype[Any]]:
-    """NumPy dtypes. Shrinks toward the first name, float32 by default."""
+    """NumPy dtypes, with those of ml_dtypes such as bfloat16.
+
+    >>> from hypothesis import find
+    >>> find(dtypes(), lambda dtype: dtype.kind == "c")
+    dtype('complex64')
+
+    Args:
+        names: those to draw from, out of `FORMATS`. Shrinks toward the first, float32 by default.
+    """
     return st.sampled_from([format_of(name).dtype for name in names])

@@ -29,7 +29,17 @@ class BatchLayout:
 def batch_layouts(
     draw: st.DrawFn, shapes: Sequence[Shape], *, out_rank: int = 0, min_size: int = 1, max_size: int = 64
 ) -> BatchLayout:
-    """Layouts for operands of these per-example shapes. Shrinks toward a short batch on every axis 0."""
+    """Ways to batch some operands with `jax.vmap`. Shrinks toward a short batch on every axis 0.
+
+    >>> from hypothesis import find
+    >>> find(batch_layouts([(3,), ()], min_size=2), lambda layout: True).batched([(3,), ()])
+    ((2, 3), (2,))
+
+    Args:
+        shapes: the shape of each operand in one example. At least one operand gets a batch axis.
+        out_rank: the rank of one example's result. `out_axis` is drawn from 0 to this.
+        min_size, max_size: bounds on the number of examples.
+    """
     if not shapes:
         raise InvalidArgument("a batch needs at least one operand")
     in_axes = [draw(st.sampled_from([*range(len(checked_shape(shape)) + 1)] * 2 + [None])) for shape in shapes]

@@ -134,10 +134,22 @@ def matrices(
     structures: Iterable[str] = ("general",),
     spectra: Iterable[str] = tuple(SPECTRA),
 ) -> st.SearchStrategy[Array]:
-    """Matrices with condition number 10**level; one number as `shape` means square.
+    """Matrices with a 2-norm condition number of 10**level. Shrinks toward small and well-conditioned.
 
-    Rounding into the dtype moves the smallest singular value by about the unit roundoff, so the highest
-    level of a dtype is met only to within a small factor. Shrinks toward small and well-conditioned.
+    Rounding into the dtype moves the smallest singular value by about the unit roundoff, so the highest level of a
+    dtype is met only to within a small factor.
+
+    >>> import numpy as np
+    >>> from hypothesis import find
+    >>> round(np.linalg.cond(find(matrices("float64", 4, level=3, structures=["spd"]), lambda a: True)))
+    1000
+
+    Args:
+        dtype: real or complex.
+        shape: (rows, columns), or one number for a square. By default it is square, with a side from 2 to 8.
+        level: from 0 to `max_level(dtype)`. By default it is drawn.
+        structures: names from `STRUCTURES`. "integers", "repeated-eigenvalues" and "rank-deficient" have no level.
+        spectra: names from `SPECTRA`, which say how the singular values lie between the largest and the smallest.
     """
     fmt, structures, spectra = format_of(dtype), tuple(structures), tuple(spectra)
     if unknown := sorted(set(structures) - set(STRUCTURES)) + sorted(set(spectra) - set(SPECTRA)):

@@ -26,7 +26,16 @@ def checked_shape(shape: int | Shape) -> Shape:
 
 @st.composite
 def sides(draw: st.DrawFn, *, min_side: int = 1, max_side: int = 70_000) -> int:
-    """The length of one axis. Shrinks toward `min_side`, or 1 if that is 0."""
+    """The length of one axis: mostly short, and now and then beside a size where kernels change.
+
+    >>> from hypothesis import find
+    >>> find(sides(), lambda side: side > 20)
+    31
+
+    Args:
+        min_side: the least length. Shrinks toward this, or toward 1 if it is 0.
+        max_side: the greatest length.
+    """
     if not 0 <= min_side <= max_side:
         raise InvalidArgument(f"need 0 <= min_side <= max_side, got {min_side} and {max_side}")
     # The short sides start at `min_side`, so that a high minimum still leaves a choice.
@@ -42,7 +51,17 @@ def sides(draw: st.DrawFn, *, min_side: int = 1, max_side: int = 70_000) -> int:
 def shapes(
     draw: st.DrawFn, *, min_rank: int = 0, max_rank: int = 4, min_side: int = 0, max_size: int = 70_000
 ) -> Shape:
-    """Shapes of at most `max_size` elements. Shrinks toward few, short axes."""
+    """Array shapes, with axes from `sides`. Shrinks toward few, short axes.
+
+    >>> from hypothesis import find
+    >>> find(shapes(min_rank=2, min_side=3), lambda shape: True)
+    (3, 3)
+
+    Args:
+        min_rank, max_rank: bounds on the number of axes.
+        min_side: the least length of an axis. With 0, some shapes are empty.
+        max_size: the most elements.
+    """
     if not 0 <= min_rank <= max_rank:
         raise InvalidArgument(f"need 0 <= min_rank <= max_rank, got {min_rank} and {max_rank}")
     if min_side < 0:
@@ -61,7 +80,15 @@ def shapes(
 
 @st.composite
 def broadcastable_to(draw: st.DrawFn, shape: Shape) -> Shape:
-    """A shape that broadcasts to `shape`. Shrinks toward `shape` itself."""
+    """Shapes that broadcast to a given one. Shrinks toward that shape itself.
+
+    >>> from hypothesis import find
+    >>> find(broadcastable_to((4, 5)), lambda shape: len(shape) == 1)
+    (5,)
+
+    Args:
+        shape: the shape to broadcast to. Some of its axes become 1, and some leading ones are dropped.
+    """
     shape = checked_shape(shape)
     # Dropped axes get a draw too, or Hypothesis would take dropping them for simpler.
     kept = tuple(1 if draw(st.booleans()) else side for side in shape)
@@ -72,7 +99,16 @@ def broadcastable_to(draw: st.DrawFn, shape: Shape) -> Shape:
 def broadcast_shapes(
     draw: st.DrawFn, count: int, *, max_rank: int = 4, min_side: int = 0, max_size: int = 70_000
 ) -> tuple[Shape, ...]:
-    """`count` shapes that broadcast together. Shrinks toward equal shapes."""
+    """Tuples of shapes that broadcast together. Shrinks toward equal shapes.
+
+    >>> from hypothesis import find
+    >>> find(broadcast_shapes(2, min_side=3), lambda pair: len(pair[0]) == 1)
+    ((3,), (3,))
+
+    Args:
+        count: how many shapes.
+        max_rank, min_side, max_size: as for `shapes`, of the shape that they broadcast to.
+    """
     if count < 1:
         raise InvalidArgument(f"need at least one shape, got count={count}")
     full = draw(shapes(max_rank=max_rank, min_side=min_side, max_size=max_size))

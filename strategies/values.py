@@ -144,7 +144,15 @@ def _check_families(families: Iterable[str]) -> None:
 
 
 def recipes(families: Iterable[str] = FINITE_FAMILIES) -> st.SearchStrategy[Recipe]:
-    """Recipes from these families; repeat a name to draw it more often. Shrinks toward the first."""
+    """Recipes for arrays: a few numbers that `Recipe.expand` turns into data of any dtype and shape.
+
+    >>> from hypothesis import find
+    >>> find(recipes(["unit"]), lambda recipe: True).expand("float32", (2, 3)).shape
+    (2, 3)
+
+    Args:
+        families: names from `FAMILIES`. Repeat one to draw it more often. Shrinks toward the first.
+    """
     families = tuple(families)
     _check_families(families)
     return st.builds(
@@ -164,7 +172,20 @@ def arrays(
     families: Iterable[str] = FINITE_FAMILIES,
     domain: Domain = REALS,
 ) -> st.SearchStrategy[Array]:
-    """NumPy arrays. Shrinks toward a short array of small integers."""
+    """NumPy arrays. Shrinks toward a short array of small integers.
+
+    >>> from hypothesis import given
+    >>> @given(arrays("float32", (3,), domain=Domain(0, 1)))
+    ... def test_range(x):
+    ...     assert x.min() >= 0 and x.max() <= 1
+    >>> test_range()
+
+    Args:
+        dtype: one of `FORMATS`, or a strategy such as `dtypes()`.
+        shape: a shape, or a strategy for one. By default, any of up to 4,096 elements.
+        families: the kinds of value, by their names in `FAMILIES`. By default, all but "subnormal" and "non-finite".
+        domain: the range that the values are brought into.
+    """
     if not isinstance(domain, Domain):
         raise InvalidArgument(f"domain must be a Domain, such as Domain(0, 1), not {domain!r}")
     shape = shapes(max_size=4096) if shape is None else shape

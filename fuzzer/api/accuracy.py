@@ -52,7 +52,9 @@ def accuracy(
 ) -> AccuracyTable:
     """Measure errors by dtype, size, transform and backend. Several functions are ranked as rival formulas.
 
-    >>> print(accuracy(jax.nn.softmax, args="f32[8,n] in 0..10", sizes={"n": 128}, dtype="bfloat16"))  # doctest: +SKIP
+    >>> table = accuracy(jax.nn.softmax, args="f32[8,n] in 0..10", sizes={"n": 128}, dtype="bfloat16", samples=4)
+    >>> "bfloat16" in str(table)
+    True
 
     Args:
         *functions: each as for `check`, or a dict that gives them names.

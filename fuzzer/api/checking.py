@@ -129,7 +129,7 @@ def check(
 ) -> Result:
     """Judge the result of one call, element by element. `print(result)` shows the report.
 
-    >>> check(lambda x: (1 - jnp.cos(x)) / x**2, jnp.float32(0.001)).verdict  # doctest: +SKIP
+    >>> check(lambda x: (1 - jnp.cos(x)) / x**2, jnp.float32(0.001)).verdict
     <Verdict.FAIL: 'fail'>
 
     Args:
@@ -165,7 +165,7 @@ def explain(
 ) -> Explanation | None:
     """Where and why a call loses its digits, or None if it does not fail. Raises OracleGaveUp if it is `unchecked`.
 
-    >>> explain(lambda x: jnp.sqrt(x + 1) - jnp.sqrt(x), 1e5).cause  # doctest: +SKIP
+    >>> explain(lambda x: jnp.sqrt(x + 1) - jnp.sqrt(x), 1e5).cause
     <Cause.CANCELLATION: 'cancellation'>
 
     Args:
@@ -188,7 +188,7 @@ def exact(
 ) -> Any:
     """The true result for the stored inputs, as mpmath numbers in the output's shape. JAX computes none of it.
 
-    >>> float(exact(lambda x: (x + 1) - x, jnp.float32(1e20)))  # doctest: +SKIP
+    >>> float(exact(lambda x: (x + 1) - x, jnp.float32(1e20)))
     1.0
 
     Args:
@@ -237,7 +237,7 @@ def assert_accurate(
 ) -> Result:
     """`check`, raising AssertionError for a failure or for a call that could not be checked.
 
-    >>> assert_accurate(jax.nn.softplus, 100.0, transform="grad").verdict  # doctest: +SKIP
+    >>> assert_accurate(jax.nn.softplus, 100.0, transform="grad").verdict
     <Verdict.PASS: 'pass'>
 
     Args:

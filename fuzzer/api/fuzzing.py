@@ -115,7 +115,7 @@ def fuzz(
 ) -> list[Finding]:
     """Search for inputs at which `fn` or its derivatives fail. Returns shrunk findings, the most severe first.
 
-    >>> fuzz(lambda x: jnp.log(1 + jnp.exp(x)), (50, 200), cases=1)  # doctest: +SKIP
+    >>> fuzz(lambda x: jnp.log(1 + jnp.exp(x)), (50, 200), cases=1)
     [<high nonfinite: eager of __main__:<lambda> at 90.: got inf, exact 90.0>]
 
     Args:

@@ -66,7 +66,7 @@ def check_grads(
 ) -> None:
     """Raise AssertionError unless f's derivatives up to `order` are right, in every composition of `modes`.
 
-    >>> check_grads(jnp.sum, (jnp.ones(1000),), order=1)  # doctest: +SKIP
+    >>> check_grads(jnp.sum, (jnp.ones(1000),), order=1)
 
     Args:
         f: any function that `jax.jit` can trace.

@@ -93,11 +93,21 @@ batching.primitive_batchers[MARK] = _batch_mark
 
 
 def register_reference(target: Any, definition: Callable[..., Num], *, elementwise: bool = False) -> Any:
-    """Say what a function or a primitive means, as `definition(m, *operands, **params)` over the arithmetic `m`.
+    """Say what a function or a primitive means, so that it is judged against that and not against its own formula.
 
-    For a primitive or its name, this holds for every later trace, and the target comes back. For a function, call
-    the wrapper that comes back in its place: it computes the same, with arrays by position and hashable settings
-    by keyword. Derivatives come from differences of the definition; `elementwise` makes those quick at any size.
+    >>> sine = register_reference(lambda x: x - x**3 / 6, lambda m, x: m.sin(x), elementwise=True)
+    >>> check(sine, 1.0).verdict
+    <Verdict.FAIL: 'fail'>
+
+    Args:
+        target: a function, a `Primitive`, or a primitive's name.
+        definition: `definition(m, *operands, **params)` gives the true results. `m` is an arithmetic with `m.sin`,
+            `m.sum` and the like, so that the same lines run in float64 and in mpmath. `params` are the function's
+            keywords or the primitive's parameters. Derivatives come from differences of this.
+        elementwise: each result depends only on the operands at its position, which makes derivatives quick.
+
+    Returns: For a function, a wrapper to call in its place. It computes the same, and takes arrays by position and
+    hashable settings by keyword. For a primitive, the target; the definition holds for every later trace.
     """
     if not callable(definition):
         raise UsageError(f"a reference is a function definition(m, *operands, **params), not {definition!r}")
