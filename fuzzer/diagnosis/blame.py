@@ -10,6 +10,9 @@ from fuzzer.diagnosis.simulation import Run
 from fuzzer.execution.staging import staged
 from fuzzer.graph.steps import Step
 
+# How many are tried: to nearest, and then with random last places.
+_ROUNDINGS = 3
+
 
 def is_inside_jax(lab: Lab, culprit: Culprit) -> bool:
     graph = staged(lab.case.program).graph
@@ -56,4 +59,4 @@ def _cancels_its_own_roundings(lab: Lab, culprit: Step, own: set[Step], steps: t
         change = lab.rounding(seed, in_range=False)
         return lab.simulator.changed(lambda at, y, fmt: change(at, y, fmt) if at[0] in own else y)
 
-    return any(lab.explains(with_own_roundings(seed)) for seed in range(3))
+    return any(lab.explains(with_own_roundings(seed)) for seed in range(_ROUNDINGS))

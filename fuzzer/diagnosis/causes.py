@@ -16,6 +16,9 @@ from fuzzer.diagnosis.lab import Lab
 from fuzzer.diagnosis.rounding_faults import cancellation, out_of_range
 from fuzzer.diagnosis.simulation import to_range
 
+# How many are tried: to nearest, and then with random last places.
+_ROUNDINGS = 5
+
 
 def investigate(lab: Lab) -> Culprit:
     """The cause of the experiment's failure, with the step to blame if there is one."""
@@ -24,7 +27,7 @@ def investigate(lab: Lab) -> Culprit:
     # SciPy's functions stand in for JAX's in a simulation, and have faults of their own.
     if lab.error(lab.simulator.changed(None)) > 1 and (culprit := faulty_function(lab)):
         return culprit
-    for seed in range(5):
+    for seed in range(_ROUNDINGS):
         if lab.explains(run := lab.simulator.changed(lab.rounding(seed))):
             break
     else:

@@ -16,6 +16,12 @@ from fuzzer.model import Case, Evidence, Result
 from fuzzer.targets.function import written_graph
 from strategies.formats import Array, FloatFormat
 
+# A simulation reproduces a failure with this share of JAX's error, or with so many tolerances whatever JAX's was.
+_SHARE_OF_OBSERVED, _FAR_PAST = 1 / 8, 30
+# These keep quotients of errors finite.
+_LEAST_TOLERANCE, _LARGEST_ERROR = 1e-310, 1e30
+
+# Each suspect costs a simulation or a call of JAX, so one hypothesis tries at most this many.
 MOST_TRIALS = 24
 
 
@@ -35,7 +41,7 @@ class Lab:
 
     def _score(self, values: Sequence[complex] | Array) -> float:
         """The error in tolerances, so that 1 is the edge of failing."""
-        tolerance = np.maximum(self.evidence.tolerance, 1e-310)
+        tolerance = np.maximum(self.evidence.tolerance, _LEAST_TOLERANCE)
         scores = np.where(values == self.truth, 0, abs(np.subtract(values, self.truth)) / tolerance)
         return float(np.nan_to_num(np.sqrt(np.mean(scores**2)), nan=math.inf, posinf=math.inf))
 
@@ -49,7 +55,7 @@ class Lab:
 
     def explains(self, run: Run) -> bool:
         """Whether a simulation goes wrong about as badly as JAX did, or far past the bound."""
-        return self.error(run) >= min(self._observed / 8, 30)
+        return self.error(run) >= min(self._observed * _SHARE_OF_OBSERVED, _FAR_PAST)
 
     def rounding(self, seed: int, *, in_range: bool = True, healed: Moment | None = None) -> Change:
         """A change that rounds each step's results to their dtype.
@@ -78,7 +84,7 @@ class Lab:
 
 def relative_errors(values: Array, exact: Array) -> Array:
     errors = np.where(values == exact, 0, abs(values - exact) / abs(exact))
-    return np.asarray(np.minimum(np.nan_to_num(errors, nan=np.inf, posinf=np.inf), 1e30))
+    return np.asarray(np.minimum(np.nan_to_num(errors, nan=np.inf, posinf=np.inf), _LARGEST_ERROR))
 
 
 def relative_error(values: Array, exact: Array) -> float:

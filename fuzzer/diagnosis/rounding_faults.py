@@ -17,6 +17,10 @@ from fuzzer.graph.steps import Step
 from strategies.formats import Array
 
 _SUMS = ("add", "add_any", "sub", "reduce_sum", "dot_general", "cumsum", "conv_general_dilated", "reduce_window_sum")
+# A step is a suspect if it magnifies relative error by the first. Past the second, suspects count as equal.
+_LEAST_GAIN, _TOTAL_LOSS = 4, 1e5
+# An exact step has mended the output if at most this share of the error is left.
+_MENDED_SHARE = 1 / 4
 
 
 def _largest(values: Array) -> str:
@@ -61,12 +65,16 @@ def cancellation(lab: Lab, run: Run, seed: int) -> Culprit:
         unit = next(filter(None, moment[0].formats)).unit_roundoff
         before = max([unit, *map(relative_error, operands, exact_operands)])
         # Only a step's first result is kept, so one with several cannot be given its exact ones.
-        if moment[0].rounds and len(moment[0].results) == 1 and (after := relative_error(rounded, exact)) > 4 * before:
+        if (
+            moment[0].rounds
+            and len(moment[0].results) == 1
+            and (after := relative_error(rounded, exact)) > _LEAST_GAIN * before
+        ):
             gains[moment] = after / before
     # Of steps that lose everything, the earliest is the origin.
-    for moment in sorted(gains, key=lambda moment: -min(gains[moment], 1e5))[:MOST_TRIALS]:
+    for moment in sorted(gains, key=lambda moment: -min(gains[moment], _TOTAL_LOSS))[:MOST_TRIALS]:
         healed = lab.simulator.changed(lab.rounding(seed, in_range=False, healed=moment))
-        if lab.error(healed) <= max(1, min(lab.error(run), 1e300) / 4):
+        if lab.error(healed) <= max(1, min(lab.error(run), 1e300) * _MENDED_SHARE):
             step, (operands, exact) = moment[0], lab.exact.seen[moment]
             if step.primitive in _SUMS:
                 worst = np.ravel(exact)[np.argmax(relative_errors(run.seen[moment][1], exact))]

@@ -27,6 +27,8 @@ _MOST_FOR_MPMATH = 50_000
 # A step, and how many times it has run before, as in a loop.
 Moment = tuple[Step, int]
 Change = Callable[[Moment, Array, FloatFormat], Array]
+# An exact run gets the first, and the second for each binary place between its inputs, which products pull apart.
+_EXACT_BITS, _BITS_PER_EXPONENT = 320, 4
 
 
 @dataclass
@@ -101,7 +103,7 @@ class Simulator:
         ):
             return self.changed(None)
         low, high = exponent_range([Precise().load(x) for x in self._inputs if is_float(x.dtype)])
-        with mp.workprec(320 + 4 * (high - low)):
+        with mp.workprec(_EXACT_BITS + _BITS_PER_EXPONENT * (high - low)):
             return self._run(Precise(), None, Run())
 
     def changed(self, change: Change | None) -> Run:

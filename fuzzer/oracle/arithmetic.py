@@ -101,6 +101,7 @@ class Held:
 
 class Arithmetic(ABC):
     """The numbers and functions that a definition computes with. `m.exp` and its like come from `FUNCTIONS`."""
+
     summation = Summation()
     held: Held | None = None
     # Whether a derivative may come from a sweep, where the reference has one, rather than from differences.

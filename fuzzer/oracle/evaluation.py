@@ -27,6 +27,10 @@ _LEVELS = (96, 160, 320, 640, 1280, 2560)
 _AGREEMENT_BITS = 72
 # For comparing and scaling results, outside an evaluation.
 WORKING_BITS = 192
+# A derivative does not exist if its difference grows by this factor at so many levels in a row.
+_DIVERGING_GROWTH, _DIVERGING_LEVELS = 1.2, 2
+# Two independent methods do not come this near by chance.
+_ESTIMATE_AGREEMENT = 2.0**-30
 
 
 class Evaluation(ABC):
@@ -152,7 +156,7 @@ class ExactEvaluation(Evaluation):
         One evaluation is enough if it agrees with a nonzero `estimate` that was made in another way.
         """
         rough = self._at_level(_LEVELS[0], self.inputs, [index])[[index]]
-        if estimate and abs(rough[0] - estimate) < 2.0**-30 * abs(estimate):
+        if estimate and abs(rough[0] - estimate) < _ESTIMATE_AGREEMENT * abs(estimate):
             return rough[0]
         return self._settled(rough, [index])[0]
 
@@ -167,8 +171,10 @@ class ExactEvaluation(Evaluation):
             agreed = np.array([self._agree(*pair) for pair in zip(previous, current, strict=True)], bool)
             if self.reference.order:
                 # Differences across a jump or an infinite slope grow as the step shrinks.
-                growths = np.where(~agreed & (abs(current) > 1.2 * abs(previous)) & (previous != 0), growths + 1, 0)
-            missing = growths >= 2
+                growths = np.where(
+                    ~agreed & (abs(current) > _DIVERGING_GROWTH * abs(previous)) & (previous != 0), growths + 1, 0
+                )
+            missing = growths >= _DIVERGING_LEVELS
             if (agreed | missing).all():
                 if level >= zero_level or all(current):
                     return self._settle(previous, current, missing)

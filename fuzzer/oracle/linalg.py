@@ -16,6 +16,8 @@ from strategies.formats import Array
 
 # Below this side, converting to Arb costs more than it saves.
 _ARB_FROM = 5
+# A condition number is needed only roughly.
+_POWER_ITERATIONS = 12
 
 
 def adjoint(m: Arithmetic, a: Array) -> Array:
@@ -145,7 +147,7 @@ def scaled_condition(m: Arithmetic, a: Array) -> float:
         return math.inf
     product, vector = m.matrix_product(inverse_magnitudes, magnitudes), m.numbers(np.ones((len(a), 1)))
     growth = m.number(1)
-    for _ in range(12):
+    for _ in range(_POWER_ITERATIONS):
         vector = m.matrix_product(product, vector)
         growth = vector.max()
         vector = vector / growth

@@ -13,6 +13,8 @@ from strategies.formats import Array, format_of, widen
 
 # Past this size a constant is data, such as a table of weights, and nobody typed its digits.
 _MOST_TYPED = 16
+# Well short of the 7 and 16 that float32 and float64 hold, so a rounded constant seldom has so few by chance.
+_TYPED_DIGITS_32, _TYPED_DIGITS_64 = 5, 12
 
 
 def _has_bits(x: Array, bits: int) -> Array:
@@ -41,6 +43,6 @@ def is_short_decimal(stored: Array) -> Array:
     fmt = format_of(stored.dtype)
     if fmt.bits < 32 or fmt.is_complex or stored.size > _MOST_TYPED:
         return np.zeros(stored.shape, bool)
-    digits = 5 if fmt.bits == 32 else 12
+    digits = _TYPED_DIGITS_32 if fmt.bits == 32 else _TYPED_DIGITS_64
     shortened = [float(f"{x:.{digits}g}") for x in widen(stored).flat]
     return np.asarray(fmt.round(shortened).reshape(stored.shape) == stored)

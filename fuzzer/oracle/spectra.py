@@ -20,6 +20,8 @@ from strategies.formats import Array
 # From this norm on, an exponential is far outside every dtype or every documented limit.
 _HUGE_EXPONENT = 2.0**40
 _MOST_NEWTON_STEPS = 200
+# For each row or column of a matrix, relative to its largest entry.
+_NOISE_ROUNDOFFS = 64
 
 
 def _unusable(m: Arithmetic, a: Array) -> bool:
@@ -116,7 +118,7 @@ def pseudo_inverse(m: Arithmetic, a: Array, rtol: float) -> Array:
 
 def noise_level(m: Arithmetic, a: Array) -> Num:
     """Eigenvalues, singular values or pivots of `a` that are closer than this cannot be told apart."""
-    return 64 * max(a.shape) * m.format.unit_roundoff * largest(m, a)
+    return _NOISE_ROUNDOFFS * max(a.shape) * m.format.unit_roundoff * largest(m, a)
 
 
 def are_apart(values: Array, gap: Num) -> bool:

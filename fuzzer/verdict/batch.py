@@ -22,6 +22,8 @@ from fuzzer.verdict.verdicts import LEFT_OUT, Effort, Verdicts
 from strategies.formats import Array, format_of, is_float, widen
 
 T = TypeVar("T")
+# Of more examples than this, a leaf's RMS is taken from a sample.
+_MOST_FOR_A_SCALE = 2**16
 
 
 def robust_rms(values: Array) -> float:
@@ -78,7 +80,9 @@ class Batch:
         scales = np.zeros(self.got.shape[1])
         for leaf in self.spec.leaves:
             values = self.verdicts.exact[:, leaf]
-            scales[leaf] = robust_rms(values[:: max(1, values.size // 2**16)] if len(values) > 2**16 else values)
+            scales[leaf] = robust_rms(
+                values[:: max(1, values.size // _MOST_FOR_A_SCALE)] if len(values) > _MOST_FOR_A_SCALE else values
+            )
         # A leaf that is out of range has no scale that would make light of an error.
         return np.fmin(scales, self.spec.per_element(lambda fmt: fmt.max))
 

@@ -32,7 +32,9 @@ def is_singular(spec: Specification, inputs: Sequence[Array], got: Array) -> boo
     for call in spec.calls(inputs):
         # float64 settles it where its own rounding is far from mattering.
         quick = _condition(spec, spec.op.condition, call, Float64())
-        is_clear = quick * reach < (0.5 if quick < 1e9 else 1e-3)
+        is_clear = quick * reach < (
+            thresholds.CLEARLY_REGULAR if quick < thresholds.TRUSTED_CONDITION else thresholds.SURELY_REGULAR
+        )
         if not is_clear and not _condition(spec, spec.op.condition, call, Precise()) * reach < 1:
             return True
     return False

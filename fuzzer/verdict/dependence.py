@@ -17,13 +17,16 @@ from strategies.formats import Array, is_float
 
 # From one float input to a mask of its elements.
 Selector = Callable[[Array], Array]
+# Relative. A derivative by differences has noise of its own.
+_LEAST_CHANGE = 2.0**-24
+# Inside the domain of nearly every op.
+_ORDINARY_RANGE = (0.3, 0.9)
 
 
 def _changes(reference: Reference, stored: Sequence[Array], others: Sequence[Array]) -> Array:
     """A mask of the elements that differ between the two sets of inputs, or are NaN at the stored ones."""
     before, after = (QuickEvaluation(reference, inputs).values for inputs in (stored, others))
-    # A derivative by differences has noise of its own.
-    return np.asarray(~np.isclose(after, before, rtol=2.0**-24, atol=0) | np.isnan(before))
+    return np.asarray(~np.isclose(after, before, rtol=_LEAST_CHANGE, atol=0) | np.isnan(before))
 
 
 def depends_on(example: Example, chosen: Selector) -> Array:
@@ -39,7 +42,7 @@ def depends_on(example: Example, chosen: Selector) -> Array:
         return np.ones(count, bool)
     rng = np.random.default_rng(0)
     others = [
-        np.where(mask, rng.uniform(0.3, 0.9, x.shape).astype(x.dtype), x) if mask.any() else x
+        np.where(mask, rng.uniform(*_ORDINARY_RANGE, x.shape).astype(x.dtype), x) if mask.any() else x
         for x, mask in zip(stored, masks, strict=True)
     ]
     try:

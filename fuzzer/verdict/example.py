@@ -38,7 +38,11 @@ def doubt_of(evaluation: QuickEvaluation, *, has_steps: bool, amplitude: float |
     """
     values = evaluation.values
     if not has_steps:
-        doubt = 4 * abs(evaluation.coarsely() - values) if evaluation.reference.order else np.zeros(values.shape)
+        doubt = (
+            thresholds.COARSE_STEP_MARGIN * abs(evaluation.coarsely() - values)
+            if evaluation.reference.order
+            else np.zeros(values.shape)
+        )
         return np.where(np.isnan(doubt), np.inf, doubt)
     size = amplitude or (thresholds.EXTENDED_DOUBT if evaluation.is_extended else thresholds.DOUBT)
     sources, doubt = Sources(lambda _: size, EVERY_STEP, FORMATS["float64"], is_doubt=True), np.zeros(values.shape)
@@ -46,7 +50,9 @@ def doubt_of(evaluation: QuickEvaluation, *, has_steps: bool, amplitude: float |
         # Opposite samples fall on both sides of any comparison that noise can tip.
         for sign in (1, -1):
             noisy = evaluation.coarsely(Noise(sources, seed, sign))
-            change = np.where(noisy == values, 0, abs(noisy - values)) * (4 if evaluation.is_differenced else 1)
+            change = np.where(noisy == values, 0, abs(noisy - values)) * (
+                thresholds.COARSE_STEP_MARGIN if evaluation.is_differenced else 1
+            )
             doubt = np.maximum(doubt, np.where(np.isnan(change), np.inf, change))
         if not np.any((doubt > 0) & (abs(values) < _NEAR_DOUBT * doubt)):
             break

@@ -25,6 +25,13 @@ from fuzzer.verdict.noise import LINEAR_ALGEBRA, Noise
 from fuzzer.verdict.specification import Specification
 from strategies.formats import Array, format_of, is_float, real_parts, widen
 
+# With subnormals in more inputs than this, they are only flushed all together.
+_MOST_FLUSHED_ALONE = 4
+# Pairs of opposite noise.
+_BREAKDOWN_SAMPLES = 4
+# A relative move that float64 resolves.
+_OFF_A_KINK = 2.0**-30
+
 # --- Kinds of result ---
 
 
@@ -91,7 +98,7 @@ def with_flushed_inputs(example: Example) -> Iterator[Example]:
         return np.where(batch.subnormals(x), x * x.dtype.type(0), x)
 
     having = [index for index, x in enumerate(stored) if batch.subnormals(x).any()]
-    for chosen in [having, *([[index] for index in having] if 1 < len(having) <= 4 else [])]:
+    for chosen in [having, *([[index] for index in having] if 1 < len(having) <= _MOST_FLUSHED_ALONE else [])]:
         yield example.at_inputs([flushed(x) if index in chosen else x for index, x in enumerate(stored)])
 
 
@@ -102,6 +109,7 @@ def errs_by_a_subnormal(c: Comparison) -> Array:
 
 class _Flushing(Summation):
     """Flushes to zero each subnormal result of a step that rounds, as the backend may."""
+
     def __init__(self, spec: Specification) -> None:
         self._spec = spec
 
@@ -255,7 +263,7 @@ def is_a_breakdown(c: Comparison) -> Array:
     assert written is not None
     factorisations = LINEAR_ALGEBRA - {Rounding.FOURIER}
     sources = c.tolerances.sources(lambda fmt: thresholds.BREAKDOWN * fmt.unit_roundoff, factorisations)
-    noises = (Noise(sources, seed, sign) for seed in range(4) for sign in (1, -1))
+    noises = (Noise(sources, seed, sign) for seed in range(_BREAKDOWN_SAMPLES) for sign in (1, -1))
     changes = np.array([written.at(written.inputs, None, noise) for noise in noises]) - written.values
     keeps_a_digit = np.all(abs(changes) <= abs(written.values) + c.example.batch.scales, axis=0)
     return np.asarray(is_no_number(c) & np.isfinite(written.values) & ~keeps_a_digit)
@@ -306,7 +314,7 @@ def is_reached_by_a_kink(c: Comparison) -> Array | bool:
     if written is None or not (c.nearby.kinks.any() or np.isnan(example.values).any()):
         return False
     # The program shows where its NaN goes. One that is there beside the point too comes from something else.
-    perturber = example.perturber(lambda _: 2.0**-30, on=written)
+    perturber = example.perturber(lambda _: _OFF_A_KINK, on=written)
     beside = [perturber.beside(np.linspace(0.5, 1, perturber.size) * sign) for sign in (1, -1)]
     return np.asarray(np.isnan(written.values) & np.isfinite(beside).any(0))
 

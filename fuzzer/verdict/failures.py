@@ -76,7 +76,8 @@ def _objection(c: Comparison, element: int, second: Num) -> tuple[Verdict, str] 
         agree = first == other or (np.isnan(first) and np.isnan(other)) or np.iscomplexobj(first)
     else:
         # At a kink the two are different means of the sides.
-        agree = abs(first - other) <= c.errors[element] / 16 + c.spread[element] * bool(c.spec.order)
+        allowed = c.errors[element] * thresholds.SECOND_OPINION_SHARE + c.spread[element] * bool(c.spec.order)
+        agree = abs(first - other) <= allowed
     means = "mpmath and Arb" if c.example.is_precise else "mpmath and hardware floats"
     return None if agree else (Verdict.UNCHECKED, f"{means} disagree on the exact value")
 
@@ -148,11 +149,7 @@ def confirmed_failures(c: Comparison, failing: Array, preference: Array | None =
         verdicts.mark((example.row, worst), *objection)
     else:
         assert objection is not None
-        verdicts.mark(
-            (example.row, elements[_ATTEMPTS:]),
-            Verdict.UNCHECKED if objection[0] is Verdict.UNCHECKED else objection[0],
-            objection[1],
-        )
+        verdicts.mark((example.row, elements[_ATTEMPTS:]), *objection)
         return []
     verdicts.mark((example.row, elements), Verdict.FAIL)
     firsts = elements[np.sort(np.unique(c.spec.leaf_of[elements], return_index=True)[1])].tolist()

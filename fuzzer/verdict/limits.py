@@ -21,6 +21,12 @@ from strategies.formats import Array, FloatFormat, widen
 
 # The docstring of log_ndtr gave its series and the remainder up to here. Later releases use another method.
 _LAST_WITH_SERIES = (0, 10)
+# Where log_ndtr turns to that series, in float32 and in float64.
+_SERIES_FROM_32, _SERIES_FROM_64 = -10, -20
+# By expm's docstring it needs ceil(log2(norm)) squarings, less these.
+_SQUARINGS_SAVED_32, _SQUARINGS_SAVED_64 = 1.97, 2.42
+# The product of two condition numbers of eigenvectors, each about 2 or less.
+_NEARLY_ORTHOGONAL = 4
 
 
 def _of_operands(measure: Callable[..., Any]) -> Callable[[Comparison], Any]:
@@ -92,7 +98,9 @@ def errs_by_each_update(c: Comparison) -> Array:
 
 @_of_operands
 def needs_more_squarings(fmt: FloatFormat, a: Array, *_: Array, max_squarings: int = 16, **keywords: Any) -> Any:
-    needed = np.ceil(np.log2(np.maximum(np.linalg.norm(a, 1), 1))) - (2.42 if fmt.bits == 64 else 1.97)
+    needed = np.ceil(np.log2(np.maximum(np.linalg.norm(a, 1), 1))) - (
+        _SQUARINGS_SAVED_64 if fmt.bits == 64 else _SQUARINGS_SAVED_32
+    )
     return needed > max_squarings
 
 
@@ -110,7 +118,7 @@ def _skew(fmt: FloatFormat, a: Array, b: Array, c: Array, method: str = "schur",
 
 
 def has_skewed_eigenvectors(c: Comparison) -> bool:
-    return bool(_skew(c) > 4)
+    return bool(_skew(c) > _NEARLY_ORTHOGONAL)
 
 
 def errs_by_their_condition(c: Comparison) -> Array:
@@ -136,7 +144,7 @@ def is_within_the_oscillation(c: Comparison) -> Array:
 @_of_operands
 def _remainder(fmt: FloatFormat, x: Array, series_order: int = 3) -> Any:
     remainder = math.prod(range(1, 2 * series_order + 2, 2)) / abs(x) ** (2 * series_order + 2)
-    return np.where(x <= (-20 if fmt.bits == 64 else -10), remainder, 0)
+    return np.where(x <= (_SERIES_FROM_64 if fmt.bits == 64 else _SERIES_FROM_32), remainder, 0)
 
 
 def is_in_the_series(c: Comparison) -> bool:

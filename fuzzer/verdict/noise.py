@@ -39,6 +39,8 @@ _FLOAT32 = FORMATS["float32"]
 _UNSEEN_ORDER = 3.0
 # Shorter sums and arrays cannot gather enough roundings of one sign to matter.
 _SHORT = 32
+# That of a uniform distribution with variance 1.
+_UNIFORM_WIDTH = math.sqrt(12)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,9 +84,9 @@ class Noise(Summation):
 
     def _draw(self, like: Num, m: Arithmetic) -> Array:
         self.acted = True
-        real = (self._rng.random(np.shape(like)) - 0.5) * math.sqrt(12)
+        real = (self._rng.random(np.shape(like)) - 0.5) * _UNIFORM_WIDTH
         return np.asarray(
-            real + 1j * (self._rng.random(np.shape(like)) - 0.5) * math.sqrt(12) if m.is_complex(like) else real
+            real + 1j * (self._rng.random(np.shape(like)) - 0.5) * _UNIFORM_WIDTH if m.is_complex(like) else real
         )
 
     def _added(self, m: Arithmetic, x: Num, size: Num, amplitude: Num) -> Num:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fuzzer.model import Program
+from fuzzer.verdict import thresholds
 from strategies.formats import Array, is_float, real_parts
 
 
@@ -27,7 +28,7 @@ def is_far_out(program: Program, inputs: Sequence[Array]) -> bool:
         return False
     sizes = {name: abs(real_parts(x)) for name, x in zip(program.operands, inputs, strict=False)}
     largest = max(np.max(sizes[name], initial=0) for name in (program.operands[0], "loc") if name in sizes)
-    return bool(largest > program.format.ordinary[1] * 1.01 * np.min(sizes["scale"], initial=np.inf))
+    return bool(largest > program.format.ordinary[1] * thresholds.ABOVE_BOUND * np.min(sizes["scale"], initial=np.inf))
 
 
 def region_of(program: Program, inputs: Sequence[Array]) -> str:
@@ -39,7 +40,13 @@ def region_of(program: Program, inputs: Sequence[Array]) -> str:
         return "empty"
     if not np.isfinite(values).all():
         return "non-finite"
-    scale = "huge" if sizes.max() > high * 1.01 else "tiny" if np.any((sizes > 0) & (sizes < low * 0.99)) else ""
+    scale = (
+        "huge"
+        if sizes.max() > high * thresholds.ABOVE_BOUND
+        else "tiny"
+        if np.any((sizes > 0) & (sizes < low * thresholds.BELOW_BOUND))
+        else ""
+    )
     scale = scale or "huge" * is_far_out(program, inputs)
     # JAX's functions of arrays are the same on a scalar. A user's function of scalars is as good as elementwise.
     is_of_scalars = not program.target.is_jaxs and not any(x.ndim for x in operands)

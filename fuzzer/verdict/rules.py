@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fuzzer.verdict import thresholds
 from fuzzer.verdict.comparison import Comparison
 from fuzzer.verdict.example import Example, doubt_of
 from fuzzer.verdict.failures import confirmed_failures, exact_text, joint_failure
@@ -24,9 +25,9 @@ def wrong_rules(example: Example, tolerances: Tolerances) -> list[Failure]:
     values = written.values if np.iscomplexobj(example.got) else written.values.real
     as_written = example.with_result(values)
     allowed = RuleTolerances(as_written)
-    gaps = np.nan_to_num(as_written.errors - 4 * example.doubt, nan=0, posinf=0).clip(0)
+    gaps = np.nan_to_num(as_written.errors - thresholds.RULE_DOUBTS * example.doubt, nan=0, posinf=0).clip(0)
     if np.any(gaps > allowed.steps.value):
-        gaps = np.nan_to_num(gaps - 4 * doubt_of(written, has_steps=True), nan=0, neginf=0).clip(0)
+        gaps = np.nan_to_num(gaps - thresholds.RULE_DOUBTS * doubt_of(written, has_steps=True), nan=0, neginf=0).clip(0)
     if not np.any(suspect := gaps > allowed.steps.covering(gaps)):
         return []
     # Only a result that follows the jaxpr says anything of its rules.

@@ -15,6 +15,10 @@ from strategies.formats import Array
 
 # Lanes are screened in blocks that stay in the processor's cache.
 _BLOCK = 16384
+# Past so many computed numbers, even a thorough judge stops at a tolerance that covers the errors.
+_MOST_FOR_FULL_TOLERANCES = 20_000
+# In float64.
+_LARGEST_EXACT_INTEGER = 2.0**53
 
 
 def is_proven(example: Example) -> Array:
@@ -31,11 +35,13 @@ def is_proven(example: Example) -> Array:
     if spec.source is None and not example.needs_equality:
         is_known &= example.magnitudes(values) > 0
     # An int64 has more digits than a float.
-    return np.asarray(is_known & ~(example.discrete & (abs(values) >= 2.0**53)) if spec.discrete.any() else is_known)
+    return np.asarray(
+        is_known & ~(example.discrete & (abs(values) >= _LARGEST_EXACT_INTEGER)) if spec.discrete.any() else is_known
+    )
 
 
-def screen(example: Example, tolerances: Tolerances, *, perturbing: bool = True) -> Array:
-    """Records what passes. Returns the errors over A's tolerances, which are upper bounds, and inf where not passed."""
+def screen(example: Example, tolerances: Tolerances, *, perturbing: bool = True) -> None:
+    """Mark the elements that clearly pass. Without `perturbing`, the tolerance is only the result's own rounding."""
     batch, spec, errors = example.batch, example.spec, example.errors
     proven = is_proven(example) & example.laid_out(spec.compared)
     if spec.particulars.undefined is not None:
@@ -50,7 +56,7 @@ def screen(example: Example, tolerances: Tolerances, *, perturbing: bool = True)
         shares = step_shares = np.where(proven & (example.got == example.values) & (example.doubt == 0), 0.0, np.inf)
     else:
         most = np.inf if perturbing else 0
-        is_thorough = batch.effort.thorough and spec.cost * batch.count <= 20_000
+        is_thorough = batch.effort.thorough and spec.cost * batch.count <= _MOST_FOR_FULL_TOLERANCES
         wanted = np.where(demand > 0, np.inf, 0) if is_thorough else demand / thresholds.TYPICAL_SHARE
         tolerance = steps = tolerances.steps.covering(wanted, most)
         if spec.source:
@@ -61,12 +67,10 @@ def screen(example: Example, tolerances: Tolerances, *, perturbing: bool = True)
         shares = np.where(passed, np.where(known > 0, known / tolerance, 0), np.inf)
         step_shares = np.where(known > 0, known / steps, 0)
     _record(example, shares, step_shares)
-    return shares
 
 
 def _record(example: Example, shares: Array, step_shares: Array) -> None:
-    """Write the screen's findings into the verdicts. Where an earlier look passed a lane with more room, that stands.
-    """
+    """Write these passes into the verdicts. Where an earlier look passed a lane with more room, that stands."""
     verdicts, rows = example.batch.verdicts, example.rows
     if example.has_lanes and isinstance(rows, np.ndarray) and len(rows) and rows[-1] - rows[0] == len(rows) - 1:
         rows = slice(rows[0], rows[-1] + 1)  # type: ignore[assignment]

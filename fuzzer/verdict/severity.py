@@ -29,6 +29,8 @@ from strategies.formats import Array, format_of, is_float, widen
 from strategies.values import Recipe
 
 LOW, MEDIUM, HIGH = (severity.rank for severity in Severity)
+# The usual output is measured on so many lanes, or so many calls; on one if it computes more numbers than this.
+_TYPICAL_LANES, _TYPICAL_CALLS, _COSTLY = 64, 3, 100_000
 
 
 def _in_either_part(test: Selector, x: Array) -> Array:
@@ -44,9 +46,13 @@ def is_special(x: Array) -> Array:
 def is_extreme(x: Array) -> Array:
     """A mask of the finite, nonzero numbers outside their format's ordinary range."""
     low, high = format_of(x.dtype).ordinary
-    # A bound that was typed as a decimal may have been rounded outward.
     return _in_either_part(
-        lambda part: np.isfinite(part) & (part != 0) & ((abs(part) < low * 0.99) | (abs(part) > high * 1.01)), x
+        lambda part: (
+            np.isfinite(part)
+            & (part != 0)
+            & ((abs(part) < low * thresholds.BELOW_BOUND) | (abs(part) > high * thresholds.ABOVE_BOUND))
+        ),
+        x,
     )
 
 
@@ -65,7 +71,7 @@ def severity_of(program: Program, inputs: Sequence[Array], kind: Kind) -> Severi
 def typical_output(spec: Specification) -> float:
     """The RMS output of one example on inputs of magnitude 0.5 to 2, or 0 if that cannot be said."""
     program, is_lanewise, count = spec.program, spec.reference.lanewise, len(spec.program.operands)
-    shapes = [(64,) if is_lanewise else each.shape for each in spec.inputs]
+    shapes = [(_TYPICAL_LANES,) if is_lanewise else each.shape for each in spec.inputs]
     call = Call(dict(zip(program.operands, shapes, strict=False)), spec.kwargs)
     # Not all ones, along which the derivative of a softmax or a variance is zero.
     directions = [
@@ -73,7 +79,7 @@ def typical_output(spec: Specification) -> float:
     ]
     outputs, terms = [], []
     try:
-        for seed in range(1 if is_lanewise or spec.cost > 100_000 else 3):
+        for seed in range(1 if is_lanewise or spec.cost > _COSTLY else _TYPICAL_CALLS):
             operands = benign_operands(spec.op, call, program.format, seed)
             if is_lanewise:
                 # A high order, as of polygamma, has huge values, which would make light of any error at a low one.

@@ -17,20 +17,32 @@ from fuzzer.oracle.evaluation import ExactEvaluation
 from fuzzer.oracle.numbers import to_hardware
 from fuzzer.oracle.perturbation import Perturber
 from fuzzer.oracle.references import jvp
+from fuzzer.verdict import thresholds
 from fuzzer.verdict.example import Example
 from fuzzer.verdict.neighbourhood import Neighbourhood
 from strategies.formats import Array
 from strategies.values import Recipe
 
+_OSCILLATION_SAMPLES = 16
+# A pole is approached to 2**-k of the reach for each of these k, so the end of the support is found more closely still.
+_POLE_DISTANCES, _BISECTIONS = (12, 22, 32), 44
+# Relative moves, tiny and far larger, to both sides. The order is the one that each caller unpacks.
+_ACROSS_A_JUMP = (2.0**-90, 2.0**-60, -(2.0**-90), -(2.0**-60))
+_ACROSS_A_KINK = (2.0**-40, -(2.0**-40), 2.0**-30, -(2.0**-30))
+
 
 def oscillates(nearby: Neighbourhood, element: int) -> bool:
     """Whether the result rises and falls several times, and by much, along one line within reach of the inputs."""
     direction, exact = np.linspace(0.5, 1, nearby.perturber.size), nearby.example.values[element]
-    values = nearby.rows(direction * share for share in np.sort(np.random.default_rng(0).uniform(-1, 1, 16)))[
-        :, element
+    values = nearby.rows(
+        direction * share for share in np.sort(np.random.default_rng(0).uniform(-1, 1, _OSCILLATION_SAMPLES))
+    )[:, element]
+    rises = [
+        (b - a).real > 0
+        for a, b in pairwise(values[np.isfinite(values)])
+        if abs(b - a) > abs(exact) * thresholds.LEAST_SWING
     ]
-    rises = [(b - a).real > 0 for a, b in pairwise(values[np.isfinite(values)]) if abs(b - a) > abs(exact) / 64]
-    return sum(a != b for a, b in pairwise(rises)) >= 3
+    return sum(a != b for a, b in pairwise(rises)) >= thresholds.LEAST_TURNS
 
 
 def reaches_a_pole(nearby: Neighbourhood, element: int) -> bool:
@@ -49,12 +61,12 @@ def reaches_a_pole(nearby: Neighbourhood, element: int) -> bool:
         return False
     inside, outside = (0.0, across) if within else (across, 0.0)
     toward = outside - inside
-    for _ in range(44):
+    for _ in range(_BISECTIONS):
         middle = (inside + outside) / 2
         inside, outside = (middle, outside) if is_inside(middle) else (inside, middle)
-    far, near, nearest = (sign * at(inside - math.copysign(2.0**-bits, toward)).real for bits in (12, 22, 32))
+    far, near, nearest = (sign * at(inside - math.copysign(2.0**-bits, toward)).real for bits in _POLE_DISTANCES)
     # A logarithm gains as much in each of these steps, a power more, and a bounded function far less.
-    return bool(nearest - near > 0.9 * (near - far) > 0)
+    return bool(nearest - near > thresholds.POLE_GROWTH * (near - far) > 0)
 
 
 def hangs_on_the_last_bit(nearby: Neighbourhood) -> Array:
@@ -123,9 +135,7 @@ def stands_apart(example: Example) -> bool:
             to_hardware(evaluation.values),
             np.random.default_rng(0).uniform(0.5, 1, 2 * call[spec.wrt].size),
         )
-        changes = abs(
-            np.array(_sides(example, evaluation, direction, (2.0**-90, 2.0**-60, -(2.0**-90), -(2.0**-60)))) - values
-        )
+        changes = abs(np.array(_sides(example, evaluation, direction, _ACROSS_A_JUMP)) - values)
         # A continuous function changes far less for a far smaller move.
         is_seen = np.isfinite(changes[::2]) & (changes[::2] > abs(values) * 2.0**-30 + spec.least_change)
         jumps = is_seen & (changes[1::2] < 2 * changes[::2])
@@ -144,11 +154,9 @@ def has_a_kink_anywhere(example: Example) -> bool:
         if np.isnan(to_hardware(evaluation.values)).any():
             return True
         direction = rng.choice((-1, 1), 2 * x.size) * rng.uniform(0.5, 1, 2 * x.size)
-        ahead, behind, far_ahead, far_behind = _sides(
-            example, evaluation, direction, (2.0**-40, -(2.0**-40), 2.0**-30, -(2.0**-30))
-        )
+        ahead, behind, far_ahead, far_behind = _sides(example, evaluation, direction, _ACROSS_A_KINK)
         near, far = abs(ahead - behind), abs(far_ahead - far_behind)
-        is_seen = near > spec.least_change + 2.0**-50 * abs(ahead)
-        if np.any(~np.isfinite(near) | (is_seen & (near > far / 4))):
+        is_seen = near > spec.least_change + thresholds.LEAST_SEEN_CHANGE * abs(ahead)
+        if np.any(~np.isfinite(near) | (is_seen & (near > far * thresholds.JUMP_SHARE))):
             return True
     return False

@@ -16,6 +16,7 @@ import numpy as np
 from fuzzer.oracle.evaluation import ExactEvaluation
 from fuzzer.oracle.perturbation import Perturber
 from fuzzer.oracle.references import Wanted, jvp
+from fuzzer.verdict import thresholds
 from fuzzer.verdict.example import Example
 from fuzzer.verdict.neighbourhood import Neighbourhood, is_between
 from strategies.formats import Array, widen
@@ -23,6 +24,8 @@ from strategies.formats import Array, widen
 # Up to this many inputs, the sides of all the kinks are searched by flipping one input at a time.
 _MOST_SEARCHED = 64
 _FIRST_FEW = 4
+# Relative, and far below a rounding of any dtype but float64.
+_TIE_BREAKING_MOVE = 2.0**-40
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ def reached_across_kinks(nearby: Neighbourhood, asked: Array, tolerance: Array) 
             # Differences in hardware floats are too noisy to show a slight kink.
             is_kink = jump > (slack if example.is_precise else size / 4)
             # A difference across a jump of the function itself is no slope of any side.
-            is_kink &= size <= 1024 * np.nanmax(abs(np.array([example.values, *nearby.sides])))
+            is_kink &= size <= thresholds.STEEPEST_SIDE * np.nanmax(abs(np.array([example.values, *nearby.sides])))
             reached[chunk] = is_kink & is_between(example.got[chunk] - slopes[0], slopes - slopes[0], slack)
         if nearby.perturber.size <= _MOST_SEARCHED:
             for i in chunk[~reached[chunk] & nearby.kinks[chunk]].tolist():
@@ -106,7 +109,7 @@ def is_sum_of_subgradients(example: Example, weights: Array, tolerance: float) -
     slopes = ExactEvaluation(
         jvp(inner, wrt), [*stored[:-1], weights.reshape(stored[wrt].shape)], spec.negligible, arb=True
     )
-    perturber = Perturber(slopes, {wrt: 2.0**-40})
+    perturber = Perturber(slopes, {wrt: _TIE_BREAKING_MOVE})
     sides = [perturber.beside(direction * sign) for direction in perturber.directions() for sign in (1, -1)]
     terms = np.array(sides) * widen(stored[-1]).ravel()
     low, high = terms.min(0).sum(), terms.max(0).sum()

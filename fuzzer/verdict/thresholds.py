@@ -91,3 +91,50 @@ DOUBT = 2.0**-44
 EXTENDED_DOUBT = 2.0**-61
 # And in float64 for a float64 function too large for mpmath, where there are none to spare: 2 roundoffs.
 LAST_DOUBT = 2.0**-52
+
+# The error of a finite difference is estimated from one other step size, so the estimate is multiplied by this.
+COARSE_STEP_MARGIN = 4
+# A rule is suspected only of what is left of its error after this many times the doubt of either side.
+RULE_DOUBTS = 4
+
+# Two references confirm a failure if they differ by at most this share of JAX's error, which is then not theirs.
+SECOND_OPINION_SHARE = 1 / 16
+
+# A condition number from float64 has several right digits below this.
+TRUSTED_CONDITION = 1e9
+# A matrix needs no look in mpmath if that times a roundoff is under the first of these, or if not trusted, the second.
+CLEARLY_REGULAR, SURELY_REGULAR = 0.5, 1e-3
+
+# Sensitivities come from float64 if its values agree with the reference to the first share, as they need only one
+# digit. The second is for a condition number that is reported after the result has lost all of its own.
+SOUND_SHARE, SOUND_SHARE_AFTER_CANCELLING = 2.0**-20, 2.0**-44
+# And only for inputs of these sizes, whose fifth powers float64 still holds.
+SOUND_RANGE = (1e-60, 1e60)
+
+# A spread from a few samples is seldom too small by more than this factor. An error beyond it gets no more samples.
+SAMPLING_MARGIN = 3
+
+# --- Kinks, jumps and poles ------------------------------------------------------------------------------------------
+
+# A tiny move has crossed a jump if it changes a result by this share of what a far larger move does.
+JUMP_SHARE = 1 / 4
+# A relative change below this, 8 roundoffs of float64, may be the rounding of the two values that are compared.
+LEAST_SEEN_CHANGE = 2.0**-50
+
+# A function oscillates if it turns so often within reach of its inputs, by swings of this share of its value. Fewer
+# turns could be one peak and one trough.
+LEAST_TURNS, LEAST_SWING = 3, 1 / 64
+# Closing in on a pole by equal factors, each step gains at least this share of the one before. A logarithm, the weakest
+# pole, gains all of it.
+POLE_GROWTH = 0.9
+
+# A one-sided difference this many times any slope beside the point has crossed a jump of the function itself.
+STEEPEST_SIDE = 1024
+
+# --- Ordinary and extreme inputs -------------------------------------------------------------------------------------
+
+# A bound of the ordinary range that was typed as a decimal may have been rounded outward, so it is widened by these.
+BELOW_BOUND, ABOVE_BOUND = 0.99, 1.01
+
+# An RMS error is put down to extreme inputs if more than this share of one input is extreme: it speaks of most.
+EXTREME_SHARE = 0.5

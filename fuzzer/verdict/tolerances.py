@@ -69,8 +69,7 @@ class Tolerance:
 
 
 class Tolerances:
-    """The tolerances A (`steps`) and B (`inputs`) of one example. They are valid at the `wanted` elements, or at all.
-    """
+    """The tolerances A (`steps`) and B (`inputs`) of one example. They hold at the `wanted` elements, or at all."""
 
     def __init__(self, example: Example, wanted: Wanted = None) -> None:
         self.example, self._spec = example, example.spec
@@ -136,12 +135,12 @@ class Tolerances:
             self._slopes,
         )
 
-    def _is_sound(self, evaluation: QuickEvaluation, share: float = 2.0**-20) -> bool:
-        """Whether an evaluation in hardware floats agrees with the reference to this share, and so may stand in for it.
-        """
+    def _is_sound(self, evaluation: QuickEvaluation, share: float = thresholds.SOUND_SHARE) -> bool:
+        """Whether an evaluation in hardware floats agrees with the reference to this share, and so can replace it."""
         example, at = self.example, self.wanted or slice(None)
         sizes = abs(np.concatenate([np.zeros(0), *(real_parts(x) for x in example.stored if is_float(x.dtype))]))
-        if not np.all((sizes == 0) | ~np.isfinite(sizes) | ((sizes > 1e-60) & (sizes < 1e60))):
+        low, high = thresholds.SOUND_RANGE
+        if not np.all((sizes == 0) | ~np.isfinite(sizes) | ((sizes > low) & (sizes < high))):
             return False
         values, errors = example.values[at], example.errors[at]
         allowed = share * (example.magnitudes(example.values)[at] + np.where(np.isfinite(errors), errors, 0))
@@ -156,7 +155,7 @@ class Tolerances:
             example.is_precise and example.batch.effort.thorough and spec.bits <= 32 and spec.cost <= _CHEAP_IN_MPMATH
         )
         has_cancelled = is_read and np.any(example.errors > thresholds.NO_DIGIT * abs(example.values))
-        share = 2.0**-44 if has_cancelled else 2.0**-20
+        share = thresholds.SOUND_SHARE_AFTER_CANCELLING if has_cancelled else thresholds.SOUND_SHARE
         if example.written and self._is_sound(example.written, share):
             return example.written
         if not example.is_precise or spec.reference.lanewise or spec.order > spec.reference.swept_orders:
@@ -183,7 +182,11 @@ class Tolerances:
         for spread in probe.rms(self.written_sources, moves_inputs=moves_inputs):
             yield (total := np.maximum(base, self._spread(spread)))
         # Of very many elements, a few get too small a spread by chance. So a near failure gets more samples.
-        if np.any((self.steps.errors > total) & (self.example.errors > total) & (self.example.errors < 3 * total)):
+        if np.any(
+            (self.steps.errors > total)
+            & (self.example.errors > total)
+            & (self.example.errors < thresholds.SAMPLING_MARGIN * total)
+        ):
             seeds = range(SAMPLES, 3 * SAMPLES)
             *_, spread = base, *probe.rms(self.written_sources, moves_inputs=moves_inputs, seeds=seeds)
             yield np.maximum(base, self._spread(spread))
@@ -225,7 +228,8 @@ class Tolerances:
             rest = rest + self._allowed(self._spread_of_sums, base + moved + rest)
         yield base + moved + rest
         # The worst case is at most the root of their number times the inputs' 2-norm.
-        errors, most = self.inputs.errors, base + rest + 3 * math.sqrt(probe.perturber.size) * moved
+        errors = self.inputs.errors
+        most = base + rest + thresholds.SAMPLING_MARGIN * math.sqrt(probe.perturber.size) * moved
         is_within_reach = np.any((errors > base + moved + rest) & ((errors <= most) | ~np.isfinite(errors)))
         if probe.perturber.size > ONE_BY_ONE and is_within_reach:
             self.sensitivity = np.maximum(moved, self._spread(probe.worst_case(), normwise=True))
@@ -256,8 +260,7 @@ class Tolerances:
         return np.asarray(np.minimum(sums, most * rest))
 
     def _allowed(self, sums: Array | float, rest: Array) -> Array:
-        """The part of the sums' spread that B allows. A derivative's sums are JAX's, not the formula's, so get no cap.
-        """
+        """The part of the sums' spread that B allows. A derivative's sums are JAX's own, so they get no cap."""
         return np.asarray(sums) if self._spec.order else self._capped(sums, rest)
 
     def with_capped_sums(self) -> Array:

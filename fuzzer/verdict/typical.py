@@ -22,6 +22,8 @@ from strategies.formats import Array, is_float
 _SHOWN = 6
 # The noisy runs that show tipped comparisons are made for so many examples at most.
 _MOST_RERUN = 32
+# Past so many computed numbers, only the worst element gets a second opinion.
+_CHEAP_TO_CONFIRM = 1024
 
 
 def _rms(values: Array) -> float:
@@ -80,7 +82,7 @@ def _failure(
 ) -> Failure | None:
     """The failure, with the worst elements as its evidence, or None if a second opinion does not bear them out."""
     spec, verdicts = batch.spec, batch.verdicts
-    count = _SHOWN if spec.cost * spec.passes <= 1024 else 1
+    count = _SHOWN if spec.cost * spec.passes <= _CHEAP_TO_CONFIRM else 1
     worst = [divmod(int(flat), shares.shape[1]) for flat in np.argsort(-shares, axis=None)[:count]]
     places = tuple((row, int(leaf[column])) for row, column in worst if shares[row, column] > limit)
     tolerance = np.array([verdicts.errors[row, i] / shares[row, np.searchsorted(leaf, i)] * limit for row, i in places])
@@ -89,7 +91,9 @@ def _failure(
     if not _rms(errors / tolerance) > 1:
         return None
     is_unusual = spec.program.format.bits == 8 or any(
-        is_extreme(x[places[0][0]]).mean() > 0.5 for x in batch.inputs if x.size and is_float(x.dtype)
+        is_extreme(x[places[0][0]]).mean() > thresholds.EXTREME_SHARE
+        for x in batch.inputs
+        if x.size and is_float(x.dtype)
     )
     threshold = spec.step_limits[spec.coarsest.bits] * limit
     reason = f"the RMS error is {excess * threshold:.3g} times what one rounding of each step gives"
