@@ -1,4 +1,13 @@
-"""Put questions A and B to some elements of one example. Exemptions come afterwards."""
+"""Compare some elements of one example with their two tolerances. Exemptions come afterwards.
+
+1. Each error is held against tolerance A (`steps`) and tolerance B (`inputs`), which are first order.
+2. An element past either gets a second chance: the inputs are really moved, and a result that they give is
+   explained. At x = 1, (x - 1)^2 has no slope and so no linear tolerance, but nearby inputs give more than 0.
+3. A derivative may take any side of a kink, if its entries together are still a subgradient.
+4. An element that is explained but has no right digit is set apart, or fails if its tolerance proves too wide.
+
+All of that happens when a `Comparison` is made. The exemptions and the severity then read its masks.
+"""
 
 from functools import cached_property
 
@@ -47,7 +56,7 @@ class Comparison:
 
     @staticmethod
     def of_whole(example: Example, share: float) -> "Comparison":
-        """For a residual: every element fails, by this many times its tolerance."""
+        """A comparison in which every element fails by `share` times its tolerance, to stand for a failed residual."""
         whole = Comparison(example, np.zeros(0, int))
         whole.asked[:] = whole.past_steps[:] = whole.past_inputs[:] = True
         whole.steps = whole.inputs = whole.tolerances.inputs.value
@@ -82,6 +91,7 @@ class Comparison:
         return np.asarray(is_real & ((got == exact) | (np.isnan(got) & (is_promised | stands_for_infinity))))
 
     def _ask(self, regular: Array) -> None:
+        """Fill in the tolerances and masks for the `regular` elements, those whose exact value is finite."""
         example, effort, tolerances = self.example, self.example.batch.effort, self.tolerances
         if self.spec.order and self.spec.source is None and not example.is_precise:
             # Each sample of a tolerance costs a whole gradient by differences, so kinks go first.
@@ -120,7 +130,10 @@ class Comparison:
             self._look_for_digits(regular)
 
     def _forgive_the_formula(self, regular: Array) -> None:
-        """A sum that has lost all its digits may be 0 or of either sign, and its reciprocal or root then no number."""
+        """Where only question A is asked, excuse inf or NaN in an element whose tolerance leaves it no digit.
+
+        A sum that has lost all its digits may be 0 or of either sign, and its reciprocal or root then no number.
+        """
         example = self.example
         is_lost = regular & ~np.isfinite(example.got)
         if is_lost.any():
@@ -130,6 +143,7 @@ class Comparison:
         self.is_linear &= ~is_lost
 
     def _look_for_digits(self, regular: Array) -> None:
+        """Find the elements that are explained but have no right digit, and test whether they should fail after all."""
         example = self.example
         has_none = example.lacks_digits(self.errors) & regular
         is_zero = self.is_linear & (example.values == 0) & ~example.discrete
@@ -147,6 +161,7 @@ class Comparison:
         return np.asarray(self.past_steps & ~self.past_inputs & ~self.example.discrete & is_near)
 
     def _try_nearby_inputs(self, over: Array) -> None:
+        """Pass those elements `over` a tolerance whose results really come from nearby inputs, or from finite noise."""
         example, spec, nearby = self.example, self.spec, self.nearby
         offsets, tolerance = nearby.offsets(), np.minimum(self.steps, self.inputs)
         if spec.order or np.iscomplexobj(example.got):
@@ -182,7 +197,7 @@ class Comparison:
         self.is_linear &= ~over
 
     def _try_kinks(self, over: Array, tolerance: Array) -> None:
-        """A derivative may take any side of a kink, and a complex function either side of a branch cut."""
+        """Pass the elements that some side of a kink gives, or for a complex function, either side of a branch cut."""
         example, nearby = self.example, self.nearby
         # One direction may miss a tie among the few entries that differences were taken for.
         may_have_missed = example.is_precise and self.spec.source is None and not self.spec.reference.lanewise
@@ -202,7 +217,10 @@ class Comparison:
         self.errors[self.at_kinks], self.is_linear[self.at_kinks] = 0, False
 
     def _refute_wide_tolerances(self, doubtful: Array) -> None:
-        """A linear tolerance of 100% passes a zero, but exp(x) is nowhere near zero for any x near 20."""
+        """Fail the elements that a linear tolerance passes, but that no nearby input comes near to giving.
+
+        A linear tolerance of 100% passes a zero, but exp(x) is nowhere near zero for any x near 20.
+        """
         example, nearby = self.example, self.nearby
         if np.iscomplexobj(example.got) or self.spec.is_normwise:
             return
@@ -226,7 +244,7 @@ class Comparison:
         self.inputs = np.where(refuted, np.maximum(self.errors - nearest, self.errors / 2), self.inputs)
 
     def _blame_cancelling_terms(self, doubtful: Array) -> None:
-        """A derivative may lose digits where its terms cancel, but not all of them, unless its inputs do that too."""
+        """Fail a derivative that has lost all its digits in its own sums, unless its inputs explain that too."""
         strict = self.tolerances.with_capped_sums()
         blamed = doubtful & (self.errors > strict)
         self.past_inputs, self.lacking = self.past_inputs | blamed, self.lacking & ~blamed

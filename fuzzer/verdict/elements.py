@@ -2,6 +2,9 @@
 
 A small example goes to mpmath whole. A large one is judged in hardware floats wherever their doubt is far below the
 error, and mpmath then confirms its gravest failure, and takes the rest if it can afford to.
+
+`decide` is the common core: it makes a `Comparison`, applies the exemptions, and confirms the failures that are left.
+`decide_in_mpmath` and `decide_in_hardware` choose which elements go through it, and with which reference values.
 """
 
 import numpy as np
@@ -57,7 +60,10 @@ def decide(example: Example, elements: Array, tolerances: Tolerances | None = No
 
 
 def passes_at_once(example: Example) -> bool:
-    """JAX and one evaluation at the lowest precision will not agree by chance, except on zeros and infinities."""
+    """Pass all the pending elements if one evaluation at the lowest precision is near them, and say whether it was.
+
+    JAX and that evaluation will not agree by chance, except on zeros and infinities.
+    """
     evaluation, spec, elements = example.evaluation, example.spec, pending(example)
     assert isinstance(evaluation, ExactEvaluation)
     values, errors = to_hardware(evaluation.rough), example.distances(evaluation.rough)
@@ -81,6 +87,7 @@ def passes_at_once(example: Example) -> bool:
 
 
 def decide_in_mpmath(example: Example) -> list[Failure]:
+    """Decide the pending elements of an example in mpmath, and return their failures, the gravest first."""
     elements, spec = pending(example), example.spec
     if spec.passes <= 2**spec.order * _FIRST_FEW or spec.source or spec.is_normwise or len(elements) <= _FIRST_FEW:
         return decide(example, elements) if len(elements) else []
@@ -92,7 +99,10 @@ def decide_in_mpmath(example: Example) -> list[Failure]:
 
 
 def decide_in_hardware(example: Example, tolerances: Tolerances) -> list[Failure]:
-    """For an example in hardware floats, with the tolerances that the screen has begun."""
+    """Decide the pending elements of an example in hardware floats, and return their failures.
+
+    `tolerances` are those that the screen has begun. Elements in too much doubt go to mpmath, or are `unchecked`.
+    """
     spec, verdicts, row = example.spec, example.batch.verdicts, example.row
     if spec.source and example.is_large and np.any(_is_blurred(example)[pending(example)]):
         example = _sharpened(example)
@@ -132,7 +142,7 @@ def _is_blurred(example: Example) -> Array:
 
 
 def _sharpened(example: Example) -> Example:
-    """With better values for some of the elements that float64 leaves in doubt."""
+    """A copy of the example, with better reference values for some of the elements that float64 leaves in doubt."""
     values, doubt, spec = example.values.copy(), example.doubt.copy(), example.spec
     if spec.order and (written := example.written):
         # The reference is taken just beside the point. The program is taken at it, and where they agree it is sharper.

@@ -3,6 +3,9 @@
 A first-order tolerance misses double roots, nearby poles, jumps and kinks. So before an element fails, the inputs
 are really moved, and its result is compared with the range of what they give. A kink is found element by element:
 it excuses only the elements whose derivative jumps there.
+
+`floor(x)` at the float just under 3 has a slope of 0, so its linear tolerance is next to nothing. But moving x up by
+its allowance, here called its reach, gives 3 as well as 2.
 """
 
 import itertools
@@ -41,7 +44,7 @@ def is_between(offsets: Array, changes: Array, slack: Array | float) -> Array:
 
 
 class Neighbourhood:
-    """Each of its arrays has a row for each nearby input, which is right at the `wanted` elements."""
+    """The reference values at nearby inputs. Each array has a row for each, which holds at the `wanted` elements."""
 
     def __init__(self, example: Example, wanted: Wanted = None) -> None:
         self.example, self.wanted = example, wanted
@@ -57,11 +60,11 @@ class Neighbourhood:
             self.slight = 2.0**-13 if evaluation.is_differenced else 2.0**-30
 
     def rows(self, directions: Iterable[Array]) -> Array:
-        """After moves in units of the reach."""
+        """The values after a move in each of these directions, which are in units of the inputs' reach."""
         return self._stacked(self.perturber.beside(direction, self.wanted) for direction in directions)
 
     def rows_by(self, amounts: Iterable[Array]) -> Array:
-        """After relative moves."""
+        """The values after each of these relative moves, whatever the inputs' reach."""
         return self._stacked(self.perturber.by_amounts(each, self.wanted) for each in amounts)
 
     def _stacked(self, rows: Iterable[Array]) -> Array:
@@ -74,6 +77,7 @@ class Neighbourhood:
 
     @cached_property
     def corners(self) -> Array:
+        """The values at some corners of the box that the inputs may move in. Each is followed by its opposite."""
         return self.rows(self.both_ways())
 
     @cached_property
@@ -84,7 +88,7 @@ class Neighbourhood:
 
     @cached_property
     def sides(self) -> Array:
-        """Just to either side of the point."""
+        """The values just to either side of the point."""
         moves = [self._generic, -self._generic]
         spec, stored = self.example.spec, self.example.stored
         if spec.has_tangent and not self._is_scalar and stored[-1].shape == stored[spec.wrt].shape:
@@ -126,7 +130,7 @@ class Neighbourhood:
 
     @cached_property
     def largest_input(self) -> float:
-        """Among the finite ones, and at least 1."""
+        """The greatest magnitude among the finite inputs, and at least 1."""
         sizes = [abs(real_parts(x)) for x in self.example.stored if is_float(x.dtype)]
         return max((float(np.max(each, where=np.isfinite(each), initial=1)) for each in sizes), default=1.0)
 
