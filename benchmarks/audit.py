@@ -48,7 +48,7 @@ def audited(checker: Checker, case: Case, count: int, rng: np.random.Generator) 
     if (outcome := checker.run(case)).problem:
         return
     with mp.workprec(WORKING_BITS), np.errstate(all="ignore"):
-        setting = checker.setting(case)
+        setting = checker.split_specification(case)
         outputs = setting.stacked_outputs([_spoiled(y, rng) for y in outcome.outputs])
         batch = Batch(setting.spec, setting.stacked_inputs(case.inputs), outputs, _EFFORT)
         verdicts, finite = batch.verdicts, [np.isfinite(x.reshape(len(x), -1)).all(1) for x in batch.inputs]

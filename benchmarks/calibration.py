@@ -25,7 +25,7 @@ from fuzzer.verdict.verdicts import PASS, Verdicts
 
 
 def _limit_of(subject: Subject, spec: Specification) -> str:
-    if spec.source:
+    if spec.traced:
         return subject.calibrates
     return "INPUT_LIMIT" if spec.step_limits is thresholds.INPUT_LIMIT else "OP_LIMIT"
 
@@ -47,7 +47,7 @@ def measured(checker: Checker, subject: Subject, options: argparse.Namespace) ->
         return None
     if checker.judge_outputs(first, outcome.outputs, REPLAYING)[0].kind == "wrong-type":
         return None
-    setting, counts, uses, accused = checker.setting(first), Counter[str](), [], []
+    setting, counts, uses, accused = checker.split_specification(first), Counter[str](), [], []
     spec, end = setting.spec, time.monotonic() + options.seconds
     for seed in range(1, options.most + 1):
         case = subject.again(first, seed)

@@ -44,7 +44,7 @@ class Trial:
     """One case and its healthy outputs. Only elements that pass are spoiled, and only their verdicts are read."""
 
     def __init__(self, checker: Checker, case: Case, outputs: list[np.ndarray]) -> None:
-        setting = checker.setting(case)
+        setting = checker.split_specification(case)
         self.spec, self.inputs = setting.spec, setting.stacked_inputs(case.inputs)
         self.outputs = setting.stacked_outputs(outputs)
         self.healthy = judge(self.spec, self.inputs, self.outputs, REPLAYING)
@@ -84,8 +84,8 @@ class Trial:
         return max(_rms(change[leaf & mask]) / self.error_of(leaf) for leaf in leaves)
 
     def passes(self, mask: np.ndarray, spoiled: np.ndarray) -> bool:
-        source = self.spec.source and replace(self.spec.source, was_run=False)
-        verdicts = judge(replace(self.spec, source=source), self.inputs, self._stored(spoiled), REPLAYING)
+        source = self.spec.traced and replace(self.spec.traced, was_run=False)
+        verdicts = judge(replace(self.spec, traced=source), self.inputs, self._stored(spoiled), REPLAYING)
         # A failure that is new speaks for its whole leaf, whichever element shows it.
         return bool(np.all(verdicts.ranks[mask] == PASS)) and len(verdicts.failures) <= len(self.healthy.failures)
 

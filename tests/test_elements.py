@@ -161,12 +161,12 @@ def test_the_judge_needs_no_jax_and_no_process():
     script = """
 import sys, subprocess, numpy as np
 from fuzzer.checking.checker import CHECKING
-from fuzzer.checking.specifications import setting_of
+from fuzzer.checking.specifications import split_specification
 from fuzzer.execution.cases import case_for
 from fuzzer.targets.catalogued import catalogued
 from fuzzer.verdict.judge import judge
 x = np.float32([1, 2, 3])
-spec = setting_of(case_for(catalogued("jnp.exp"), [x], {})).spec
+spec = split_specification(case_for(catalogued("jnp.exp"), [x], {})).spec
 subprocess.Popen = None
 print(judge(spec, [x], [np.exp(x) * np.float32([1, 2, 1])], CHECKING).failures[0].places, "jax" in sys.modules)
 """

@@ -13,7 +13,7 @@ from fuzzer.api.session import session
 from fuzzer.api.subjects import Call, Callee, Subject, subject_of
 from fuzzer.checking.checker import CHECKING, Checker
 from fuzzer.checking.exact import exact_outputs
-from fuzzer.checking.specifications import as_judged, setting_of
+from fuzzer.checking.specifications import as_judged, split_specification
 from fuzzer.errors import Untraceable, unknown_name
 from fuzzer.execution.cases import with_drawn_directions
 from fuzzer.execution.staging import staged
@@ -64,7 +64,7 @@ def _exact_if_quick(case: Case, result: Result) -> Any:
     size = max(result.values, case.size + sum(x.size for x in (graph.constants if graph else ())))
     if result.verdict is Verdict.UNCHECKED or staged(case.program).semantics.stall or size > _MOST_FOR_EXACT:
         return None
-    spec = setting_of(as_judged(case)).spec
+    spec = split_specification(as_judged(case)).spec
     if spec.cost * spec.passes <= _MOST_WORK_FOR_EXACT:
         with suppress(TimeoutError, OracleGaveUp):
             return exact_outputs(case, _SECONDS_FOR_EXACT)

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from fuzzer.checking.results import Reporter
-from fuzzer.checking.specifications import Setting, as_judged, setting_of
+from fuzzer.checking.specifications import SplitSpecification, as_judged, split_specification
 from fuzzer.execution.backends import find_backend
 from fuzzer.execution.examples import plain_call, without_variants
 from fuzzer.execution.releases import release_key
@@ -107,9 +107,9 @@ class Checker:
             return [self._with_reduced_products(case, effort, results[0], roundoff)]
         return [_as_degraded(results[0])] if self._is_degraded(case, effort, results[0]) else results
 
-    def setting(self, case: Case) -> Setting:
+    def split_specification(self, case: Case) -> SplitSpecification:
         is_elsewhere = case.backend.startswith(INTERPRETER)
-        return setting_of(case, release_key(self.environment(case).jax) if is_elsewhere else None)
+        return split_specification(case, release_key(self.environment(case).jax) if is_elsewhere else None)
 
     def judge_outputs(
         self,
@@ -138,14 +138,14 @@ class Checker:
         if not any(y.size for y in outputs):
             shown = outputs[0] if len(outputs) == 1 else tuple(outputs)
             return [Result(Verdict.PASS, "the result is empty, with the right shape and dtype", ratio=0.0, got=shown)]
-        setting = self.setting(case)
-        spec = setting.spec
-        if granted or (spec.source and not were_run):
+        split_spec = self.split_specification(case)
+        spec = split_spec.spec
+        if granted or (spec.traced and not were_run):
             spec = replace(
-                spec, granted_roundoff=granted, source=spec.source and replace(spec.source, was_run=were_run)
+                spec, granted_roundoff=granted, traced=spec.traced and replace(spec.traced, was_run=were_run)
             )
-        verdicts = judge(spec, setting.stacked_inputs(case.inputs), setting.stacked_outputs(outputs), effort)
-        return Reporter(case, outputs, setting, verdicts).results(in_detail=effort.thorough)
+        verdicts = judge(spec, split_spec.stacked_inputs(case.inputs), split_spec.stacked_outputs(outputs), effort)
+        return Reporter(case, outputs, split_spec, verdicts).results(in_detail=effort.thorough)
 
     def _reduced_products(self, case: Case, effort: Effort) -> float | None:
         """The roundoff of this backend's products, if the failure goes away when they are exact."""
@@ -180,9 +180,9 @@ class Checker:
         if any(outcome.problem for outcome in outcomes):
             return False
         stacked = [np.stack(ys) for ys in zip(*(outcome.outputs for outcome in outcomes), strict=True)]
-        setting = self.setting(case)
+        split_spec = self.split_specification(case)
         return not judge(
-            setting.spec, [x[: len(calls)] for x in setting.stacked_inputs(case.inputs)], stacked, effort
+            split_spec.spec, [x[: len(calls)] for x in split_spec.stacked_inputs(case.inputs)], stacked, effort
         ).failures
 
     def _without_outputs(self, case: Case, outcome: Outcome) -> list[Result]:

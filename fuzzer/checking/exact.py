@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fuzzer.checking.specifications import as_judged, setting_of
+from fuzzer.checking.specifications import as_judged, split_specification
 from fuzzer.model import Case
 from fuzzer.oracle.deadline import time_limit
 from fuzzer.oracle.evaluation import WORKING_BITS, ExactEvaluation
@@ -24,8 +24,8 @@ def exact_outputs(case: Case, seconds: float) -> Any:
     is left out, wherever the function has a finite value without it.
     """
     case = as_judged(case)
-    setting = setting_of(case)
-    spec, split, stacked = setting.spec, setting.split, setting.stacked_inputs(case.inputs)
+    split_spec = split_specification(case)
+    spec, split, stacked = split_spec.spec, split_spec.split, split_spec.stacked_inputs(case.inputs)
     negligible = mp.ldexp(case.program.format.smallest_subnormal, -64)
 
     def values(reference: Reference, example: int) -> Array:
@@ -35,11 +35,11 @@ def exact_outputs(case: Case, seconds: float) -> Any:
     with mp.workprec(WORKING_BITS), np.errstate(all="ignore"), time_limit(seconds):
         for example in range(split.count if rows.size else 0):
             row = values(spec.reference, example)
-            if spec.source and spec.source.unguarded:
+            if spec.traced and spec.traced.unguarded:
                 row = np.array(
                     [
                         bare if mp.isfinite(bare) else y
-                        for bare, y in zip(values(spec.source.unguarded, example), row, strict=True)
+                        for bare, y in zip(values(spec.traced.unguarded, example), row, strict=True)
                     ]
                 )
             # Past the working precision, a derivative's digits are those of its step.

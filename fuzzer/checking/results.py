@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from fuzzer.checking.specifications import Setting
+from fuzzer.checking.specifications import SplitSpecification
 from fuzzer.execution.staging import staged
 from fuzzer.model import Case, Evidence, Result, Verdict
 from fuzzer.model.digits import element_text
@@ -30,9 +30,11 @@ _WHOLE = slice(None)
 class Reporter:
     """Words the verdicts on one case's outputs."""
 
-    def __init__(self, case: Case, outputs: Sequence[Array], setting: Setting, verdicts: Verdicts) -> None:
-        self._case, self._outputs, self._setting, self._verdicts = case, outputs, setting, verdicts
-        self._spec = setting.spec
+    def __init__(
+        self, case: Case, outputs: Sequence[Array], split_spec: SplitSpecification, verdicts: Verdicts
+    ) -> None:
+        self._case, self._outputs, self._split_spec, self._verdicts = case, outputs, split_spec, verdicts
+        self._spec = split_spec.spec
 
     def results(self, *, in_detail: bool) -> list[Result]:
         """One failure for each region of the inputs that has any, worst first; or else the case's one result.
@@ -51,7 +53,7 @@ class Reporter:
         return results
 
     def _one_for_each_region(self, failures: Sequence[Failure]) -> list[Failure]:
-        stacked = self._setting.stacked_inputs(self._case.inputs) if len(failures) > 1 else []
+        stacked = self._split_spec.stacked_inputs(self._case.inputs) if len(failures) > 1 else []
         chosen: dict[object, Failure] = {}
         for failure in failures:
             region = stacked and region_of(self._case.program, [x[failure.places[0][0], ...] for x in stacked])
@@ -127,7 +129,7 @@ class Reporter:
         shares = np.where(is_near, verdicts.shares, 0).max(1)
         near = np.flatnonzero(shares > thresholds.TYPICAL_SHARE)
         near = near[np.argsort(-shares[near], kind="stable")[:_MOST_NEAR_MISSES]]
-        if not len(near) or self._setting.split is not staged(self._case.program).meaning.split:
+        if not len(near) or self._split_spec.split is not staged(self._case.program).meaning.split:
             return {}
         bits = self._spec.coarsest.bits
         clear = thresholds.INPUT_LIMIT[bits] / self._spec.step_limits[bits]
@@ -136,16 +138,16 @@ class Reporter:
     def _example_of(self, example: int, element: int) -> int:
         """The number of the example that holds an element, in the case's own split. The judge may have joined them."""
         own = staged(self._case.program).meaning.split
-        if own.count == self._setting.split.count:
+        if own.count == self._split_spec.split.count:
             return example
-        output, index = self._setting.place_of(example, element)
+        output, index = self._split_spec.place_of(example, element)
         return int(np.argwhere(own.outputs[output].index == index)[0][0])
 
     def _evidence(self, failure: Failure) -> Evidence:
         if failure.residual:
             name, value = failure.residual
             return Evidence("residual", (f"{value:.3g}",), (), failure.tolerance, 0, (failure.places[0][0],), name=name)
-        outputs, indices = zip(*(self._setting.place_of(*place) for place in failure.places), strict=True)
+        outputs, indices = zip(*(self._split_spec.place_of(*place) for place in failure.places), strict=True)
         got = tuple(element_text(self._outputs[outputs[0]].flat[index]) for index in indices)
         name = "" if failure.question is Question.INPUTS else str(failure.question)
         exact = tuple(map(as_text, failure.exact))

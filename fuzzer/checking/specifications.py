@@ -23,13 +23,13 @@ from fuzzer.oracle.references import Reference
 from fuzzer.oracle.splitting import Split
 from fuzzer.targets.function import as_one_function, as_written
 from fuzzer.verdict.batch import Batch
-from fuzzer.verdict.specification import Source, Specification
+from fuzzer.verdict.specification import Specification, TracedProgram
 from fuzzer.verdict.verdicts import Effort
 from strategies.formats import Array
 
 
 @dataclass(frozen=True, eq=False)
-class Setting:
+class SplitSpecification:
     """A specification, with the split that lays a case's arrays out by example."""
 
     spec: Specification
@@ -96,13 +96,13 @@ def _written(program: Program, split: Split) -> Reference | None:
 
 
 @lru_cache(maxsize=64)
-def _setting(program: Program, reading: Reading, release: tuple[int, ...], is_tpu: bool) -> Setting:
+def _of_program(program: Program, reading: Reading, release: tuple[int, ...], is_tpu: bool) -> SplitSpecification:
     meant = replace(program, reading=reading)
     stage, split = staged(meant), _split_of(meant)
-    source = None
+    traced = None
     if graph := stage.graph:
         members = sum(1 for _ in split.calls([np.zeros(place.example_shape, np.int8) for place in split.inputs]))
-        source = Source(
+        traced = TracedProgram(
             _written(program, split),
             graph.formats,
             graph.cost * members,
@@ -112,7 +112,7 @@ def _setting(program: Program, reading: Reading, release: tuple[int, ...], is_tp
         )
         if graph.guards:
             unguarded, reguarded = (_split_of(replace(meant, reading=reading._replace(guards=k))).core for k in (0, 2))
-            source = replace(source, unguarded=unguarded, reguarded=reguarded)
+            traced = replace(traced, unguarded=unguarded, reguarded=reguarded)
     derivatives = [layer for layer in program.layers if TRANSFORMS[layer.name].order]
     is_gradient = len(derivatives) == 1 and derivatives[0].name in ("grad", "vjp")
     spec = Specification(
@@ -124,21 +124,21 @@ def _setting(program: Program, reading: Reading, release: tuple[int, ...], is_tp
         ),
         (stage.sites[0].inner if stage.sites else stage.meaning).split.core,
         split.calls,
-        source,
+        traced,
         wrt=derivatives[0].wrt if derivatives else 0,
         has_tangent=bool(derivatives) and derivatives[-1].name == "jvp",
         leaf_sizes=stage.semantics.leaf_sizes if is_gradient else (),
         release=release,
         flushes_every_format=is_tpu,
     )
-    return Setting(spec, split)
+    return SplitSpecification(spec, split)
 
 
 @lru_cache(maxsize=4)
-def setting_of(case: Case, release: tuple[int, ...] | None = None) -> Setting:
+def split_specification(case: Case, release: tuple[int, ...] | None = None) -> SplitSpecification:
     """The specification and split for a case. `release` is that of the JAX that ran it, if not the installed one."""
     particulars = case.program.target.particulars(case)
-    setting = _setting(case.program, particulars.reading, release or installed_release(), case.backend == "tpu")
+    split_spec = _of_program(case.program, particulars.reading, release or installed_release(), case.backend == "tpu")
     if particulars.undefined is None:
-        return setting
-    return replace(setting, spec=replace(setting.spec, particulars=particulars))
+        return split_spec
+    return replace(split_spec, spec=replace(split_spec.spec, particulars=particulars))

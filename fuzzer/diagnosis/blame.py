@@ -5,7 +5,7 @@ whose squares may overflow where the norm does not.
 """
 
 from fuzzer.diagnosis.culprit import Cause, Culprit
-from fuzzer.diagnosis.lab import Lab
+from fuzzer.diagnosis.experiment import Experiment
 from fuzzer.diagnosis.simulation import Run
 from fuzzer.execution.staging import staged
 from fuzzer.graph.steps import Step
@@ -14,15 +14,15 @@ from fuzzer.graph.steps import Step
 _ROUNDINGS = 3
 
 
-def is_inside_jax(lab: Lab, culprit: Culprit) -> bool:
-    graph = staged(lab.case.program).graph
+def is_inside_jax(experiment: Experiment, culprit: Culprit) -> bool:
+    graph = staged(experiment.case.program).graph
     assert graph is not None
     primal = [step for step in graph.steps if step.rounds and any(x.varies for x in step.operands)]
     is_one_call = len({step.origin.site for step in primal}) == 1
     if culprit.step is None:
         is_users_rule = culprit.source is not None or "custom rule" in culprit.detail
         return not is_users_rule and (is_one_call or culprit.cause in (Cause.DERIVATIVE_RULE, Cause.METHOD))
-    steps, site = lab.simulator.graph.steps, culprit.step.origin.site
+    steps, site = experiment.simulator.graph.steps, culprit.step.origin.site
     own = {step for step in steps if step.origin.site == site}
     if culprit.cause is Cause.METHOD:
         # With a reference of the user's, the code that differs from it is the user's too.
@@ -32,11 +32,11 @@ def is_inside_jax(lab: Lab, culprit: Culprit) -> bool:
         branches = any(step.primitive == "select_n" for step in own) or not culprit.step.rounds
         return branches and sum(step.origin.site == site for step in primal) > 1
     if culprit.cause in (Cause.OVERFLOW, Cause.UNDERFLOW):
-        return _is_mended_by_an_exact_inside(lab, own, steps)
-    return culprit.cause is Cause.CANCELLATION and _cancels_its_own_roundings(lab, culprit.step, own, steps)
+        return _is_mended_by_an_exact_inside(experiment, own, steps)
+    return culprit.cause is Cause.CANCELLATION and _cancels_its_own_roundings(experiment, culprit.step, own, steps)
 
 
-def _is_mended_by_an_exact_inside(lab: Lab, own: set[Step], steps: tuple[Step, ...]) -> bool:
+def _is_mended_by_an_exact_inside(experiment: Experiment, own: set[Step], steps: tuple[Step, ...]) -> bool:
     """Whether the output passes once the intermediates of one call, its `own` steps, are exact.
 
     The call's results are still rounded, and may still leave the range.
@@ -44,19 +44,19 @@ def _is_mended_by_an_exact_inside(lab: Lab, own: set[Step], steps: tuple[Step, .
     read_inside = {slot for step in own for slot in step.operands}
     read_outside = {slot for step in steps if step not in own for slot in step.operands}
     inside = {step for step in own if read_inside.issuperset(step.results) and read_outside.isdisjoint(step.results)}
-    rounding = lab.rounding(0)
-    run = lab.simulator.changed(lambda moment, y, fmt: y if moment[0] in inside else rounding(moment, y, fmt))
-    return bool(inside) and lab.error(run) <= 1
+    rounding = experiment.rounding(0)
+    run = experiment.simulator.changed(lambda at, y, fmt: y if at[0] in inside else rounding(at, y, fmt))
+    return bool(inside) and experiment.error(run) <= 1
 
 
-def _cancels_its_own_roundings(lab: Lab, culprit: Step, own: set[Step], steps: tuple[Step, ...]) -> bool:
+def _cancels_its_own_roundings(experiment: Experiment, culprit: Step, own: set[Step], steps: tuple[Step, ...]) -> bool:
     """Whether the roundings inside one call, its `own` steps, are enough to give the error."""
     makers = [step for step in steps if any(slot.varies and slot in culprit.operands for slot in step.results)]
     if not any(step in own for step in makers) or (culprit.primitive == "add_any" and not own.issuperset(makers)):
         return False
 
     def with_own_roundings(seed: int) -> Run:
-        change = lab.rounding(seed, in_range=False)
-        return lab.simulator.changed(lambda at, y, fmt: change(at, y, fmt) if at[0] in own else y)
+        change = experiment.rounding(seed, in_range=False)
+        return experiment.simulator.changed(lambda at, y, fmt: change(at, y, fmt) if at[0] in own else y)
 
-    return any(lab.explains(with_own_roundings(seed)) for seed in range(_ROUNDINGS))
+    return any(experiment.is_reproduced_by(with_own_roundings(seed)) for seed in range(_ROUNDINGS))

@@ -11,8 +11,8 @@ is an overflow, and `exp` is the step whose overflow alone is enough.
 
 from fuzzer.diagnosis.backend_faults import faulty_function, reduced_products, unlike_its_reference
 from fuzzer.diagnosis.culprit import Cause, Culprit
+from fuzzer.diagnosis.experiment import Experiment
 from fuzzer.diagnosis.formula_faults import wrong_even_exactly
-from fuzzer.diagnosis.lab import Lab
 from fuzzer.diagnosis.rounding_faults import cancellation, out_of_range
 from fuzzer.diagnosis.simulation import to_range
 
@@ -20,20 +20,26 @@ from fuzzer.diagnosis.simulation import to_range
 _ROUNDINGS = 5
 
 
-def investigate(lab: Lab) -> Culprit:
+def investigate(experiment: Experiment) -> Culprit:
     """The cause of the experiment's failure, with the step to blame if there is one."""
-    if lab.error(lab.exact) > 1:
-        return wrong_even_exactly(lab)
+    if experiment.error(experiment.exact) > 1:
+        return wrong_even_exactly(experiment)
     # SciPy's functions stand in for JAX's in a simulation, and have faults of their own.
-    if lab.error(lab.simulator.changed(None)) > 1 and (culprit := faulty_function(lab)):
+    if experiment.error(experiment.simulator.changed(None)) > 1 and (culprit := faulty_function(experiment)):
         return culprit
     for seed in range(_ROUNDINGS):
-        if lab.explains(run := lab.simulator.changed(lab.rounding(seed))):
+        if experiment.is_reproduced_by(run := experiment.simulator.changed(experiment.rounding(seed))):
             break
     else:
         unexplained = Culprit(Cause.BACKEND, "rounding each step as it is written does not give this error")
-        return reduced_products(lab) or unlike_its_reference(lab) or faulty_function(lab) or unexplained
-    ranged = lab.simulator.changed(lambda _, y, fmt: to_range(y, fmt))
-    if lab.explains(ranged) or not lab.explains(lab.simulator.changed(lab.rounding(seed, in_range=False))):
-        return out_of_range(lab, run) or cancellation(lab, run, seed)
-    return cancellation(lab, lab.simulator.changed(lab.rounding(seed, in_range=False)), seed)
+        return (
+            reduced_products(experiment)
+            or unlike_its_reference(experiment)
+            or faulty_function(experiment)
+            or unexplained
+        )
+    ranged = experiment.simulator.changed(lambda _, y, fmt: to_range(y, fmt))
+    unranged = experiment.rounding(seed, in_range=False)
+    if experiment.is_reproduced_by(ranged) or not experiment.is_reproduced_by(experiment.simulator.changed(unranged)):
+        return out_of_range(experiment, run) or cancellation(experiment, run, seed)
+    return cancellation(experiment, experiment.simulator.changed(unranged), seed)

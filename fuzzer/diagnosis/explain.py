@@ -16,8 +16,8 @@ from fuzzer.checking.checker import Checker
 from fuzzer.diagnosis.blame import is_inside_jax
 from fuzzer.diagnosis.causes import investigate
 from fuzzer.diagnosis.culprit import Cause, Culprit
+from fuzzer.diagnosis.experiment import Experiment
 from fuzzer.diagnosis.formula_faults import wrong_even_exactly
-from fuzzer.diagnosis.lab import Lab
 from fuzzer.diagnosis.remedies import working_remedies
 from fuzzer.diagnosis.switches import mending_switches
 from fuzzer.errors import UsageError
@@ -47,9 +47,9 @@ def culprit_of(checker: Checker | None, case: Case, result: Result, seconds: flo
     if checker is None and evidence.name == Question.STEPS:
         return Culprit(Cause.BACKEND, "no rounding of the program as it is written gives these outputs")
     with time_limit(seconds), np.errstate(all="ignore"):
-        lab = Lab(checker, case, result, evidence)
-        culprit = wrong_even_exactly(lab) if evidence.name == Question.RULE else investigate(lab)
-        return replace(culprit, is_in_jax=bool(graph) and is_inside_jax(lab, culprit))
+        experiment = Experiment(checker, case, result, evidence)
+        culprit = wrong_even_exactly(experiment) if evidence.name == Question.RULE else investigate(experiment)
+        return replace(culprit, is_in_jax=bool(graph) and is_inside_jax(experiment, culprit))
 
 
 def _bits_left(evidence: Evidence | None, bits: int) -> float | None:

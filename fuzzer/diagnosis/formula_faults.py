@@ -10,7 +10,7 @@ import numpy as np
 
 from fuzzer.diagnosis.culprit import Cause, Culprit
 from fuzzer.diagnosis.custom_rules import custom_rules
-from fuzzer.diagnosis.lab import Lab
+from fuzzer.diagnosis.experiment import Experiment
 from fuzzer.diagnosis.simulation import Simulator
 from fuzzer.execution.examples import primal_of
 from fuzzer.execution.transforms import order_of
@@ -21,23 +21,23 @@ from fuzzer.verdict.verdicts import Question
 _BRANCHES = ("max", "min", "abs", "sign", "clamp", "reduce_max", "reduce_min")
 
 
-def wrong_even_exactly(lab: Lab) -> Culprit:
-    if lab.evidence.name != Question.RULE and _magnifies_a_constant(lab):
+def wrong_even_exactly(experiment: Experiment) -> Culprit:
+    if experiment.evidence.name != Question.RULE and _magnifies_a_constant(experiment):
         return Culprit(Cause.CANCELLATION, "the formula magnifies the rounding of a constant, such as pi")
-    has_nan = np.isnan(lab.elements(lab.exact)).any()
-    step = _first_nan(lab) if has_nan else None
-    if not order_of(lab.case.program.layers):
+    has_nan = np.isnan(experiment.elements(experiment.exact)).any()
+    step = _first_nan(experiment) if has_nan else None
+    if not order_of(experiment.case.program.layers):
         return Culprit(Cause.METHOD, "the formula that JAX uses gives this error even in exact arithmetic", step)
     if step:
         detail = "the chain rule makes a NaN here, as 0 * inf does in a branch that `where` does not take"
         return Culprit(Cause.DERIVATIVE_RULE, detail, step)
-    primal = primal_of(lab.case)
+    primal = primal_of(experiment.case)
     graph = written_graph(primal)
     if graph.has_custom_gradients and (rules := custom_rules(primal.program)):
         which = "a custom rule" if len(rules) == 1 else f"one of the custom rules ({'; '.join(map(str, rules))})"
         detail = f'{which} disagrees with its function; if that is meant, pass custom_gradients="trust"'
         return Culprit(Cause.DERIVATIVE_RULE, detail, source=rules[0] if len(rules) == 1 else None)
-    for (step, _), (operands, _) in Simulator(graph, primal).exact().seen.items():
+    for (step, _), (operands, _) in Simulator(graph, primal).exact().intermediates.items():
         if step.primitive in _BRANCHES and np.any(operands[0] == (operands[1] if len(operands) > 1 else 0)):
             detail = (
                 "the function is smooth here but its formula branches, and the slopes of the branches do not add up"
@@ -46,19 +46,20 @@ def wrong_even_exactly(lab: Lab) -> Culprit:
     return Culprit(Cause.DERIVATIVE_RULE, "the derivative that JAX builds is wrong even in exact arithmetic")
 
 
-def _magnifies_a_constant(lab: Lab) -> bool:
+def _magnifies_a_constant(experiment: Experiment) -> bool:
     """Whether moving the literals by one roundoff changes the result by about as much as its error."""
-    if not lab.simulator.graph.constants:
+    if not experiment.simulator.graph.constants:
         return False
-    written, moved = lab.elements(lab.exact), lab.elements(lab.simulator.with_moved_constants())
+    written = experiment.elements(experiment.exact)
+    moved = experiment.elements(experiment.simulator.with_moved_constants())
     # Beside a pole any error is infinite, and the constant shows by changing the result in its first digit.
-    error = np.minimum(abs(written - lab.truth), abs(written))
+    error = np.minimum(abs(written - experiment.true_values), abs(written))
     return bool(np.all(abs(moved - written) > error / 4) and np.isfinite(written).all() and np.all(written))
 
 
-def _first_nan(lab: Lab) -> Step | None:
+def _first_nan(experiment: Experiment) -> Step | None:
     """The first step that makes a NaN from operands that have none."""
-    for (step, _), (operands, result) in lab.exact.seen.items():
+    for (step, _), (operands, result) in experiment.exact.intermediates.items():
         if np.isnan(result).any() and not any(np.isnan(x).any() for x in operands) and step.rounds:
             return step
     return None

@@ -25,8 +25,8 @@ from strategies.formats import Array, FloatFormat, format_of, is_float
 # Past this many numbers in all intermediates, float64 stands in for mpmath.
 _MOST_FOR_MPMATH = 50_000
 # A step, and how many times it has run before, as in a loop.
-Moment = tuple[Step, int]
-Change = Callable[[Moment, Array, FloatFormat], Array]
+Occurrence = tuple[Step, int]
+Change = Callable[[Occurrence, Array, FloatFormat], Array]
 # An exact run gets the first, and the second for each binary place between its inputs, which products pull apart.
 _EXACT_BITS, _BITS_PER_EXPONENT = 320, 4
 
@@ -36,7 +36,7 @@ class Run:
     """One simulation. `intermediates` has the float operands and first float result of each step that ran, in order."""
 
     outputs: list[Array] = field(default_factory=list)
-    seen: dict[Moment, tuple[list[Array], Array]] = field(default_factory=dict)
+    intermediates: dict[Occurrence, tuple[list[Array], Array]] = field(default_factory=dict)
 
 
 def _hardware(x: Num) -> Array:
@@ -83,12 +83,15 @@ class Simulator:
         counts: Counter[Step] = Counter()
 
         def observer(step: Step, operands: Sequence[Array], results: Sequence[Array]) -> list[Array]:
-            moment = (step, counts[step])
+            occurrence = (step, counts[step])
             counts[step] += 1
             pairs = zip(results, step.formats, strict=True)
-            changed = [change(moment, np.asarray(y), fmt) if change and fmt else y for y, fmt in pairs]
+            changed = [change(occurrence, np.asarray(y), fmt) if change and fmt else y for y, fmt in pairs]
             floats = [_hardware(x) for x, slot in zip(operands, step.operands, strict=False) if slot.format]
-            run.seen[moment] = floats, _hardware(next(y for y, fmt in zip(changed, step.formats, strict=True) if fmt))
+            run.intermediates[occurrence] = (
+                floats,
+                _hardware(next(y for y, fmt in zip(changed, step.formats, strict=True) if fmt)),
+            )
             return changed
 
         outputs = self.graph.evaluate(m, [m.load(x) for x in self._inputs], constants, observer)
@@ -129,7 +132,7 @@ class Simulator:
 
         def is_chosen() -> bool:
             # The observer hears of a step only afterwards, so the one under way is the next of its kind.
-            done = sum(is_product(step) for step, _ in run.seen)
+            done = sum(is_product(step) for step, _ in run.intermediates)
             return products[done % len(products)] in chosen
 
         return self._run(Float64().summing(_Products(bits, is_chosen)), None, run)

@@ -22,9 +22,9 @@ from fuzzer.sweeping.intervals import MOST_OF_A_KIND, Interval
 from fuzzer.sweeping.plan import Plan
 from fuzzer.sweeping.positions import position_of
 from fuzzer.sweeping.totals import Basis, Peak, Totals, bin_width
+from fuzzer.verdict.element_error import element_error
 from fuzzer.verdict.elements import passes_at_once
 from fuzzer.verdict.example import Example
-from fuzzer.verdict.reading import read_element
 from fuzzer.verdict.verdicts import Effort
 from strategies.formats import Array, widen
 
@@ -80,7 +80,7 @@ def _without_values(checker: Checker, plan: Plan, positions: range, result: Resu
 class _Block:
     def __init__(self, checker: Checker, plan: Plan, positions: range, case: Case, got: Array) -> None:
         self._checker, self._plan, self._positions, self._case, self._got = checker, plan, positions, case, got
-        self._batch = checker.setting(case).batch(case.inputs, [got], _EFFORT)
+        self._batch = checker.split_specification(case).batch(case.inputs, [got], _EFFORT)
         self._estimates, self._x = Estimates(self._batch), case.inputs[0]
         self._totals = Totals(threshold=self._estimates.threshold)
         self._verdicts = np.full(len(positions), Verdict.UNCHECKED.rank, np.uint8)
@@ -179,7 +179,7 @@ class _Block:
     def _passes_quickly(self, lane: int) -> bool:
         """The judge's first test in mpmath, which costs a tenth of a true ratio."""
         batch = self._batch
-        if not np.isfinite(self._x[lane]) or (batch.spec.source and batch.spec.source.unguarded):
+        if not np.isfinite(self._x[lane]) or (batch.spec.traced and batch.spec.traced.unguarded):
             return False
         with suppress(OracleGaveUp, TimeoutError), time_limit(_EFFORT.example_seconds):
             if passes_at_once(Example.in_mpmath(batch, lane)):
@@ -206,7 +206,7 @@ class _Block:
         return self._results[lane]
 
     def _measure(self, lane: int, result: Result) -> None:
-        estimates, reading = self._estimates, read_element(self._batch, lane, 0)
+        estimates, reading = self._estimates, element_error(self._batch, lane, 0)
         # A subgradient, or the NaN that an op promises, is no error.
         error = 0.0 if result.verdict is Verdict.PASS and not result.ratio else reading.error
         ratio = (error / reading.inputs * estimates.threshold if reading.inputs else math.inf) if error else 0.0

@@ -46,9 +46,9 @@ class Estimates:
         self._is_informed = np.ones(batch.count, bool)
         for start in range(0, batch.count, _PIECE):
             lanes = np.arange(start, min(start + _PIECE, batch.count))
-            if batch.spec.order or batch.spec.source or np.any(batch.verdicts.errors[start : start + _PIECE] != 0):
+            if batch.spec.order or batch.spec.traced or np.any(batch.verdicts.errors[start : start + _PIECE] != 0):
                 self._measure(lanes)
-        if source := block.spec.source:
+        if source := block.spec.traced:
             self._withdraw_guarded(source.unguarded is not None)
 
     def _measure(self, lanes: Array) -> None:

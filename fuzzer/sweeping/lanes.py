@@ -73,7 +73,7 @@ def _lanewise_written(program: Program) -> Reference | None:
 
 def in_lanes(spec: Specification) -> Specification:
     """The same specification, with references that take arrays of lanes."""
-    if spec.source is None:
+    if spec.traced is None:
         return spec
     core = lanewise_primal(spec.program)
     for _ in range(spec.order):
@@ -83,5 +83,5 @@ def in_lanes(spec: Specification) -> Specification:
         # The other inputs are tangents and cotangents, each of which scales the result.
         return [math.prod(inputs[1:], start=core(m, inputs[:1])[0])]
 
-    source = replace(spec.source, written=spec.source.written and _lanewise_written(spec.program))
-    return replace(spec, reference=replace(core, evaluate=evaluate), source=source)
+    source = replace(spec.traced, written=spec.traced.written and _lanewise_written(spec.program))
+    return replace(spec, reference=replace(core, evaluate=evaluate), traced=source)

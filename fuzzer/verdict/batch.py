@@ -65,7 +65,7 @@ class Batch:
             and index not in spec.program.exact
             and (index >= len(names) or spec.op.operand(names[index]).is_continuous)
         ]
-        if spec.source is None:
+        if spec.traced is None:
             return moved
         # An op's record says which operands are counts. Of a user's function, labels and masks show by their values.
         operands = [index for index in moved if index < len(names)]

@@ -93,7 +93,7 @@ class Comparison:
     def _ask(self, regular: Array) -> None:
         """Fill in the tolerances and masks for the `regular` elements, those whose exact value is finite."""
         example, effort, tolerances = self.example, self.example.batch.effort, self.tolerances
-        if self.spec.order and self.spec.source is None and not example.is_precise:
+        if self.spec.order and self.spec.traced is None and not example.is_precise:
             # Each sample of a tolerance costs a whole gradient by differences, so kinks go first.
             is_far = regular & np.isfinite(self.errors) & (self.errors > thresholds.NO_DIGIT * abs(example.values))
             if is_far.any():
@@ -109,13 +109,13 @@ class Comparison:
             wanted = np.where(errors > 0, np.inf, 0) if effort.thorough else errors / thresholds.TYPICAL_SHARE
             self.steps = tolerances.steps.covering(wanted)
             # For a black box, B's tolerance is the wider one, and serves only to rate a failure.
-            is_needed = self.spec.source is not None or np.any(errors > self.steps)
+            is_needed = self.spec.traced is not None or np.any(errors > self.steps)
             self.inputs = (
                 tolerances.inputs.covering(errors) if is_needed else np.maximum(tolerances.inputs.value, self.steps)
             )
         self.past_inputs = regular & (self.errors > self.inputs)
         self.past_steps = regular & ((self.errors > self.steps) | np.isinf(self.errors))
-        if self.spec.source is None:
+        if self.spec.traced is None:
             self.past_inputs &= self.past_steps
         over = self.failing & regular & ~np.isnan(example.got)
         if effort.leaves_marginal:
@@ -151,7 +151,7 @@ class Comparison:
         doubtful = np.isfinite(example.got) & ((self.lacking & self.is_linear) | (has_none & self.is_slight))
         if doubtful.any() and self.spec.asks_inputs:
             self._refute_wide_tolerances(doubtful)
-        if self.spec.source and self.spec.order and np.any(doubtful & self.lacking):
+        if self.spec.traced and self.spec.order and np.any(doubtful & self.lacking):
             self._blame_cancelling_terms(doubtful & self.lacking)
 
     @property
@@ -182,15 +182,15 @@ class Comparison:
         )
         self.past_inputs &= ~inside
         is_bent = is_beyond | (nearby.bend > tolerance / 2)
-        if spec.source is None:
+        if spec.traced is None:
             self.past_steps &= ~(inside & is_bent)
         else:
-            for past, sources, linear in (
-                (self.past_steps, self.tolerances.written_sources, self.steps),
-                (self.past_inputs, self.tolerances.chosen_sources, self.inputs),
+            for past, model, linear in (
+                (self.past_steps, self.tolerances.written_noise, self.steps),
+                (self.past_inputs, self.tolerances.chosen_noise, self.inputs),
             ):
                 if np.any(past & over):
-                    changes = noisy_changes(example, sources)
+                    changes = noisy_changes(example, model)
                     # A staircase such as floor has no slope, and yet passes on noise that is larger than its steps.
                     reach = np.maximum(linear + 2 * tipping(changes), abs(changes).max(0))
                     past &= ~(over & (self.errors <= reach))
@@ -200,7 +200,7 @@ class Comparison:
         """Pass the elements that some side of a kink gives, or for a complex function, either side of a branch cut."""
         example, nearby = self.example, self.nearby
         # One direction may miss a tie among the few entries that differences were taken for.
-        may_have_missed = example.is_precise and self.spec.source is None and not self.spec.reference.lanewise
+        may_have_missed = example.is_precise and self.spec.traced is None and not self.spec.reference.lanewise
         if not (may_have_missed or nearby.kinks.any()):
             return
         rows = np.concatenate([nearby.sides, nearby.limits(nearby.both_ways())])
@@ -234,10 +234,8 @@ class Comparison:
             return
         rows = np.concatenate([rows, nearby.phases, nearby.scattered])
         if not self.spec.reference.lanewise:
-            kinds = (self.tolerances.sum_sources, *[self.tolerances.chosen_sources] * bool(self.spec.source))
-            rows = np.concatenate(
-                [rows, *(example.values + noisy_changes(example, sources, 1).real for sources in kinds)]
-            )
+            kinds = (self.tolerances.sum_noise, *[self.tolerances.chosen_noise] * bool(self.spec.traced))
+            rows = np.concatenate([rows, *(example.values + noisy_changes(example, model, 1).real for model in kinds)])
         refuted = is_refuted(rows)
         self.past_inputs, self.lacking = self.past_inputs | refuted, self.lacking & ~refuted
         nearest = np.minimum(abs(rows - example.got).min(0), self.errors)

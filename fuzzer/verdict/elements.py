@@ -51,9 +51,9 @@ def decide(example: Example, elements: Array, tolerances: Tolerances | None = No
     verdicts.mark((row, explained), Verdict.PASS)
     if example.batch.effort.leaves_marginal:
         failing = failing & ~comparison.is_slight
-    for exemption, excused in exempted(comparison, failing | comparison.lacking):
-        verdicts.mark((row, excused), exemption.verdict, exemption.reason)
-        failing = failing & ~excused
+    for exemption, exempt in exempted(comparison, failing | comparison.lacking):
+        verdicts.mark((row, exempt), exemption.verdict, exemption.reason)
+        failing = failing & ~exempt
     if comparison.violation:
         return joint_failure(comparison)
     return confirmed_failures(comparison, failing) if failing.any() else []
@@ -89,7 +89,7 @@ def passes_at_once(example: Example) -> bool:
 def decide_in_mpmath(example: Example) -> list[Failure]:
     """Decide the pending elements of an example in mpmath, and return their failures, the gravest first."""
     elements, spec = pending(example), example.spec
-    if spec.passes <= 2**spec.order * _FIRST_FEW or spec.source or spec.is_normwise or len(elements) <= _FIRST_FEW:
+    if spec.passes <= 2**spec.order * _FIRST_FEW or spec.traced or spec.is_normwise or len(elements) <= _FIRST_FEW:
         return decide(example, elements) if len(elements) else []
     elements = elements[np.argsort(-np.nan_to_num(example.errors[elements], nan=np.inf), kind="stable")]
     failures = decide(example, elements[:_FIRST_FEW])
@@ -104,12 +104,12 @@ def decide_in_hardware(example: Example, tolerances: Tolerances) -> list[Failure
     `tolerances` are those that the screen has begun. Elements in too much doubt go to mpmath, or are `unchecked`.
     """
     spec, verdicts, row = example.spec, example.batch.verdicts, example.row
-    if spec.source and example.is_large and np.any(_is_blurred(example)[pending(example)]):
+    if spec.traced and example.is_large and np.any(_is_blurred(example)[pending(example)]):
         example = _sharpened(example)
         tolerances = Tolerances(example)
     elements, failures = pending(example), []
     is_clear = is_proven(example) & ~_is_blurred(example)
-    if spec.source is None:
+    if spec.traced is None:
         # A result that is not even the definition's zero is worth confirming, which a failure is anyway.
         is_clear |= (example.values == 0) & (example.doubt == 0) & (example.errors > 0) & (spec.order > 0)
     if is_clear[elements].any():
@@ -122,12 +122,12 @@ def decide_in_hardware(example: Example, tolerances: Tolerances) -> list[Failure
     if is_affordable and not has_failed:
         precise = Example.in_mpmath(example.batch, row)
         return failures + ([] if passes_at_once(precise) else decide(precise, rest))
-    if spec.source is None and example.has_spare_bits:
+    if spec.traced is None and example.has_spare_bits:
         rest = _without_sampled_zeros(example, rest)
     if len(regular := rest[~np.isfinite(example.values[rest]) & (example.doubt[rest] == 0)]):
         failures += decide(example, regular)
         rest = np.setdiff1d(rest, regular)
-    if len(rest) and spec.source is None and not has_failed:
+    if len(rest) and spec.traced is None and not has_failed:
         return failures + decide(Example.in_mpmath(example.batch, row), rest)
     if not has_failed:
         verdicts.mark((row, rest), Verdict.UNCHECKED, _TOO_LARGE)

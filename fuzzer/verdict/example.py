@@ -21,7 +21,7 @@ from fuzzer.oracle.perturbation import Perturber, Scale
 from fuzzer.oracle.references import Reference
 from fuzzer.verdict import thresholds
 from fuzzer.verdict.batch import Batch
-from fuzzer.verdict.noise import EVERY_STEP, Noise, Sources
+from fuzzer.verdict.noise import EVERY_STEP, Noise, NoiseModel
 from strategies.formats import FORMATS, Array, FloatFormat, format_of, widen
 
 # A value within this factor of its doubt may be all noise, and one sample of the noise is too few to tell.
@@ -45,11 +45,11 @@ def doubt_of(evaluation: QuickEvaluation, *, has_steps: bool, amplitude: float |
         )
         return np.where(np.isnan(doubt), np.inf, doubt)
     size = amplitude or (thresholds.EXTENDED_DOUBT if evaluation.is_extended else thresholds.DOUBT)
-    sources, doubt = Sources(lambda _: size, EVERY_STEP, FORMATS["float64"], is_doubt=True), np.zeros(values.shape)
+    model, doubt = NoiseModel(lambda _: size, EVERY_STEP, FORMATS["float64"], is_doubt=True), np.zeros(values.shape)
     for seed in range(2):
         # Opposite samples fall on both sides of any comparison that noise can tip.
         for sign in (1, -1):
-            noisy = evaluation.coarsely(Noise(sources, seed, sign))
+            noisy = evaluation.coarsely(Noise(model, seed, sign))
             change = np.where(noisy == values, 0, abs(noisy - values)) * (
                 thresholds.COARSE_STEP_MARGIN if evaluation.is_differenced else 1
             )
@@ -165,7 +165,7 @@ class Example:
     @cached_property
     def doubt(self) -> Array:
         """How far `values` may be off."""
-        evaluation, is_traced = self.evaluation, self.spec.source is not None
+        evaluation, is_traced = self.evaluation, self.spec.traced is not None
         if not isinstance(evaluation, QuickEvaluation) or self.spec.particulars.is_exact:
             return np.zeros(len(self.got))
         if self.has_spare_bits:
@@ -177,13 +177,13 @@ class Example:
     @property
     def is_large(self) -> bool:
         """Too large for mpmath to work out its tolerances."""
-        return self.spec.cost * self.spec.passes > (_LARGE if self.spec.source or self.spec.order else _LARGE_CALL)
+        return self.spec.cost * self.spec.passes > (_LARGE if self.spec.traced or self.spec.order else _LARGE_CALL)
 
     @property
     def is_judged_in_hardware(self) -> bool:
         """Wherever its doubt allows. A function's doubt is measured, so for one call of it that pays much sooner."""
         spec = self.spec
-        is_sound = spec.source is not None and self.has_spare_bits and spec.order == spec.reference.swept_orders
+        is_sound = spec.traced is not None and self.has_spare_bits and spec.order == spec.reference.swept_orders
         return self.is_large or (is_sound and self.batch.count == 1 and spec.cost > _SMALL)
 
     @cached_property
@@ -194,7 +194,7 @@ class Example:
     @cached_property
     def written(self) -> QuickEvaluation | None:
         """The program as written, in float64. None for a black box, and where it cannot be followed."""
-        source = self.spec.source
+        source = self.spec.traced
         if source is None or source.written is None:
             return None
         try:

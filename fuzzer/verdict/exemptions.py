@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fuzzer.model import Verdict
-from fuzzer.verdict import excuses, limits
+from fuzzer.verdict import op_predicates, predicates
 from fuzzer.verdict.comparison import Comparison
 from strategies.formats import Array
 
@@ -51,13 +51,13 @@ def _documented(name: str, text: str, source: str, applies: Test | None, permits
 def _is_right_once_flushed(comparison: Comparison) -> Array:
     """Whether a result is right, or itself excused, for the inputs with their subnormals set to zero."""
     permitted = np.zeros(len(comparison.asked), bool)
-    for flushed in excuses.with_flushed_inputs(comparison.example):
+    for flushed in predicates.with_flushed_inputs(comparison.example):
         elements = np.flatnonzero((comparison.failing | comparison.lacking) & ~permitted)
         if len(elements):
             again = Comparison(flushed, elements)
             permitted |= again.asked & ~again.failing
-            for _, excused in exempted(again):
-                permitted |= excused
+            for _, exempt in exempted(again):
+                permitted |= exempt
     return permitted
 
 
@@ -82,37 +82,37 @@ _ROWS = (
         "flushed result",
         f"the exact result is subnormal, {_FLUSHING}",
         _SHARP_BITS,
-        excuses.is_subnormal,
-        excuses.is_zero,
+        predicates.is_subnormal,
+        predicates.is_zero,
     ),
     _documented(
         "flushed input",
         f"an input is subnormal, {_FLUSHING}",
         _SHARP_BITS,
-        excuses.needs_a_subnormal,
+        predicates.needs_a_subnormal,
         _is_right_once_flushed,
     ),
     _documented(
         "flushed step",
         f"a step's result is subnormal, {_FLUSHING}",
         _SHARP_BITS,
-        excuses.errs_by_a_subnormal,
-        excuses.is_as_written_with_flushing,
+        predicates.errs_by_a_subnormal,
+        predicates.is_as_written_with_flushing,
     ),
     _documented(
         "flushed digits",
         f"the last digits of an operand or result are subnormal, {_FLUSHING}",
         _SHARP_BITS,
-        excuses.is_near_underflow,
-        excuses.errs_by_those_digits,
+        predicates.is_near_underflow,
+        predicates.errs_by_those_digits,
     ),
     # --- Limits that one op's documentation states ---
     _documented(
         "ldexp",
         "it flushes subnormals in every dtype",
         "the docstrings of ldexp and frexp in JAX 0.12",
-        limits.scales_a_subnormal,
-        excuses.is_zero,
+        op_predicates.scales_a_subnormal,
+        predicates.is_zero,
         "jax.numpy.ldexp",
         "jax.numpy.frexp",
     ),
@@ -120,32 +120,32 @@ _ROWS = (
         "saturation",
         "an overflow into a format without infinities may saturate or give NaN",
         "OCP 8-bit Floating Point Specification",
-        limits.overflows_its_target,
-        limits.is_saturated,
+        op_predicates.overflows_its_target,
+        op_predicates.is_saturated,
         *_CASTS,
     ),
     _documented(
         "subnormal mantissa",
         "it is left open whether a subnormal's leading zeros count as mantissa bits",
         "StableHLO, reduce_precision",
-        limits.reduces_a_subnormal,
-        limits.is_some_rounding_of_it,
+        op_predicates.reduces_a_subnormal,
+        op_predicates.is_some_rounding_of_it,
         "jax.lax.reduce_precision",
     ),
     _documented(
         "unfused product",
         "the product may be rounded on its own, and here it overflows",
         "the docstring of fmuladd",
-        limits.product_overflows,
-        excuses.is_no_number,
+        op_predicates.product_overflows,
+        predicates.is_no_number,
         "jax.lax.fmuladd",
     ),
     _documented(
         "narrow scatter",
         "a scatter rounds to the operand's dtype after every update",
         'XLA, "Operation semantics", Scatter',
-        limits.scatters_often,
-        limits.errs_by_each_update,
+        op_predicates.scatters_often,
+        op_predicates.errs_by_each_update,
         "jax.lax.scatter_add",
         "jax.lax.scatter_sub",
         "jax.lax.scatter_mul",
@@ -154,8 +154,8 @@ _ROWS = (
         "squarings",
         "the norm needs more squarings than max_squarings, which gives NaN",
         "the docstring of expm",
-        limits.needs_more_squarings,
-        excuses.is_nan,
+        op_predicates.needs_more_squarings,
+        predicates.is_nan,
         "jax.scipy.linalg.expm",
         "jax.scipy.linalg.expm_frechet",
     ),
@@ -163,40 +163,40 @@ _ROWS = (
         "cancelling spectra",
         "eigenvalues of A and B sum to within tol of 0, which gives NaN",
         "the docstring of solve_sylvester",
-        limits.spectra_nearly_cancel,
-        excuses.is_nan,
+        op_predicates.spectra_nearly_cancel,
+        predicates.is_nan,
         _SYLVESTER,
     ),
     _documented(
         "skewed eigenvectors",
         "method 'eigen' loses accuracy unless eigenvectors are orthogonal",
         "the docstring of solve_sylvester",
-        limits.has_skewed_eigenvectors,
-        limits.errs_by_their_condition,
+        op_predicates.has_skewed_eigenvectors,
+        op_predicates.errs_by_their_condition,
         _SYLVESTER,
     ),
     _documented(
         "fresnel",
         "accuracy is guaranteed only in [-10, 10]",
         "the docstring of fresnel",
-        limits.is_past_ten,
-        limits.is_within_the_oscillation,
+        op_predicates.is_past_ten,
+        op_predicates.is_within_the_oscillation,
         "jax.scipy.special.fresnel",
     ),
     _documented(
         "asymptotic series",
         "the asymptotic series stops at series_order",
         "the docstring of log_ndtr up to JAX 0.10",
-        limits.is_in_the_series,
-        limits.errs_by_the_remainder,
+        op_predicates.is_in_the_series,
+        op_predicates.errs_by_the_remainder,
         "jax.scipy.special.log_ndtr",
     ),
     _documented(
         "too few iterations",
         "n_iter must grow with |z|",
         "the docstring of bessel_jn",
-        limits.has_too_few_iterations,
-        excuses.is_finite,
+        op_predicates.has_too_few_iterations,
+        predicates.is_finite,
         "jax.scipy.special.bessel_jn",
     ),
     _documented(
@@ -204,7 +204,7 @@ _ROWS = (
         "the relative error may reach 1e-5",
         "the docstring of poisson.entropy",
         anything,
-        limits.errs_by_1e_5,
+        op_predicates.errs_by_1e_5,
         "jax.scipy.stats.poisson.entropy",
     ),
     # --- What XLA leaves open ---
@@ -212,8 +212,8 @@ _ROWS = (
         "wrap-around",
         "an integer leaves its dtype's range, and wraps around as in NumPy",
         "StableHLO, integer overflow",
-        excuses.has_wide_integers,
-        excuses.is_wrapped_around,
+        predicates.has_wide_integers,
+        predicates.is_wrapped_around,
     ),
     _documented(
         "reduced products",
@@ -223,99 +223,104 @@ _ROWS = (
         anything,
     ),
     # --- No value ---
-    _ill_posed("no derivative", "the derivative does not exist at this point", excuses.has_no_derivative),
+    _ill_posed("no derivative", "the derivative does not exist at this point", predicates.has_no_derivative),
     _ill_posed(
         "guarded infinity",
         "a guard that depends on the dtype stands in for a value that is not finite",
-        excuses.is_guarded_infinity,
+        predicates.is_guarded_infinity,
     ),
-    _ill_posed("no value", "the function has no value at this point", excuses.is_undefined),
-    _ill_posed("outside the domain", "an operand is outside the op's domain", excuses.is_outside_the_domain),
+    _ill_posed("no value", "the function has no value at this point", predicates.is_undefined),
+    _ill_posed("outside the domain", "an operand is outside the op's domain", predicates.is_outside_the_domain),
     _ill_posed(
         "complex infinity",
         "a complex input is inf or NaN, where this has no agreed value",
-        excuses.needs_a_complex_infinity,
+        predicates.needs_a_complex_infinity,
     ),
     _ill_posed(
         "spreading NaN",
         "an operand is NaN, which may spread even where it plays no part",
-        excuses.has_a_nan_operand,
-        excuses.is_nan,
+        predicates.has_a_nan_operand,
+        predicates.is_nan,
     ),
     _ill_posed(
         "pole",
         "the result hangs on the last bit of an input, at a pole or the end of a support",
-        excuses.is_infinite,
-        excuses.is_a_neighbours_result,
+        predicates.is_infinite,
+        predicates.is_a_neighbours_result,
     ),
     _ill_posed(
-        "pole nearby", "rounding an input may reach a pole", excuses.is_a_lone_infinity, excuses.is_a_pole_nearby
+        "pole nearby", "rounding an input may reach a pole", predicates.is_a_lone_infinity, predicates.is_a_pole_nearby
     ),
     _ill_posed(
-        "vanishing divisor", "rounding an input can take a divisor through zero", excuses.has_a_vanishing_divisor
+        "vanishing divisor", "rounding an input can take a divisor through zero", predicates.has_a_vanishing_divisor
     ),
-    _ill_posed("beyond a norm", "the exact result is undefined or out of the dtype's range", excuses.is_beyond_a_norm),
+    _ill_posed(
+        "beyond a norm", "the exact result is undefined or out of the dtype's range", predicates.is_beyond_a_norm
+    ),
     _ill_posed(
         "out of range",
         "the exact result is out of the dtype's range",
-        excuses.follows_an_overflow,
-        excuses.is_no_number,
+        predicates.follows_an_overflow,
+        predicates.is_no_number,
     ),
     _ill_posed(
         "rounded count",
         "a count is too large for the dtype to hold, and its neighbour gives this",
-        excuses.has_large_count,
-        excuses.is_that_of_the_next_count,
+        predicates.has_large_count,
+        predicates.is_that_of_the_next_count,
     ),
     _ill_posed(
-        "breakdown", "a matrix in it is singular to working precision", excuses.factorises, excuses.is_a_breakdown
+        "breakdown", "a matrix in it is singular to working precision", predicates.factorises, predicates.is_a_breakdown
     ),
     # --- No derivative, though differences give one ---
     _ill_posed(
-        "kink", "the function has a kink here, so it has no derivative", excuses.is_at_a_kink, excuses.is_no_number
+        "kink",
+        "the function has a kink here, so it has no derivative",
+        predicates.is_at_a_kink,
+        predicates.is_no_number,
     ),
     _ill_posed(
         "kink elsewhere",
         "an output has no derivative here, and a zero cotangent does not keep its NaN out",
-        excuses.is_reached_by_a_kink,
-        excuses.is_nan,
+        predicates.is_reached_by_a_kink,
+        predicates.is_nan,
         _WHERE_FAQ,
     ),
     _ill_posed(
         "own sides",
         "several outputs have a kink here, and each may take its own side",
-        excuses.is_at_a_kink,
-        excuses.is_sum_of_subgradients,
+        predicates.is_at_a_kink,
+        predicates.is_sum_of_subgradients,
     ),
     _ill_posed(
         "undefined primal",
         "the function has no value at this point, so it has no derivative",
-        excuses.differentiates_a_nan,
+        predicates.differentiates_a_nan,
     ),
     _ill_posed(
         "discontinuity",
         "the function is not continuous at this point, so it has no derivative",
-        excuses.differentiates_a_jump,
+        predicates.differentiates_a_jump,
     ),
     _ill_posed(
         "singular factors",
         "the factors are singular to working precision, so they have no derivative",
-        excuses.has_singular_factors,
+        predicates.has_singular_factors,
     ),
     _ill_posed(
         "primal overflow",
         "the function itself is out of the dtype's range at this point",
-        excuses.differentiates_an_overflow,
+        predicates.differentiates_an_overflow,
     ),
     _documented(
         "partial result",
         "a partial sum or product leaves the dtype's range in some order, and XLA may use any order",
         _REDUCE,
-        excuses.accumulates,
-        excuses.is_lost_on_the_way,
+        predicates.accumulates,
+        predicates.is_lost_on_the_way,
     ),
     # --- Explained, and yet useless ---
-    _ill_posed("no right digit", "rounding explains the error, but it leaves no right digit", excuses.lacks_digits),
+    _ill_posed("no right digit", "rounding explains the error, but it leaves no right digit", predicates.lacks_digits),
 )
 EXEMPTIONS = {row.name: row for row in _ROWS}
 

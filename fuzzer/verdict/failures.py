@@ -32,7 +32,7 @@ def can_be_confirmed(example: Example) -> bool:
     # One generated program is one among thousands, and is not worth seconds.
     if not spec.asks_inputs:
         return not example.is_large or spec.particulars.is_exact
-    return spec.source is None or spec.cost * 2**spec.order <= MOST_FOR_MPMATH
+    return spec.traced is None or spec.cost * 2**spec.order <= MOST_FOR_MPMATH
 
 
 def exact_value(example: Example, element: int) -> Num:
@@ -49,12 +49,12 @@ def second_opinion(example: Example, element: int) -> Num:
     # Where no step can round, hardware floats are as good as mpmath, and far quicker.
     if example.batch.effort.guesses or not can_be_confirmed(example) or spec.particulars.is_exact:
         return first
-    estimate = complex(example.values[element]) if spec.source or not example.is_precise else None
+    estimate = complex(example.values[element]) if spec.traced or not example.is_precise else None
     second = ExactEvaluation(spec.reference, example.stored, spec.negligible).element(element, estimate)
     # Differences of a sum with one NaN or inf in it say nothing of the other terms, whose slopes a sweep still has.
     return (
         first
-        if spec.order and spec.source and mp.isnan(second) and not singularities.has_finite_value(example)
+        if spec.order and spec.traced and mp.isnan(second) and not singularities.has_finite_value(example)
         else second
     )
 
@@ -90,7 +90,7 @@ def _failure(c: Comparison, i: int, exact: Num, rank: int, *, is_marginal: bool)
     limit = (spec.step_limits if by_steps else thresholds.INPUT_LIMIT)[spec.coarsest.bits]
     question = (
         Question.STEPS
-        if by_steps or (spec.source and c.past_steps[i] and np.isfinite(c.errors[i]))
+        if by_steps or (spec.traced and c.past_steps[i] and np.isfinite(c.errors[i]))
         else Question.INPUTS
     )
     is_finite = np.isfinite(example.got[i]) and np.isfinite(example.values[i])

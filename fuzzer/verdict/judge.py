@@ -58,23 +58,23 @@ def judge(spec: Specification, inputs: Sequence[Array], outputs: Sequence[Array]
     with mp.workprec(WORKING_BITS), np.errstate(all="ignore"):
         batch = Batch(spec, inputs, outputs, effort)
         rows = _well_posed(batch)
-        twins = _Twins(batch)
+        duplicates = _Duplicates(batch)
         if spec.reference.lanewise:
-            _judge_lanes(batch, rows, twins)
+            _judge_lanes(batch, rows, duplicates)
         else:
-            _judge_examples(batch, rows := twins.one_of_each(rows))
+            _judge_examples(batch, rows := duplicates.one_of_each(rows))
         for row in rows.tolist() if spec.is_whole_op and (spec.op.residuals or not spec.compared.all()) else ():
             if _awaits_residuals(batch, row):
                 batch.or_unchecked(row, partial(judge_residuals, batch, row))
-        twins.share_verdicts()
+        duplicates.share_verdicts()
         _judge_leaves(batch)
-        if spec.source and spec.source.unguarded:
+        if spec.traced and spec.traced.unguarded:
             _judge_without_guards(batch, outputs)
     batch.verdicts.failures.sort(key=lambda failure: failure.gravity, reverse=True)
     return batch.verdicts
 
 
-class _Twins:
+class _Duplicates:
     """Of examples that are equal bit for bit, one is judged, and the rest take its verdicts at the end."""
 
     def __init__(self, batch: Batch) -> None:
@@ -136,7 +136,7 @@ def _is_all_in_mpmath(batch: Batch) -> bool:
     return batch.effort.thorough and batch.count * max(batch.got.shape[1], spec.cost) <= _ALL_IN_MPMATH
 
 
-def _judge_lanes(batch: Batch, lanes: Array, twins: _Twins) -> None:
+def _judge_lanes(batch: Batch, lanes: Array, duplicates: _Duplicates) -> None:
     """Judge an elementwise op: screen all its lanes at once, and take to mpmath those left, or a sample of them."""
     verdicts, effort = batch.verdicts, batch.effort
     batch.attempt(partial(screen_lanes, batch, lanes), batch.effort.case_seconds)
@@ -149,7 +149,7 @@ def _judge_lanes(batch: Batch, lanes: Array, twins: _Twins) -> None:
         suspects = suspects[~np.any([batch.subnormals(x[suspects]) for x in batch.inputs], axis=0)]
     if effort.most_lanes is not None and len(suspects) > effort.most_lanes:
         suspects = suspects[chosen_lanes(batch, suspects, effort.most_lanes)]
-    suspects = twins.one_of_each(suspects)
+    suspects = duplicates.one_of_each(suspects)
     if len(suspects) > _MANY_LANES:
         suspects = _after_a_sample(batch, suspects)
     if len(lanes):
@@ -195,7 +195,7 @@ def _judge_examples(batch: Batch, rows: Array) -> None:
         screen(example, tolerances, perturbing=bool(np.isfinite(example.doubt).any()))
         if example.is_judged_in_hardware:
             begun[row] = tolerances
-        if spec.source and spec.order and example.written is None:
+        if spec.traced and spec.order and example.written is None:
             verdicts.caveat = _NOT_FOLLOWED
         if not any(failure.question is Question.RULE for failure in verdicts.failures):
             verdicts.failures += wrong_rules(example, tolerances)
@@ -267,8 +267,8 @@ def _judge_without_guards(batch: Batch, outputs: Sequence[Array]) -> None:
     A clamp at `finfo.tiny` comes from the dtype, and is not what the function means. `x / maximum(y, tiny)` is judged
     as `x / y`.
     """
-    spec, verdicts, source = batch.spec, batch.verdicts, batch.spec.source
-    assert source and source.unguarded and source.reguarded
+    spec, verdicts, traced = batch.spec, batch.verdicts, batch.spec.traced
+    assert traced and traced.unguarded and traced.reguarded
 
     def differing(reference: Reference) -> Array:
         values = np.array([QuickEvaluation(reference, batch.inputs_of(row)).values for row in range(batch.count)])
@@ -277,10 +277,10 @@ def _judge_without_guards(batch: Batch, outputs: Sequence[Array]) -> None:
             & ~np.isclose(values, verdicts.exact, rtol=spec.format.unit_roundoff, atol=0, equal_nan=True)
         )
 
-    if isinstance(affected := batch.attempt(partial(differing, source.unguarded)), str) or not affected.any():
+    if isinstance(affected := batch.attempt(partial(differing, traced.unguarded)), str) or not affected.any():
         return
-    bare = replace(source, written=None, unguarded=None, reguarded=None, lacks_guards=True)
-    again = judge(replace(spec, reference=source.unguarded, source=bare), batch.inputs, outputs, batch.effort)
+    bare = replace(traced, written=None, unguarded=None, reguarded=None, lacks_guards=True)
+    again = judge(replace(spec, reference=traced.unguarded, traced=bare), batch.inputs, outputs, batch.effort)
     for failure in again.failures:
         if affected[failure.places[0]] and not failure.is_marginal and failure.check == "elements":
             is_slight = again.errors[failure.places[0]] < thresholds.SLIGHT_GUARD * abs(again.exact[failure.places[0]])
@@ -293,5 +293,5 @@ def _judge_without_guards(batch: Batch, outputs: Sequence[Array]) -> None:
         verdicts.exact[failing], verdicts.errors[failing] = again.exact[failing], again.errors[failing]
     # Without its guard the function has no value here. That matters only if the guard's size does.
     undefined = affected & (again.ranks == Verdict.ILL_POSED.rank) & ~np.isfinite(again.exact)
-    if undefined.any() and not isinstance(decided := batch.attempt(partial(differing, source.reguarded)), str):
+    if undefined.any() and not isinstance(decided := batch.attempt(partial(differing, traced.reguarded)), str):
         verdicts.mark(undefined & decided, Verdict.ILL_POSED, EXEMPTIONS["guarded infinity"].reason)

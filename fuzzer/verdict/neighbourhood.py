@@ -19,7 +19,7 @@ from fuzzer.oracle.numbers import to_hardware
 from fuzzer.oracle.references import Wanted
 from fuzzer.oracle.summations import OneSided
 from fuzzer.verdict.example import Example
-from fuzzer.verdict.noise import Noise, Sources
+from fuzzer.verdict.noise import Noise, NoiseModel
 from strategies.formats import Array, is_float, real_parts, widen
 
 _SCATTERED, _FEW = 48, 64
@@ -52,7 +52,7 @@ class Neighbourhood:
         self._is_scalar = example.spec.reference.lanewise
         # A sweep gives all of a derivative's entries, and differences only those that are wanted.
         self._is_wanted = np.zeros(len(example.got), bool)
-        self._is_wanted[slice(None) if wanted is None or example.spec.source else list(wanted)] = True
+        self._is_wanted[slice(None) if wanted is None or example.spec.traced else list(wanted)] = True
         evaluation = example.evaluation
         # A move that breaks ties and nothing else. It must outdo the step or the nudge of a derivative.
         self.slight = 2.0**-40
@@ -199,12 +199,12 @@ class Neighbourhood:
         )
 
 
-def noisy_changes(example: Example, sources: Sources, share: float = _NOISY_SHARE) -> Array:
+def noisy_changes(example: Example, model: NoiseModel, share: float = _NOISY_SHARE) -> Array:
     """What noise of finite size adds to the results: pairs of rows, the second of each from the opposite noise."""
     on = example.written or example.evaluation
     values = to_hardware(on.values)
     runs = (
-        on.at(on.inputs, None, Noise(sources, seed, sign * share, makes_ties=sign > 0))
+        on.at(on.inputs, None, Noise(model, seed, sign * share, makes_ties=sign > 0))
         for seed in range(_NOISY_PAIRS)
         for sign in (1, -1)
     )

@@ -44,7 +44,7 @@ _UNIFORM_WIDTH = math.sqrt(12)
 
 
 @dataclass(frozen=True, eq=False)
-class Sources:
+class NoiseModel:
     """Where noise goes in, and how much: `allowance(format)` is the amplitude for one rounding to that format.
 
     `format` is that of the sums outside any traced step, as those of a catalogued op are. With `as_written`, noise
@@ -76,9 +76,9 @@ class Noise(Summation):
     Rounding can make two numbers equal, which continuous noise never does. A sample that `makes_ties` does it for them.
     """
 
-    def __init__(self, sources: Sources, seed: int, share: Num, *, makes_ties: bool = False) -> None:
-        self._sources, self._seed, self._share = sources, seed, share
-        self._makes_ties = makes_ties and sources.as_written
+    def __init__(self, model: NoiseModel, seed: int, share: Num, *, makes_ties: bool = False) -> None:
+        self._model, self._seed, self._share = model, seed, share
+        self._makes_ties = makes_ties and model.as_written
         self._operation: Operation | None = None
         self.acted = False
         self.restart()
@@ -105,10 +105,10 @@ class Noise(Summation):
         return x * (1 + m.numbers(self._draw(x, m) * amplitude) * self._share)
 
     def literals(self, m: Arithmetic, stored: Sequence[Array]) -> list[Num] | None:
-        amplitude = self._sources.literals
+        amplitude = self._model.literals
         if amplitude is None:
             return None
-        moves = [self._sources.moves_decimals or ~is_short_decimal(x) for x in stored]
+        moves = [self._model.moves_decimals or ~is_short_decimal(x) for x in stored]
         return [
             self._scaled(m, m.load(x), amplitude(format_of(x.dtype)) * move)
             for x, move in zip(stored, moves, strict=True)
@@ -118,14 +118,14 @@ class Noise(Summation):
 
     def _accumulator(self, count: Num) -> tuple[FloatFormat, Num] | None:
         """The format that the current sum rounds to, and how many of its roundings count. None if it gets no noise."""
-        operation, sources = self._operation, self._sources
+        operation, model = self._operation, self._model
         if operation is None:
-            operation = Operation(Rounding.CONTRACTION, sources.format)
-        if operation.rounding not in SUMS or operation.rounding not in sources.steps or operation.format is None:
+            operation = Operation(Rounding.CONTRACTION, model.format)
+        if operation.rounding not in SUMS or operation.rounding not in model.steps or operation.format is None:
             return None
         if operation.format.bits >= 32:
             return operation.format, count
-        if sources.as_written and operation.rounding is Rounding.SUM:
+        if model.as_written and operation.rounding is Rounding.SUM:
             return operation.format, np.minimum(count, thresholds.NARROW_SUM_TERMS)
         return _FLOAT32, count
 
@@ -135,20 +135,20 @@ class Noise(Summation):
         It grows as the root of the number of additions, and adding a zero rounds nothing. `terms` is called only if
         their order needs a look.
         """
-        sources, self._sums = self._sources, self._sums + 1
+        model, self._sums = self._model, self._sums + 1
         if (accumulator := self._accumulator(count)) is None:
             return None
         fmt, roundings = accumulator
-        factor: Num = _UNSEEN_ORDER if sources.is_differenced else 1.0
-        if length > _SHORT and fmt.bits >= 32 and not (sources.is_doubt or sources.is_differenced):
+        factor: Num = _UNSEEN_ORDER if model.is_differenced else 1.0
+        if length > _SHORT and fmt.bits >= 32 and not (model.is_doubt or model.is_differenced):
             key = (self._sums, np.shape(count))
-            if key not in sources.factors:
+            if key not in model.factors:
                 rows = terms()
                 found = order_factor(to_hardware(rows.ravel()).reshape(rows.shape), fmt)
-                sources.factors[key] = found if each_row else np.max(found, initial=1)
-            factor = sources.factors[key]
-        additions = np.maximum(roundings - 1, sources.rounds_lone_terms)
-        return (sources.sums or sources.allowance)(fmt) * np.sqrt(additions) * factor
+                model.factors[key] = found if each_row else np.max(found, initial=1)
+            factor = model.factors[key]
+        additions = np.maximum(roundings - 1, model.rounds_lone_terms)
+        return (model.sums or model.allowance)(fmt) * np.sqrt(additions) * factor
 
     def sum(self, m: Arithmetic, terms: Array, count: int) -> Num:
         amplitude = self._sum_amplitude(np.count_nonzero(terms, axis=-1), terms.shape[-1], lambda: terms)
@@ -181,8 +181,8 @@ class Noise(Summation):
     ) -> Sequence[Num]:
         if operation.equates and self._makes_ties:
             return compute(*self._tied(operation.equates, *operands))
-        fmt, is_source = operation.format, operation.rounding in self._sources.steps
-        amplitude = self._sources.allowance(fmt) * _weight(operation, fmt) if fmt and is_source else 0.0
+        fmt, is_noisy = operation.format, operation.rounding in self._model.steps
+        amplitude = self._model.allowance(fmt) * _weight(operation, fmt) if fmt and is_noisy else 0.0
         if operation.rounding in SUMS and fmt and _adds_counts(operands, fmt):
             operation, amplitude = Operation(Rounding.NONE), 0.0
         outer, self._operation = self._operation, operation
@@ -190,11 +190,11 @@ class Noise(Summation):
             results = compute(*(self._operands(m, operation, operands, amplitude) if amplitude else operands))
         finally:
             self._operation = outer
-        if not amplitude or (operation.rounding in SUMS and not (self._sources.as_written or self._sources.is_doubt)):
+        if not amplitude or (operation.rounding in SUMS and not (self._model.as_written or self._model.is_doubt)):
             return results
-        if self._sources.is_doubt and operation.keeps_nonzero:
+        if self._model.is_doubt and operation.keeps_nonzero:
             results = [_back_in_range(y, operands) for y in results]
-        if operation.hidden_terms and self._sources.as_written:
+        if operation.hidden_terms and self._model.as_written:
             results = [self._added(m, y, operation.hidden_terms(*operands), amplitude) for y in results]
         noisy = [y if _is_discrete(y) else self._result(m, operation, y, amplitude) for y in results]
         if fmt and np.any(is_exact := self._is_exact(operation, fmt, operands, results[0])):
@@ -205,7 +205,7 @@ class Noise(Summation):
         """The operands of an equality, made equal where they are within the noise and either has to be rounded."""
         a, b = (to_hardware(np.ravel(each)).reshape(np.shape(each)) for each in (x, y))
         is_rounded = (fmt.round(a).astype(a.dtype) != a) | (fmt.round(b).astype(b.dtype) != b)
-        is_near = abs(a - b) < 2 * self._sources.allowance(fmt) * self._share * np.minimum(abs(a), abs(b))
+        is_near = abs(a - b) < 2 * self._model.allowance(fmt) * self._share * np.minimum(abs(a), abs(b))
         return x, np.where(is_rounded & is_near, x, y)
 
     def _is_exact(self, operation: Operation, fmt: FloatFormat, operands: Sequence[Array], y: Array) -> Array | bool:
@@ -215,7 +215,7 @@ class Noise(Summation):
         """
         if y.dtype.kind != "f":
             return False
-        if operation.rounding is Rounding.NARROWING and self._sources.as_written:
+        if operation.rounding is Rounding.NARROWING and self._model.as_written:
             return np.asarray(fmt.round(y).astype(y.dtype) == y)
         if operation.rounding is not Rounding.ONCE or not np.any(is_whole := y == np.rint(y)):
             return False
@@ -235,7 +235,7 @@ class Noise(Summation):
                 is_count = len(operands) > 1 and np.asarray(m.real(x) % 1 == 0)
                 # Reducing an argument costs one rounding. A special function also loses digits near its roots.
                 own = (
-                    self._sources.allowance(operation.format)
+                    self._model.allowance(operation.format)
                     if operation.format and rounding is Rounding.COMPOUND
                     else amplitude
                 )
@@ -253,20 +253,20 @@ class Noise(Summation):
 
     def _result(self, m: Arithmetic, operation: Operation, y: Array, amplitude: float) -> Num:
         """One result of a step, with its forward error."""
-        fmt, sources = operation.format, self._sources
+        fmt, model = operation.format, self._model
         assert fmt is not None
         if operation.rounding in (Rounding.FACTORISATION, Rounding.FOURIER) and y.size:
             sizes = _normwise(m, y, operation.terms)
             # An orthogonal factor errs by as much in a small entry as in a large one. A triangle's zeros stay.
             return self._added(m, y, sizes if operation.rounding is Rounding.FOURIER else sizes * (y != 0), amplitude)
         is_hardware = y.dtype.kind == "f"
-        if operation.rounding is Rounding.WIDENING and sources.as_written:
+        if operation.rounding is Rounding.WIDENING and model.as_written:
             return y
-        if sources.is_doubt or not is_hardware:
+        if model.is_doubt or not is_hardware:
             return self._scaled(m, y, amplitude)
         if fmt.bits < 32 and y.size > _SHORT:
             y = y + _shared_error(y, fmt) * (amplitude / 2 * self._share * self._draw(0.0, m))
-        if sources.as_written and np.any(is_tiny := (abs(y) < fmt.smallest_normal) & (y != 0)):
+        if model.as_written and np.any(is_tiny := (abs(y) < fmt.smallest_normal) & (y != 0)):
             # All of a subnormal may be lost, or where they are kept, half of the last place.
             lost = abs(y) if fmt.bits >= 32 or fmt.name == "bfloat16" else np.minimum(abs(y), fmt.smallest_subnormal)
             y = self._added(m, y, np.where(is_tiny, lost, 0), thresholds.BIAS_MARGIN)

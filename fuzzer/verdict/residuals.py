@@ -15,7 +15,7 @@ from fuzzer.model import Kind, Severity, Verdict
 from fuzzer.ops.record import Residual
 from fuzzer.oracle.arithmetic import Precise
 from fuzzer.oracle.numbers import Num, mp
-from fuzzer.verdict import excuses, thresholds
+from fuzzer.verdict import predicates, thresholds
 from fuzzer.verdict.batch import Batch
 from fuzzer.verdict.comparison import Comparison
 from fuzzer.verdict.example import Example
@@ -91,11 +91,11 @@ def judge_residuals(batch: Batch, row: int) -> None:
             return
     example = Example.in_hardware(batch, row)
     comparison = Comparison.of_whole(example, failure.ratio / failure.threshold if failure.threshold else math.inf)
-    for exemption, excused in exempted(comparison):
-        if excused.all() or (excused[failure.places[0][1]] and failure.check == "finite"):
+    for exemption, exempt in exempted(comparison):
+        if exempt.all() or (exempt[failure.places[0][1]] and failure.check == "finite"):
             verdicts.mark(row, exemption.verdict, exemption.reason)
             return
-    if excuses.is_near_underflow(comparison) or any(batch.subnormals(x).any() for x in example.stored):
+    if predicates.is_near_underflow(comparison) or any(batch.subnormals(x).any() for x in example.stored):
         if batch.effort.leaves_marginal:
             verdicts.ranks[row] = LEFT_OUT
             return

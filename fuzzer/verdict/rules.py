@@ -20,7 +20,7 @@ from fuzzer.verdict.verdicts import Failure, Question
 def wrong_rules(example: Example, tolerances: Tolerances) -> list[Failure]:
     """For an example in hardware floats, with its ordinary tolerances. Marks the elements that a wrong rule reaches."""
     spec, written = example.spec, example.written
-    if not (spec.order and spec.source and spec.source.was_run and written):
+    if not (spec.order and spec.traced and spec.traced.was_run and written):
         return []
     values = written.values if np.iscomplexobj(example.got) else written.values.real
     as_written = example.with_result(values)

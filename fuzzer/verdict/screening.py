@@ -32,7 +32,7 @@ def is_proven(example: Example) -> Array:
     if spec.particulars.undefined is not None:
         # No step has overflowed on the way to it, so an infinity was only moved there.
         is_known |= np.isinf(values) & (example.got == values)
-    if spec.source is None and not example.needs_equality:
+    if spec.traced is None and not example.needs_equality:
         is_known &= example.magnitudes(values) > 0
     # An int64 has more digits than a float.
     return np.asarray(
@@ -59,7 +59,7 @@ def screen(example: Example, tolerances: Tolerances, *, perturbing: bool = True)
         is_thorough = batch.effort.thorough and spec.cost * batch.count <= _MOST_FOR_FULL_TOLERANCES
         wanted = np.where(demand > 0, np.inf, 0) if is_thorough else demand / thresholds.TYPICAL_SHARE
         tolerance = steps = tolerances.steps.covering(wanted, most)
-        if spec.source:
+        if spec.traced:
             wanted = np.where(demand <= steps, demand if example.is_large else wanted, 0)
             tolerance = np.minimum(steps, tolerances.inputs.covering(wanted, most))
         passed = proven & np.isfinite(errors) & (demand <= tolerance)

@@ -19,7 +19,7 @@ from fuzzer.ops.record import Call
 from fuzzer.oracle.evaluation import QuickEvaluation
 from fuzzer.oracle.numbers import OracleGaveUp
 from fuzzer.oracle.summations import Magnitudes
-from fuzzer.verdict import excuses, thresholds
+from fuzzer.verdict import predicates, thresholds
 from fuzzer.verdict.batch import robust_rms
 from fuzzer.verdict.comparison import Comparison
 from fuzzer.verdict.dependence import Selector, depends_on
@@ -111,13 +111,13 @@ def _needs(c: Comparison, chosen: Selector) -> Array:
 def is_marginal(c: Comparison) -> Array:
     """Barely past a limit, or so near to underflow that JAX's licence to flush may be read to cover it."""
     marginal = c.is_slight | (
-        excuses.errs_by_a_subnormal(c) & (excuses.is_subnormal(c) | (not c.example.needs_equality))
+        predicates.errs_by_a_subnormal(c) & (predicates.is_subnormal(c) | (not c.example.needs_equality))
     )
-    if excuses.is_near_underflow(c):
+    if predicates.is_near_underflow(c):
         return np.ones(len(marginal), bool)
-    if (having := excuses.needs_a_subnormal(c)).any():
+    if (having := predicates.needs_a_subnormal(c)).any():
         # Each use of a subnormal may be flushed or not, and only the two pure cases are permitted.
-        flushed = next(excuses.with_flushed_inputs(c.example)).values
+        flushed = next(predicates.with_flushed_inputs(c.example)).values
         matters = ~(abs(flushed - c.example.values) <= np.minimum(c.steps, c.errors))
         marginal |= having & (matters | _needs(c, c.example.batch.subnormals))
     return np.asarray(marginal)
@@ -130,7 +130,7 @@ def _is_negligible(c: Comparison) -> Array:
         return np.zeros(len(c.errors), bool)
     typical: Array | float = typical_output(spec)
     allowance: Array | float = spec.input_allowance(spec.coarsest)
-    if spec.source:
+    if spec.traced:
         # Inputs near 1 may be nothing like a user's, so the other elements of the leaf have a say.
         sizes = np.bincount(spec.leaf_of)[spec.leaf_of]
         scales = np.where(sizes * example.batch.count > 1, example.batch.scales, typical)
@@ -164,7 +164,7 @@ def severity_ranks(c: Comparison, marginal: Array) -> Array:
     if c.is_of_rule:
         # A wrong rule is wrong at every precision, and at more inputs than this one.
         return ranks
-    if spec.source is None:
+    if spec.traced is None:
         fmt, sizes = spec.program.format, abs(c.example.values)
         # Several ordinary operands can make an extreme problem between them, as a base and an exponent do.
         is_near_overflow = (len(spec.program.operands) > 1) & (sizes > fmt.max / fmt.ordinary[1]) & (sizes < math.inf)

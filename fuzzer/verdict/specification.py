@@ -24,7 +24,7 @@ from strategies.formats import FORMATS, Array, FloatFormat, format_of, is_float
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class TracedProgram:
     """What the judge knows of a target whose steps it can follow. A catalogued op is a black box, and has none."""
 
     # The transformed function as JAX runs it, derivative rules and all. None if it cannot be followed.
@@ -62,7 +62,7 @@ class Specification:
     # The op without transforms, and the inputs of each call of it within one example.
     primal: Reference
     calls: Callable[[Sequence[Array]], Iterator[Sequence[Array]]]
-    source: Source | None = None
+    traced: TracedProgram | None = None
     # The operand of the innermost derivative, and whether the result is a slope along a tangent.
     wrt: int = 0
     has_tangent: bool = False
@@ -135,7 +135,7 @@ class Specification:
     @cached_property
     def all_formats(self) -> list[FloatFormat]:
         """Every format that a number is rounded to. An argument that a traced function never uses has no say."""
-        return [self.format, *filter(None, self.formats), *self.source.formats] if self.source else self._stored_formats
+        return [self.format, *filter(None, self.formats), *self.traced.formats] if self.traced else self._stored_formats
 
     @cached_property
     def coarsest(self) -> FloatFormat:
@@ -189,20 +189,20 @@ class Specification:
     @property
     def is_routine(self) -> bool:
         """A special function or a distribution: no one rounding, but a series or a long formula. Or it calls one."""
-        return self.source.has_special_functions if self.source else self.op.family.startswith(("special", "stats"))
+        return self.traced.has_special_functions if self.traced else self.op.family.startswith(("special", "stats"))
 
     @cached_property
     def cost(self) -> int:
         """About how many numbers one evaluation of the function computes, without its derivative."""
-        return self.source.cost if self.source else sum(math.prod(spec.shape) for spec in self.inputs)
+        return self.traced.cost if self.traced else sum(math.prod(spec.shape) for spec in self.inputs)
 
     @cached_property
     def passes(self) -> int:
         """About how many evaluations of the function it takes to get all of one example's results."""
         differenced = self.order - self.reference.swept_orders
-        if differenced and not self.has_tangent and not self.source:
+        if differenced and not self.has_tangent and not self.traced:
             return int(2**self.order * max(math.prod(self.inputs[self.wrt].shape), 1))
-        return int((4 if self.source else 2) ** self.order)
+        return int((4 if self.traced else 2) ** self.order)
 
     def flushes(self, fmt: FloatFormat) -> bool:
         """Whether the backend may take this format's subnormals as zero.
@@ -222,7 +222,7 @@ class Specification:
         return np.longdouble(to_hardware(np.array([self.negligible], object))[0])
 
     def _allowance(self, fmt: FloatFormat, limits: dict[int, float]) -> float:
-        own = fmt if self.source else self.coarsest
+        own = fmt if self.traced else self.coarsest
         return max(limits[own.bits] * own.unit_roundoff, limits[16] * self.granted_roundoff)
 
     @cached_property
@@ -231,7 +231,7 @@ class Specification:
 
         A special function or a second derivative has many hidden steps, so it is held only to question B's limit.
         """
-        if self.source:
+        if self.traced:
             return thresholds.STEP_LIMIT
         return thresholds.INPUT_LIMIT if self.is_routine or self.order > 1 else thresholds.OP_LIMIT
 

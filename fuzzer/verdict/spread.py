@@ -19,7 +19,7 @@ from fuzzer.oracle.evaluation import QuickEvaluation
 from fuzzer.oracle.numbers import Num, to_hardware
 from fuzzer.oracle.perturbation import Perturber
 from fuzzer.oracle.references import Wanted
-from fuzzer.verdict.noise import Noise, Sources
+from fuzzer.verdict.noise import Noise, NoiseModel
 from strategies.formats import Array
 
 # Up to this many numbers are moved one at a time, which gives their effects exactly.
@@ -28,13 +28,13 @@ ONE_BY_ONE = 12
 SAMPLES = 8
 # The median of this many Cauchy samples is within about 30% of the sum of magnitudes that it estimates.
 _CAUCHY_SAMPLES = 31
-# The finest source must stay this large to be seen in float64, and the coarsest this small to act linearly.
+# The finest noise must stay this large to be seen in float64, and the coarsest this small to act linearly.
 _LEAST_SEEN, _MOST_LINEAR = 2.0**-46, 2.0**-24
 
 
 @dataclass
 class Probe:
-    """Measures changes of `perturber`'s evaluation. `amplitudes` are those of the sources, such as 20 roundoffs.
+    """Measures changes of `perturber`'s evaluation. `amplitudes` are those of the noise, such as 20 roundoffs.
 
     `doubt` is the error of the evaluation itself, which must not be mistaken for a change. The effects of
     single inputs are kept in `slopes`, which the probes of one example share.
@@ -106,11 +106,11 @@ class Probe:
             yield change * (reach / measured_at)
 
     def rms(
-        self, sources: Sources | None = None, *, moves_inputs: bool = True, seeds: range = range(SAMPLES)
+        self, model: NoiseModel | None = None, *, moves_inputs: bool = True, seeds: range = range(SAMPLES)
     ) -> Iterator[Array]:
         """Growing estimates of the 2-norm of the effects of all the inputs, and of the noise if a model is given."""
         size, total = self.perturber.size, np.zeros(1)
-        if moves_inputs and sources is None and size <= ONE_BY_ONE:
+        if moves_inputs and model is None and size <= ONE_BY_ONE:
             for change in self.each_input():
                 yield (total := np.hypot(total, change))
             return
@@ -119,11 +119,11 @@ class Probe:
             made: list[Noise] = []
 
             def noise(share: Num, seed: int = seed, made: list[Noise] = made) -> Noise:
-                assert sources is not None
-                made.append(Noise(sources, seed, share))
+                assert model is not None
+                made.append(Noise(model, seed, share))
                 return made[-1]
 
-            change = self.change(direction if moves_inputs else np.zeros(size), noise if sources else None)
+            change = self.change(direction if moves_inputs else np.zeros(size), noise if model else None)
             if not (direction.size or any(each.acted for each in made)):
                 return
             yield (total := np.hypot(total, change / math.sqrt(len(seeds))))

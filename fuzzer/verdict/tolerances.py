@@ -32,7 +32,7 @@ from fuzzer.oracle.summations import Magnitudes
 from fuzzer.verdict import thresholds
 from fuzzer.verdict.conditioning import loss_by_condition
 from fuzzer.verdict.example import Example
-from fuzzer.verdict.noise import CASTS, EVERY_STEP, LINEAR_ALGEBRA, SUMS, Noise, Sources
+from fuzzer.verdict.noise import CASTS, EVERY_STEP, LINEAR_ALGEBRA, SUMS, Noise, NoiseModel
 from fuzzer.verdict.spread import ONE_BY_ONE, SAMPLES, Probe
 from strategies.formats import FORMATS, Array, FloatFormat, is_float, real_parts
 
@@ -81,7 +81,7 @@ class Tolerances:
 
     @cached_property
     def steps(self) -> Tolerance:
-        return Tolerance(self._of_written_steps() if self._spec.source else self._of_textbook_steps())
+        return Tolerance(self._of_written_steps() if self._spec.traced else self._of_textbook_steps())
 
     @cached_property
     def inputs(self) -> Tolerance:
@@ -99,29 +99,29 @@ class Tolerances:
             relative * np.fmin(example.magnitudes(example.values, by_rms=by_rms), example.largest) + floor
         )
 
-    def sources(self, allowance: Allowance, steps: frozenset[Rounding], **options: Any) -> Sources:
+    def noise_model(self, allowance: Allowance, steps: frozenset[Rounding], **options: Any) -> NoiseModel:
         """A noise model for this program, in which these kinds of step get this allowance."""
         spec = self._spec
-        is_differenced = spec.source is None and spec.order > 0
-        return Sources(allowance, steps, spec.coarsest, is_differenced=is_differenced, **options)
+        is_differenced = spec.traced is None and spec.order > 0
+        return NoiseModel(allowance, steps, spec.coarsest, is_differenced=is_differenced, **options)
 
     @cached_property
-    def written_sources(self) -> Sources:
+    def written_noise(self) -> NoiseModel:
         """The noise of question A: every step and literal is rounded as the program says."""
         allowance = self._spec.step_allowance
-        sources = self.sources(allowance, EVERY_STEP, as_written=True, sums=_of_a_sum, literals=allowance)
-        return replace(sources, moves_decimals=not self._spec.asks_inputs)
+        model = self.noise_model(allowance, EVERY_STEP, as_written=True, sums=_of_a_sum, literals=allowance)
+        return replace(model, moves_decimals=not self._spec.asks_inputs)
 
     @cached_property
-    def chosen_sources(self) -> Sources:
+    def chosen_noise(self) -> NoiseModel:
         """The noise that question B allows beside the inputs: that of casts, linear algebra and literals."""
         allowance = self._spec.input_allowance
-        return self.sources(allowance, CASTS | LINEAR_ALGEBRA, literals=allowance)
+        return self.noise_model(allowance, CASTS | LINEAR_ALGEBRA, literals=allowance)
 
     @cached_property
-    def sum_sources(self) -> Sources:
+    def sum_noise(self) -> NoiseModel:
         """Noise in the sums alone, for whatever order they are added in."""
-        return self.sources(_of_a_sum, SUMS)
+        return self.noise_model(_of_a_sum, SUMS)
 
     def _probe(self, allowance: Allowance, on: Evaluation, scale: Scale = "largest") -> Probe:
         example, formats = self.example, [*self._spec.all_formats, FORMATS["float32"]]
@@ -179,7 +179,7 @@ class Tolerances:
         probe = replace(self._probe(self._spec.step_allowance, written), outside=np.inf)
         # (a + b) + c may be compiled as a + (b + c), which rounds at the size of b even where a + b cancels.
         moves_inputs = not self._spec.asks_inputs
-        for spread in probe.rms(self.written_sources, moves_inputs=moves_inputs):
+        for spread in probe.rms(self.written_noise, moves_inputs=moves_inputs):
             yield (total := np.maximum(base, self._spread(spread)))
         # Of very many elements, a few get too small a spread by chance. So a near failure gets more samples.
         if np.any(
@@ -188,7 +188,7 @@ class Tolerances:
             & (self.example.errors < thresholds.SAMPLING_MARGIN * total)
         ):
             seeds = range(SAMPLES, 3 * SAMPLES)
-            *_, spread = base, *probe.rms(self.written_sources, moves_inputs=moves_inputs, seeds=seeds)
+            *_, spread = base, *probe.rms(self.written_noise, moves_inputs=moves_inputs, seeds=seeds)
             yield np.maximum(base, self._spread(spread))
 
     def _of_textbook_steps(self) -> Iterator[Array]:
@@ -220,7 +220,7 @@ class Tolerances:
         for chosen in self._chosen():
             yield base + moved + chosen
         rest = self._spread_of_chosen
-        if spec.source is None:
+        if spec.traced is None:
             rest = self._spread_of_sums + self._of_cancelling_terms(spec.input_allowance)
         else:
             for sums in self._sums():
@@ -234,7 +234,7 @@ class Tolerances:
         if probe.perturber.size > ONE_BY_ONE and is_within_reach:
             self.sensitivity = np.maximum(moved, self._spread(probe.worst_case(), normwise=True))
             yield base + self.sensitivity + rest
-        if spec.source:
+        if spec.traced:
             is_zero = (example.values == 0) & (example.doubt == 0) & ~example.discrete & (example.written is not None)
             # An exact zero has no size to be relative to, so the rounding of the terms that cancel is all that counts.
             steps = self.steps.in_full() if is_zero.any() else base
@@ -242,11 +242,11 @@ class Tolerances:
 
     def _chosen(self) -> Iterator[Array]:
         """Growing estimates of what `chosen_noise` can do."""
-        if self._spec.source is None:
+        if self._spec.traced is None:
             return
         written = self.example.written
         on = written if written and np.isfinite(written.values[self.wanted or slice(None)]).any() else self._quickest
-        for spread in self._probe(self._spec.input_allowance, on).rms(self.chosen_sources, moves_inputs=False):
+        for spread in self._probe(self._spec.input_allowance, on).rms(self.chosen_noise, moves_inputs=False):
             self._spread_of_chosen = self._spread(spread)
             yield self._spread_of_chosen
 
@@ -255,7 +255,7 @@ class Tolerances:
 
         A formula may go on to magnify the error of its sums, as a one-pass variance does, and is to blame for that.
         """
-        terms = self._spec.source.longest_sum if self._spec.source else 1
+        terms = self._spec.traced.longest_sum if self._spec.traced else 1
         most = (thresholds.BIAS_MARGIN * math.sqrt(terms) + terms) / 2 / thresholds.INPUT_LIMIT[32]
         return np.asarray(np.minimum(sums, most * rest))
 
@@ -273,11 +273,11 @@ class Tolerances:
 
     @cached_property
     def _sum_estimates(self) -> tuple[list[Array], Iterator[Array]]:
-        if self._spec.reference.lanewise and self._spec.source is None:
+        if self._spec.reference.lanewise and self._spec.traced is None:
             return [], iter(())
         written = self.example.written
         on = written if written and self._is_sound(written) else self._quickest
-        return [], self._probe(self.sum_sources.allowance, on).rms(self.sum_sources, moves_inputs=False)
+        return [], self._probe(self.sum_noise.allowance, on).rms(self.sum_noise, moves_inputs=False)
 
     def _sums(self) -> Iterator[Array]:
         """Growing estimates of what the order of the sums can do."""
@@ -309,8 +309,8 @@ class Tolerances:
             sizes = relative * abs(to_hardware(evaluation.at(inputs, vanishing, Magnitudes(by_gaps=True))))
         else:
             # A sum's rounding still acts at second order, as a mean's does on the variance of one sample.
-            sources = self.sources(lambda _: relative, SUMS, rounds_lone_terms=True)
-            runs = (evaluation.at(evaluation.inputs, vanishing, Noise(sources, seed, 1)) for seed in range(SAMPLES))
+            model = self.noise_model(lambda _: relative, SUMS, rounds_lone_terms=True)
+            runs = (evaluation.at(evaluation.inputs, vanishing, Noise(model, seed, 1)) for seed in range(SAMPLES))
             sizes = np.max([abs(to_hardware(run)) for run in runs], axis=0) / thresholds.INPUT_LIMIT[16]
         return loss + np.where(
             np.isin(np.arange(len(sizes)), vanishing) & np.isfinite(sizes) & ~example.discrete, sizes, 0
@@ -342,6 +342,6 @@ class RuleTolerances(Tolerances):
         yield (total := (base := self.of_result(self._fine)))
         for spread in self._probe(self._fine, written).rms():
             yield (total := base + self._spread(spread))
-        sources = self.sources(literal, frozenset(), literals=literal, moves_decimals=True)
-        for spread in self._probe(literal, written).rms(sources, moves_inputs=False, seeds=range(2 * SAMPLES)):
+        model = self.noise_model(literal, frozenset(), literals=literal, moves_decimals=True)
+        for spread in self._probe(literal, written).rms(model, moves_inputs=False, seeds=range(2 * SAMPLES)):
             yield total + self._spread(spread)

@@ -40,8 +40,8 @@ def counted_shares(batch: Batch, leaf: Array) -> Array:
     verdicts, spec = batch.verdicts, batch.spec
     shares = verdicts.step_shares[:, leaf]
     is_counted = (verdicts.exact[:, leaf] != 0) & (spec.compared & ~spec.discrete)[leaf] & (shares <= spec.margin())
-    is_excused = (verdicts.ranks[:, leaf] > PASS) & (verdicts.ranks[:, leaf] != Verdict.FAIL.rank)
-    return np.where(is_counted & ~is_excused, shares, np.nan)
+    is_exempt = (verdicts.ranks[:, leaf] > PASS) & (verdicts.ranks[:, leaf] != Verdict.FAIL.rank)
+    return np.where(is_counted & ~is_exempt, shares, np.nan)
 
 
 def judge_typical_errors(batch: Batch, leaf: Array) -> None:
@@ -54,7 +54,7 @@ def judge_typical_errors(batch: Batch, leaf: Array) -> None:
     if is_counted.sum() < 2 or _rms(shares[is_counted]) <= thresholds.TYPICAL_SHARE:
         return
     limit = typical_limit(len(np.unique(batch.got[:, leaf][is_counted])))
-    if spec.source and not spec.reference.lanewise and _rms(shares[is_counted]) > limit:
+    if spec.traced and not spec.reference.lanewise and _rms(shares[is_counted]) > limit:
         _allow_for_tipping(batch, leaf, shares, limit)
     excess = _rms(shares[is_counted]) / limit
     is_marginal = excess <= spec.margin(typical=True)
@@ -73,7 +73,7 @@ def _allow_for_tipping(batch: Batch, leaf: Array, shares: Array, limit: float) -
     """
     for row in np.argsort(-np.nansum(shares**2, axis=1))[:_MOST_RERUN].tolist():
         example, errors = Example.in_hardware(batch, row), batch.verdicts.errors[row, leaf]
-        tipped = tipping(noisy_changes(example, Tolerances(example).written_sources))[leaf] / limit / 2
+        tipped = tipping(noisy_changes(example, Tolerances(example).written_noise))[leaf] / limit / 2
         shares[row] = np.where(shares[row] > 0, errors / np.hypot(errors / shares[row], tipped), shares[row])
 
 

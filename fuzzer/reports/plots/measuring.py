@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 from fuzzer.checking.checker import Checker
-from fuzzer.checking.specifications import Setting, trusts_its_rules
+from fuzzer.checking.specifications import SplitSpecification, trusts_its_rules
 from fuzzer.model import Case, Evidence, Kind, Reproducer, Result, Verdict
 from fuzzer.oracle.arithmetic import Precise
 from fuzzer.oracle.deadline import time_limit
@@ -19,7 +19,7 @@ from fuzzer.oracle.numbers import OracleGaveUp, mp
 from fuzzer.reports.plots.neighbours import Trail, trail_through
 from fuzzer.reports.plots.profile import RELATIVE_ERROR, Point, Profile
 from fuzzer.verdict.batch import Batch
-from fuzzer.verdict.reading import read_element
+from fuzzer.verdict.element_error import element_error
 from fuzzer.verdict.residuals import measured
 from fuzzer.verdict.verdicts import Effort, Question
 
@@ -47,17 +47,17 @@ class _Reading:
 _ELEMENT, _RESIDUAL, _RATIO = "error", "residual", "error / bound"
 
 
-def _place(setting: Setting, evidence: Evidence) -> tuple[int, int]:
+def _place(split_spec: SplitSpecification, evidence: Evidence) -> tuple[int, int]:
     """The example and the element of its row that the evidence is about."""
     if evidence.check == "residual":
         return evidence.indices[0], 0
-    index = setting.split.outputs[evidence.output].index.reshape(setting.split.count, -1)
+    index = split_spec.split.outputs[evidence.output].index.reshape(split_spec.split.count, -1)
     example, element = np.argwhere(index == evidence.indices[0])[0].tolist()
-    return example, element + sum(setting.spec.sizes[: evidence.output])
+    return example, element + sum(split_spec.spec.sizes[: evidence.output])
 
 
 def _element_reading(batch: Batch, place: tuple[int, int], evidence: Evidence, failed: bool) -> _Reading:
-    reading, got = read_element(batch, *place), batch.got[place]
+    reading, got = element_error(batch, *place), batch.got[place]
     if not (
         mp.isfinite(reading.exact) and abs(reading.exact) <= batch.spec.format.max and (failed or np.isfinite(got))
     ):
@@ -98,11 +98,13 @@ class _Measurer:
             mp.workprec(WORKING_BITS),
             np.errstate(all="ignore"),
         ):
-            setting = self._checker.setting(case)
-            batch = setting.batch(case.inputs, result.outputs, _EFFORT)
+            split_spec = self._checker.split_specification(case)
+            batch = split_spec.batch(case.inputs, result.outputs, _EFFORT)
             if self.measure == _RESIDUAL:
                 return result, _residual_reading(batch, own)
-            return result, _element_reading(batch, _place(setting, own), self._evidence, result.kind is Kind.NONFINITE)
+            return result, _element_reading(
+                batch, _place(split_spec, own), self._evidence, result.kind is Kind.NONFINITE
+            )
         return result, _Reading(self.measure)
 
     def _ratio_reading(self, result: Result) -> _Reading:

@@ -15,7 +15,7 @@ from fuzzer.verdict.tolerances import Tolerances
 
 
 @dataclass(frozen=True)
-class Reading:
+class ElementError:
     """`size` is what a relative error is relative to. `steps` and `inputs` are the tolerances of questions A and B.
 
     Both are 0 for an element that must be exact, or whose exact value is not finite.
@@ -29,17 +29,17 @@ class Reading:
     condition: float | None = None
 
 
-def read_element(batch: Batch, row: int, element: int) -> Reading:
+def element_error(batch: Batch, row: int, element: int) -> ElementError:
     """Measure one element of one example against mpmath. Raises OracleGaveUp."""
     example, spec = Example.in_mpmath(batch, row), batch.spec
     exact, error = example.evaluation.values[element], float(example.errors[element])
     size = float(example.magnitudes(example.values)[element])
     if spec.discrete[element] or example.needs_equality or not np.isfinite(example.values[element]):
-        return Reading(exact, error, size)
+        return ElementError(exact, error, size)
     tolerances = Tolerances(example, [element])
     steps, inputs = (float(each.in_full()[element]) for each in (tolerances.steps, tolerances.inputs))
     assert tolerances.sensitivity is not None
     condition = (
         float(tolerances.sensitivity[element]) / spec.input_allowance(spec.program.format) / size if size else None
     )
-    return Reading(exact, error, size, steps, inputs, condition)
+    return ElementError(exact, error, size, steps, inputs, condition)

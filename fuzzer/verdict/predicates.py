@@ -149,7 +149,7 @@ def errs_by_those_digits(c: Comparison) -> Array:
 
 
 def has_wide_integers(c: Comparison) -> Array | bool:
-    return c.spec.source.has_wide_integers if c.spec.source else c.example.discrete
+    return c.spec.traced.has_wide_integers if c.spec.traced else c.example.discrete
 
 
 def is_wrapped_around(c: Comparison) -> Array:
@@ -173,7 +173,7 @@ def has_no_derivative(c: Comparison) -> Array:
 
 
 def is_guarded_infinity(c: Comparison) -> Array:
-    return np.asarray(~np.isfinite(c.example.values) & bool(c.spec.source and c.spec.source.lacks_guards))
+    return np.asarray(~np.isfinite(c.example.values) & bool(c.spec.traced and c.spec.traced.lacks_guards))
 
 
 def is_undefined(c: Comparison) -> Array:
@@ -248,13 +248,13 @@ def is_beyond_a_norm(c: Comparison) -> bool:
 def follows_an_overflow(c: Comparison) -> Array:
     """An op may compute one output from another. A user's function may have many that are unrelated."""
     overflowing, got = _overflowing(c), c.example.got
-    others = (overflowing.sum() > overflowing) & (c.spec.source is None)
+    others = (overflowing.sum() > overflowing) & (c.spec.traced is None)
     return np.asarray(others | (overflowing & (np.isnan(got) | np.iscomplexobj(got))))
 
 
 def factorises(c: Comparison) -> bool:
     """A user's function that solves or factorises. A catalogued op has its own condition number for this."""
-    return c.spec.source is not None and c.example.written is not None and not is_finite(c)[c.failing].all()
+    return c.spec.traced is not None and c.example.written is not None and not is_finite(c)[c.failing].all()
 
 
 def is_a_breakdown(c: Comparison) -> Array:
@@ -262,8 +262,8 @@ def is_a_breakdown(c: Comparison) -> Array:
     written = c.example.written
     assert written is not None
     factorisations = LINEAR_ALGEBRA - {Rounding.FOURIER}
-    sources = c.tolerances.sources(lambda fmt: thresholds.BREAKDOWN * fmt.unit_roundoff, factorisations)
-    noises = (Noise(sources, seed, sign) for seed in range(_BREAKDOWN_SAMPLES) for sign in (1, -1))
+    model = c.tolerances.noise_model(lambda fmt: thresholds.BREAKDOWN * fmt.unit_roundoff, factorisations)
+    noises = (Noise(model, seed, sign) for seed in range(_BREAKDOWN_SAMPLES) for sign in (1, -1))
     changes = np.array([written.at(written.inputs, None, noise) for noise in noises]) - written.values
     keeps_a_digit = np.all(abs(changes) <= abs(written.values) + c.example.batch.scales, axis=0)
     return np.asarray(is_no_number(c) & np.isfinite(written.values) & ~keeps_a_digit)
@@ -307,7 +307,7 @@ def is_reached_by_a_kink(c: Comparison) -> Array | bool:
     example, written = c.example, c.example.written
     if not (c.spec.order and np.isnan(example.got).any()):
         return False
-    if c.spec.source is None:
+    if c.spec.traced is None:
         return bool(c.nearby.kinks.any() or np.isnan(example.values).any()) or singularities.has_a_kink_anywhere(
             example
         )
@@ -336,7 +336,7 @@ def differentiates_a_nan(c: Comparison) -> Array | bool:
 
 
 def differentiates_a_jump(c: Comparison) -> bool:
-    return bool(c.spec.order) and c.spec.source is None and singularities.stands_apart(c.example)
+    return bool(c.spec.order) and c.spec.traced is None and singularities.stands_apart(c.example)
 
 
 def has_singular_factors(c: Comparison) -> bool:
@@ -351,7 +351,7 @@ def _watched(c: Comparison) -> RangeWatch:
 
 
 def differentiates_an_overflow(c: Comparison) -> bool:
-    return bool(c.spec.order) and c.spec.source is None and _watched(c).primal_overflows
+    return bool(c.spec.order) and c.spec.traced is None and _watched(c).primal_overflows
 
 
 def accumulates(c: Comparison) -> bool:

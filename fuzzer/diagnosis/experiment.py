@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fuzzer.checking.checker import Checker
-from fuzzer.diagnosis.simulation import Change, Moment, Run, Simulator, to_precision, to_range
+from fuzzer.diagnosis.simulation import Change, Occurrence, Run, Simulator, to_precision, to_range
 from fuzzer.model import Case, Evidence, Result
 from fuzzer.targets.function import written_graph
 from strategies.formats import Array, FloatFormat
@@ -25,7 +25,7 @@ _LEAST_TOLERANCE, _LARGEST_ERROR = 1e-310, 1e30
 MOST_TRIALS = 24
 
 
-class Lab:
+class Experiment:
     """What all the tests of one failure share. Its evidence must compare elements. Without a checker, none runs JAX.
 
     `true_values` are what the failing elements should be. `exact` is the formula's run without rounding, which differs
@@ -34,7 +34,7 @@ class Lab:
 
     def __init__(self, checker: Checker | None, case: Case, result: Result, evidence: Evidence) -> None:
         self.checker, self.case, self.result, self.evidence = checker, case, result, evidence
-        self.truth = np.array([complex(text) for text in evidence.exact])
+        self.true_values = np.array([complex(text) for text in evidence.exact])
         self.simulator = Simulator(written_graph(case), case)
         self.exact = self.simulator.exact()
         self._observed = self._score([complex(text) for text in evidence.got])
@@ -42,7 +42,7 @@ class Lab:
     def _score(self, values: Sequence[complex] | Array) -> float:
         """The error in tolerances, so that 1 is the edge of failing."""
         tolerance = np.maximum(self.evidence.tolerance, _LEAST_TOLERANCE)
-        scores = np.where(values == self.truth, 0, abs(np.subtract(values, self.truth)) / tolerance)
+        scores = np.where(values == self.true_values, 0, abs(np.subtract(values, self.true_values)) / tolerance)
         return float(np.nan_to_num(np.sqrt(np.mean(scores**2)), nan=math.inf, posinf=math.inf))
 
     def elements(self, run: Run) -> Array:
@@ -53,32 +53,34 @@ class Lab:
         """A simulation's RMS error at the failing elements, in tolerances."""
         return self._score(self.elements(run))
 
-    def explains(self, run: Run) -> bool:
+    def is_reproduced_by(self, run: Run) -> bool:
         """Whether a simulation goes wrong about as badly as JAX did, or far past the bound."""
         return self.error(run) >= min(self._observed * _SHARE_OF_OBSERVED, _FAR_PAST)
 
-    def rounding(self, seed: int, *, in_range: bool = True, healed: Moment | None = None) -> Change:
+    def rounding(self, seed: int, *, in_range: bool = True, healed: Occurrence | None = None) -> Change:
         """A change that rounds each step's results to their dtype.
 
         Seed 0 rounds to nearest. Others also move inexact results by a last place, as library functions may. Without
         `in_range` nothing overflows or underflows. The `healed` step gets its exact result, rounded once.
         """
 
-        def change(moment: Moment, y: Array, fmt: FloatFormat) -> Array:
-            if moment == healed:
-                return to_precision(self.exact.seen[moment][1], fmt)
+        def change(occurrence: Occurrence, y: Array, fmt: FloatFormat) -> Array:
+            if occurrence == healed:
+                return to_precision(self.exact.intermediates[occurrence][1], fmt)
             rounded = to_precision(y, fmt)
-            if seed and moment[0].rounds:
-                moves = np.random.default_rng((seed, moment[0].index, moment[1])).integers(-1, 2, y.shape)
+            if seed and occurrence[0].rounds:
+                moves = np.random.default_rng((seed, occurrence[0].index, occurrence[1])).integers(-1, 2, y.shape)
                 rounded = to_precision(np.where(rounded == y, y, y * (1 + 2 * fmt.unit_roundoff * moves)), fmt)
             return to_range(rounded, fmt) if in_range else rounded
 
         return change
 
-    def pairs(self, run: Run) -> Iterator[tuple[Moment, tuple[list[Array], Array], tuple[list[Array], Array]]]:
+    def pairs(self, run: Run) -> Iterator[tuple[Occurrence, tuple[list[Array], Array], tuple[list[Array], Array]]]:
         """Each step that ran both in `run` and exactly, with its (operands, result) in the one and in the other."""
         return (
-            (moment, seen, self.exact.seen[moment]) for moment, seen in run.seen.items() if moment in self.exact.seen
+            (occurrence, seen, self.exact.intermediates[occurrence])
+            for occurrence, seen in run.intermediates.items()
+            if occurrence in self.exact.intermediates
         )
 
 
