@@ -181,7 +181,7 @@ class Comparison:
             offsets, changes, slack + ~example.discrete * spec.input_allowance(spec.format) * self.spread * is_beyond
         )
         self.past_inputs &= ~inside
-        is_bent = is_beyond | (nearby.bend > tolerance / 2)
+        is_bent = is_beyond | (nearby.bend > tolerance * thresholds.BENT_SHARE)
         if spec.traced is None:
             self.past_steps &= ~(inside & is_bent)
         else:
@@ -228,7 +228,11 @@ class Comparison:
         def is_refuted(rows: Array) -> Array:
             shares, got = rows / example.values, example.got / example.values
             low, high = shares.min(0, initial=1), shares.max(0, initial=1)
-            return np.asarray(doubtful & (low > 0) & ((got < low**2 / 4) | (got > 4 * high**2)))
+            return np.asarray(
+                doubtful
+                & (low > 0)
+                & ((got < low**2 / thresholds.REFUTING_MARGIN) | (got > thresholds.REFUTING_MARGIN * high**2))
+            )
 
         if not is_refuted(rows := nearby.corners).any():
             return

@@ -26,6 +26,8 @@ from strategies.formats import Array, widen
 _FIRST_FEW = 4
 _SAMPLED_ZEROS = 3
 _TOO_LARGE = "float64 cannot resolve this result, and the function is too large for mpmath"
+# A doubt under this share of one step's allowance is too small to matter.
+_SLIGHT_DOUBT = 2.0**-8
 
 
 def pending(example: Example) -> Array:
@@ -137,8 +139,10 @@ def decide_in_hardware(example: Example, tolerances: Tolerances) -> list[Failure
 def _is_blurred(example: Example) -> Array:
     """The elements whose doubt matters: it is not far below their error, or their value may be zero."""
     doubt, values = example.doubt, abs(example.values)
-    is_slight = doubt <= 2.0**-8 * example.of_formats(example.spec.step_allowance) * values
-    return np.asarray((doubt > 0) & ~is_slight & ((16 * doubt > example.errors) | (doubt >= values)))
+    is_slight = doubt <= _SLIGHT_DOUBT * example.of_formats(example.spec.step_allowance) * values
+    return np.asarray(
+        (doubt > 0) & ~is_slight & ((doubt / thresholds.SECOND_OPINION_SHARE > example.errors) | (doubt >= values))
+    )
 
 
 def _sharpened(example: Example) -> Example:

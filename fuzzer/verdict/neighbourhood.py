@@ -18,6 +18,7 @@ from fuzzer.oracle.evaluation import QuickEvaluation
 from fuzzer.oracle.numbers import to_hardware
 from fuzzer.oracle.references import Wanted
 from fuzzer.oracle.summations import OneSided
+from fuzzer.verdict import thresholds
 from fuzzer.verdict.example import Example
 from fuzzer.verdict.noise import Noise, NoiseModel
 from strategies.formats import Array, is_float, real_parts, widen
@@ -28,6 +29,8 @@ _SCATTERED, _FEW = 48, 64
 _NOISY_PAIRS, _NOISY_SHARE = 6, 1 / 4
 # Just across a jump the function may be a little larger than where it was sampled.
 _ACROSS_A_JUMP = 1 + 1 / 32
+# Relative moves that break ties and nothing else. Each must outdo the step or the nudge of a derivative.
+_SLIGHT_IN_MPMATH, _SLIGHT_FOR_SWEEPS, _SLIGHT_FOR_DIFFERENCES = 2.0**-40, 2.0**-30, 2.0**-13
 
 
 def _finite(values: Array) -> Array:
@@ -54,10 +57,9 @@ class Neighbourhood:
         self._is_wanted = np.zeros(len(example.got), bool)
         self._is_wanted[slice(None) if wanted is None or example.spec.traced else list(wanted)] = True
         evaluation = example.evaluation
-        # A move that breaks ties and nothing else. It must outdo the step or the nudge of a derivative.
-        self.slight = 2.0**-40
+        self.slight = _SLIGHT_IN_MPMATH
         if isinstance(evaluation, QuickEvaluation):
-            self.slight = 2.0**-13 if evaluation.is_differenced else 2.0**-30
+            self.slight = _SLIGHT_FOR_DIFFERENCES if evaluation.is_differenced else _SLIGHT_FOR_SWEEPS
 
     def rows(self, directions: Iterable[Array]) -> Array:
         """The values after a move in each of these directions, which are in units of the inputs' reach."""
@@ -120,13 +122,14 @@ class Neighbourhood:
         example = self.example
         sides = np.where(self._is_wanted, self.sides, example.values)
         near = abs(sides - example.values).max(0)
-        is_seen = near > example.spec.least_change + 8 * example.doubt + 2.0**-50 * abs(example.values)
+        noise = example.spec.least_change + 8 * example.doubt + thresholds.LEAST_SEEN_CHANGE * abs(example.values)
+        is_seen = near > noise
         leaves_the_domain = ~np.isfinite(sides).all(0) & self._is_wanted
         if not is_seen.any():
             return np.asarray(leaves_the_domain)
         farther = self.slight * (64 if self.slight > 2.0**-20 else 1024)
         far = abs(self.rows_by(self._generic * sign * farther for sign in (1, -1)) - example.values).max(0)
-        return np.asarray((is_seen & (near > far / 4)) | leaves_the_domain)
+        return np.asarray((is_seen & (near > far * thresholds.JUMP_SHARE)) | leaves_the_domain)
 
     @cached_property
     def largest_input(self) -> float:
@@ -169,7 +172,8 @@ class Neighbourhood:
         beyond = abs(changes) > 2 * linear
         is_beyond = np.asarray(beyond.any(0))
         # A jump gives one value beyond the linear range, and anything else many.
-        is_wild = abs(changes).max(0, initial=0) > 1.1 * np.where(beyond, abs(changes), np.inf).min(0, initial=np.inf)
+        least_beyond = np.where(beyond, abs(changes), np.inf).min(0, initial=np.inf)
+        is_wild = abs(changes).max(0, initial=0) > thresholds.WILD_FACTOR * least_beyond
         if example.spec.order and not self._is_scalar:
             is_wild &= ~self.kinks
         if self._is_scalar and np.any(is_wild & asked):

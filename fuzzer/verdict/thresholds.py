@@ -138,3 +138,13 @@ BELOW_BOUND, ABOVE_BOUND = 0.99, 1.01
 
 # An RMS error is put down to extreme inputs if more than this share of one input is extreme: it speaks of most.
 EXTREME_SHARE = 0.5
+
+# --- What nearby inputs explain --------------------------------------------------------------------------------------
+
+# A function is not linear within reach if opposite moves fail to cancel by this share of the tolerance.
+BENT_SHARE = 1 / 2
+# A result is refuted if, as a multiple of the exact value, it is this factor outside the square of the range that
+# nearby inputs give. The inputs are only sampled, so the margin is wide.
+REFUTING_MARGIN = 4
+# Changes beyond the linear range that differ by more than this factor are not the one value across a jump.
+WILD_FACTOR = 1.1
