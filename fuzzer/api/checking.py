@@ -13,7 +13,7 @@ from fuzzer.api.session import session
 from fuzzer.api.subjects import Call, Callee, Subject, subject_of
 from fuzzer.checking.checker import CHECKING, Checker
 from fuzzer.checking.exact import exact_outputs
-from fuzzer.checking.specifications import as_judged, setting_of
+from fuzzer.checking.specifications import as_judged, split_specification
 from fuzzer.errors import Untraceable, unknown_name
 from fuzzer.execution.cases import with_drawn_directions
 from fuzzer.execution.staging import staged
@@ -64,7 +64,7 @@ def _exact_if_quick(case: Case, result: Result) -> Any:
     size = max(result.values, case.size + sum(x.size for x in (graph.constants if graph else ())))
     if result.verdict is Verdict.UNCHECKED or staged(case.program).semantics.stall or size > _MOST_FOR_EXACT:
         return None
-    spec = setting_of(as_judged(case)).spec
+    spec = split_specification(as_judged(case)).spec
     if spec.cost * spec.passes <= _MOST_WORK_FOR_EXACT:
         with suppress(TimeoutError, OracleGaveUp):
             return exact_outputs(case, _SECONDS_FOR_EXACT)
@@ -129,7 +129,7 @@ def check(
 ) -> Result:
     """Judge the result of one call, element by element. `print(result)` shows the report.
 
-    >>> check(lambda x: (1 - jnp.cos(x)) / x**2, jnp.float32(0.001)).verdict  # doctest: +SKIP
+    >>> check(lambda x: (1 - jnp.cos(x)) / x**2, jnp.float32(0.001)).verdict
     <Verdict.FAIL: 'fail'>
 
     Args:
@@ -165,7 +165,7 @@ def explain(
 ) -> Explanation | None:
     """Where and why a call loses its digits, or None if it does not fail. Raises OracleGaveUp if it is `unchecked`.
 
-    >>> explain(lambda x: jnp.sqrt(x + 1) - jnp.sqrt(x), 1e5).cause  # doctest: +SKIP
+    >>> explain(lambda x: jnp.sqrt(x + 1) - jnp.sqrt(x), 1e5).cause
     <Cause.CANCELLATION: 'cancellation'>
 
     Args:
@@ -188,7 +188,7 @@ def exact(
 ) -> Any:
     """The true result for the stored inputs, as mpmath numbers in the output's shape. JAX computes none of it.
 
-    >>> float(exact(lambda x: (x + 1) - x, jnp.float32(1e20)))  # doctest: +SKIP
+    >>> float(exact(lambda x: (x + 1) - x, jnp.float32(1e20)))
     1.0
 
     Args:
@@ -237,7 +237,7 @@ def assert_accurate(
 ) -> Result:
     """`check`, raising AssertionError for a failure or for a call that could not be checked.
 
-    >>> assert_accurate(jax.nn.softplus, 100.0, transform="grad").verdict  # doctest: +SKIP
+    >>> assert_accurate(jax.nn.softplus, 100.0, transform="grad").verdict
     <Verdict.PASS: 'pass'>
 
     Args:

@@ -1,4 +1,9 @@
-"""Put a failure's cause, place, cost and remedies together."""
+"""Put a failure's cause, place, cost and remedies together.
+
+`culprit_of` finds the cause. Some failures need no experiment, since the judge's evidence already says what they are.
+`explanation_of` adds the line of source, the bits that are left and the remedies that work, and is what
+`fuzzer.explain` returns. A cause that cannot be traced still gives an explanation, which says so.
+"""
 
 import linecache
 import math
@@ -11,8 +16,8 @@ from fuzzer.checking.checker import Checker
 from fuzzer.diagnosis.blame import is_inside_jax
 from fuzzer.diagnosis.causes import investigate
 from fuzzer.diagnosis.culprit import Cause, Culprit
+from fuzzer.diagnosis.experiment import Experiment
 from fuzzer.diagnosis.formula_faults import wrong_even_exactly
-from fuzzer.diagnosis.lab import Lab
 from fuzzer.diagnosis.remedies import working_remedies
 from fuzzer.diagnosis.switches import mending_switches
 from fuzzer.errors import UsageError
@@ -26,6 +31,7 @@ _SECONDS = 60
 
 
 def culprit_of(checker: Checker | None, case: Case, result: Result, seconds: float = _SECONDS) -> Culprit:
+    """The cause of a failing result. Without a checker JAX is not run. Raises TimeoutError or OracleGaveUp."""
     evidence = result.evidence
     target, graph = case.program.target, staged(case.program).graph
     if not target.promises_accuracy and evidence is not None and evidence.check == "elements":
@@ -41,12 +47,13 @@ def culprit_of(checker: Checker | None, case: Case, result: Result, seconds: flo
     if checker is None and evidence.name == Question.STEPS:
         return Culprit(Cause.BACKEND, "no rounding of the program as it is written gives these outputs")
     with time_limit(seconds), np.errstate(all="ignore"):
-        lab = Lab(checker, case, result, evidence)
-        culprit = wrong_even_exactly(lab) if evidence.name == Question.RULE else investigate(lab)
-        return replace(culprit, is_in_jax=bool(graph) and is_inside_jax(lab, culprit))
+        experiment = Experiment(checker, case, result, evidence)
+        culprit = wrong_even_exactly(experiment) if evidence.name == Question.RULE else investigate(experiment)
+        return replace(culprit, is_in_jax=bool(graph) and is_inside_jax(experiment, culprit))
 
 
 def _bits_left(evidence: Evidence | None, bits: int) -> float | None:
+    """How many of a format's `bits` are right in the evidence, or None if it compares no elements."""
     if evidence is None or evidence.check != "elements":
         return None
     got, exact = (np.array([complex(text) for text in texts]) for texts in (evidence.got, evidence.exact))

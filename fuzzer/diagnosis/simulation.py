@@ -1,4 +1,10 @@
-"""Evaluate a jaxpr as written, exactly or with chosen roundings, and keep every intermediate."""
+"""Evaluate a jaxpr as written, exactly or with chosen roundings, and keep every intermediate.
+
+The steps are computed in mpmath or in float64 (long doubles for 64-bit programs), and never by JAX. After each one, a
+`Change` may alter its results. Rounding has two parts, which can be applied apart: `to_precision` keeps a format's
+digits with any exponent, and `to_range` overflows and underflows. For float32, the first leaves 1e50 finite and the
+second makes it inf.
+"""
 
 import math
 from collections import Counter
@@ -19,16 +25,18 @@ from strategies.formats import Array, FloatFormat, format_of, is_float
 # Past this many numbers in all intermediates, float64 stands in for mpmath.
 _MOST_FOR_MPMATH = 50_000
 # A step, and how many times it has run before, as in a loop.
-Moment = tuple[Step, int]
-Change = Callable[[Moment, Array, FloatFormat], Array]
+Occurrence = tuple[Step, int]
+Change = Callable[[Occurrence, Array, FloatFormat], Array]
+# An exact run gets the first, and the second for each binary place between its inputs, which products pull apart.
+_EXACT_BITS, _BITS_PER_EXPONENT = 320, 4
 
 
 @dataclass
 class Run:
-    """`seen` has the float operands and the first float result of each moment, in order."""
+    """One simulation. `intermediates` has the float operands and first float result of each step that ran, in order."""
 
     outputs: list[Array] = field(default_factory=list)
-    seen: dict[Moment, tuple[list[Array], Array]] = field(default_factory=dict)
+    intermediates: dict[Occurrence, tuple[list[Array], Array]] = field(default_factory=dict)
 
 
 def _hardware(x: Num) -> Array:
@@ -75,12 +83,15 @@ class Simulator:
         counts: Counter[Step] = Counter()
 
         def observer(step: Step, operands: Sequence[Array], results: Sequence[Array]) -> list[Array]:
-            moment = (step, counts[step])
+            occurrence = (step, counts[step])
             counts[step] += 1
             pairs = zip(results, step.formats, strict=True)
-            changed = [change(moment, np.asarray(y), fmt) if change and fmt else y for y, fmt in pairs]
+            changed = [change(occurrence, np.asarray(y), fmt) if change and fmt else y for y, fmt in pairs]
             floats = [_hardware(x) for x, slot in zip(operands, step.operands, strict=False) if slot.format]
-            run.seen[moment] = floats, _hardware(next(y for y, fmt in zip(changed, step.formats, strict=True) if fmt))
+            run.intermediates[occurrence] = (
+                floats,
+                _hardware(next(y for y, fmt in zip(changed, step.formats, strict=True) if fmt)),
+            )
             return changed
 
         outputs = self.graph.evaluate(m, [m.load(x) for x in self._inputs], constants, observer)
@@ -88,16 +99,18 @@ class Simulator:
         return run
 
     def exact(self) -> Run:
+        """A run without rounding: in mpmath, or in hardware floats if the graph is too large."""
         if (
             sum(math.prod(step.shape) for step in self.graph.steps) + sum(map(np.size, self.graph.constants))
             > _MOST_FOR_MPMATH
         ):
             return self.changed(None)
         low, high = exponent_range([Precise().load(x) for x in self._inputs if is_float(x.dtype)])
-        with mp.workprec(320 + 4 * (high - low)):
+        with mp.workprec(_EXACT_BITS + _BITS_PER_EXPONENT * (high - low)):
             return self._run(Precise(), None, Run())
 
     def changed(self, change: Change | None) -> Run:
+        """A run in hardware floats, with `change` applied to each step's float results."""
         try:
             return self._run(Float64(extended=self._extended), change, Run())
         except (TypeError, OracleGaveUp):  # Much of SciPy takes no long double.
@@ -113,13 +126,13 @@ class Simulator:
         return self._run(m, None, Run(), moved)
 
     def with_reduced_products(self, bits: int, chosen: Any) -> Run:
-        """`chosen` holds the steps whose operands are rounded."""
+        """A run in which the `chosen` products round their operands to this many significant bits."""
         run = Run()
         products = [step for step in self.graph.steps if is_product(step)]
 
         def is_chosen() -> bool:
             # The observer hears of a step only afterwards, so the one under way is the next of its kind.
-            done = sum(is_product(step) for step, _ in run.seen)
+            done = sum(is_product(step) for step, _ in run.intermediates)
             return products[done % len(products)] in chosen
 
         return self._run(Float64().summing(_Products(bits, is_chosen)), None, run)

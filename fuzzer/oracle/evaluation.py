@@ -3,6 +3,9 @@
 mpmath's precision is raised until two evaluations agree. Agreement alone is no proof, since a term that is
 absorbed at one precision may be absorbed at the next. So the first precision already exceeds the spread of the
 inputs' exponents, and a zero is believed only at a precision that spans the whole range of the dtype.
+
+`(x + 1) - x` at x = 1e60 shows why: it is 0 at 96 bits and at 160 bits alike. Since x and 1 are 200 binary places
+apart, each level of precision gets 200 bits more, and the first already gives 1.
 """
 
 import math
@@ -24,6 +27,10 @@ _LEVELS = (96, 160, 320, 640, 1280, 2560)
 _AGREEMENT_BITS = 72
 # For comparing and scaling results, outside an evaluation.
 WORKING_BITS = 192
+# A derivative does not exist if its difference grows by this factor at so many levels in a row.
+_DIVERGING_GROWTH, _DIVERGING_LEVELS = 1.2, 2
+# Two independent methods do not come this near by chance.
+_ESTIMATE_AGREEMENT = 2.0**-30
 
 
 class Evaluation(ABC):
@@ -149,11 +156,12 @@ class ExactEvaluation(Evaluation):
         One evaluation is enough if it agrees with a nonzero `estimate` that was made in another way.
         """
         rough = self._at_level(_LEVELS[0], self.inputs, [index])[[index]]
-        if estimate and abs(rough[0] - estimate) < 2.0**-30 * abs(estimate):
+        if estimate and abs(rough[0] - estimate) < _ESTIMATE_AGREEMENT * abs(estimate):
             return rough[0]
         return self._settled(rough, [index])[0]
 
     def _settled(self, rough: Array, wanted: list[int] | None) -> Array:
+        """Raise the precision from that of `rough` until two levels agree at the wanted elements, and return those."""
         zero_level = next((level for level in _LEVELS if level > -mp.mag(self._negligible)), _LEVELS[-1])
         previous, growths = rough, np.zeros(len(rough), int)
         levels = list(_LEVELS[1:])
@@ -163,8 +171,10 @@ class ExactEvaluation(Evaluation):
             agreed = np.array([self._agree(*pair) for pair in zip(previous, current, strict=True)], bool)
             if self.reference.order:
                 # Differences across a jump or an infinite slope grow as the step shrinks.
-                growths = np.where(~agreed & (abs(current) > 1.2 * abs(previous)) & (previous != 0), growths + 1, 0)
-            missing = growths >= 2
+                growths = np.where(
+                    ~agreed & (abs(current) > _DIVERGING_GROWTH * abs(previous)) & (previous != 0), growths + 1, 0
+                )
+            missing = growths >= _DIVERGING_LEVELS
             if (agreed | missing).all():
                 if level >= zero_level or all(current):
                     return self._settle(previous, current, missing)
@@ -181,6 +191,7 @@ class ExactEvaluation(Evaluation):
         return bool(abs(earlier - later) <= max(mp.ldexp(abs(later), -_AGREEMENT_BITS), self._negligible))
 
     def _settle(self, previous: Array, current: Array, missing: Array) -> Array:
+        """The final values: NaN for a `missing` derivative, and 0 for what is negligible and still changing."""
         settled = current.copy()
         for index, (earlier, later) in enumerate(zip(previous, current, strict=True)):
             if missing[index] or (self.reference.order and not mp.isfinite(later)):
@@ -192,6 +203,7 @@ class ExactEvaluation(Evaluation):
     def _at_level(
         self, level: int, inputs: Sequence[Num], wanted: Wanted = None, summation: Summation | None = None
     ) -> Array:
+        """One evaluation, with enough bits that `level` of them are left after absorption and differencing."""
         floats = [x for x, stored in zip(inputs, self.stored, strict=True) if is_float(stored.dtype)]
         low, high = exponent_range(floats)
         if self.reference.order:
@@ -209,7 +221,7 @@ class ExactEvaluation(Evaluation):
 
 
 def exponent_range(arrays: Sequence[Num]) -> tuple[int, int]:
-    """The least and the greatest binary exponent among finite nonzero parts, and 1."""
+    """The least and the greatest binary exponent among the finite nonzero parts. The range always includes 0."""
     low = high = 0
     for array in arrays:
         for x in array.flat if isinstance(array, np.ndarray) else (array,):

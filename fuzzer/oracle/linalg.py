@@ -1,4 +1,9 @@
-"""Dense linear algebra on one matrix, in either arithmetic. A singular or non-finite matrix gives NaN."""
+"""Dense linear algebra on one matrix, in either arithmetic. A singular or non-finite matrix gives NaN.
+
+These are the textbook algorithms, for the definitions of ops to call. They need not be the most stable ones, since
+`evaluation` raises the precision until the result settles. In mpmath, solves and determinants of larger matrices go to
+Arb, which is far quicker.
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +16,8 @@ from strategies.formats import Array
 
 # Below this side, converting to Arb costs more than it saves.
 _ARB_FROM = 5
+# A condition number is needed only roughly.
+_POWER_ITERATIONS = 12
 
 
 def adjoint(m: Arithmetic, a: Array) -> Array:
@@ -140,7 +147,7 @@ def scaled_condition(m: Arithmetic, a: Array) -> float:
         return math.inf
     product, vector = m.matrix_product(inverse_magnitudes, magnitudes), m.numbers(np.ones((len(a), 1)))
     growth = m.number(1)
-    for _ in range(12):
+    for _ in range(_POWER_ITERATIONS):
         vector = m.matrix_product(product, vector)
         growth = vector.max()
         vector = vector / growth

@@ -1,4 +1,9 @@
-"""Which of a function's literals are themselves, and which are what rounding left of another number."""
+"""Which of a function's literals are themselves, and which are what rounding left of another number.
+
+A jaxpr holds only the rounded number. 0.75 is surely meant exactly, and 0.999 is taken to be. But 3.1415927 stands for
+pi, and a function with it cannot be blamed for that rounding, so the judge adds noise to such literals. The kinds are
+told apart by how few digits they need.
+"""
 
 import math
 
@@ -8,6 +13,8 @@ from strategies.formats import Array, format_of, widen
 
 # Past this size a constant is data, such as a table of weights, and nobody typed its digits.
 _MOST_TYPED = 16
+# Well short of the 7 and 16 that float32 and float64 hold, so a rounded constant seldom has so few by chance.
+_TYPED_DIGITS_32, _TYPED_DIGITS_64 = 5, 12
 
 
 def _has_bits(x: Array, bits: int) -> Array:
@@ -36,6 +43,6 @@ def is_short_decimal(stored: Array) -> Array:
     fmt = format_of(stored.dtype)
     if fmt.bits < 32 or fmt.is_complex or stored.size > _MOST_TYPED:
         return np.zeros(stored.shape, bool)
-    digits = 5 if fmt.bits == 32 else 12
+    digits = _TYPED_DIGITS_32 if fmt.bits == 32 else _TYPED_DIGITS_64
     shortened = [float(f"{x:.{digits}g}") for x in widen(stored).flat]
     return np.asarray(fmt.round(shortened).reshape(stored.shape) == stored)

@@ -2,6 +2,9 @@
 
 A small example goes to mpmath whole. A large one is judged in hardware floats wherever their doubt is far below the
 error, and mpmath then confirms its gravest failure, and takes the rest if it can afford to.
+
+`decide` is the common core: it makes a `Comparison`, applies the exemptions, and confirms the failures that are left.
+`decide_in_mpmath` and `decide_in_hardware` choose which elements go through it, and with which reference values.
 """
 
 import numpy as np
@@ -23,6 +26,8 @@ from strategies.formats import Array, widen
 _FIRST_FEW = 4
 _SAMPLED_ZEROS = 3
 _TOO_LARGE = "float64 cannot resolve this result, and the function is too large for mpmath"
+# A doubt under this share of one step's allowance is too small to matter.
+_SLIGHT_DOUBT = 2.0**-8
 
 
 def pending(example: Example) -> Array:
@@ -48,16 +53,19 @@ def decide(example: Example, elements: Array, tolerances: Tolerances | None = No
     verdicts.mark((row, explained), Verdict.PASS)
     if example.batch.effort.leaves_marginal:
         failing = failing & ~comparison.is_slight
-    for exemption, excused in exempted(comparison, failing | comparison.lacking):
-        verdicts.mark((row, excused), exemption.verdict, exemption.reason)
-        failing = failing & ~excused
+    for exemption, exempt in exempted(comparison, failing | comparison.lacking):
+        verdicts.mark((row, exempt), exemption.verdict, exemption.reason)
+        failing = failing & ~exempt
     if comparison.violation:
         return joint_failure(comparison)
     return confirmed_failures(comparison, failing) if failing.any() else []
 
 
 def passes_at_once(example: Example) -> bool:
-    """JAX and one evaluation at the lowest precision will not agree by chance, except on zeros and infinities."""
+    """Pass all the pending elements if one evaluation at the lowest precision is near them, and say whether it was.
+
+    JAX and that evaluation will not agree by chance, except on zeros and infinities.
+    """
     evaluation, spec, elements = example.evaluation, example.spec, pending(example)
     assert isinstance(evaluation, ExactEvaluation)
     values, errors = to_hardware(evaluation.rough), example.distances(evaluation.rough)
@@ -81,8 +89,9 @@ def passes_at_once(example: Example) -> bool:
 
 
 def decide_in_mpmath(example: Example) -> list[Failure]:
+    """Decide the pending elements of an example in mpmath, and return their failures, the gravest first."""
     elements, spec = pending(example), example.spec
-    if spec.passes <= 2**spec.order * _FIRST_FEW or spec.source or spec.is_normwise or len(elements) <= _FIRST_FEW:
+    if spec.passes <= 2**spec.order * _FIRST_FEW or spec.traced or spec.is_normwise or len(elements) <= _FIRST_FEW:
         return decide(example, elements) if len(elements) else []
     elements = elements[np.argsort(-np.nan_to_num(example.errors[elements], nan=np.inf), kind="stable")]
     failures = decide(example, elements[:_FIRST_FEW])
@@ -92,14 +101,17 @@ def decide_in_mpmath(example: Example) -> list[Failure]:
 
 
 def decide_in_hardware(example: Example, tolerances: Tolerances) -> list[Failure]:
-    """For an example in hardware floats, with the tolerances that the screen has begun."""
+    """Decide the pending elements of an example in hardware floats, and return their failures.
+
+    `tolerances` are those that the screen has begun. Elements in too much doubt go to mpmath, or are `unchecked`.
+    """
     spec, verdicts, row = example.spec, example.batch.verdicts, example.row
-    if spec.source and example.is_large and np.any(_is_blurred(example)[pending(example)]):
+    if spec.traced and example.is_large and np.any(_is_blurred(example)[pending(example)]):
         example = _sharpened(example)
         tolerances = Tolerances(example)
     elements, failures = pending(example), []
     is_clear = is_proven(example) & ~_is_blurred(example)
-    if spec.source is None:
+    if spec.traced is None:
         # A result that is not even the definition's zero is worth confirming, which a failure is anyway.
         is_clear |= (example.values == 0) & (example.doubt == 0) & (example.errors > 0) & (spec.order > 0)
     if is_clear[elements].any():
@@ -112,12 +124,12 @@ def decide_in_hardware(example: Example, tolerances: Tolerances) -> list[Failure
     if is_affordable and not has_failed:
         precise = Example.in_mpmath(example.batch, row)
         return failures + ([] if passes_at_once(precise) else decide(precise, rest))
-    if spec.source is None and example.has_spare_bits:
+    if spec.traced is None and example.has_spare_bits:
         rest = _without_sampled_zeros(example, rest)
     if len(regular := rest[~np.isfinite(example.values[rest]) & (example.doubt[rest] == 0)]):
         failures += decide(example, regular)
         rest = np.setdiff1d(rest, regular)
-    if len(rest) and spec.source is None and not has_failed:
+    if len(rest) and spec.traced is None and not has_failed:
         return failures + decide(Example.in_mpmath(example.batch, row), rest)
     if not has_failed:
         verdicts.mark((row, rest), Verdict.UNCHECKED, _TOO_LARGE)
@@ -127,12 +139,14 @@ def decide_in_hardware(example: Example, tolerances: Tolerances) -> list[Failure
 def _is_blurred(example: Example) -> Array:
     """The elements whose doubt matters: it is not far below their error, or their value may be zero."""
     doubt, values = example.doubt, abs(example.values)
-    is_slight = doubt <= 2.0**-8 * example.of_formats(example.spec.step_allowance) * values
-    return np.asarray((doubt > 0) & ~is_slight & ((16 * doubt > example.errors) | (doubt >= values)))
+    is_slight = doubt <= _SLIGHT_DOUBT * example.of_formats(example.spec.step_allowance) * values
+    return np.asarray(
+        (doubt > 0) & ~is_slight & ((doubt / thresholds.SECOND_OPINION_SHARE > example.errors) | (doubt >= values))
+    )
 
 
 def _sharpened(example: Example) -> Example:
-    """With better values for some of the elements that float64 leaves in doubt."""
+    """A copy of the example, with better reference values for some of the elements that float64 leaves in doubt."""
     values, doubt, spec = example.values.copy(), example.doubt.copy(), example.spec
     if spec.order and (written := example.written):
         # The reference is taken just beside the point. The program is taken at it, and where they agree it is sharper.

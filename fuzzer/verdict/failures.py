@@ -1,4 +1,10 @@
-"""From the failing elements of one example to confirmed failures, one for each leaf."""
+"""From the failing elements of one example to confirmed failures, one for each leaf.
+
+A false report costs more than a missed one, and the reference may itself be wrong. So the most severe element is
+evaluated again by other means, the second opinion, and fails only if the two references agree far more closely than JAX
+does with either. If they do not, that element is `unchecked` and the next is tried. A `Failure` then records the
+evidence: the exact value, the tolerance, and which question the element failed.
+"""
 
 import math
 
@@ -21,15 +27,16 @@ _BY_HARDWARE = " (in float64 with an error estimate, as the function is too larg
 
 
 def can_be_confirmed(example: Example) -> bool:
+    """Whether a second opinion on one element is affordable, or needless because no step can round."""
     spec = example.spec
     # One generated program is one among thousands, and is not worth seconds.
     if not spec.asks_inputs:
         return not example.is_large or spec.particulars.is_exact
-    return spec.source is None or spec.cost * 2**spec.order <= MOST_FOR_MPMATH
+    return spec.traced is None or spec.cost * 2**spec.order <= MOST_FOR_MPMATH
 
 
 def exact_value(example: Example, element: int) -> Num:
-    """The best that is at hand."""
+    """The first reference value of an element as an mpmath number. Nothing is evaluated again."""
     if example.is_precise:
         return example.evaluation.values[element]
     value = example.values[element]
@@ -42,24 +49,25 @@ def second_opinion(example: Example, element: int) -> Num:
     # Where no step can round, hardware floats are as good as mpmath, and far quicker.
     if example.batch.effort.guesses or not can_be_confirmed(example) or spec.particulars.is_exact:
         return first
-    estimate = complex(example.values[element]) if spec.source or not example.is_precise else None
+    estimate = complex(example.values[element]) if spec.traced or not example.is_precise else None
     second = ExactEvaluation(spec.reference, example.stored, spec.negligible).element(element, estimate)
     # Differences of a sum with one NaN or inf in it say nothing of the other terms, whose slopes a sweep still has.
     return (
         first
-        if spec.order and spec.source and mp.isnan(second) and not singularities.has_finite_value(example)
+        if spec.order and spec.traced and mp.isnan(second) and not singularities.has_finite_value(example)
         else second
     )
 
 
 def exact_text(example: Example, exact: Num) -> str:
+    """An exact value as a failure's reason shows it, with a note if mpmath has not confirmed it."""
     is_whole = example.discrete.all() and mp.isfinite(exact)
     text = str(int(exact)) if is_whole else as_text(exact, max(9, example.spec.bits // 4 + 1))
     return text if example.is_precise or can_be_confirmed(example) else text + _BY_HARDWARE
 
 
 def _objection(c: Comparison, element: int, second: Num) -> tuple[Verdict, str] | None:
-    """Why this element cannot be said to fail, in the light of the second opinion."""
+    """The verdict and reason to give this element instead of `fail`, or None if the second opinion bears it out."""
     first = c.example.values[element]
     other = to_hardware(np.array([second], object))[0]
     if c.spec.order and np.isnan(other):
@@ -68,19 +76,21 @@ def _objection(c: Comparison, element: int, second: Num) -> tuple[Verdict, str] 
         agree = first == other or (np.isnan(first) and np.isnan(other)) or np.iscomplexobj(first)
     else:
         # At a kink the two are different means of the sides.
-        agree = abs(first - other) <= c.errors[element] / 16 + c.spread[element] * bool(c.spec.order)
+        allowed = c.errors[element] * thresholds.SECOND_OPINION_SHARE + c.spread[element] * bool(c.spec.order)
+        agree = abs(first - other) <= allowed
     means = "mpmath and Arb" if c.example.is_precise else "mpmath and hardware floats"
     return None if agree else (Verdict.UNCHECKED, f"{means} disagree on the exact value")
 
 
 def _failure(c: Comparison, i: int, exact: Num, rank: int, *, is_marginal: bool) -> Failure:
+    """The record of failing element `i`, whose exact value and rank of severity are given."""
     example, spec = c.example, c.spec
     by_steps = c.past_steps[i] and not c.past_inputs[i]
     tolerance = (c.steps if by_steps else c.inputs)[i]
     limit = (spec.step_limits if by_steps else thresholds.INPUT_LIMIT)[spec.coarsest.bits]
     question = (
         Question.STEPS
-        if by_steps or (spec.source and c.past_steps[i] and np.isfinite(c.errors[i]))
+        if by_steps or (spec.traced and c.past_steps[i] and np.isfinite(c.errors[i]))
         else Question.INPUTS
     )
     is_finite = np.isfinite(example.got[i]) and np.isfinite(example.values[i])
@@ -139,11 +149,7 @@ def confirmed_failures(c: Comparison, failing: Array, preference: Array | None =
         verdicts.mark((example.row, worst), *objection)
     else:
         assert objection is not None
-        verdicts.mark(
-            (example.row, elements[_ATTEMPTS:]),
-            Verdict.UNCHECKED if objection[0] is Verdict.UNCHECKED else objection[0],
-            objection[1],
-        )
+        verdicts.mark((example.row, elements[_ATTEMPTS:]), *objection)
         return []
     verdicts.mark((example.row, elements), Verdict.FAIL)
     firsts = elements[np.sort(np.unique(c.spec.leaf_of[elements], return_index=True)[1])].tolist()

@@ -3,6 +3,9 @@
 A first-order tolerance misses double roots, nearby poles, jumps and kinks. So before an element fails, the inputs
 are really moved, and its result is compared with the range of what they give. A kink is found element by element:
 it excuses only the elements whose derivative jumps there.
+
+`floor(x)` at the float just under 3 has a slope of 0, so its linear tolerance is next to nothing. But moving x up by
+its allowance, here called its reach, gives 3 as well as 2.
 """
 
 import itertools
@@ -15,8 +18,9 @@ from fuzzer.oracle.evaluation import QuickEvaluation
 from fuzzer.oracle.numbers import to_hardware
 from fuzzer.oracle.references import Wanted
 from fuzzer.oracle.summations import OneSided
+from fuzzer.verdict import thresholds
 from fuzzer.verdict.example import Example
-from fuzzer.verdict.noise import Noise, Sources
+from fuzzer.verdict.noise import Noise, NoiseModel
 from strategies.formats import Array, is_float, real_parts, widen
 
 _SCATTERED, _FEW = 48, 64
@@ -25,6 +29,8 @@ _SCATTERED, _FEW = 48, 64
 _NOISY_PAIRS, _NOISY_SHARE = 6, 1 / 4
 # Just across a jump the function may be a little larger than where it was sampled.
 _ACROSS_A_JUMP = 1 + 1 / 32
+# Relative moves that break ties and nothing else. Each must outdo the step or the nudge of a derivative.
+_SLIGHT_IN_MPMATH, _SLIGHT_FOR_SWEEPS, _SLIGHT_FOR_DIFFERENCES = 2.0**-40, 2.0**-30, 2.0**-13
 
 
 def _finite(values: Array) -> Array:
@@ -41,7 +47,7 @@ def is_between(offsets: Array, changes: Array, slack: Array | float) -> Array:
 
 
 class Neighbourhood:
-    """Each of its arrays has a row for each nearby input, which is right at the `wanted` elements."""
+    """The reference values at nearby inputs. Each array has a row for each, which holds at the `wanted` elements."""
 
     def __init__(self, example: Example, wanted: Wanted = None) -> None:
         self.example, self.wanted = example, wanted
@@ -49,19 +55,18 @@ class Neighbourhood:
         self._is_scalar = example.spec.reference.lanewise
         # A sweep gives all of a derivative's entries, and differences only those that are wanted.
         self._is_wanted = np.zeros(len(example.got), bool)
-        self._is_wanted[slice(None) if wanted is None or example.spec.source else list(wanted)] = True
+        self._is_wanted[slice(None) if wanted is None or example.spec.traced else list(wanted)] = True
         evaluation = example.evaluation
-        # A move that breaks ties and nothing else. It must outdo the step or the nudge of a derivative.
-        self.slight = 2.0**-40
+        self.slight = _SLIGHT_IN_MPMATH
         if isinstance(evaluation, QuickEvaluation):
-            self.slight = 2.0**-13 if evaluation.is_differenced else 2.0**-30
+            self.slight = _SLIGHT_FOR_DIFFERENCES if evaluation.is_differenced else _SLIGHT_FOR_SWEEPS
 
     def rows(self, directions: Iterable[Array]) -> Array:
-        """After moves in units of the reach."""
+        """The values after a move in each of these directions, which are in units of the inputs' reach."""
         return self._stacked(self.perturber.beside(direction, self.wanted) for direction in directions)
 
     def rows_by(self, amounts: Iterable[Array]) -> Array:
-        """After relative moves."""
+        """The values after each of these relative moves, whatever the inputs' reach."""
         return self._stacked(self.perturber.by_amounts(each, self.wanted) for each in amounts)
 
     def _stacked(self, rows: Iterable[Array]) -> Array:
@@ -74,6 +79,7 @@ class Neighbourhood:
 
     @cached_property
     def corners(self) -> Array:
+        """The values at some corners of the box that the inputs may move in. Each is followed by its opposite."""
         return self.rows(self.both_ways())
 
     @cached_property
@@ -84,7 +90,7 @@ class Neighbourhood:
 
     @cached_property
     def sides(self) -> Array:
-        """Just to either side of the point."""
+        """The values just to either side of the point."""
         moves = [self._generic, -self._generic]
         spec, stored = self.example.spec, self.example.stored
         if spec.has_tangent and not self._is_scalar and stored[-1].shape == stored[spec.wrt].shape:
@@ -116,17 +122,18 @@ class Neighbourhood:
         example = self.example
         sides = np.where(self._is_wanted, self.sides, example.values)
         near = abs(sides - example.values).max(0)
-        is_seen = near > example.spec.least_change + 8 * example.doubt + 2.0**-50 * abs(example.values)
+        noise = example.spec.least_change + 8 * example.doubt + thresholds.LEAST_SEEN_CHANGE * abs(example.values)
+        is_seen = near > noise
         leaves_the_domain = ~np.isfinite(sides).all(0) & self._is_wanted
         if not is_seen.any():
             return np.asarray(leaves_the_domain)
         farther = self.slight * (64 if self.slight > 2.0**-20 else 1024)
         far = abs(self.rows_by(self._generic * sign * farther for sign in (1, -1)) - example.values).max(0)
-        return np.asarray((is_seen & (near > far / 4)) | leaves_the_domain)
+        return np.asarray((is_seen & (near > far * thresholds.JUMP_SHARE)) | leaves_the_domain)
 
     @cached_property
     def largest_input(self) -> float:
-        """Among the finite ones, and at least 1."""
+        """The greatest magnitude among the finite inputs, and at least 1."""
         sizes = [abs(real_parts(x)) for x in self.example.stored if is_float(x.dtype)]
         return max((float(np.max(each, where=np.isfinite(each), initial=1)) for each in sizes), default=1.0)
 
@@ -165,7 +172,8 @@ class Neighbourhood:
         beyond = abs(changes) > 2 * linear
         is_beyond = np.asarray(beyond.any(0))
         # A jump gives one value beyond the linear range, and anything else many.
-        is_wild = abs(changes).max(0, initial=0) > 1.1 * np.where(beyond, abs(changes), np.inf).min(0, initial=np.inf)
+        least_beyond = np.where(beyond, abs(changes), np.inf).min(0, initial=np.inf)
+        is_wild = abs(changes).max(0, initial=0) > thresholds.WILD_FACTOR * least_beyond
         if example.spec.order and not self._is_scalar:
             is_wild &= ~self.kinks
         if self._is_scalar and np.any(is_wild & asked):
@@ -195,12 +203,12 @@ class Neighbourhood:
         )
 
 
-def noisy_changes(example: Example, sources: Sources, share: float = _NOISY_SHARE) -> Array:
+def noisy_changes(example: Example, model: NoiseModel, share: float = _NOISY_SHARE) -> Array:
     """What noise of finite size adds to the results: pairs of rows, the second of each from the opposite noise."""
     on = example.written or example.evaluation
     values = to_hardware(on.values)
     runs = (
-        on.at(on.inputs, None, Noise(sources, seed, sign * share, makes_ties=sign > 0))
+        on.at(on.inputs, None, Noise(model, seed, sign * share, makes_ties=sign > 0))
         for seed in range(_NOISY_PAIRS)
         for sign in (1, -1)
     )

@@ -5,6 +5,12 @@ one step then loosens only the elements that depend on that step, and by as much
 
 Noise is always a factor, 1 + amplitude * g, with g of mean 0 and variance 1. A restart repeats the same g, so the
 differences of a noisy function are its noisy derivative.
+
+For `(x + 1) - x` at x = 1e8 in float32, each step gets an amplitude of 8 roundoffs, or 4.8e-7. That moves the sum by
+about 48, and the subtraction hands all of it on. So rounding as written explains an error of 48 in a result of 1.
+
+A `NoiseModel` says which steps get noise, and how much. A `Noise` is one random sample of it, which plugs into an
+arithmetic through the hooks of `Summation`.
 """
 
 import math
@@ -33,10 +39,12 @@ _FLOAT32 = FORMATS["float32"]
 _UNSEEN_ORDER = 3.0
 # Shorter sums and arrays cannot gather enough roundings of one sign to matter.
 _SHORT = 32
+# That of a uniform distribution with variance 1.
+_UNIFORM_WIDTH = math.sqrt(12)
 
 
 @dataclass(frozen=True, eq=False)
-class Sources:
+class NoiseModel:
     """Where noise goes in, and how much: `allowance(format)` is the amplitude for one rounding to that format.
 
     `format` is that of the sums outside any traced step, as those of a catalogued op are. With `as_written`, noise
@@ -63,14 +71,14 @@ class Sources:
 
 
 class Noise(Summation):
-    """One sample of the sources, at `share` of their amplitudes. `acted` says whether any was met.
+    """One sample of a noise model, at `share` of its amplitudes. `acted` says whether any step has got noise.
 
     Rounding can make two numbers equal, which continuous noise never does. A sample that `makes_ties` does it for them.
     """
 
-    def __init__(self, sources: Sources, seed: int, share: Num, *, makes_ties: bool = False) -> None:
-        self._sources, self._seed, self._share = sources, seed, share
-        self._makes_ties = makes_ties and sources.as_written
+    def __init__(self, model: NoiseModel, seed: int, share: Num, *, makes_ties: bool = False) -> None:
+        self._model, self._seed, self._share = model, seed, share
+        self._makes_ties = makes_ties and model.as_written
         self._operation: Operation | None = None
         self.acted = False
         self.restart()
@@ -80,9 +88,9 @@ class Noise(Summation):
 
     def _draw(self, like: Num, m: Arithmetic) -> Array:
         self.acted = True
-        real = (self._rng.random(np.shape(like)) - 0.5) * math.sqrt(12)
+        real = (self._rng.random(np.shape(like)) - 0.5) * _UNIFORM_WIDTH
         return np.asarray(
-            real + 1j * (self._rng.random(np.shape(like)) - 0.5) * math.sqrt(12) if m.is_complex(like) else real
+            real + 1j * (self._rng.random(np.shape(like)) - 0.5) * _UNIFORM_WIDTH if m.is_complex(like) else real
         )
 
     def _added(self, m: Arithmetic, x: Num, size: Num, amplitude: Num) -> Num:
@@ -91,15 +99,16 @@ class Noise(Summation):
         return x + m.where(m.isfinite(change), change, 0)
 
     def _scaled(self, m: Arithmetic, x: Num, amplitude: Num) -> Num:
+        """x, with noise relative to its own size."""
         if m.is_complex(x):
             return self._added(m, x, x, amplitude)
         return x * (1 + m.numbers(self._draw(x, m) * amplitude) * self._share)
 
     def literals(self, m: Arithmetic, stored: Sequence[Array]) -> list[Num] | None:
-        amplitude = self._sources.literals
+        amplitude = self._model.literals
         if amplitude is None:
             return None
-        moves = [self._sources.moves_decimals or ~is_short_decimal(x) for x in stored]
+        moves = [self._model.moves_decimals or ~is_short_decimal(x) for x in stored]
         return [
             self._scaled(m, m.load(x), amplitude(format_of(x.dtype)) * move)
             for x, move in zip(stored, moves, strict=True)
@@ -109,33 +118,37 @@ class Noise(Summation):
 
     def _accumulator(self, count: Num) -> tuple[FloatFormat, Num] | None:
         """The format that the current sum rounds to, and how many of its roundings count. None if it gets no noise."""
-        operation, sources = self._operation, self._sources
+        operation, model = self._operation, self._model
         if operation is None:
-            operation = Operation(Rounding.CONTRACTION, sources.format)
-        if operation.rounding not in SUMS or operation.rounding not in sources.steps or operation.format is None:
+            operation = Operation(Rounding.CONTRACTION, model.format)
+        if operation.rounding not in SUMS or operation.rounding not in model.steps or operation.format is None:
             return None
         if operation.format.bits >= 32:
             return operation.format, count
-        if sources.as_written and operation.rounding is Rounding.SUM:
+        if model.as_written and operation.rounding is Rounding.SUM:
             return operation.format, np.minimum(count, thresholds.NARROW_SUM_TERMS)
         return _FLOAT32, count
 
     def _sum_amplitude(self, count: Num, length: int, terms: Callable[[], Array], *, each_row: bool = True) -> Num:
-        """For a sum of `count` nonzero terms among `length`. Adding a zero rounds nothing."""
-        sources, self._sums = self._sources, self._sums + 1
+        """The amplitude for a sum of `count` nonzero terms among `length`, or None if it gets no noise.
+
+        It grows as the root of the number of additions, and adding a zero rounds nothing. `terms` is called only if
+        their order needs a look.
+        """
+        model, self._sums = self._model, self._sums + 1
         if (accumulator := self._accumulator(count)) is None:
             return None
         fmt, roundings = accumulator
-        factor: Num = _UNSEEN_ORDER if sources.is_differenced else 1.0
-        if length > _SHORT and fmt.bits >= 32 and not (sources.is_doubt or sources.is_differenced):
+        factor: Num = _UNSEEN_ORDER if model.is_differenced else 1.0
+        if length > _SHORT and fmt.bits >= 32 and not (model.is_doubt or model.is_differenced):
             key = (self._sums, np.shape(count))
-            if key not in sources.factors:
+            if key not in model.factors:
                 rows = terms()
                 found = order_factor(to_hardware(rows.ravel()).reshape(rows.shape), fmt)
-                sources.factors[key] = found if each_row else np.max(found, initial=1)
-            factor = sources.factors[key]
-        additions = np.maximum(roundings - 1, sources.rounds_lone_terms)
-        return (sources.sums or sources.allowance)(fmt) * np.sqrt(additions) * factor
+                model.factors[key] = found if each_row else np.max(found, initial=1)
+            factor = model.factors[key]
+        additions = np.maximum(roundings - 1, model.rounds_lone_terms)
+        return (model.sums or model.allowance)(fmt) * np.sqrt(additions) * factor
 
     def sum(self, m: Arithmetic, terms: Array, count: int) -> Num:
         amplitude = self._sum_amplitude(np.count_nonzero(terms, axis=-1), terms.shape[-1], lambda: terms)
@@ -168,8 +181,8 @@ class Noise(Summation):
     ) -> Sequence[Num]:
         if operation.equates and self._makes_ties:
             return compute(*self._tied(operation.equates, *operands))
-        fmt, is_source = operation.format, operation.rounding in self._sources.steps
-        amplitude = self._sources.allowance(fmt) * _weight(operation, fmt) if fmt and is_source else 0.0
+        fmt, is_noisy = operation.format, operation.rounding in self._model.steps
+        amplitude = self._model.allowance(fmt) * _weight(operation, fmt) if fmt and is_noisy else 0.0
         if operation.rounding in SUMS and fmt and _adds_counts(operands, fmt):
             operation, amplitude = Operation(Rounding.NONE), 0.0
         outer, self._operation = self._operation, operation
@@ -177,11 +190,11 @@ class Noise(Summation):
             results = compute(*(self._operands(m, operation, operands, amplitude) if amplitude else operands))
         finally:
             self._operation = outer
-        if not amplitude or (operation.rounding in SUMS and not (self._sources.as_written or self._sources.is_doubt)):
+        if not amplitude or (operation.rounding in SUMS and not (self._model.as_written or self._model.is_doubt)):
             return results
-        if self._sources.is_doubt and operation.keeps_nonzero:
+        if self._model.is_doubt and operation.keeps_nonzero:
             results = [_back_in_range(y, operands) for y in results]
-        if operation.hidden_terms and self._sources.as_written:
+        if operation.hidden_terms and self._model.as_written:
             results = [self._added(m, y, operation.hidden_terms(*operands), amplitude) for y in results]
         noisy = [y if _is_discrete(y) else self._result(m, operation, y, amplitude) for y in results]
         if fmt and np.any(is_exact := self._is_exact(operation, fmt, operands, results[0])):
@@ -192,14 +205,17 @@ class Noise(Summation):
         """The operands of an equality, made equal where they are within the noise and either has to be rounded."""
         a, b = (to_hardware(np.ravel(each)).reshape(np.shape(each)) for each in (x, y))
         is_rounded = (fmt.round(a).astype(a.dtype) != a) | (fmt.round(b).astype(b.dtype) != b)
-        is_near = abs(a - b) < 2 * self._sources.allowance(fmt) * self._share * np.minimum(abs(a), abs(b))
+        is_near = abs(a - b) < 2 * self._model.allowance(fmt) * self._share * np.minimum(abs(a), abs(b))
         return x, np.where(is_rounded & is_near, x, y)
 
     def _is_exact(self, operation: Operation, fmt: FloatFormat, operands: Sequence[Array], y: Array) -> Array | bool:
-        """Arithmetic on counts rounds nothing, and code relies on that when it asks whether a number is whole."""
+        """A mask of the results that this step does not round, such as 3 * 4.
+
+        Code relies on exact arithmetic on counts when it asks whether a number is whole.
+        """
         if y.dtype.kind != "f":
             return False
-        if operation.rounding is Rounding.NARROWING and self._sources.as_written:
+        if operation.rounding is Rounding.NARROWING and self._model.as_written:
             return np.asarray(fmt.round(y).astype(y.dtype) == y)
         if operation.rounding is not Rounding.ONCE or not np.any(is_whole := y == np.rint(y)):
             return False
@@ -210,7 +226,7 @@ class Noise(Summation):
     def _operands(
         self, m: Arithmetic, operation: Operation, operands: Sequence[Array], amplitude: float
     ) -> list[Array]:
-        """The backward error of a step: it is exact for operands like these."""
+        """The operands with the step's backward error: its computed result is exact for operands like these."""
         rounding = operation.rounding
 
         def moved(x: Array) -> Num:
@@ -219,7 +235,7 @@ class Noise(Summation):
                 is_count = len(operands) > 1 and np.asarray(m.real(x) % 1 == 0)
                 # Reducing an argument costs one rounding. A special function also loses digits near its roots.
                 own = (
-                    self._sources.allowance(operation.format)
+                    self._model.allowance(operation.format)
                     if operation.format and rounding is Rounding.COMPOUND
                     else amplitude
                 )
@@ -236,20 +252,21 @@ class Noise(Summation):
         return [x if _is_discrete(x) or not x.size else np.asarray(moved(x)) for x in operands]
 
     def _result(self, m: Arithmetic, operation: Operation, y: Array, amplitude: float) -> Num:
-        fmt, sources = operation.format, self._sources
+        """One result of a step, with its forward error."""
+        fmt, model = operation.format, self._model
         assert fmt is not None
         if operation.rounding in (Rounding.FACTORISATION, Rounding.FOURIER) and y.size:
             sizes = _normwise(m, y, operation.terms)
             # An orthogonal factor errs by as much in a small entry as in a large one. A triangle's zeros stay.
             return self._added(m, y, sizes if operation.rounding is Rounding.FOURIER else sizes * (y != 0), amplitude)
         is_hardware = y.dtype.kind == "f"
-        if operation.rounding is Rounding.WIDENING and sources.as_written:
+        if operation.rounding is Rounding.WIDENING and model.as_written:
             return y
-        if sources.is_doubt or not is_hardware:
+        if model.is_doubt or not is_hardware:
             return self._scaled(m, y, amplitude)
         if fmt.bits < 32 and y.size > _SHORT:
             y = y + _shared_error(y, fmt) * (amplitude / 2 * self._share * self._draw(0.0, m))
-        if sources.as_written and np.any(is_tiny := (abs(y) < fmt.smallest_normal) & (y != 0)):
+        if model.as_written and np.any(is_tiny := (abs(y) < fmt.smallest_normal) & (y != 0)):
             # All of a subnormal may be lost, or where they are kept, half of the last place.
             lost = abs(y) if fmt.bits >= 32 or fmt.name == "bfloat16" else np.minimum(abs(y), fmt.smallest_subnormal)
             y = self._added(m, y, np.where(is_tiny, lost, 0), thresholds.BIAS_MARGIN)

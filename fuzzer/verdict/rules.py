@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fuzzer.verdict import thresholds
 from fuzzer.verdict.comparison import Comparison
 from fuzzer.verdict.example import Example, doubt_of
 from fuzzer.verdict.failures import confirmed_failures, exact_text, joint_failure
@@ -19,14 +20,14 @@ from fuzzer.verdict.verdicts import Failure, Question
 def wrong_rules(example: Example, tolerances: Tolerances) -> list[Failure]:
     """For an example in hardware floats, with its ordinary tolerances. Marks the elements that a wrong rule reaches."""
     spec, written = example.spec, example.written
-    if not (spec.order and spec.source and spec.source.was_run and written):
+    if not (spec.order and spec.traced and spec.traced.was_run and written):
         return []
     values = written.values if np.iscomplexobj(example.got) else written.values.real
     as_written = example.with_result(values)
     allowed = RuleTolerances(as_written)
-    gaps = np.nan_to_num(as_written.errors - 4 * example.doubt, nan=0, posinf=0).clip(0)
+    gaps = np.nan_to_num(as_written.errors - thresholds.RULE_DOUBTS * example.doubt, nan=0, posinf=0).clip(0)
     if np.any(gaps > allowed.steps.value):
-        gaps = np.nan_to_num(gaps - 4 * doubt_of(written, has_steps=True), nan=0, neginf=0).clip(0)
+        gaps = np.nan_to_num(gaps - thresholds.RULE_DOUBTS * doubt_of(written, has_steps=True), nan=0, neginf=0).clip(0)
     if not np.any(suspect := gaps > allowed.steps.covering(gaps)):
         return []
     # Only a result that follows the jaxpr says anything of its rules.
@@ -45,6 +46,7 @@ def wrong_rules(example: Example, tolerances: Tolerances) -> list[Failure]:
 
 
 def _of_rule(comparison: Comparison, failure: Failure) -> Failure:
+    """The failure, worded as a wrong rule's, with a tolerance that leaves room for JAX's rounding."""
     example, i = comparison.example, failure.places[0][1]
     exact = exact_text(example, failure.exact[0])
     reason = f"got {{got}}, exact {exact}; without any rounding, the rules give {example.got[i]:.9g}"

@@ -15,26 +15,33 @@ from strategies.formats import Array
 
 # Lanes are screened in blocks that stay in the processor's cache.
 _BLOCK = 16384
+# Past so many computed numbers, even a thorough judge stops at a tolerance that covers the errors.
+_MOST_FOR_FULL_TOLERANCES = 20_000
+# In float64.
+_LARGEST_EXACT_INTEGER = 2.0**53
 
 
 def is_proven(example: Example) -> Array:
-    """A zero or an infinity from an op's definition proves nothing: it may have been lost just as JAX's was.
+    """A mask of the elements whose reference value in hardware floats can be believed, to within its doubt.
 
-    A traced function's doubt shows whether it was. A normwise bound does not ask whether a zero is exactly zero.
+    A zero or an infinity from an op's definition proves nothing: it may have been lost just as JAX's was. A traced
+    function's doubt shows whether it was. A normwise bound does not ask whether a zero is exactly zero.
     """
     values, spec = example.values, example.spec
     is_known = np.isfinite(values) & np.isfinite(example.doubt)
     if spec.particulars.undefined is not None:
         # No step has overflowed on the way to it, so an infinity was only moved there.
         is_known |= np.isinf(values) & (example.got == values)
-    if spec.source is None and not example.needs_equality:
+    if spec.traced is None and not example.needs_equality:
         is_known &= example.magnitudes(values) > 0
     # An int64 has more digits than a float.
-    return np.asarray(is_known & ~(example.discrete & (abs(values) >= 2.0**53)) if spec.discrete.any() else is_known)
+    return np.asarray(
+        is_known & ~(example.discrete & (abs(values) >= _LARGEST_EXACT_INTEGER)) if spec.discrete.any() else is_known
+    )
 
 
-def screen(example: Example, tolerances: Tolerances, *, perturbing: bool = True) -> Array:
-    """Records what passes. Returns the errors over A's tolerances, which are upper bounds, and inf where not passed."""
+def screen(example: Example, tolerances: Tolerances, *, perturbing: bool = True) -> None:
+    """Mark the elements that clearly pass. Without `perturbing`, the tolerance is only the result's own rounding."""
     batch, spec, errors = example.batch, example.spec, example.errors
     proven = is_proven(example) & example.laid_out(spec.compared)
     if spec.particulars.undefined is not None:
@@ -49,10 +56,10 @@ def screen(example: Example, tolerances: Tolerances, *, perturbing: bool = True)
         shares = step_shares = np.where(proven & (example.got == example.values) & (example.doubt == 0), 0.0, np.inf)
     else:
         most = np.inf if perturbing else 0
-        is_thorough = batch.effort.thorough and spec.cost * batch.count <= 20_000
+        is_thorough = batch.effort.thorough and spec.cost * batch.count <= _MOST_FOR_FULL_TOLERANCES
         wanted = np.where(demand > 0, np.inf, 0) if is_thorough else demand / thresholds.TYPICAL_SHARE
         tolerance = steps = tolerances.steps.covering(wanted, most)
-        if spec.source:
+        if spec.traced:
             wanted = np.where(demand <= steps, demand if example.is_large else wanted, 0)
             tolerance = np.minimum(steps, tolerances.inputs.covering(wanted, most))
         passed = proven & np.isfinite(errors) & (demand <= tolerance)
@@ -60,11 +67,10 @@ def screen(example: Example, tolerances: Tolerances, *, perturbing: bool = True)
         shares = np.where(passed, np.where(known > 0, known / tolerance, 0), np.inf)
         step_shares = np.where(known > 0, known / steps, 0)
     _record(example, shares, step_shares)
-    return shares
 
 
 def _record(example: Example, shares: Array, step_shares: Array) -> None:
-    """Where an earlier look passed a lane with more room, that stands."""
+    """Write these passes into the verdicts. Where an earlier look passed a lane with more room, that stands."""
     verdicts, rows = example.batch.verdicts, example.rows
     if example.has_lanes and isinstance(rows, np.ndarray) and len(rows) and rows[-1] - rows[0] == len(rows) - 1:
         rows = slice(rows[0], rows[-1] + 1)  # type: ignore[assignment]
@@ -81,7 +87,10 @@ def _record(example: Example, shares: Array, step_shares: Array) -> None:
 
 
 def screen_lanes(batch: Batch, lanes: Array) -> None:
-    """First with the tolerance of the result alone. Moving the inputs costs more, so only lanes that need it get it."""
+    """Screen these lanes of an elementwise op, first with the tolerance of the result's own rounding alone.
+
+    Perturbing the inputs costs more, so only the lanes that need it get it.
+    """
     verdicts, is_differenced = batch.verdicts, batch.spec.order > batch.spec.reference.swept_orders
 
     def screen_blocks(chosen: Array, *, perturbing: bool, relative: bool = True) -> Array:

@@ -1,4 +1,11 @@
-"""How much a failure matters. It comes from the size of the element's error, and from the inputs that it needs."""
+"""How much a failure matters. It comes from the size of the element's error, and from the inputs that it needs.
+
+A failure at ordinary inputs is `high`. It is `medium` if it depends on extreme ones or keeps most of its bits. It is
+`low` if it is marginal, needs inf, NaN or -0.0, or is negligible beside what the program usually gives. So a wrong
+first digit at x = 3 is `high`, and the same at x = 1e30 is `medium`. docs/verdicts.md has the whole table.
+
+Functions here give a rank for each element, so that the most severe one can be chosen as the evidence.
+"""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +19,7 @@ from fuzzer.ops.record import Call
 from fuzzer.oracle.evaluation import QuickEvaluation
 from fuzzer.oracle.numbers import OracleGaveUp
 from fuzzer.oracle.summations import Magnitudes
-from fuzzer.verdict import excuses, thresholds
+from fuzzer.verdict import predicates, thresholds
 from fuzzer.verdict.batch import robust_rms
 from fuzzer.verdict.comparison import Comparison
 from fuzzer.verdict.dependence import Selector, depends_on
@@ -22,6 +29,8 @@ from strategies.formats import Array, format_of, is_float, widen
 from strategies.values import Recipe
 
 LOW, MEDIUM, HIGH = (severity.rank for severity in Severity)
+# The usual output is measured on so many lanes, or so many calls; on one if it computes more numbers than this.
+_TYPICAL_LANES, _TYPICAL_CALLS, _COSTLY = 64, 3, 100_000
 
 
 def _in_either_part(test: Selector, x: Array) -> Array:
@@ -30,20 +39,25 @@ def _in_either_part(test: Selector, x: Array) -> Array:
 
 
 def is_special(x: Array) -> Array:
-    """inf, NaN and -0.0."""
+    """A mask of inf, NaN and -0.0."""
     return _in_either_part(lambda part: ~np.isfinite(part) | ((part == 0) & np.signbit(part)), x)
 
 
 def is_extreme(x: Array) -> Array:
+    """A mask of the finite, nonzero numbers outside their format's ordinary range."""
     low, high = format_of(x.dtype).ordinary
-    # A bound that was typed as a decimal may have been rounded outward.
     return _in_either_part(
-        lambda part: np.isfinite(part) & (part != 0) & ((abs(part) < low * 0.99) | (abs(part) > high * 1.01)), x
+        lambda part: (
+            np.isfinite(part)
+            & (part != 0)
+            & ((abs(part) < low * thresholds.BELOW_BOUND) | (abs(part) > high * thresholds.ABOVE_BOUND))
+        ),
+        x,
     )
 
 
 def severity_of(program: Program, inputs: Sequence[Array], kind: Kind) -> Severity:
-    """For a failure of the call as a whole, which needs all of its inputs."""
+    """The severity of a failure of the call as a whole, such as a crash, which depends on all of its inputs."""
     floats = [x for x in inputs if is_float(x.dtype)]
     if any(is_special(x).any() for x in floats):
         return Severity.MEDIUM if kind in (Kind.HANG, Kind.CRASH) else Severity.LOW
@@ -57,7 +71,7 @@ def severity_of(program: Program, inputs: Sequence[Array], kind: Kind) -> Severi
 def typical_output(spec: Specification) -> float:
     """The RMS output of one example on inputs of magnitude 0.5 to 2, or 0 if that cannot be said."""
     program, is_lanewise, count = spec.program, spec.reference.lanewise, len(spec.program.operands)
-    shapes = [(64,) if is_lanewise else each.shape for each in spec.inputs]
+    shapes = [(_TYPICAL_LANES,) if is_lanewise else each.shape for each in spec.inputs]
     call = Call(dict(zip(program.operands, shapes, strict=False)), spec.kwargs)
     # Not all ones, along which the derivative of a softmax or a variance is zero.
     directions = [
@@ -65,7 +79,7 @@ def typical_output(spec: Specification) -> float:
     ]
     outputs, terms = [], []
     try:
-        for seed in range(1 if is_lanewise or spec.cost > 100_000 else 3):
+        for seed in range(1 if is_lanewise or spec.cost > _COSTLY else _TYPICAL_CALLS):
             operands = benign_operands(spec.op, call, program.format, seed)
             if is_lanewise:
                 # A high order, as of polygamma, has huge values, which would make light of any error at a low one.
@@ -97,13 +111,13 @@ def _needs(c: Comparison, chosen: Selector) -> Array:
 def is_marginal(c: Comparison) -> Array:
     """Barely past a limit, or so near to underflow that JAX's licence to flush may be read to cover it."""
     marginal = c.is_slight | (
-        excuses.errs_by_a_subnormal(c) & (excuses.is_subnormal(c) | (not c.example.needs_equality))
+        predicates.errs_by_a_subnormal(c) & (predicates.is_subnormal(c) | (not c.example.needs_equality))
     )
-    if excuses.is_near_underflow(c):
+    if predicates.is_near_underflow(c):
         return np.ones(len(marginal), bool)
-    if (having := excuses.needs_a_subnormal(c)).any():
+    if (having := predicates.needs_a_subnormal(c)).any():
         # Each use of a subnormal may be flushed or not, and only the two pure cases are permitted.
-        flushed = next(excuses.with_flushed_inputs(c.example)).values
+        flushed = next(predicates.with_flushed_inputs(c.example)).values
         matters = ~(abs(flushed - c.example.values) <= np.minimum(c.steps, c.errors))
         marginal |= having & (matters | _needs(c, c.example.batch.subnormals))
     return np.asarray(marginal)
@@ -116,7 +130,7 @@ def _is_negligible(c: Comparison) -> Array:
         return np.zeros(len(c.errors), bool)
     typical: Array | float = typical_output(spec)
     allowance: Array | float = spec.input_allowance(spec.coarsest)
-    if spec.source:
+    if spec.traced:
         # Inputs near 1 may be nothing like a user's, so the other elements of the leaf have a say.
         sizes = np.bincount(spec.leaf_of)[spec.leaf_of]
         scales = np.where(sizes * example.batch.count > 1, example.batch.scales, typical)
@@ -145,12 +159,12 @@ def ranks_by_inputs(c: Comparison) -> Array:
 
 
 def severity_ranks(c: Comparison, marginal: Array) -> Array:
-    """For each failing element."""
+    """The rank of each element's severity, given a mask of the marginal ones. Only those that fail mean anything."""
     spec, ranks = c.spec, ranks_by_inputs(c)
     if c.is_of_rule:
         # A wrong rule is wrong at every precision, and at more inputs than this one.
         return ranks
-    if spec.source is None:
+    if spec.traced is None:
         fmt, sizes = spec.program.format, abs(c.example.values)
         # Several ordinary operands can make an extreme problem between them, as a base and an exponent do.
         is_near_overflow = (len(spec.program.operands) > 1) & (sizes > fmt.max / fmt.ordinary[1]) & (sizes < math.inf)

@@ -3,6 +3,10 @@
 The noise that is really applied is so slight that it tips no comparison, and the change is scaled up. So a spread
 says nothing of jumps and kinks; `neighbourhood` looks at those. Each function yields estimates that only grow, from
 ever more evaluations, so that a caller can stop as soon as the errors at hand are covered.
+
+For `x - y` at (1001, 1000), with each input allowed a relative 1e-6, each has an effect of about 1e-3. `rms` adds those
+in quadrature to 1.4e-3, and `worst_case` adds them to 2e-3. With many inputs, both are estimated from random directions
+instead of from one evaluation for each input.
 """
 
 import math
@@ -15,7 +19,7 @@ from fuzzer.oracle.evaluation import QuickEvaluation
 from fuzzer.oracle.numbers import Num, to_hardware
 from fuzzer.oracle.perturbation import Perturber
 from fuzzer.oracle.references import Wanted
-from fuzzer.verdict.noise import Noise, Sources
+from fuzzer.verdict.noise import Noise, NoiseModel
 from strategies.formats import Array
 
 # Up to this many numbers are moved one at a time, which gives their effects exactly.
@@ -24,13 +28,13 @@ ONE_BY_ONE = 12
 SAMPLES = 8
 # The median of this many Cauchy samples is within about 30% of the sum of magnitudes that it estimates.
 _CAUCHY_SAMPLES = 31
-# The finest source must stay this large to be seen in float64, and the coarsest this small to act linearly.
+# The finest noise must stay this large to be seen in float64, and the coarsest this small to act linearly.
 _LEAST_SEEN, _MOST_LINEAR = 2.0**-46, 2.0**-24
 
 
 @dataclass
 class Probe:
-    """Measures changes of `perturber`'s evaluation. `amplitudes` are those of the sources, such as 20 roundoffs.
+    """Measures changes of `perturber`'s evaluation. `amplitudes` are those of the noise, such as 20 roundoffs.
 
     `doubt` is the error of the evaluation itself, which must not be mistaken for a change. The effects of
     single inputs are kept in `slopes`, which the probes of one example share.
@@ -47,6 +51,7 @@ class Probe:
 
     @property
     def _share(self) -> Num:
+        """The fraction of the amplitudes that is really applied. Changes are divided by it afterwards."""
         evaluation, largest = self.perturber.evaluation, max(self.amplitudes)
         if isinstance(evaluation, QuickEvaluation) and not evaluation.is_differenced:
             return min(max(evaluation.least_move, _LEAST_SEEN * largest / min(self.amplitudes)), _MOST_LINEAR) / largest
@@ -79,7 +84,10 @@ class Probe:
         return np.where(np.isfinite(change), change.clip(0), self.outside)
 
     def _has_no_jump(self, first: Array, change: Array, at: Callable[[int], Array]) -> bool:
-        """If so, later samples need one evaluation and not two. Finding out pays only if there will be many."""
+        """Whether the results are continuous at the stored point, so that later samples need one evaluation, not two.
+
+        Finding out pays only if there will be many, and otherwise the answer is no.
+        """
         evaluation = self.perturber.evaluation
         if not isinstance(evaluation, QuickEvaluation) or self.perturber.lanes or 0 < self.perturber.size <= ONE_BY_ONE:
             return False
@@ -88,6 +96,7 @@ class Probe:
         return all(np.all((abs(moved - values) <= room) | ~np.isfinite(values)) for moved in (first, at(-1)))
 
     def each_input(self) -> Iterator[Array]:
+        """The size of the results' change for each real number of the inputs, moved alone by its allowance."""
         perturber = self.perturber
         for number, index in enumerate(perturber.owners.tolist()):
             reach = perturber.reach[index]
@@ -97,11 +106,11 @@ class Probe:
             yield change * (reach / measured_at)
 
     def rms(
-        self, sources: Sources | None = None, *, moves_inputs: bool = True, seeds: range = range(SAMPLES)
+        self, model: NoiseModel | None = None, *, moves_inputs: bool = True, seeds: range = range(SAMPLES)
     ) -> Iterator[Array]:
-        """The 2-norm of the effects of all the inputs and sources."""
+        """Growing estimates of the 2-norm of the effects of all the inputs, and of the noise if a model is given."""
         size, total = self.perturber.size, np.zeros(1)
-        if moves_inputs and sources is None and size <= ONE_BY_ONE:
+        if moves_inputs and model is None and size <= ONE_BY_ONE:
             for change in self.each_input():
                 yield (total := np.hypot(total, change))
             return
@@ -110,11 +119,11 @@ class Probe:
             made: list[Noise] = []
 
             def noise(share: Num, seed: int = seed, made: list[Noise] = made) -> Noise:
-                assert sources is not None
-                made.append(Noise(sources, seed, share))
+                assert model is not None
+                made.append(Noise(model, seed, share))
                 return made[-1]
 
-            change = self.change(direction if moves_inputs else np.zeros(size), noise if sources else None)
+            change = self.change(direction if moves_inputs else np.zeros(size), noise if model else None)
             if not (direction.size or any(each.acted for each in made)):
                 return
             yield (total := np.hypot(total, change / math.sqrt(len(seeds))))

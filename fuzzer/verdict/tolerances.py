@@ -7,6 +7,12 @@ its inputs and its result, and adds in any order.
 B, `inputs`: what the problem's own inputs can do, each moved by a few roundings of its own dtype in the worst
 direction, with the rounding of the result. A formula is not to blame for a precision that was chosen on purpose, nor
 for the order of a sum or the backward error of a factorisation, so those count here too.
+
+`(x + 1) - x` at x = 1e8 in float32 gives 0 for 1. Rounding the sum explains that, so it is within A. But the result
+does not depend on x at all, so B is only 100 roundoffs of 1, and the formula fails as unstable.
+
+A tolerance costs many evaluations, and most errors are far below it. So each is a generator of growing lower bounds,
+the cheapest first, and `Tolerance.covering` stops drawing from it once the errors at hand are covered.
 """
 
 import math
@@ -26,7 +32,7 @@ from fuzzer.oracle.summations import Magnitudes
 from fuzzer.verdict import thresholds
 from fuzzer.verdict.conditioning import loss_by_condition
 from fuzzer.verdict.example import Example
-from fuzzer.verdict.noise import CASTS, EVERY_STEP, LINEAR_ALGEBRA, SUMS, Noise, Sources
+from fuzzer.verdict.noise import CASTS, EVERY_STEP, LINEAR_ALGEBRA, SUMS, Noise, NoiseModel
 from fuzzer.verdict.spread import ONE_BY_ONE, SAMPLES, Probe
 from strategies.formats import FORMATS, Array, FloatFormat, is_float, real_parts
 
@@ -63,7 +69,7 @@ class Tolerance:
 
 
 class Tolerances:
-    """They are right at the `wanted` elements, or at all."""
+    """The tolerances A (`steps`) and B (`inputs`) of one example. They hold at the `wanted` elements, or at all."""
 
     def __init__(self, example: Example, wanted: Wanted = None) -> None:
         self.example, self._spec = example, example.spec
@@ -75,7 +81,7 @@ class Tolerances:
 
     @cached_property
     def steps(self) -> Tolerance:
-        return Tolerance(self._of_written_steps() if self._spec.source else self._of_textbook_steps())
+        return Tolerance(self._of_written_steps() if self._spec.traced else self._of_textbook_steps())
 
     @cached_property
     def inputs(self) -> Tolerance:
@@ -93,26 +99,29 @@ class Tolerances:
             relative * np.fmin(example.magnitudes(example.values, by_rms=by_rms), example.largest) + floor
         )
 
-    def sources(self, allowance: Allowance, steps: frozenset[Rounding], **options: Any) -> Sources:
+    def noise_model(self, allowance: Allowance, steps: frozenset[Rounding], **options: Any) -> NoiseModel:
+        """A noise model for this program, in which these kinds of step get this allowance."""
         spec = self._spec
-        is_differenced = spec.source is None and spec.order > 0
-        return Sources(allowance, steps, spec.coarsest, is_differenced=is_differenced, **options)
+        is_differenced = spec.traced is None and spec.order > 0
+        return NoiseModel(allowance, steps, spec.coarsest, is_differenced=is_differenced, **options)
 
     @cached_property
-    def written_sources(self) -> Sources:
+    def written_noise(self) -> NoiseModel:
+        """The noise of question A: every step and literal is rounded as the program says."""
         allowance = self._spec.step_allowance
-        sources = self.sources(allowance, EVERY_STEP, as_written=True, sums=_of_a_sum, literals=allowance)
-        return replace(sources, moves_decimals=not self._spec.asks_inputs)
+        model = self.noise_model(allowance, EVERY_STEP, as_written=True, sums=_of_a_sum, literals=allowance)
+        return replace(model, moves_decimals=not self._spec.asks_inputs)
 
     @cached_property
-    def chosen_sources(self) -> Sources:
-        """What question B allows beside the inputs themselves."""
+    def chosen_noise(self) -> NoiseModel:
+        """The noise that question B allows beside the inputs: that of casts, linear algebra and literals."""
         allowance = self._spec.input_allowance
-        return self.sources(allowance, CASTS | LINEAR_ALGEBRA, literals=allowance)
+        return self.noise_model(allowance, CASTS | LINEAR_ALGEBRA, literals=allowance)
 
     @cached_property
-    def sum_sources(self) -> Sources:
-        return self.sources(_of_a_sum, SUMS)
+    def sum_noise(self) -> NoiseModel:
+        """Noise in the sums alone, for whatever order they are added in."""
+        return self.noise_model(_of_a_sum, SUMS)
 
     def _probe(self, allowance: Allowance, on: Evaluation, scale: Scale = "largest") -> Probe:
         example, formats = self.example, [*self._spec.all_formats, FORMATS["float32"]]
@@ -126,11 +135,12 @@ class Tolerances:
             self._slopes,
         )
 
-    def _is_sound(self, evaluation: QuickEvaluation, share: float = 2.0**-20) -> bool:
-        """Whether its own error is far below the one that is being judged. A sensitivity needs only one digit."""
+    def _is_sound(self, evaluation: QuickEvaluation, share: float = thresholds.SOUND_SHARE) -> bool:
+        """Whether an evaluation in hardware floats agrees with the reference to this share, and so can replace it."""
         example, at = self.example, self.wanted or slice(None)
         sizes = abs(np.concatenate([np.zeros(0), *(real_parts(x) for x in example.stored if is_float(x.dtype))]))
-        if not np.all((sizes == 0) | ~np.isfinite(sizes) | ((sizes > 1e-60) & (sizes < 1e60))):
+        low, high = thresholds.SOUND_RANGE
+        if not np.all((sizes == 0) | ~np.isfinite(sizes) | ((sizes > low) & (sizes < high))):
             return False
         values, errors = example.values[at], example.errors[at]
         allowed = share * (example.magnitudes(example.values)[at] + np.where(np.isfinite(errors), errors, 0))
@@ -145,7 +155,7 @@ class Tolerances:
             example.is_precise and example.batch.effort.thorough and spec.bits <= 32 and spec.cost <= _CHEAP_IN_MPMATH
         )
         has_cancelled = is_read and np.any(example.errors > thresholds.NO_DIGIT * abs(example.values))
-        share = 2.0**-44 if has_cancelled else 2.0**-20
+        share = thresholds.SOUND_SHARE_AFTER_CANCELLING if has_cancelled else thresholds.SOUND_SHARE
         if example.written and self._is_sound(example.written, share):
             return example.written
         if not example.is_precise or spec.reference.lanewise or spec.order > spec.reference.swept_orders:
@@ -159,6 +169,7 @@ class Tolerances:
     # --- Question A ---
 
     def _of_written_steps(self) -> Iterator[Array]:
+        """Growing estimates of A for a traced program: the result's rounding, then samples of noise in every step."""
         written, base = self.example.written, self.of_result(self._spec.step_allowance)
         if written is None:
             yield np.full(len(base), np.inf)
@@ -168,15 +179,20 @@ class Tolerances:
         probe = replace(self._probe(self._spec.step_allowance, written), outside=np.inf)
         # (a + b) + c may be compiled as a + (b + c), which rounds at the size of b even where a + b cancels.
         moves_inputs = not self._spec.asks_inputs
-        for spread in probe.rms(self.written_sources, moves_inputs=moves_inputs):
+        for spread in probe.rms(self.written_noise, moves_inputs=moves_inputs):
             yield (total := np.maximum(base, self._spread(spread)))
         # Of very many elements, a few get too small a spread by chance. So a near failure gets more samples.
-        if np.any((self.steps.errors > total) & (self.example.errors > total) & (self.example.errors < 3 * total)):
+        if np.any(
+            (self.steps.errors > total)
+            & (self.example.errors > total)
+            & (self.example.errors < thresholds.SAMPLING_MARGIN * total)
+        ):
             seeds = range(SAMPLES, 3 * SAMPLES)
-            *_, spread = base, *probe.rms(self.written_sources, moves_inputs=moves_inputs, seeds=seeds)
+            *_, spread = base, *probe.rms(self.written_noise, moves_inputs=moves_inputs, seeds=seeds)
             yield np.maximum(base, self._spread(spread))
 
     def _of_textbook_steps(self) -> Iterator[Array]:
+        """Growing estimates of A for a black box: the rounding of its result, then of its inputs, then of its sums."""
         allowance = self._spec.step_allowance
         yield (total := (base := self.of_result(allowance, by_rms=True)))
         for spread in self._probe(allowance, self._quickest, "rms").rms():
@@ -188,6 +204,10 @@ class Tolerances:
     # --- Question B ---
 
     def _of_inputs(self) -> Iterator[Array]:
+        """Growing estimates of B: the result's rounding, the inputs' effect, casts and the like, and then sums.
+
+        With many inputs their worst direction is costly to find, so it comes last, and only if it could matter.
+        """
         example, spec = self.example, self._spec
         yield (base := self.of_result(spec.input_allowance))
         probe, moved = self._probe(spec.input_allowance, self._quickest), np.zeros(len(base))
@@ -200,7 +220,7 @@ class Tolerances:
         for chosen in self._chosen():
             yield base + moved + chosen
         rest = self._spread_of_chosen
-        if spec.source is None:
+        if spec.traced is None:
             rest = self._spread_of_sums + self._of_cancelling_terms(spec.input_allowance)
         else:
             for sums in self._sums():
@@ -208,37 +228,39 @@ class Tolerances:
             rest = rest + self._allowed(self._spread_of_sums, base + moved + rest)
         yield base + moved + rest
         # The worst case is at most the root of their number times the inputs' 2-norm.
-        errors, most = self.inputs.errors, base + rest + 3 * math.sqrt(probe.perturber.size) * moved
+        errors = self.inputs.errors
+        most = base + rest + thresholds.SAMPLING_MARGIN * math.sqrt(probe.perturber.size) * moved
         is_within_reach = np.any((errors > base + moved + rest) & ((errors <= most) | ~np.isfinite(errors)))
         if probe.perturber.size > ONE_BY_ONE and is_within_reach:
             self.sensitivity = np.maximum(moved, self._spread(probe.worst_case(), normwise=True))
             yield base + self.sensitivity + rest
-        if spec.source:
+        if spec.traced:
             is_zero = (example.values == 0) & (example.doubt == 0) & ~example.discrete & (example.written is not None)
             # An exact zero has no size to be relative to, so the rounding of the terms that cancel is all that counts.
             steps = self.steps.in_full() if is_zero.any() else base
             yield np.where(is_zero & np.isfinite(steps), steps, 0)
 
     def _chosen(self) -> Iterator[Array]:
-        if self._spec.source is None:
+        """Growing estimates of what `chosen_noise` can do."""
+        if self._spec.traced is None:
             return
         written = self.example.written
         on = written if written and np.isfinite(written.values[self.wanted or slice(None)]).any() else self._quickest
-        for spread in self._probe(self._spec.input_allowance, on).rms(self.chosen_sources, moves_inputs=False):
+        for spread in self._probe(self._spec.input_allowance, on).rms(self.chosen_noise, moves_inputs=False):
             self._spread_of_chosen = self._spread(spread)
             yield self._spread_of_chosen
 
     def _capped(self, sums: Array | float, rest: Array) -> Array:
-        """A formula may go on to magnify the error of its sums, as a one-pass variance does, and is to blame for that.
+        """The spread of the sums, held to what summing the inputs could cost. `rest` is tolerance B without them.
 
-        So its sums are allowed no more than summing its inputs could cost.
+        A formula may go on to magnify the error of its sums, as a one-pass variance does, and is to blame for that.
         """
-        terms = self._spec.source.longest_sum if self._spec.source else 1
+        terms = self._spec.traced.longest_sum if self._spec.traced else 1
         most = (thresholds.BIAS_MARGIN * math.sqrt(terms) + terms) / 2 / thresholds.INPUT_LIMIT[32]
         return np.asarray(np.minimum(sums, most * rest))
 
     def _allowed(self, sums: Array | float, rest: Array) -> Array:
-        """The sums of a derivative are JAX's and not the formula's, and it may lose what their terms do."""
+        """The part of the sums' spread that B allows. A derivative's sums are JAX's own, so they get no cap."""
         return np.asarray(sums) if self._spec.order else self._capped(sums, rest)
 
     def with_capped_sums(self) -> Array:
@@ -251,11 +273,11 @@ class Tolerances:
 
     @cached_property
     def _sum_estimates(self) -> tuple[list[Array], Iterator[Array]]:
-        if self._spec.reference.lanewise and self._spec.source is None:
+        if self._spec.reference.lanewise and self._spec.traced is None:
             return [], iter(())
         written = self.example.written
         on = written if written and self._is_sound(written) else self._quickest
-        return [], self._probe(self.sum_sources.allowance, on).rms(self.sum_sources, moves_inputs=False)
+        return [], self._probe(self.sum_noise.allowance, on).rms(self.sum_noise, moves_inputs=False)
 
     def _sums(self) -> Iterator[Array]:
         """Growing estimates of what the order of the sums can do."""
@@ -287,8 +309,8 @@ class Tolerances:
             sizes = relative * abs(to_hardware(evaluation.at(inputs, vanishing, Magnitudes(by_gaps=True))))
         else:
             # A sum's rounding still acts at second order, as a mean's does on the variance of one sample.
-            sources = self.sources(lambda _: relative, SUMS, rounds_lone_terms=True)
-            runs = (evaluation.at(evaluation.inputs, vanishing, Noise(sources, seed, 1)) for seed in range(SAMPLES))
+            model = self.noise_model(lambda _: relative, SUMS, rounds_lone_terms=True)
+            runs = (evaluation.at(evaluation.inputs, vanishing, Noise(model, seed, 1)) for seed in range(SAMPLES))
             sizes = np.max([abs(to_hardware(run)) for run in runs], axis=0) / thresholds.INPUT_LIMIT[16]
         return loss + np.where(
             np.isin(np.arange(len(sizes)), vanishing) & np.isfinite(sizes) & ~example.discrete, sizes, 0
@@ -303,6 +325,7 @@ class RuleTolerances(Tolerances):
     """
 
     def _fine(self, fmt: FloatFormat) -> float:
+        """The allowance for an approximation that is good to float32, or to this format if it is finer."""
         return thresholds.INPUT_LIMIT[32] * min(fmt.unit_roundoff, FORMATS["float32"].unit_roundoff)
 
     @cached_property
@@ -319,6 +342,6 @@ class RuleTolerances(Tolerances):
         yield (total := (base := self.of_result(self._fine)))
         for spread in self._probe(self._fine, written).rms():
             yield (total := base + self._spread(spread))
-        sources = self.sources(literal, frozenset(), literals=literal, moves_decimals=True)
-        for spread in self._probe(literal, written).rms(sources, moves_inputs=False, seeds=range(2 * SAMPLES)):
+        model = self.noise_model(literal, frozenset(), literals=literal, moves_decimals=True)
+        for spread in self._probe(literal, written).rms(model, moves_inputs=False, seeds=range(2 * SAMPLES)):
             yield total + self._spread(spread)

@@ -1,4 +1,9 @@
-"""The errors of a leaf's elements must be small on average too. That shows a fault that is slight in each of many."""
+"""Judge the RMS error of each leaf, which shows a fault that is slight in each of many elements.
+
+A tolerance must cover the worst of a million healthy errors, so a typical one is far below it. If 100 different
+elements each use half of their tolerance A, every one passes alone, but together they fail: from 32 elements on, the
+RMS may use only a quarter.
+"""
 
 import numpy as np
 
@@ -17,6 +22,8 @@ from strategies.formats import Array, is_float
 _SHOWN = 6
 # The noisy runs that show tipped comparisons are made for so many examples at most.
 _MOST_RERUN = 32
+# Past so many computed numbers, only the worst element gets a second opinion.
+_CHEAP_TO_CONFIRM = 1024
 
 
 def _rms(values: Array) -> float:
@@ -33,11 +40,12 @@ def counted_shares(batch: Batch, leaf: Array) -> Array:
     verdicts, spec = batch.verdicts, batch.spec
     shares = verdicts.step_shares[:, leaf]
     is_counted = (verdicts.exact[:, leaf] != 0) & (spec.compared & ~spec.discrete)[leaf] & (shares <= spec.margin())
-    is_excused = (verdicts.ranks[:, leaf] > PASS) & (verdicts.ranks[:, leaf] != Verdict.FAIL.rank)
-    return np.where(is_counted & ~is_excused, shares, np.nan)
+    is_exempt = (verdicts.ranks[:, leaf] > PASS) & (verdicts.ranks[:, leaf] != Verdict.FAIL.rank)
+    return np.where(is_counted & ~is_exempt, shares, np.nan)
 
 
 def judge_typical_errors(batch: Batch, leaf: Array) -> None:
+    """Add a failure if the RMS error of these elements, over all the examples, is too large."""
     spec, verdicts = batch.spec, batch.verdicts
     if not np.any(verdicts.step_shares[:, leaf] > thresholds.TYPICAL_SHARE):
         return
@@ -46,7 +54,7 @@ def judge_typical_errors(batch: Batch, leaf: Array) -> None:
     if is_counted.sum() < 2 or _rms(shares[is_counted]) <= thresholds.TYPICAL_SHARE:
         return
     limit = typical_limit(len(np.unique(batch.got[:, leaf][is_counted])))
-    if spec.source and not spec.reference.lanewise and _rms(shares[is_counted]) > limit:
+    if spec.traced and not spec.reference.lanewise and _rms(shares[is_counted]) > limit:
         _allow_for_tipping(batch, leaf, shares, limit)
     excess = _rms(shares[is_counted]) / limit
     is_marginal = excess <= spec.margin(typical=True)
@@ -59,19 +67,22 @@ def judge_typical_errors(batch: Batch, leaf: Array) -> None:
 
 
 def _allow_for_tipping(batch: Batch, leaf: Array, shares: Array, limit: float) -> None:
-    """A comparison that rounding tips in one layer adds a little to the error of everything below it."""
+    """Lower `shares` in place, by what comparisons that rounding can tip add to the tolerance.
+
+    A ReLU whose sign is tipped in one layer adds a little to the error of everything below it.
+    """
     for row in np.argsort(-np.nansum(shares**2, axis=1))[:_MOST_RERUN].tolist():
         example, errors = Example.in_hardware(batch, row), batch.verdicts.errors[row, leaf]
-        tipped = tipping(noisy_changes(example, Tolerances(example).written_sources))[leaf] / limit / 2
+        tipped = tipping(noisy_changes(example, Tolerances(example).written_noise))[leaf] / limit / 2
         shares[row] = np.where(shares[row] > 0, errors / np.hypot(errors / shares[row], tipped), shares[row])
 
 
 def _failure(
     batch: Batch, leaf: Array, shares: Array, limit: float, excess: float, *, is_marginal: bool
 ) -> Failure | None:
-    """The worst elements are the evidence, once a second opinion bears them out."""
+    """The failure, with the worst elements as its evidence, or None if a second opinion does not bear them out."""
     spec, verdicts = batch.spec, batch.verdicts
-    count = _SHOWN if spec.cost * spec.passes <= 1024 else 1
+    count = _SHOWN if spec.cost * spec.passes <= _CHEAP_TO_CONFIRM else 1
     worst = [divmod(int(flat), shares.shape[1]) for flat in np.argsort(-shares, axis=None)[:count]]
     places = tuple((row, int(leaf[column])) for row, column in worst if shares[row, column] > limit)
     tolerance = np.array([verdicts.errors[row, i] / shares[row, np.searchsorted(leaf, i)] * limit for row, i in places])
@@ -80,7 +91,9 @@ def _failure(
     if not _rms(errors / tolerance) > 1:
         return None
     is_unusual = spec.program.format.bits == 8 or any(
-        is_extreme(x[places[0][0]]).mean() > 0.5 for x in batch.inputs if x.size and is_float(x.dtype)
+        is_extreme(x[places[0][0]]).mean() > thresholds.EXTREME_SHARE
+        for x in batch.inputs
+        if x.size and is_float(x.dtype)
     )
     threshold = spec.step_limits[spec.coarsest.bits] * limit
     reason = f"the RMS error is {excess * threshold:.3g} times what one rounding of each step gives"

@@ -1,4 +1,11 @@
-"""The tests behind the general rows of the table of exemptions. Each gives a mask, or one answer for all."""
+"""The predicates behind the general rows of the table in `exemptions`.
+
+Each takes the `Comparison` of one example, and gives a mask of its elements or one answer for them all. A row uses two:
+one says where it applies, and one which results it permits there. "flushed result" pairs `is_subnormal` with `is_zero`,
+so for an exact 1e-40 in float32 a result of 0 is exempt, and 1e-30 still fails.
+
+Those that speak of one op's documentation are in `op_predicates`.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -17,6 +24,13 @@ from fuzzer.verdict.example import Example
 from fuzzer.verdict.noise import LINEAR_ALGEBRA, Noise
 from fuzzer.verdict.specification import Specification
 from strategies.formats import Array, format_of, is_float, real_parts, widen
+
+# With subnormals in more inputs than this, they are only flushed all together.
+_MOST_FLUSHED_ALONE = 4
+# Pairs of opposite noise.
+_BREAKDOWN_SAMPLES = 4
+# A relative move that float64 resolves.
+_OFF_A_KINK = 2.0**-30
 
 # --- Kinds of result ---
 
@@ -42,7 +56,10 @@ def lacks_digits(c: Comparison) -> Array:
 
 
 def _each(c: Comparison, among: Array, test: Callable[[int], bool]) -> Array:
-    """For a costly test. Once one element fails it, the verdict on the example is settled."""
+    """A mask of the failing elements `among` these that pass a costly test.
+
+    It stops at the first that does not, since the example then fails whatever the others do.
+    """
     found = np.zeros(len(among), bool)
     for element in np.flatnonzero(among & c.failing).tolist():
         if not test(element):
@@ -81,7 +98,7 @@ def with_flushed_inputs(example: Example) -> Iterator[Example]:
         return np.where(batch.subnormals(x), x * x.dtype.type(0), x)
 
     having = [index for index, x in enumerate(stored) if batch.subnormals(x).any()]
-    for chosen in [having, *([[index] for index in having] if 1 < len(having) <= 4 else [])]:
+    for chosen in [having, *([[index] for index in having] if 1 < len(having) <= _MOST_FLUSHED_ALONE else [])]:
         yield example.at_inputs([flushed(x) if index in chosen else x for index, x in enumerate(stored)])
 
 
@@ -91,6 +108,8 @@ def errs_by_a_subnormal(c: Comparison) -> Array:
 
 
 class _Flushing(Summation):
+    """Flushes to zero each subnormal result of a step that rounds, as the backend may."""
+
     def __init__(self, spec: Specification) -> None:
         self._spec = spec
 
@@ -104,6 +123,7 @@ class _Flushing(Summation):
 
 
 def is_as_written_with_flushing(c: Comparison) -> Array | bool:
+    """The results that the program gives, to within tolerance A, if each of its steps flushes subnormals."""
     if (written := c.example.written) is None:
         return False
     return np.asarray(abs(c.example.got - written.at(written.inputs, None, _Flushing(c.spec))) <= c.steps)
@@ -129,7 +149,7 @@ def errs_by_those_digits(c: Comparison) -> Array:
 
 
 def has_wide_integers(c: Comparison) -> Array | bool:
-    return c.spec.source.has_wide_integers if c.spec.source else c.example.discrete
+    return c.spec.traced.has_wide_integers if c.spec.traced else c.example.discrete
 
 
 def is_wrapped_around(c: Comparison) -> Array:
@@ -153,7 +173,7 @@ def has_no_derivative(c: Comparison) -> Array:
 
 
 def is_guarded_infinity(c: Comparison) -> Array:
-    return np.asarray(~np.isfinite(c.example.values) & bool(c.spec.source and c.spec.source.lacks_guards))
+    return np.asarray(~np.isfinite(c.example.values) & bool(c.spec.traced and c.spec.traced.lacks_guards))
 
 
 def is_undefined(c: Comparison) -> Array:
@@ -228,13 +248,13 @@ def is_beyond_a_norm(c: Comparison) -> bool:
 def follows_an_overflow(c: Comparison) -> Array:
     """An op may compute one output from another. A user's function may have many that are unrelated."""
     overflowing, got = _overflowing(c), c.example.got
-    others = (overflowing.sum() > overflowing) & (c.spec.source is None)
+    others = (overflowing.sum() > overflowing) & (c.spec.traced is None)
     return np.asarray(others | (overflowing & (np.isnan(got) | np.iscomplexobj(got))))
 
 
 def factorises(c: Comparison) -> bool:
     """A user's function that solves or factorises. A catalogued op has its own condition number for this."""
-    return c.spec.source is not None and c.example.written is not None and not is_finite(c)[c.failing].all()
+    return c.spec.traced is not None and c.example.written is not None and not is_finite(c)[c.failing].all()
 
 
 def is_a_breakdown(c: Comparison) -> Array:
@@ -242,8 +262,8 @@ def is_a_breakdown(c: Comparison) -> Array:
     written = c.example.written
     assert written is not None
     factorisations = LINEAR_ALGEBRA - {Rounding.FOURIER}
-    sources = c.tolerances.sources(lambda fmt: thresholds.BREAKDOWN * fmt.unit_roundoff, factorisations)
-    noises = (Noise(sources, seed, sign) for seed in range(4) for sign in (1, -1))
+    model = c.tolerances.noise_model(lambda fmt: thresholds.BREAKDOWN * fmt.unit_roundoff, factorisations)
+    noises = (Noise(model, seed, sign) for seed in range(_BREAKDOWN_SAMPLES) for sign in (1, -1))
     changes = np.array([written.at(written.inputs, None, noise) for noise in noises]) - written.values
     keeps_a_digit = np.all(abs(changes) <= abs(written.values) + c.example.batch.scales, axis=0)
     return np.asarray(is_no_number(c) & np.isfinite(written.values) & ~keeps_a_digit)
@@ -287,14 +307,14 @@ def is_reached_by_a_kink(c: Comparison) -> Array | bool:
     example, written = c.example, c.example.written
     if not (c.spec.order and np.isnan(example.got).any()):
         return False
-    if c.spec.source is None:
+    if c.spec.traced is None:
         return bool(c.nearby.kinks.any() or np.isnan(example.values).any()) or singularities.has_a_kink_anywhere(
             example
         )
     if written is None or not (c.nearby.kinks.any() or np.isnan(example.values).any()):
         return False
     # The program shows where its NaN goes. One that is there beside the point too comes from something else.
-    perturber = example.perturber(lambda _: 2.0**-30, on=written)
+    perturber = example.perturber(lambda _: _OFF_A_KINK, on=written)
     beside = [perturber.beside(np.linspace(0.5, 1, perturber.size) * sign) for sign in (1, -1)]
     return np.asarray(np.isnan(written.values) & np.isfinite(beside).any(0))
 
@@ -316,7 +336,7 @@ def differentiates_a_nan(c: Comparison) -> Array | bool:
 
 
 def differentiates_a_jump(c: Comparison) -> bool:
-    return bool(c.spec.order) and c.spec.source is None and singularities.stands_apart(c.example)
+    return bool(c.spec.order) and c.spec.traced is None and singularities.stands_apart(c.example)
 
 
 def has_singular_factors(c: Comparison) -> bool:
@@ -324,13 +344,14 @@ def has_singular_factors(c: Comparison) -> bool:
 
 
 def _watched(c: Comparison) -> RangeWatch:
+    """Evaluate the reference again, and note which of its partial results could leave the dtype's range."""
     watch, evaluation = RangeWatch(c.spec.format), c.example.evaluation
     evaluation.at(evaluation.inputs, None if c.spec.op.accumulates else [0], watch)
     return watch
 
 
 def differentiates_an_overflow(c: Comparison) -> bool:
-    return bool(c.spec.order) and c.spec.source is None and _watched(c).primal_overflows
+    return bool(c.spec.order) and c.spec.traced is None and _watched(c).primal_overflows
 
 
 def accumulates(c: Comparison) -> bool:
