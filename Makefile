@@ -6,6 +6,8 @@ JAX ?= jax==0.10.2
 EXTRA ?= dev
 # Importing that release takes half a second longer, in each of the many processes that a campaign or the tests start.
 PINS = "$(JAX)" "ml_dtypes!=0.7.0"
+# Without its cache of bytecode, each of those processes would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: fuzz test lint
 
