@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fuzzer.sweeping.positions import ulp_at
 from strategies.formats import Array, FloatFormat
 
 
@@ -66,14 +67,12 @@ class Spacing:
     def __init__(self, formats: Sequence[FloatFormat], lengths: Sequence[int]) -> None:
         self.formats = formats
         self.largest = np.repeat([fmt.max for fmt in formats], lengths)
-        self._roundoff = np.repeat([fmt.unit_roundoff for fmt in formats], lengths)
-        self._least = np.repeat([fmt.smallest_subnormal for fmt in formats], lengths)
+        self._boundaries = np.cumsum(lengths)[:-1]
 
     def ulp(self, exact: Array) -> Array:
-        """The gap between the two floats around each value; for a complex value, around its modulus."""
-        sizes = np.minimum(np.nan_to_num(abs(exact)), self.largest)
-        gaps = np.where(sizes > 0, np.ldexp(self._roundoff, np.frexp(sizes)[1]), 0)
-        return np.asarray(np.maximum(gaps, self._least))
+        """One ulp at each value. The last axis runs along the row."""
+        outputs = np.split(exact, self._boundaries, axis=-1)
+        return np.concatenate(list(map(ulp_at, outputs, self.formats)), axis=-1)
 
 
 def _mean(values: Array) -> float:

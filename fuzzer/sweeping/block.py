@@ -14,6 +14,7 @@ from fuzzer.checking.checker import Checker
 from fuzzer.execution.staging import staged
 from fuzzer.model import Case, Kind, Result, Verdict
 from fuzzer.model.digits import element_text
+from fuzzer.model.result import WRONG_VALUES
 from fuzzer.oracle.deadline import time_limit
 from fuzzer.oracle.evaluation import WORKING_BITS
 from fuzzer.oracle.numbers import OracleGaveUp, as_text, mp, to_python
@@ -29,7 +30,7 @@ from fuzzer.verdict.verdicts import Effort
 from strategies.formats import Array, widen
 
 _EFFORT = Effort(example_seconds=10, case_seconds=20, thorough=True)
-_VERDICTS, _BASES, _KINDS = list(Verdict), list(Basis), (Kind.INACCURATE, Kind.NONFINITE)
+_VERDICTS, _BASES = list(Verdict), list(Basis)
 _PASS, _FAIL = Verdict.PASS.rank, Verdict.FAIL.rank
 _PEAK_ATTEMPTS = 8
 # Enough to find a few places where float64 stops measuring errors well, and too few to chase noise.
@@ -68,7 +69,7 @@ def _without_values(checker: Checker, plan: Plan, positions: range, result: Resu
         nearest_one = min(max(position_of(1, plan.format), plan.positions[0]), plan.positions[-1])
         alone = checker.check(plan.case(range(nearest_one, nearest_one + 1)))
         result = alone if alone.kind is result.kind else result
-    totals, failed = Totals(halted=result.reason), result.kind not in (None, *_KINDS)
+    totals, failed = Totals(halted=result.reason), result.kind not in (None, *WRONG_VALUES)
     totals.counts[Verdict.UNCHECKED, Basis.NOTHING] = len(positions) - failed
     if failed and result.kind and result.severity:
         totals.counts[Verdict.FAIL, Basis.NOTHING] = 1
@@ -102,11 +103,11 @@ class _Block:
         else:
             self._settle_stretches(self._screened())
         if self._kinds.any():
-            lost = self._kinds == _KINDS.index(Kind.NONFINITE)
+            lost = self._kinds == WRONG_VALUES.index(Kind.NONFINITE)
             self._estimates.ulps[lost], self._estimates.ratios[lost], self._measured[lost] = np.inf, np.inf, True
         self._confirm_peaks()
         totals = self._totals
-        totals.intervals = [interval for kind in _KINDS for interval in self._intervals(kind)]
+        totals.intervals = [interval for kind in WRONG_VALUES for interval in self._intervals(kind)]
         self._note_errors()
         codes = self._verdicts * len(_BASES) + self._bases
         for code in {int(codes[0]), *np.unique(codes[codes != codes[0]]).tolist()}:
@@ -186,9 +187,9 @@ class _Block:
                 exact, error = float(batch.verdicts.exact[lane, 0]), float(batch.verdicts.errors[lane, 0])
                 self._budget -= 1
                 self._mark(lane, Verdict.PASS, Basis.MPMATH)
-                self._estimates.correct(
-                    lane, exact, error, error and error / abs(exact) / batch.spec.coarsest.unit_roundoff
-                )
+                # The result's own rounding is only a part of the tolerance, so this ratio is an upper bound.
+                tolerance = abs(exact) * batch.spec.coarsest.unit_roundoff * self._estimates.threshold
+                self._estimates.correct(lane, exact, error, tolerance)
                 self._measured[lane] = True
                 return True
         return False
@@ -209,9 +210,8 @@ class _Block:
         estimates, reading = self._estimates, read_element(self._batch, lane, 0)
         # A subgradient, or the NaN that an op promises, is no error.
         error = 0.0 if result.verdict is Verdict.PASS and not result.ratio else reading.error
-        ratio = (error / reading.inputs * estimates.threshold if reading.inputs else math.inf) if error else 0.0
         estimated = estimates.ulps[lane]
-        estimates.correct(lane, to_python(reading.exact).real, error, ratio)
+        estimates.correct(lane, to_python(reading.exact).real, error, reading.inputs)
         if result.kind is Kind.NONFINITE:
             estimates.ulps[lane] = np.inf
         elif not math.isclose(estimated, estimates.ulps[lane], rel_tol=1 / 16, abs_tol=1 / 16):
@@ -254,7 +254,7 @@ class _Block:
     def _intervals(self, kind: Kind) -> list[Interval]:
         """Each has its ends and its gravest inputs judged. Whatever the judge then clears is taken out."""
         while True:
-            failing = np.flatnonzero((self._verdicts == _FAIL) & (self._kinds == _KINDS.index(kind)))
+            failing = np.flatnonzero((self._verdicts == _FAIL) & (self._kinds == WRONG_VALUES.index(kind)))
             if not len(failing):
                 return []
             gaps = np.diff(failing)

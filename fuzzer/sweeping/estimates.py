@@ -5,27 +5,17 @@ import numpy as np
 from fuzzer.checking.specifications import without_guards
 from fuzzer.oracle.evaluation import QuickEvaluation
 from fuzzer.sweeping.lanes import in_lanes, lanewise_primal
+from fuzzer.sweeping.positions import ulp_at
 from fuzzer.verdict import thresholds
 from fuzzer.verdict.batch import Batch
 from fuzzer.verdict.example import Example
 from fuzzer.verdict.screening import screen_lanes, withdraw_without_digits
-from fuzzer.verdict.specification import Specification
 from fuzzer.verdict.tolerances import Tolerances
 from fuzzer.verdict.verdicts import PASS
 from strategies.formats import Array, widen
 
 # Lanes are taken in pieces that stay in the processor's cache.
 _PIECE = 16384
-_EXPONENT_BITS = np.uint64(0x7FF << 52)
-
-
-def spacing_at(spec: Specification, exact: Array) -> Array:
-    """One ulp: the gap between the two floats around the exact value. For integers it is 1."""
-    if spec.discrete[0]:
-        return np.ones_like(exact)
-    fmt = spec.format
-    sizes = np.fmin(np.maximum(abs(exact), fmt.smallest_normal), fmt.max)
-    return np.asarray((sizes.view(np.uint64) & _EXPONENT_BITS).view(np.float64) * (2 * fmt.unit_roundoff))
 
 
 class Estimates:
@@ -48,8 +38,14 @@ class Estimates:
             lanes = np.arange(start, min(start + _PIECE, batch.count))
             if batch.spec.order or batch.spec.source or np.any(batch.verdicts.errors[start : start + _PIECE] != 0):
                 self._measure(lanes)
-        if source := block.spec.source:
-            self._withdraw_guarded(source.unguarded is not None)
+        if block.spec.source and block.spec.source.unguarded:
+            self._withdraw_guarded()
+
+    def _note(self, lanes: Array | list[int], exact: Array, errors: Array, tolerances: Array) -> None:
+        """Scale absolute errors to ulps, and to ratios, which reach `threshold` at question B's tolerance."""
+        spec = self._batch.spec
+        self.ulps[lanes] = errors if spec.discrete[0] else errors / ulp_at(exact, spec.format)
+        self.ratios[lanes] = np.where(errors > 0, errors / tolerances * self.threshold, 0)
 
     def _measure(self, lanes: Array) -> None:
         batch, spec = self._batch, self._batch.spec
@@ -59,30 +55,23 @@ class Estimates:
         for relative in steps:
             example = Example.in_hardware(batch, lanes, relative=relative)
             tolerance = Tolerances(example).inputs.in_full()
-            errors = np.where(
-                np.isnan(example.got) & np.isnan(example.values), 0, np.fmax(example.errors - example.doubt, 0)
-            )
-            is_same = (example.got == example.values) | (np.isnan(example.got) & np.isnan(example.values))
+            both_nan = np.isnan(example.got) & np.isnan(example.values)
+            is_same = (example.got == example.values) | both_nan
             doubt = example.doubt
+            errors = np.where(both_nan, 0, np.fmax(example.errors - doubt, 0))
             is_better = (doubt < least_doubt) | relative
             least_doubt, own = np.where(is_better, doubt, least_doubt), lanes[is_better]
-            self.values[own], self.ulps[own] = (
-                example.values[is_better],
-                (errors / spacing_at(spec, example.values))[is_better],
-            )
-            self.ratios[own] = np.where(errors > 0, errors / tolerance * self.threshold, 0)[is_better]
+            self.values[own] = example.values[is_better]
+            self._note(own, self.values[own], errors[is_better], tolerance[is_better])
             is_lost = (example.values == 0) & ~is_same & (len(steps) > 1)
             self._is_informed[own] = (((doubt < np.maximum(tolerance, errors) / 16) & ~is_lost) | is_same)[is_better]
 
-    def _withdraw_guarded(self, has_guards: bool) -> None:
+    def _withdraw_guarded(self) -> None:
         """The screen knows the function only with its guards, so it vouches for no lane that one of them reaches."""
-        if has_guards:
-            batch = self._batch
-            bare = lanewise_primal(without_guards(batch.spec.program))
-            guarded, unguarded = (
-                QuickEvaluation(core, batch.inputs[:1]).values for core in (lanewise_primal(batch.spec.program), bare)
-            )
-            self.passed &= np.isclose(guarded, unguarded, rtol=batch.spec.format.unit_roundoff, atol=0, equal_nan=True)
+        spec, operands = self._batch.spec, self._batch.inputs[:1]
+        guarded = QuickEvaluation(lanewise_primal(spec.program), operands).values
+        unguarded = QuickEvaluation(lanewise_primal(without_guards(spec.program)), operands).values
+        self.passed &= np.isclose(guarded, unguarded, rtol=spec.format.unit_roundoff, atol=0, equal_nan=True)
 
     def describe(self, lanes: Array) -> tuple[Array, Array, Array]:
         """Each lane's error over its tolerance, whether float64 is informed, and a number for lanes that look alike."""
@@ -97,6 +86,6 @@ class Estimates:
                 looks += looks + test
         return excess, informed, looks
 
-    def correct(self, lane: int, exact: float, error: float, ratio: float) -> None:
-        """Take mpmath's word for one lane."""
-        self.ulps[lane], self.ratios[lane] = error / spacing_at(self._batch.spec, np.array([exact]))[0], ratio
+    def correct(self, lane: int, exact: float, error: float, tolerance: float) -> None:
+        """Take mpmath's word for one lane. `tolerance` is that of question B."""
+        self._note([lane], np.array([exact]), np.array([error]), np.array([tolerance]))

@@ -9,6 +9,16 @@ from fuzzer.errors import UsageError
 from fuzzer.model.digits import element_text
 from strategies.formats import Array, FloatFormat, widen
 
+_EXPONENT_BITS = np.uint64(0x7FF << 52)
+
+
+def ulp_at(exact: Array, fmt: FloatFormat) -> Array:
+    """The gap between the two floats around each value, or for a complex value around its modulus."""
+    sizes = np.minimum(np.fmax(abs(exact), fmt.smallest_normal), fmt.max)
+    # Clearing a float64's fraction rounds it down to a power of two, and is quicker than frexp.
+    powers_of_two = (sizes.view(np.uint64) & _EXPONENT_BITS).view(np.float64)
+    return np.asarray(powers_of_two * (2 * fmt.unit_roundoff))
+
 
 def values_at(positions: range, fmt: FloatFormat) -> Array:
     unsigned = np.dtype(f"u{fmt.dtype.itemsize}")

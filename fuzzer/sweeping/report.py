@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from fuzzer.model import Kind, Verdict
+from fuzzer.model import Verdict
+from fuzzer.model.result import WRONG_VALUES
 from fuzzer.sweeping.intervals import Interval
 from fuzzer.sweeping.plan import Plan
 from fuzzer.sweeping.positions import text_at, value_at
@@ -77,7 +78,7 @@ def _interval_lines(plan: Plan, interval: Interval) -> Iterator[str]:
         f"  {interval.severity:<6}  {low}..{high}: {interval.kind} at {share} {interval.span:,} inputs"
         f" ({interval.confirmed:,} confirmed by the judge)"
     )
-    has_values = interval.kind in (Kind.INACCURATE, Kind.NONFINITE)
+    has_values = interval.kind in WRONG_VALUES
     yield f"          {f'at {worst}: ' if has_values else ''}{interval.reason}"
 
 
