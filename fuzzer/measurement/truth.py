@@ -1,19 +1,24 @@
-"""The exact results of many calls: from hardware floats where mpmath confirms them, or else from mpmath alone."""
+"""The exact results of many calls: from hardware floats where mpmath confirms them, or else from mpmath alone.
+
+The evaluations and the estimate of their error are the judge's. What differs is the question. The judge needs to know
+only that an error is within a tolerance, and takes single elements to mpmath. A table needs every error to a fraction
+of an ulp, also at inputs that were never rounded and never run. So hardware floats give all values, mpmath checks
+those most likely to be wrong, and one disagreement discards them all.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
 from fuzzer.execution.staging import staged
 from fuzzer.measurement.rows import Spacing
 from fuzzer.model import Program
-from fuzzer.oracle.arithmetic import HAS_EXTENDED
 from fuzzer.oracle.deadline import time_limit
-from fuzzer.oracle.evaluation import WORKING_BITS, ExactEvaluation, QuickEvaluation
+from fuzzer.oracle.evaluation import WORKING_BITS, ExactEvaluation
 from fuzzer.oracle.numbers import Num, OracleGaveUp, mp, to_python
-from fuzzer.verdict.example import doubt_of
+from fuzzer.verdict.example import doubt_of, hardware_evaluation
 from strategies.formats import Array
 
 # These count input elements, so that a busy machine measures the same values as an idle one.
@@ -60,10 +65,10 @@ class Truth:
         self.high, self.low = np.zeros((2, len(calls), len(columns)), complex if is_complex else float)
         self.known, self.source = np.zeros(self.high.shape, bool), "mpmath"
         self._doubt, self._is_traced = np.zeros(self.high.shape), stage.graph is not None
-        is_wide = any(fmt.bits > 32 for fmt in spacing.formats)
-        # Differences lose a third of their bits, so they too want long doubles.
-        choices = [True] * (HAS_EXTENDED and (is_wide or order > 0)) + [False] * (not is_wide)
-        if not any(map(self._from_hardware, choices)):
+        # Where hardware floats have no such function, mpmath may still have it.
+        with suppress(OracleGaveUp, TypeError):
+            self._from_hardware()
+        if not self.known.any():
             self._from_mpmath()
 
     @contextmanager
@@ -75,40 +80,41 @@ class Truth:
         pairs = zip(self._split.inputs, self._calls[call], strict=True)
         return [np.asarray(x.reshape(-1)[placement.index[example]]) for placement, x in pairs]
 
-    def _from_hardware(self, extended: bool) -> bool:
+    def _from_hardware(self) -> None:
+        """Raises OracleGaveUp if no hardware float has more bits than the results."""
         core, count = self._split.core, self._split.count
         most = max(1, _FOR_DIFFERENCES // (self._work * self._passes * count)) if self._passes > 1 else len(self._calls)
+        is_wide = any(fmt.bits > 32 for fmt in self._spacing.formats)
 
         def values(call: int, example: int | slice) -> Array:
-            """With their doubt, as the judge estimates it."""
-            evaluation = QuickEvaluation(core, self._inputs(call, example), extended=extended)
-            is_traced = self._is_traced and self._passes == 1
-            return np.stack(
-                [evaluation.values, doubt_of(evaluation, has_steps=True) if is_traced else 0 * evaluation.values]
-            )
+            """Stacked on their doubt."""
+            # Differences lose a third of their bits, so they too want long doubles.
+            evaluation = hardware_evaluation(core, self._inputs(call, example), extended=is_wide or core.order > 0)
+            if is_wide and not evaluation.is_extended:
+                raise OracleGaveUp("float64 cannot measure errors in float64")
+            self.source = f"{'long double' if evaluation.is_extended else 'float64'}, spot-checked with mpmath"
+            has_steps = self._is_traced and self._passes == 1
+            doubt = doubt_of(evaluation, has_steps=True) if has_steps else np.zeros_like(evaluation.values)
+            return np.stack([evaluation.values, doubt])
 
-        try:
-            with self._working():
-                rows = [
-                    values(call, slice(None)).reshape(2, -1, count).mT
-                    if core.lanewise
-                    else np.stack([values(call, example) for example in range(count)], axis=1)
-                    for call in range(min(most, len(self._calls)))
-                ]
-                flat, doubt = np.stack([row.reshape(2, -1)[:, self._origins] for row in rows], axis=1)
-                self._doubt[: len(rows)] = np.nan_to_num(doubt.real.astype(float))
-                flat, done = flat if np.iscomplexobj(self.high) else flat.real, slice(len(rows))
-                self.high[done], self.known[done] = flat, True
-                self.low[done] = np.where(np.isfinite(self.high[done]), flat - self.high[done], 0)
-        except (OracleGaveUp, TypeError):  # Much of SciPy and all of LAPACK take no long double.
-            return False
-        self.source = f"{'long double' if extended else 'float64'}, spot-checked with mpmath"
-        return True
+        with self._working():
+            rows = [
+                values(call, slice(None)).reshape(2, -1, count).mT
+                if core.lanewise
+                else np.stack([values(call, example) for example in range(count)], axis=1)
+                for call in range(min(most, len(self._calls)))
+            ]
+            flat, doubt = np.stack([row.reshape(2, -1)[:, self._origins] for row in rows], axis=1)
+            self._doubt[: len(rows)] = np.nan_to_num(doubt.real.astype(float))
+            flat, done = flat if np.iscomplexobj(self.high) else flat.real, slice(len(rows))
+            self.high[done], self.known[done] = flat, True
+            self.low[done] = np.where(np.isfinite(self.high[done]), flat - self.high[done], 0)
 
     def _evaluation(self, call: int, example: int) -> ExactEvaluation:
-        if (call, example) in self._exact:
-            return self._exact[call, example]
-        return ExactEvaluation(self._split.core, self._inputs(call, example), self._negligible, sweeps=True)
+        if (call, example) not in self._exact:
+            inputs = self._inputs(call, example)
+            self._exact[call, example] = ExactEvaluation(self._split.core, inputs, self._negligible, sweeps=True)
+        return self._exact[call, example]
 
     def _from_mpmath(self) -> None:
         most = max(1, _FOR_MPMATH_ALONE // (self._work * self._passes))
@@ -157,7 +163,7 @@ class Truth:
         examples, elements = np.divmod(self._origins, self._places.shape[1])
         for call, column in (divmod(spot, len(self._origins)) for spot in self._spots(got)):
             example, own = int(examples[column]), np.flatnonzero(examples == examples[column])
-            evaluation = self._exact[call, example] = self._evaluation(call, example)
+            evaluation = self._evaluation(call, example)
             if self._passes > 1:
                 own, exact = np.array([column]), np.array([self.exactly(call, column)], object)
             else:
