@@ -86,7 +86,19 @@ class AccuracyTable:
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Save a picture, in the format that the file's suffix names. Needs matplotlib."""
-        save_plot(self, path)
+        # Each dtype has a panel, whose heading names it.
+        varying = [k for k in self.varying() if _SETTINGS[k] != "dtype"]
+        fixed = [text for k, text in enumerate(self.rows[0].setting) if k and k not in varying and text]
+        rivals = len(self.targets) > 1
+        subject = "Different functions" if self.differences else "Rivals" if rivals else self.targets[0]
+
+        def label_of(row: Row) -> str:
+            return "   ".join([row.target] * rivals + [row.setting[k] for k in varying]) or row.transform
+
+        # Rivals keep their places from one setting to the next, whatever their ranks.
+        settings = [row.setting for row in self.rows]
+        rows = sorted(self.rows, key=lambda row: (settings.index(row.setting), self.targets.index(row.target)))
+        save_plot(rows, label_of, f"{subject}: {'; '.join([*self.operands, *fixed])}", path)
 
     def varying(self) -> list[int]:
         """The parts of a row's setting that differ between rows."""

@@ -11,8 +11,8 @@ from fuzzer.reports.junit import junit
 from fuzzer.reports.night import Night
 from fuzzer.reports.night_document import night_document
 from fuzzer.reports.overview import snippet_or_reason
-from fuzzer.reports.plots.pool import measure_profiles
 from fuzzer.reports.plots.profile import Profile
+from fuzzer.reports.plots.scheduling import measure_profiles
 from fuzzer.reports.web_page import web_page
 from fuzzer.workers.pool import Workers
 

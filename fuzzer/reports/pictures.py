@@ -9,6 +9,8 @@ from fuzzer.errors import UsageError
 
 # Told apart with any kind of colour vision.
 BLUE, VERMILION = "#0072b2", "#d55e00"
+GRID = "#e0e0e0"
+HALF_ULP = "0.5 ulp: correctly rounded"
 _SUFFIXES = (".png", ".svg", ".pdf")
 
 

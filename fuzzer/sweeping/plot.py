@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fuzzer.reports.pictures import BLUE, VERMILION, save_figure
+from fuzzer.reports.pictures import BLUE, GRID, HALF_ULP, VERMILION, save_figure
 from fuzzer.sweeping.plan import Plan
 from fuzzer.sweeping.positions import numbers_of, position_of, text_at, value_at
 from fuzzer.sweeping.report import title
@@ -37,7 +37,7 @@ def save_plot(plan: Plan, totals: Totals, path: Path) -> None:
     middles = plan.positions.start + np.arange(totals.profile.shape[1]) * width + (width - 1) / 2
     figure = Figure((11, 6), layout="constrained")
     panels = figure.subplots(2, sharex=True)
-    marks = ((0.5, "0.5 ulp: correctly rounded", ":"), (totals.threshold or 0, "threshold", "--"))
+    marks = ((0.5, HALF_ULP, ":"), (totals.threshold or 0, "threshold", "--"))
     for axes, errors, name, (level, label, style) in zip(
         panels, totals.profile, ("error in ulp", "ratio"), marks, strict=True
     ):
@@ -53,7 +53,7 @@ def save_plot(plan: Plan, totals: Totals, path: Path) -> None:
         for interval in totals.intervals:
             axes.axvspan(interval.first - 0.5, interval.last + 0.5, color=_FAILING, alpha=0.25, label="failing inputs")
         axes.set_ylabel(name)
-        axes.grid(color="#e0e0e0")
+        axes.grid(color=GRID)
     ticks = _ticks(plan, shown)
     panels[1].set_xticks(list(ticks), list(ticks.values()), fontsize=9)
     panels[1].set_xlim(shown[0] - 0.5, shown[-1] + 0.5)

@@ -1,4 +1,4 @@
-"""Measure as many profiles as the time allows."""
+"""Share the time for plots among the findings. Each profile is one job for the campaign's own workers."""
 
 import time
 from collections import Counter
@@ -45,6 +45,11 @@ def _why_none(entry: Entry) -> str | None:
     return _WITHOUT_SIZE.get(entry.finding.kind, lacking)
 
 
+def _wait_for(workers: Workers, most_busy: int, deadline: float) -> None:
+    while workers.busy > most_busy and time.monotonic() < deadline:
+        workers.wait(deadline - time.monotonic())
+
+
 def _measure_all(
     entries: Sequence[Entry],
     deadline: float,
@@ -57,8 +62,7 @@ def _measure_all(
 
     (least, most), waiting = _SECONDS_FOR_ONE, Counter(entry.news for entry in entries)
     for entry in entries:
-        while workers.busy >= workers.count and time.monotonic() < deadline:
-            workers.wait(deadline - time.monotonic())
+        _wait_for(workers, workers.count - 1, deadline)
         if (left := deadline - time.monotonic()) < least:
             break
         # Hundreds of known findings must not thin out the plots of a few new ones.
@@ -70,8 +74,7 @@ def _measure_all(
             answers[entry.finding.id] = str(error)
         else:
             workers.submit(_Measuring(smallest, (smallest.case.backend,), seconds), partial(note, entry.finding.id))
-    while workers.busy and time.monotonic() < deadline:
-        workers.wait(deadline - time.monotonic())
+    _wait_for(workers, 0, deadline)
 
 
 def measure_profiles(
