@@ -27,6 +27,8 @@ _FOR_SPOT_CHECKS = 4096
 _FOR_MPMATH_ALONE = 2048
 _FOR_DIFFERENCES = 2**22
 _MOST_SPOTS = 48
+# A value in hardware floats may be off by this share of an ulp, plus this share of the error that it measures.
+_SHARE_OF_ULP, _SHARE_OF_ERROR = 1 / 64, 1 / 100
 
 
 def _in_two(x: Num) -> tuple[complex, complex]:
@@ -141,27 +143,28 @@ class Truth:
             evaluation = self._evaluation(call, example)
             return evaluation.element(element) if self._passes > 1 else evaluation.values[element]
 
-    def _spots(self, got: Array) -> list[int]:
+    def _spots(self, errors: Array) -> list[int]:
         """The worst errors, the value most in doubt, those that may be lost just as JAX's were, and some at random."""
-        error = np.where(self.known, np.nan_to_num(abs(got - self.high), nan=0, posinf=0), -1)
+        error = np.where(self.known, errors, -1)
         rng, count = np.random.default_rng(0), min(_MOST_SPOTS, max(1, _FOR_SPOT_CHECKS // self._work))
         lost = np.flatnonzero(self.known & ((self.high == 0) | ~np.isfinite(self.high)))
         worst = [np.argmax(error / self._spacing.ulp(self.high)), np.argmax(error)]
         spots = [worst[0], *rng.permutation(lost)[: (count + 2) // 3], worst[1]]
         chosen = [*map(int, spots), *rng.choice(np.flatnonzero(self.known), count).tolist()][: count + bool(lost.size)]
         doubts = np.nan_to_num(self._doubt / (self._spacing.ulp(self.high) + np.maximum(error, 0))) * self.known
-        return [int(np.argmax(doubts))] * bool(doubts.max() > 1 / 64) + chosen
+        return [int(np.argmax(doubts))] * bool(doubts.max() > _SHARE_OF_ULP) + chosen
 
     def confirm(self, got: Array) -> None:
-        """Check hardware floats to 1/64 ulp plus 1% of the error of `got`. If any fails, use mpmath for all."""
+        """Check the values that measure the errors of `got` at some places. If any check fails, use mpmath for all."""
         if self.source.startswith("mpmath") or (self._is_confirmed and self._work > 16 * _FOR_SPOT_CHECKS):
             return
-        tolerance = self._spacing.ulp(self.high) / 64 + np.nan_to_num(abs(got - self.high), nan=0, posinf=0) / 100
+        errors = np.nan_to_num(abs(got - self.high), nan=0, posinf=0)
+        tolerance = self._spacing.ulp(self.high) * _SHARE_OF_ULP + errors * _SHARE_OF_ERROR
         # Past the dtype's range, only the magnitude matters.
         tolerance = np.where(abs(self.high) / 2 > self._spacing.largest, abs(self.high) / 64, tolerance)
         tolerance[np.isinf(tolerance)] = 0
         examples, elements = np.divmod(self._origins, self._places.shape[1])
-        for call, column in (divmod(spot, len(self._origins)) for spot in self._spots(got)):
+        for call, column in (divmod(spot, len(self._origins)) for spot in self._spots(errors)):
             example, own = int(examples[column]), np.flatnonzero(examples == examples[column])
             evaluation = self._evaluation(call, example)
             if self._passes > 1:

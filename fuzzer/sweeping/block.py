@@ -261,12 +261,13 @@ class _Block:
             cuts = np.flatnonzero(gaps > 1)
             cuts = np.sort(cuts[np.argsort(-gaps[cuts], kind="stable")[: MOST_OF_A_KIND - 1]])
             parts = np.split(failing, cuts + 1)
-            if all([self._judged(lane).kind is kind for part in parts for lane in self._telling(part)]):  # noqa: C419
+            kinds = {self._judged(lane).kind for part in parts for lane in self._lanes_to_confirm(part)}
+            if kinds == {kind}:
                 return [self._interval(part, kind) for part in parts]
             if self._budget < -self._plan.one_by_one:
                 self._leave(failing)
 
-    def _telling(self, lanes: Array) -> set[int]:
+    def _lanes_to_confirm(self, lanes: Array) -> set[int]:
         """Severity goes by the absolute error and the ratio, and by whether the input is ordinary."""
         estimates, (low, high), sizes = self._estimates, self._plan.format.ordinary, abs(widen(self._x[lanes]))
         errors = np.nan_to_num(abs(estimates.got[lanes] - estimates.values[lanes]), nan=np.inf)
