@@ -1,50 +1,17 @@
 """The `sweep` verb."""
 
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from fuzzer.cli import options
 from fuzzer.errors import UsageError
 
-if TYPE_CHECKING:
-    from fuzzer.sweeping.plan import Plan
-    from fuzzer.sweeping.totals import Totals
-
-_SECONDS_BETWEEN_LOG_LINES = 30
-
 
 def _one(flag: str, given: tuple[str, ...], default: str) -> str:
     if len(given) > 1:
         raise UsageError(f"a sweep takes one {flag}, not {', '.join(given)}")
     return given[0] if given else default
-
-
-@contextmanager
-def _progress(plan: "Plan") -> Iterator[Callable[["Totals"], None]]:
-    """A bar on a terminal, and a line now and then in a log. Both go to standard error."""
-    from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
-
-    from fuzzer.model import Verdict
-
-    console, total, logged = options.console(errors=True), len(plan.positions), time.monotonic()
-    columns = (BarColumn(20), TimeRemainingColumn(), TextColumn("{task.description}", markup=False))
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("starting JAX", total=total)
-
-        def show(totals: "Totals") -> None:
-            nonlocal logged
-            state = f"{totals.swept / total:.0%} of {total:,} inputs, {totals.count(Verdict.FAIL):,} failing"
-            bar.update(task, completed=totals.swept, description=state)
-            if not console.is_terminal and time.monotonic() > logged + _SECONDS_BETWEEN_LOG_LINES:
-                logged = time.monotonic()
-                console.print(state)
-
-        yield show
 
 
 @click.command()
@@ -94,16 +61,21 @@ def sweep(
       python -m fuzzer sweep jnp.tanh --dtype float16 --transform grad --plot tanh.png
       python -m fuzzer sweep jnp.exp --range 1..100
     """
+    from rich.progress import TimeRemainingColumn
+
     from fuzzer.checking.checker import Checker
+    from fuzzer.cli.status_line import StatusLine
     from fuzzer.cli.targets import keywords_from, target_for
     from fuzzer.execution.backends import find_backend
     from fuzzer.execution.cases import CallOptions
+    from fuzzer.model import Verdict
     from fuzzer.reports.pictures import check_can_plot
     from fuzzer.sweeping import report
     from fuzzer.sweeping.plan import Plan, require_sweepable
     from fuzzer.sweeping.plot import save_plot
     from fuzzer.sweeping.positions import positions_in
     from fuzzer.sweeping.run import run_sweep
+    from fuzzer.sweeping.totals import Totals
 
     fmt = require_sweepable(_one("--dtype", dtypes, "float32"))
     how = CallOptions(
@@ -119,7 +91,13 @@ def sweep(
         plan.case(plan.positions[:1])
     if plot:
         check_can_plot(plot)
-    with _progress(plan) as show:
+    with StatusLine(TimeRemainingColumn()) as bar:
+
+        def show(totals: Totals) -> None:
+            if bar.is_due:
+                done = totals.swept / len(positions)
+                bar.show(done, f"{done:.0%} of {len(positions):,} inputs, {totals.count(Verdict.FAIL):,} failing")
+
         totals = run_sweep(plan, workers or options.cores(), show)
     if as_json:
         options.print_json(report.document(plan, totals))
