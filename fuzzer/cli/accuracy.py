@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -37,7 +38,7 @@ def _sizes(texts: Sequence[str]) -> list[dict[str, list[int]]]:
 @options.transforms
 @options.backends
 @options.keywords
-@click.option("--wrt", type=int, default=0, show_default=True, metavar="I", help="The operand to differentiate in.")
+@options.wrt
 @click.option("--samples", type=click.IntRange(1), metavar="N", help="Calls in each setting.  [default: up to 256]")
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True, metavar="N", help="For the operands.")
 @options.duration("--oracle-time", "seconds", "Processor time for one reference.  [default: 30s]")
@@ -49,18 +50,13 @@ def accuracy(
     targets: tuple[str, ...],
     operands: tuple[str, ...],
     sizes: tuple[str, ...],
-    dtypes: tuple[str, ...],
-    transforms: tuple[str, ...],
-    backends: tuple[str, ...],
     keywords: tuple[str, ...],
-    wrt: int,
-    samples: int | None,
-    seed: int,
     seconds: float | None,
     timeout: float | None,
     as_json: bool,
     as_csv: bool,
     plot: Path | None,
+    **settings: Any,
 ) -> int:
     """Measure errors, or rank rival formulas.
 
@@ -92,8 +88,9 @@ def accuracy(
             [op.name for op in select_ops([target])] if "*" in target and not is_function_name(target) else [target]
         )
     ]
-    settings = (dtypes, transforms, backends, _sizes(sizes))
-    request = Request(operands, keywords_from(keywords), *settings, samples, wrt, seed, seconds or 30)
+    request = Request(
+        operands, keywords_from(keywords), sizes=_sizes(sizes), seconds=seconds or Request.seconds, **settings
+    )
 
     def progress(text: str) -> None:
         if sys.stderr.isatty():

@@ -111,7 +111,7 @@ def bisect(
         releases += store.newer() if newest not in releases else []
     except NotInstalled as error:
         warnings.append(f"releases after {releases[-1]} could not be looked up: {error}")
-        progress.print(f"warning: {one_line(warnings[-1])}")
+        options.print_problems("warning", warnings)
     releases = _between(releases, oldest, newest)
     progress.print(f"Bisecting {finding.id} from JAX {releases[0]} to {releases[-1]}: {title(finding)}")
 

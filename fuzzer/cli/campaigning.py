@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Mapping
 from contextlib import closing, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from fuzzer.findings.files import set_aside, writing_to
 from fuzzer.model import Severity
 from fuzzer.model.program import INTERPRETER
 from fuzzer.reports.directory import PAGE
+from fuzzer.reports.night import Night
 from fuzzer.targets.naming import is_function_name
 from fuzzer.workers.jobs import prepare_own_process
 from strategies.values import FAMILIES
@@ -34,13 +35,28 @@ _FLAGS = {"targets": "TARGET", "operands": "--arg", "keywords": "--kw", "trustin
 _FLAGS |= {"dtypes": "--dtype", "transforms": "--transform", "backends": "--backend", "families": "--values"}
 
 
-def _settings(request: Request, *, scheduler: str | None, modules: tuple[str, ...], **how: Any) -> Settings:
+@dataclass(frozen=True)
+class RunOptions:
+    """Where and how a campaign runs and reports. Unlike its `Request`, these may change when it is resumed."""
+
+    out: Path | None
+    resume: bool
+    workers: int | None
+    scheduler: str | None
+    modules: tuple[str, ...]
+    timeout: float | None
+    corpus: Path | None
+    fail_on: str
+    as_json: bool
+
+
+def _settings(request: Request, how: RunOptions) -> Settings:
     for family in request.families:
         if family not in FAMILIES:
             raise unknown_name("family of values", family, FAMILIES)
     assert request.seed is not None
     # An interpreter's path means something only on the machine that runs it.
-    backends = [x if scheduler and x.startswith(INTERPRETER) else find_backend(x).name for x in request.backends]
+    backends = [x if how.scheduler and x.startswith(INTERPRETER) else find_backend(x).name for x in request.backends]
     return Settings(
         targets_to_fuzz(request.targets, request.operands, request.keywords, trusting=request.trusting),
         request.seed,
@@ -50,10 +66,11 @@ def _settings(request: Request, *, scheduler: str | None, modules: tuple[str, ..
         tuple(map(parse_stack, request.transforms)),
         tuple(backends or ["cpu"]),
         request.families or None,
-        scheduler=scheduler,
+        timeout=how.timeout or DEFAULT_TIMEOUT,
+        workers=options.cores() if how.workers is None else how.workers,
+        scheduler=how.scheduler,
         shard=request.parsed_shard,
-        modules=(*modules, *(target.rpartition(":")[0] for target in request.targets if is_function_name(target))),
-        **how,
+        modules=(*how.modules, *(name.rpartition(":")[0] for name in request.targets if is_function_name(name))),
     )
 
 
@@ -92,11 +109,9 @@ def _begin(given: Mapping[str, Any], earlier: State | None, store: Corpus) -> tu
     return request, nightly.next_night(seed, earlier, store, is_steered=not request.cases)
 
 
-def _carry_out(
-    request: Request, summary: Summary, store: Corpus, out: Path | None, fail_on: Severity, start: float, **how: Any
-) -> Path | None:
+def _carry_out(request: Request, how: RunOptions, summary: Summary, store: Corpus, start: float) -> Path | None:
     """Returns the page, if one was written."""
-    settings = _settings(request, **how)
+    settings, out = _settings(request, how), how.out
     store.require_writable()
     stored = nightly.to_replay(settings, store, summary, everything=not request.targets) if out else []
     directory = nightly.Directory(out, request, summary) if out else None
@@ -106,32 +121,20 @@ def _carry_out(
         summary.warnings |= dict.fromkeys(store.problems, 1)
         try:
             seconds = nightly.seconds_for_plots(settings, summary)
-            return directory.finish(fail_on, seconds, workers, settings.modules) if directory else None
+            return directory.finish(Severity(how.fail_on), seconds, workers, settings.modules) if directory else None
         except UsageError as error:
             summary.trouble = summary.trouble or str(error)
             return None
 
 
-def campaign(
-    start: float,
-    *,
-    out: Path | None,
-    resume: bool,
-    workers: int | None,
-    scheduler: str | None,
-    modules: tuple[str, ...],
-    timeout: float | None,
-    corpus: Path | None,
-    fail_on: str,
-    as_json: bool,
-    **given: Any,
-) -> int:
-    """`given` holds the fields of a Request."""
+def campaign(start: float, given: dict[str, Any]) -> int:
+    """`given` has the options of `run` by name, which are the fields of a RunOptions and of a Request."""
+    how = RunOptions(**{field.name: given.pop(field.name) for field in fields(RunOptions)})
+    out, resume = how.out, how.resume
     if resume and not out:
         raise UsageError("--resume needs the --out of the campaign to go on with")
     prepare_own_process()
-    store, warnings = Corpus(corpus or Path("corpus")), list[str]()
-    how = {"workers": options.cores() if workers is None else workers, "scheduler": scheduler, "modules": modules}
+    store, warnings = Corpus(how.corpus or options.DEFAULT_CORPUS), list[str]()
     with nightly.claimed(out, store) if out else nullcontext():
         earlier = _earlier_state(out, warnings, resume=resume) if out else None
         if out and resume and earlier:
@@ -144,20 +147,19 @@ def campaign(
             options.console(errors=True).print(f"The campaign in {out} has run to its end; a longer --time extends it.")
             page: Path | None = out / PAGE
         else:
-            page = _carry_out(
-                request, summary, store, out, Severity(fail_on), start, timeout=timeout or DEFAULT_TIMEOUT, **how
-            )
-    if as_json:
-        options.print_json(summaries.document(summary, Severity(fail_on), page))
+            page = _carry_out(request, how, summary, store, start)
+    night = summary.night(Severity(how.fail_on))
+    if how.as_json:
+        options.print_json(summaries.document(summary, night, page))
     else:
-        summaries.show(summary, Severity(fail_on), corpus, page)
-    return _status(summary, Severity(fail_on))
+        summaries.show(summary, night, how.corpus, page)
+    return _status(summary, night)
 
 
-def _status(summary: Summary, fail_on: Severity) -> int:
+def _status(summary: Summary, night: Night) -> int:
     if summary.trouble:
         raise UsageError(summary.trouble)
-    if summaries.to_act_on(summary, fail_on):
+    if any(map(night.calls_for_action, night.entries)):
         return options.FAILURE
     if summary.signal:
         return 128 + summary.signal

@@ -4,6 +4,7 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fuzzer.cli.options import DEFAULT_CORPUS
 from fuzzer.errors import UsageError
 
 if TYPE_CHECKING:
@@ -15,8 +16,8 @@ def corpus_to_read(path: Path | None, *, changing: bool = False) -> "Corpus":
     from fuzzer.findings.corpus import Corpus
     from fuzzer.findings.known import PACKAGED
 
-    if path or Path("corpus").exists():
-        return Corpus(path or Path("corpus"))
+    if path or DEFAULT_CORPUS.exists():
+        return Corpus(path or DEFAULT_CORPUS)
     if changing:
         copying = shlex.join(["python", "-m", "fuzzer", "merge", str(PACKAGED)])
         raise UsageError(f"there is no corpus here, and the package's own is read-only; `{copying}` makes a copy")

@@ -42,11 +42,11 @@ def merge(
     from fuzzer.model import Severity
     from fuzzer.reports.documents import finding_document
     from fuzzer.reports.terminal import by_urgency, headline
-    from fuzzer.reports.wording import counted, one_line
+    from fuzzer.reports.wording import counted
     from fuzzer.workers.pool import Pool
 
     sources = [combining.Source.at(path) for path in {path.resolve(): path for path in directories}.values()]
-    store, page = Corpus(corpus or Path("corpus")), None
+    store, page = Corpus(corpus or options.DEFAULT_CORPUS), None
     with ExitStack() as stack:
         if out:
             stack.enter_context(nightly.claimed(out, store))
@@ -57,8 +57,8 @@ def merge(
             workers = stack.enter_context(closing(Pool(options.cores(), DEFAULT_TIMEOUT)))
             directory = nightly.Directory(out, Request(seed=summary.seed, seconds=summary.seconds or 1), summary)
             page = directory.finish(Severity(fail_on), seconds or 60, workers, modules)
-    for warning in summary.warnings:
-        options.console(errors=True).print(f"{'error' if warning in problems else 'warning'}: {one_line(warning)}")
+    options.print_problems("warning", (text for text in summary.warnings if text not in problems))
+    options.print_problems("error", dict.fromkeys(problems))
     if as_json:
         findings = [finding_document(saved) for saved in by_urgency(merged)]
         options.print_json({"findings": findings, "warnings": list(summary.warnings), "report": page and str(page)})

@@ -1,7 +1,7 @@
 """Options and exit statuses that the verbs share."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 NOTHING_TO_DO, FAILURE, BAD_USAGE, NOTHING_CHECKED, INTERRUPTED = 0, 1, 2, 3, 130
+DEFAULT_CORPUS = Path("corpus")
 SEVERITIES = ("low", "medium", "high")
 _DTYPE_SHORT_FORMS = {
     "f16": "float16",
@@ -71,6 +72,9 @@ operands = click.option(
 trusting = click.option(
     "--trust-custom-gradients", "trusting", is_flag=True, help="Take your function's custom derivative rules as meant."
 )
+wrt = click.option(
+    "--wrt", type=int, default=0, show_default=True, metavar="I", help="The operand to differentiate in."
+)
 modules = several("--module", "modules", "A module or file of yours that findings may import.")
 timeout = duration("--timeout", "timeout", "Processor time after which one call has hung.")
 corpus = click.option(
@@ -105,6 +109,14 @@ def console(*, errors: bool = False) -> "Console":
     from rich.console import Console
 
     return Console(stderr=errors, soft_wrap=True, markup=False, highlight=False, emoji=False)
+
+
+def print_problems(label: str, messages: Iterable[str]) -> None:
+    """To standard error, each on one line that starts with `label`, which is "error" or "warning"."""
+    from fuzzer.reports.wording import one_line
+
+    for message in messages:
+        console(errors=True).print(f"{label}: {one_line(message)}")
 
 
 def print_json(document: Any) -> None:

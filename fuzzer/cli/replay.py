@@ -69,8 +69,7 @@ def replay(
         workers = min(options.cores(), len(findings) * max(len(backends), 1) // _REPLAYS_FOR_A_WORKER)
         workers *= workers > 1
     outcomes = replay_all(findings, backends, modules, workers, timeout, tell)
-    for problem in store.problems:
-        options.console(errors=True).print(f"error: {one_line(problem)}")
+    options.print_problems("error", store.problems)
     counts = Counter(outcome.status for outcome, _ in outcomes)
     totals = ", ".join(f"{counts[status]} {status}" for status in Replayed)
     console.print(totals if outcomes else f"{store.root} has no findings to replay.", style="bold")

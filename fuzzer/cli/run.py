@@ -51,4 +51,4 @@ def run(**given: Any) -> int:
     start = time.monotonic()
     from fuzzer.cli.campaigning import campaign
 
-    return campaign(start, **given)
+    return campaign(start, given)

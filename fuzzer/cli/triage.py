@@ -24,8 +24,7 @@ def list_findings(targets: tuple[str, ...], dtypes: tuple[str, ...], corpus: Pat
     """
     from fuzzer.ops.catalogue import select_ops
     from fuzzer.reports.documents import finding_document
-    from fuzzer.reports.terminal import by_urgency, group_text, grouped, headline
-    from fuzzer.reports.wording import counted, one_line
+    from fuzzer.reports.terminal import by_urgency, causes_text, group_text, grouped, headline
 
     store, listed = existing_corpus(corpus), [x for x in targets if ":" not in x and x != "programs"]
     ops = {*targets, *(op.name for op in (select_ops(listed) if listed else ()))} if targets else None
@@ -38,12 +37,9 @@ def list_findings(targets: tuple[str, ...], dtypes: tuple[str, ...], corpus: Pat
         options.print_json({"findings": [finding_document(saved) for saved in findings], "unreadable": store.problems})
     else:
         groups = grouped(findings)
-        total = f"{len(findings)} in {store.root}" + f", of {counted(len(groups), 'cause')}" * (
-            len(groups) < len(findings)
-        )
+        total = f"{len(findings)} in {store.root}{causes_text(groups)}"
         options.console().print(*(group_text(group, headline) for group in groups), total, sep="\n")
-    for problem in store.problems:
-        options.console(errors=True).print(f"error: {one_line(problem)}")
+    options.print_problems("error", store.problems)
     return options.BAD_USAGE if store.problems else options.NOTHING_TO_DO
 
 

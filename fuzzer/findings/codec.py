@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 import numpy as np
 
+from fuzzer.execution.operand_specs import MOST_ELEMENTS
 from fuzzer.execution.releases import release_key
 from fuzzer.execution.transforms import TRANSFORMS
 from fuzzer.findings.life import with_fixes_marked
@@ -41,10 +42,9 @@ from strategies.formats import FORMATS, Array
 T = TypeVar("T")
 
 FORMAT = 1
-MOST_ELEMENTS = 10_000_000
 _MOST_INLINE = 256
 _MOST_SIGHTINGS = 1000
-_INTEGER_DTYPES = ("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+_DTYPES = (*FORMATS, "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 _ABSOLUTE_PATH = re.compile(r"(?<![\w.)\]])(?:/[\w.@+~-]+)+/(?=[\w.-])")
 
 
@@ -130,7 +130,7 @@ def _function_of(program: Program) -> _Function | None:
 def _target(stored: _Reproducer) -> Target:
     if (about := stored.function) is None:
         return PROGRAMS if stored.target == PROGRAMS.name else Catalogued(stored.target)
-    if not {spec.dtype for spec in about.results} <= {*FORMATS, *_INTEGER_DTYPES}:
+    if not {spec.dtype for spec in about.results} <= set(_DTYPES):
         raise ValueError("a result has an unknown dtype")
     if not all(map(is_free, stored.operands)):
         raise ValueError(f"the operands' names {list(stored.operands)} are not plain identifiers")
@@ -154,11 +154,12 @@ def encode(finding: Finding) -> tuple[str, dict[str, bytes]]:
 
     def of_reproducer(reproducer: Reproducer) -> _Reproducer:
         case, program, ratio, evidence = reproducer.case, reproducer.case.program, reproducer.ratio, reproducer.evidence
-        if evidence and not math.isfinite(evidence.condition or 0):
-            evidence = replace(evidence, condition=None)
         if evidence:
+            # JSON has no infinities.
             evidence = replace(
-                evidence, tolerance=tuple(min(each, FORMATS["float64"].max) for each in evidence.tolerance)
+                evidence,
+                condition=evidence.condition if math.isfinite(evidence.condition or 0) else None,
+                tolerance=tuple(min(each, FORMATS["float64"].max) for each in evidence.tolerance),
             )
         return _Reproducer(
             program.target.name,
@@ -209,7 +210,7 @@ def _laid_out(value: Any, indent: str = "") -> str:
 
 
 def _array(stored: _Input, read_beside: Callable[[str], bytes]) -> Array:
-    if stored.dtype not in (*FORMATS, *_INTEGER_DTYPES):
+    if stored.dtype not in _DTYPES:
         raise ValueError(f"unknown dtype {stored.dtype!r}")
     if math.prod(stored.shape) > MOST_ELEMENTS:
         raise ValueError(f"an input has more than {MOST_ELEMENTS:,} elements")

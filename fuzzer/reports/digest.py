@@ -7,7 +7,7 @@ from fuzzer.model import Verdict
 from fuzzer.reports import overview
 from fuzzer.reports.markdown import code_span, escaped
 from fuzzer.reports.night import Entry, News, Night
-from fuzzer.reports.wording import call_text, counted, title
+from fuzzer.reports.wording import call_text, counted, first_few, title
 
 _MOST_LISTED = 25
 _MOST_CHARACTERS = 300
@@ -23,17 +23,13 @@ def _quoted(text: str) -> str:
     return code_span(_cut(text).strip() or "-")
 
 
-def _some(ops: Sequence[str]) -> str:
-    return ", ".join(map(_quoted, ops[:3])) + f" and {len(ops) - 3:,} more" * (len(ops) > 3)
-
-
 def _listed(lines: Sequence[str], total: int) -> str:
     more = [f"- and {total - len(lines):,} more, in report.html"] * (total > len(lines))
     return "\n".join([*lines, *more])
 
 
 def _entry_lines(group: Sequence[Entry]) -> str:
-    entry, others = group[0], [each.finding.op for each in group[1:]]
+    entry, others = group[0], [_quoted(each.finding.op) for each in group[1:]]
     finding = entry.finding
     labels = "".join(f" ({label})" for label in overview.labels(entry))
     was = "formerly " * (entry.news is News.FIXED)
@@ -41,18 +37,17 @@ def _entry_lines(group: Sequence[Entry]) -> str:
         f"- **{finding.severity}** `{finding.id}` {escaped(_cut(title(finding)))}{labels}\n"
         f"  - {_quoted(call_text(finding.smallest.case))}: {was}{_quoted(finding.smallest.reason)}"
         + (f"\n  - {_quoted(entry.note)}" if entry.note else "")
-        + (f"\n  - {len(others)} more of this cause, {_quoted(finding.cause)}: {_some(others)}" if others else "")
+        + (f"\n  - {len(others)} more of this cause, {_quoted(finding.cause)}: {first_few(others)}" if others else "")
     )
 
 
 def _gap_line(gap: overview.Gap) -> str:
     amount = counted(gap.cases, "case") if gap.cases else f"{counted(len(gap.ops), 'op')} {gap.what}"
-    return f"- {amount} ({_some(gap.ops)}): {_quoted(gap.reason)}"
+    return f"- {amount} ({first_few(list(map(_quoted, gap.ops)))}): {_quoted(gap.reason)}"
 
 
 def _parts(night: Night) -> Iterator[str]:
-    entries, verdicts = night.by_urgency, night.verdicts
-    by_news = {news: [entry for entry in entries if entry.news is news] for news in News}
+    by_news, verdicts = night.by_news, night.verdicts
     yield f"# JAX numerics: {overview.headline(night)}"
     yield "\n".join(
         f"| {' | '.join(row)} |"

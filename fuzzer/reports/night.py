@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
+from fuzzer.findings.corpus import Saved
 from fuzzer.model import Environment, Finding, Severity, Status, Verdict
 
 
@@ -31,6 +32,10 @@ class Entry:
     news: News
     note: str = ""
     path: Path | None = None
+
+    @property
+    def saved(self) -> Saved:
+        return Saved(self.finding, self.path or Path(), self.news is News.NEW, self.news is News.REGRESSED)
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,11 @@ class Night:
             self.entries,
             key=lambda each: (order.index(each.news), -each.finding.severity.rank, each.finding.op, each.finding.id),
         )
+
+    @property
+    def by_news(self) -> dict[News, list[Entry]]:
+        entries = self.by_urgency
+        return {news: [entry for entry in entries if entry.news is news] for news in News}
 
     def calls_for_action(self, entry: Entry) -> bool:
         """Whether this entry makes `run` exit with 1."""

@@ -1,20 +1,17 @@
-"""A night as JSON. It has the keys of `run --json`, and more."""
+"""A night as JSON: report.json, and the totals that it shares with `run --json`."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
-from fuzzer.findings.corpus import Saved
 from fuzzer.model import Verdict
 from fuzzer.reports.documents import detail_document
-from fuzzer.reports.night import Entry, News, Night
+from fuzzer.reports.night import Entry, Night
 from fuzzer.reports.plots.profile import Profile
 
 
 def _entry_document(night: Night, entry: Entry, profile: Profile | str) -> dict[str, Any]:
-    saved = Saved(entry.finding, entry.path or Path(), entry.news is News.NEW, entry.news is News.REGRESSED)
-    return detail_document(saved) | {
+    return detail_document(entry.saved) | {
         "path": entry.path and str(entry.path),
         "news": entry.news,
         "note": entry.note,
@@ -24,32 +21,38 @@ def _entry_document(night: Night, entry: Entry, profile: Profile | str) -> dict[
     }
 
 
-def night_document(night: Night, profiles: Mapping[str, Profile | str]) -> dict[str, Any]:
+def totals_document(night: Night) -> dict[str, Any]:
+    """How much was checked, and what was not."""
     verdicts = night.verdicts
-    cells: dict[tuple[str, ...], dict[Verdict, int]] = {}
-    for (*cell, verdict), cases in sorted(night.coverage.items()):
-        cells.setdefault(tuple(map(str, cell)), {})[verdict] = cases
     return {
         "seed": night.seed,
-        "started": night.started or None,
         "seconds": round(night.seconds, 2),
-        "interrupted": night.interrupted,
-        "fail_on": night.fail_on,
-        "environments": list(map(asdict, night.environments)),
-        "warnings": list(night.warnings),
         "programs": night.programs,
         "cases": verdicts.total(),
         "values": night.values,
         "values_left_out": night.values_left_out,
         "verdicts": {verdict: verdicts[verdict] for verdict in Verdict},
-        "news": {news: sum(entry.news is news for entry in night.entries) for news in News},
-        "findings": [_entry_document(night, entry, profiles[entry.finding.id]) for entry in night.by_urgency],
         "not_judged": [
             {"op": op, "verdict": verdict, "reason": reason, "cases": cases}
             for (op, verdict, reason), cases in sorted(night.set_aside.items(), key=lambda item: -item[1])
         ],
         "skipped": [{"op": op, "reason": reason} for op, reason in night.skipped.items()],
         "not_reached": list(night.not_reached),
+        "interrupted": night.interrupted,
+        "warnings": list(night.warnings),
+    }
+
+
+def night_document(night: Night, profiles: Mapping[str, Profile | str]) -> dict[str, Any]:
+    cells: dict[tuple[str, ...], dict[Verdict, int]] = {}
+    for (*cell, verdict), cases in sorted(night.coverage.items()):
+        cells.setdefault(tuple(map(str, cell)), {})[verdict] = cases
+    return totals_document(night) | {
+        "started": night.started or None,
+        "fail_on": night.fail_on,
+        "environments": list(map(asdict, night.environments)),
+        "news": {news: len(entries) for news, entries in night.by_news.items()},
+        "findings": [_entry_document(night, entry, profiles[entry.finding.id]) for entry in night.by_urgency],
         "coverage": [
             {"op": op, "dtype": dtype, "transform": transform, "verdicts": counts}
             for (op, dtype, transform), counts in cells.items()

@@ -8,7 +8,16 @@ from fuzzer.findings.corpus import Saved
 from fuzzer.findings.grouping import by_cause
 from fuzzer.findings.known import upstream_label, upstream_link
 from fuzzer.model import Case, Reproducer, Result, Severity, Status, Verdict
-from fuzzer.reports.wording import array_text, call_text, one_line, program_lines, ratio_text, title, why_not_rounding
+from fuzzer.reports.wording import (
+    array_text,
+    call_text,
+    counted,
+    one_line,
+    program_lines,
+    ratio_text,
+    title,
+    why_not_rounding,
+)
 
 _SEVERITY_STYLES = {Severity.HIGH: "bold red", Severity.MEDIUM: "yellow", Severity.LOW: "dim"}
 _VERDICT_STYLES = {Verdict.PASS: "bold green", Verdict.FAIL: "bold red"}
@@ -35,6 +44,11 @@ def headline(saved: Saved) -> Text:
 
 def grouped(findings: Iterable[Saved]) -> list[list[Saved]]:
     return by_cause(findings, lambda saved: saved.finding)
+
+
+def causes_text(groups: Sequence[Sequence[Saved]]) -> str:
+    """What follows a count of findings, if some of them share a cause."""
+    return f", of {counted(len(groups), 'cause')}" if any(len(group) > 1 for group in groups) else ""
 
 
 def group_text(group: Sequence[Saved], shown: Callable[[Saved], Text], most: int | None = None) -> Text:

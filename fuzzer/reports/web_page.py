@@ -140,7 +140,7 @@ def web_page(night: Night, profiles: Mapping[str, Profile | str], snippets: Mapp
     return _template().render(
         night=night,
         verdicts=night.verdicts,
-        by_news={news: [entry for entry in entries if entry.news is news] for news in News},
+        by_news=night.by_news,
         is_urgent=any(map(night.calls_for_action, entries)),
         lesser=sum(entry.news in (News.NEW, News.REGRESSED) and not night.calls_for_action(entry) for entry in entries),
         profiles=profiles,

@@ -1,6 +1,7 @@
 """Phrases that every kind of report shares."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -22,6 +23,7 @@ _SYMPTOMS = {
     Kind.CRASH: "crashes the process",
 }
 _MOST_SHOWN = 9
+_MOST_NAMED = 3
 
 
 def one_line(text: str) -> str:
@@ -31,6 +33,12 @@ def one_line(text: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def first_few(names: Sequence[str]) -> str:
+    """Such as "a, b, c and 12 more"."""
+    shown = ", ".join(names[:_MOST_NAMED])
+    return shown if len(names) <= _MOST_NAMED else f"{shown} and {len(names) - _MOST_NAMED:,} more"
 
 
 def title(finding: Finding) -> str:
