@@ -1,11 +1,12 @@
 """The `check` verb."""
 
 import itertools
+from typing import Any
 
 import click
 
 from fuzzer.cli import options
-from fuzzer.cli.tables import TextFormat, text_options
+from fuzzer.cli.tables import DECIMALS, DELIMITERS, TextFormat
 
 _DEFAULT_TIMEOUT = 20
 
@@ -18,12 +19,15 @@ _DEFAULT_TIMEOUT = 20
 @options.transforms
 @options.backends
 @options.keywords
-@click.option("--wrt", type=int, default=0, show_default=True, metavar="I", help="The operand to differentiate in.")
+@options.wrt
 @click.option("--output", metavar="K", help="Judge only this one of several outputs.")
 @click.option("--explain", "explaining", is_flag=True, help="Find the cause also for a catalogued op.")
 @click.option("--got", metavar="FILE", help="Judge these outputs, given as a VALUE is, and run nothing.")
 @click.option("--exact", type=int, multiple=True, metavar="I", help="This operand carries no rounding. Repeatable.")
-@text_options
+@click.option("--encoding", default="utf-8", metavar="NAME", help="Of text files that have no byte-order mark.")
+@click.option("--delimiter", type=click.Choice(list(DELIMITERS)), help="What parts the columns of text files.")
+@click.option("--decimal", type=click.Choice(list(DECIMALS)), help="The decimal mark of text files.")
+@click.option("--header/--no-header", default=None, help="Whether text files have a row of column names.")
 @options.trusting
 @options.timeout
 @options.fail_on
@@ -40,11 +44,11 @@ def check(
     explaining: bool,
     got: str | None,
     exact: tuple[int, ...],
-    text_format: TextFormat,
     trusting: bool,
     timeout: float | None,
     fail_on: str,
     as_json: bool,
+    **text_options: Any,
 ) -> int:
     """Judge one input.
 
@@ -66,6 +70,7 @@ def check(
     from fuzzer.reports.documents import result_document
     from fuzzer.reports.terminal import result_lines
 
+    text_format = TextFormat(**text_options)
     args = [operand for text in values for operand in parse_operands(text, text_format)]
     chosen = target_for(target, len(args), trusting=trusting)
     kwargs, positions = keywords_from(keywords, chosen, text_format), exact_positions(exact, len(args))

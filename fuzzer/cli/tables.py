@@ -8,14 +8,11 @@ Messages leave the file's name to the caller. Nothing here imports NumPy, since 
 """
 
 import csv
-import functools
 import math
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import click
 import webencodings
 
 from fuzzer.errors import UsageError, unknown_name
@@ -23,8 +20,8 @@ from fuzzer.errors import UsageError, unknown_name
 Number = bool | float | complex
 
 # No line holds a record separator, because str.splitlines ends a line at one.
-_DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "space": " ", "none": "\x1e"}
-_DECIMALS = {"dot": ".", "comma": ","}
+DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "space": " ", "none": "\x1e"}
+DECIMALS = {"dot": ".", "comma": ","}
 # Beside semicolons or tabs a comma is part of a number, and beside any of them a space is padding.
 _DELIMITERS_BY_RANK = ";\t, "
 _SAMPLE_LINES, _SAMPLE_WIDTH = 100, 1000
@@ -58,20 +55,6 @@ class TextFormat:
 
 
 AS_FOUND = TextFormat()
-
-
-def text_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Give a command the options of a TextFormat, which it receives as `text_format`."""
-
-    @click.option("--encoding", default="utf-8", metavar="NAME", help="Of text files that have no byte-order mark.")
-    @click.option("--delimiter", type=click.Choice(list(_DELIMITERS)), help="What parts the columns of text files.")
-    @click.option("--decimal", type=click.Choice(list(_DECIMALS)), help="The decimal mark of text files.")
-    @click.option("--header/--no-header", default=None, help="Whether text files have a row of column names.")
-    @functools.wraps(command)
-    def with_format(encoding: str, delimiter: str | None, decimal: str | None, header: bool | None, **rest: Any) -> Any:
-        return command(text_format=TextFormat(encoding, delimiter, decimal, header), **rest)
-
-    return with_format
 
 
 def decode(data: bytes, encoding: str) -> str:
@@ -121,14 +104,14 @@ def _is_numeric(cell: str) -> bool:
 
 def _delimiter(lines: list[str], text_format: TextFormat) -> str:
     if text_format.delimiter:
-        return _DELIMITERS[text_format.delimiter]
+        return DELIMITERS[text_format.delimiter]
     # The sniffer is shown data alone, because the punctuation of titles and of quoted cells parts no columns.
     *earlier, last = [line.strip()[:_SAMPLE_WIDTH] for line in lines[-_SAMPLE_LINES:]]
     data = [line for line in earlier if is_number(re.split(r"[;,\s]", line)[0].strip('"'))]
     # As one line that ends in a space, ragged rows and a single column have a delimiter too.
     sample = re.sub(r"\"[^\"]*\"|[\"']", "", " ".join([*data, last])) + " "
     sniffer = csv.Sniffer()
-    sniffer.preferred = [mark for mark in _DELIMITERS_BY_RANK if mark != _DECIMALS.get(text_format.decimal or "")]
+    sniffer.preferred = [mark for mark in _DELIMITERS_BY_RANK if mark != DECIMALS.get(text_format.decimal or "")]
     return sniffer.sniff(sample, "".join(sniffer.preferred)).delimiter
 
 
@@ -142,19 +125,18 @@ def _cells(line: str, delimiter: str) -> list[str]:
     return cells
 
 
-def _not_a_number(cell: str, row: _Row) -> str:
+def _not_a_number(row: _Row, cell: str | None = None) -> str:
+    """The message about a cell, which by default is the row's first that is not numeric."""
+    if cell is None:
+        cell = next(cell for cell in row.cells if not _is_numeric(cell))
     if not cell:
         return f"line {row.line} has no value in column {row.cells.index(cell) + 1}"
     message = f"{cell[:40]!r} on line {row.line} is not a number"
     if "\N{REPLACEMENT CHARACTER}" in cell:
         return f"{message}; give the file's --encoding, such as cp1252"
-    if re.search(r"\d[,;\s]", cell) and not re.search(r"[^\W\de]", cell):
+    if re.search(r"\d[,;\s]", cell):
         return f"{message}; check --delimiter and --decimal"
     return message
-
-
-def _first_non_number(row: _Row) -> str:
-    return next(cell for cell in row.cells if not _is_numeric(cell))
 
 
 def _refuse_row_labels(above: list[_Row], data: list[_Row]) -> None:
@@ -196,7 +178,7 @@ def _without_header(above: list[_Row], data: list[_Row], header: bool | None) ->
         may_be_data = is_number(row.cells[0]) or (is_as_wide and (has_values or header is False))
         if may_be_data and (has_names or not header):
             remedy = "start the line with #" if has_names else "give --header"
-            raise UsageError(f"{_not_a_number(_first_non_number(row), row)}; if the line is a header, {remedy}")
+            raise UsageError(f"{_not_a_number(row)}; if the line is a header, {remedy}")
         has_names = has_names or len(row.cells) >= len(first.cells)
     if has_names or header is False:
         return data
@@ -246,14 +228,14 @@ def _number(cell: str, row: _Row, decimal: str | None) -> Number:
     plain = cell
     if decimal:
         grouped = _GROUPED.fullmatch(cell)
-        if grouped and grouped["mark"] != _DECIMALS[decimal]:
+        if grouped and grouped["mark"] != DECIMALS[decimal]:
             plain = cell.replace(grouped["mark"], "")
-        if not set(re.findall("[.,]", plain)) <= {_DECIMALS[decimal]}:
+        if not set(re.findall("[.,]", plain)) <= {DECIMALS[decimal]}:
             raise UsageError(f"{cell[:40]!r} on line {row.line} is not a number with --decimal {decimal}")
     try:
         return parse_number(plain.replace(",", "."))
     except ValueError:
-        raise UsageError(_not_a_number(cell, row)) from None
+        raise UsageError(_not_a_number(row, cell)) from None
     except OverflowError:
         raise UsageError(f"{cell[:40]!r} on line {row.line} is too large for any dtype") from None
 
@@ -276,7 +258,7 @@ def parse_table(text: str, text_format: TextFormat) -> list[list[Number]]:
 
     _refuse_row_labels(above, data)
     if not data:
-        raise UsageError(f"it has no row of numbers: {_not_a_number(_first_non_number(rows[-1]), rows[-1])}")
+        raise UsageError(f"it has no row of numbers: {_not_a_number(rows[-1])}")
     if text_format.delimiter is None:
         _refuse_split_numbers(above, data, delimiter)
     data = _without_header(above, data, text_format.header)

@@ -23,10 +23,10 @@ from fuzzer.cli.tables import AS_FOUND, TextFormat, decode, is_number, parse_num
 from fuzzer.errors import UsageError, unknown_name
 from fuzzer.execution.cases import given_outputs
 from fuzzer.execution.operand_specs import MOST_ELEMENTS
+from fuzzer.findings.files import MOST_BYTES, bytes_of
 from fuzzer.model import Case
 from strategies.formats import FORMATS, Array, format_of, is_float, widen
 
-MOST_BYTES = 64 * 2**20
 MOST_DEPTH = 32
 _INTEGER_PREFIX = "i32:"
 # Text is read into floats, which tell integers apart up to here.
@@ -35,8 +35,8 @@ _EXACT_INTEGERS = 2**53
 _SAVED_AS_RAW = {np.dtype("V2"): "bfloat16", np.dtype("V1"): "float8_e4m3fn"}
 # What np.save calls float8_e5m2, and np.load does not know.
 _SAVED_E5M2 = "'<f1'"
-_INTEGER_DTYPES = [np.dtype(code).name for code in np.typecodes["AllInteger"]]
-_PRINTED_DTYPES = {*FORMATS, *_INTEGER_DTYPES, "bool", "bool_", "int", "float", "complex", "half", "single", "double"}
+# NumPy's names for the dtypes that can be judged, with aliases such as `double`.
+_PRINTED_DTYPES = {name for name, scalar in np.sctypeDict.items() if is_float(scalar) or np.dtype(scalar).kind in "biu"}
 # np.array([...], dtype=float32), as NumPy and JAX print it.
 _PRINTED = re.compile(
     r"""(?:\w+\.)?[Aa]rray\( (?P<values>.*?)
@@ -162,9 +162,7 @@ def _read_npz(path: Path) -> list[Array]:
 
 
 def _read_file(path: Path, text_format: TextFormat) -> list[Any]:
-    if path.stat().st_size > MOST_BYTES:
-        raise UsageError(f"it is larger than {MOST_BYTES // 2**20} MB")
-    data = path.read_bytes()
+    data = bytes_of(path)
     if data.startswith(b"PK"):
         return _read_npz(path)
     if data.startswith(np.lib.format.MAGIC_PREFIX):
