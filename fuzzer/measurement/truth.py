@@ -31,11 +31,6 @@ _MOST_SPOTS = 48
 _SHARE_OF_ULP, _SHARE_OF_ERROR = 1 / 64, 1 / 100
 
 
-def _in_two(x: Num) -> tuple[complex, complex]:
-    high = to_python(x)
-    return high, to_python(x - high) if np.isfinite(high) else 0.0
-
-
 class Truth:
     """`high + low` has a row for each call and a column for each of the output elements in `columns`, where `known`.
 
@@ -49,11 +44,13 @@ class Truth:
         self._split, self._calls, self._spacing, self._seconds = stage.meaning.split, calls, spacing, seconds
         outputs = self._split.outputs
         starts = np.cumsum([0, *(math.prod(y.shape) for y in outputs)])
-        # Where each element of each example lies in a call's flat outputs, and the way back from a column.
-        self._places = np.concatenate(
+        # Where each element of each example lies in a call's flat outputs.
+        places = np.concatenate(
             [y.index.reshape(self._split.count, -1) + start for y, start in zip(outputs, starts, strict=False)], axis=1
         )
-        self._origins = np.argsort(self._places.ravel())[columns]
+        # For each column, the example that it belongs to, and which of that example's elements it is.
+        self._examples, self._elements = np.divmod(np.argsort(places.ravel())[columns], places.shape[1])
+        self._columns_of = np.argsort(self._examples, kind="stable").reshape(self._split.count, -1)
         self._work = sum(math.prod(x.example_shape) for x in self._split.inputs)
         self._work += sum(x.size for x in stage.graph.constants) if stage.graph else 0
         if self._work > _MOST_FOR_MPMATH:
@@ -106,7 +103,7 @@ class Truth:
                 else np.stack([values(call, example) for example in range(count)], axis=1)
                 for call in range(min(most, len(self._calls)))
             ]
-            flat, doubt = np.stack([row.reshape(2, -1)[:, self._origins] for row in rows], axis=1)
+            flat, doubt = np.stack([row[:, self._examples, self._elements] for row in rows], axis=1)
             self._doubt[: len(rows)] = np.nan_to_num(doubt.real.astype(float))
             flat, done = flat if np.iscomplexobj(self.high) else flat.real, slice(len(rows))
             self.high[done], self.known[done] = flat, True
@@ -119,26 +116,35 @@ class Truth:
         return self._exact[call, example]
 
     def _from_mpmath(self) -> None:
+        """Replaces all values, with as many examples as mpmath can afford."""
         most = max(1, _FOR_MPMATH_ALONE // (self._work * self._passes))
-        parts = np.zeros((2, len(self._calls), self._places.size), complex)
-        known = np.zeros((len(self._calls), *self._places.shape), bool)
+        # A rival may share this object, so nothing is replaced if mpmath gives up.
+        high, low, known = map(np.zeros_like, (self.high, self.low, self.known))
         source = "mpmath"
         try:
             with self._working():
                 for number in range(min(most, len(self._calls) * self._split.count)):
                     call, example = divmod(number, self._split.count)
-                    pairs = np.array(list(map(_in_two, self._evaluation(call, example).values)))
-                    parts.reshape(2, *known.shape)[:, call, example], known[call, example] = pairs.T, True
+                    own = self._columns_of[example]
+                    exact = self._evaluation(call, example).values[self._elements[own]]
+                    high[call, own], low[call, own] = self._in_two(exact)
+                    known[call, own] = True
         except TimeoutError:
             if not known.any():
                 raise
             source = "mpmath, until its time ran out"
-        self.high, self.low = (parts if np.iscomplexobj(self.high) else parts.real)[:, :, self._origins]
-        self.known, self.source = known.reshape(len(known), -1)[:, self._origins], source
+        self.high, self.low, self.known, self.source = high, low, known, source
+
+    def _in_two(self, exact: Array) -> tuple[Array, Array]:
+        """The nearest floats to these numbers of mpmath's, and what that rounding leaves."""
+        high = np.array(list(map(to_python, exact)), complex)
+        low = np.array([to_python(x - to_python(x)) for x in exact], complex)
+        low[~np.isfinite(high)] = 0
+        return (high, low) if np.iscomplexobj(self.high) else (high.real, low.real)
 
     def exactly(self, call: int, column: int) -> Num:
         """One value, from mpmath."""
-        example, element = divmod(int(self._origins[column]), self._places.shape[1])
+        example, element = int(self._examples[column]), int(self._elements[column])
         with self._working():
             evaluation = self._evaluation(call, example)
             return evaluation.element(element) if self._passes > 1 else evaluation.values[element]
@@ -163,18 +169,16 @@ class Truth:
         # Past the dtype's range, only the magnitude matters.
         tolerance = np.where(abs(self.high) / 2 > self._spacing.largest, abs(self.high) / 64, tolerance)
         tolerance[np.isinf(tolerance)] = 0
-        examples, elements = np.divmod(self._origins, self._places.shape[1])
-        for call, column in (divmod(spot, len(self._origins)) for spot in self._spots(errors)):
-            example, own = int(examples[column]), np.flatnonzero(examples == examples[column])
-            evaluation = self._evaluation(call, example)
-            if self._passes > 1:
-                own, exact = np.array([column]), np.array([self.exactly(call, column)], object)
-            else:
-                with self._working():
-                    # One pass will do where hardware floats agree with it, but two zeros may both be lost values.
-                    exact = (evaluation.rough if self.high[call, own].all() else evaluation.values)[elements[own]]
+        for call, column in (divmod(spot, len(self._examples)) for spot in self._spots(errors)):
+            example = int(self._examples[column])
+            own, evaluation = self._columns_of[example], self._evaluation(call, example)
             with self._working():
-                high, low = np.array(list(map(_in_two, exact))).T
+                if self._passes > 1:
+                    own, exact = np.array([column]), np.array([evaluation.element(int(self._elements[column]))], object)
+                else:
+                    # One pass will do where hardware floats agree with it, but two zeros may both be lost values.
+                    exact = (evaluation.rough if self.high[call, own].all() else evaluation.values)[self._elements[own]]
+                high, low = self._in_two(exact)
                 ours = self.high[call, own]
                 close = abs(high - ours + (low - self.low[call, own])) <= tolerance[call, own]
                 agrees = close | (high == ours) | (np.isnan(high) & np.isnan(ours))
