@@ -276,16 +276,13 @@ class _Block:
         return {int(lanes[k]) for k in (0, -1, errors.argmax(), *gravest)}
 
     def _interval(self, lanes: Array, kind: Kind) -> Interval:
-        seen = [lane for lane, result in self._results.items() if result.kind is kind and lanes[0] <= lane <= lanes[-1]]
-
-        def gravity(lane: int) -> tuple[int, float]:
-            result = self._results[lane]
-            return result.severity.rank if result.severity else 0, result.ratio or 0
-
-        worst = max(sorted(seen), key=gravity)
-        result, at = self._results[worst], self._positions
-        assert result.severity is not None
+        """From the first of these lanes to the last, with the gravest result that the judge gave among them."""
+        seen = {lane for lane, result in self._results.items() if result.kind is kind and lanes[0] <= lane <= lanes[-1]}
+        at = self._positions
         ends = at[lanes[0]], at[lanes[-1]]
-        return Interval(
-            *ends, kind, len(lanes), len(seen), at[worst], result.severity, gravity(worst)[1], result.reason
-        )
+        candidates = [
+            Interval(*ends, kind, len(lanes), len(seen), at[lane], result.severity, result.ratio or 0, result.reason)
+            for lane, result in sorted(self._results.items())
+            if lane in seen and result.severity
+        ]
+        return max(candidates, key=lambda interval: interval.gravity)

@@ -10,7 +10,6 @@ from fuzzer.sweeping.positions import numbers_of, position_of, text_at, value_at
 from fuzzer.sweeping.report import title
 from fuzzer.sweeping.totals import Totals, bin_width
 
-_ERROR, _FAILING = BLUE, VERMILION
 # The axis is linear below this, so that an error of 0 has a place.
 _LINEAR_BELOW = 1
 _TICKS = 13
@@ -45,13 +44,13 @@ def save_plot(plan: Plan, totals: Totals, path: Path) -> None:
         axes.set_yscale("symlog", linthresh=_LINEAR_BELOW, linscale=max(1, np.log10(top) / 6))
         axes.set_ylim(0, top)
         each = "error of one input" if width == 1 else f"largest among {width:,} neighbouring inputs"
-        axes.plot(middles, errors, ".", color=_ERROR, markersize=3, label=each)
+        axes.plot(middles, errors, ".", color=BLUE, markersize=3, label=each)
         if np.isinf(errors).any():
             infinite = middles[np.isinf(errors)]
-            axes.plot(infinite, np.full(len(infinite), top), "^", color=_FAILING, label="infinite", clip_on=False)
+            axes.plot(infinite, np.full(len(infinite), top), "^", color=VERMILION, label="infinite", clip_on=False)
         axes.axhline(level, color="black", linestyle=style, linewidth=1, label=label)
         for interval in totals.intervals:
-            axes.axvspan(interval.first - 0.5, interval.last + 0.5, color=_FAILING, alpha=0.25, label="failing inputs")
+            axes.axvspan(interval.first - 0.5, interval.last + 0.5, color=VERMILION, alpha=0.25, label="failing inputs")
         axes.set_ylabel(name)
         axes.grid(color=GRID)
     ticks = _ticks(plan, shown)
