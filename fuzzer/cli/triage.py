@@ -148,18 +148,13 @@ def explain(reference: str, modules: tuple[str, ...], timeout: float | None, cor
     from fuzzer.api.checking import judged
     from fuzzer.checking.checker import Checker
     from fuzzer.execution.runner import DEFAULT_TIMEOUT
-    from fuzzer.execution.staging import staged
+    from fuzzer.findings.replay import runnable_cases
     from fuzzer.reports.documents import result_document
     from fuzzer.reports.terminal import result_lines
-    from fuzzer.targets.function import from_modules
 
     finding = find_finding(reference, corpus).finding
     with Checker(timeout=timeout or DEFAULT_TIMEOUT, limits_oracle=timeout is not None) as checker:
-        try:
-            case = finding.restored(from_modules(modules)).smallest.case
-            staged(case.program)
-        except ValueError as error:
-            raise UsageError(f"finding {finding.id} cannot be run: {error}") from None
+        case = next(runnable_cases(finding, modules))
         result = judged(checker, case, explaining=True)
     if as_json:
         options.print_json({"id": finding.id} | result_document(case, result))

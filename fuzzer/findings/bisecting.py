@@ -9,7 +9,7 @@ from fuzzer.checking.checker import REPLAYING, Checker
 from fuzzer.execution.releases import NotInstalled, Releases, release_key
 from fuzzer.execution.runner import Unavailable
 from fuzzer.execution.runners import Runners
-from fuzzer.model import Case, Finding, Kind, Verdict
+from fuzzer.model import Case, Finding, Kind, UsageError, Verdict, unknown_name
 from fuzzer.model.result import WRONG_VALUES
 
 # One cause may give a wrong number in one release and NaN in the next.
@@ -39,6 +39,16 @@ class Change:
     before: str
     release: str
     skipped: tuple[str, ...]
+
+
+def between(releases: list[str], oldest: str | None, newest: str | None) -> list[str]:
+    for end in (oldest, newest):
+        if end is not None and end not in releases:
+            raise unknown_name(f"release of JAX (from {releases[0]} to {releases[-1]}):", end, releases)
+    chosen = releases[releases.index(oldest or releases[0]) : releases.index(newest or releases[-1]) + 1]
+    if not chosen:
+        raise UsageError(f"--from {oldest} is later than --to {newest}")
+    return chosen
 
 
 def _judged(releases: Sequence[str], trials: Mapping[str, Trial]) -> list[int]:
@@ -76,6 +86,26 @@ def changes(trials: Sequence[Trial]) -> Iterator[Change]:
             skipped = tuple(trial.release for trial in trials[a + 1 : b])
             change = "came" if trials[b].state is State.FAILS else "went"
             yield Change(change, trials[a].release, trials[b].release, skipped)
+
+
+def conclusions(trials: Sequence[Trial]) -> Iterator[str]:
+    judged = [trial for trial in trials if trial.state is not State.SKIPPED]
+    if not judged:
+        yield "No release that was tried could judge it."
+        return
+    first, last = judged[0], judged[-1]
+    if all(trial.state is State.PASSES for trial in judged):
+        yield f"It fails in none of the releases that were tried, from {first.release} to {last.release}."
+    if first.state is State.FAILS:
+        which = "in the range" if first is trials[0] else "that could judge it"
+        yield f"It fails already in {first.release}, the oldest release {which}."
+    for change in changes(trials):
+        doubt = f", or in one that was skipped: {', '.join(change.skipped)}" * bool(change.skipped)
+        before = "passes" if change.change == "came" else "fails"
+        yield f"It {change.change} in JAX {change.release}{doubt} ({change.before} {before})."
+    if last.state is State.FAILS:
+        which = "in the range" if last is trials[-1] else "that could judge it"
+        yield f"It still fails in {last.release}, the newest release {which}."
 
 
 def releases_seen(finding: Finding, releases: Sequence[str]) -> list[str]:

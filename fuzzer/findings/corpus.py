@@ -82,10 +82,7 @@ class Corpus:
                 raise PermissionError(0, "Permission denied")
 
     def paths(self) -> list[Path]:
-        return [path for folder in self._folders() for path in _files_in(folder)]
-
-    def _folders(self) -> list[Path]:
-        return sorted(folder for folder in self.root.glob("*") if folder.is_dir())
+        return [path for folder in sorted(self.root.glob("*")) if folder.is_dir() for path in _files_in(folder)]
 
     def path_of(self, op: str, finding_id: str) -> Path:
         folder = re.sub(r"[^\w.-]+", "_", op, flags=re.ASCII).strip(".")[:120] or "_"

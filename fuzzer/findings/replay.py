@@ -1,14 +1,17 @@
 """Run stored findings again."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from fuzzer.checking.checker import REPLAYING, Checker
 from fuzzer.errors import own_fault
+from fuzzer.execution.staging import staged
 from fuzzer.findings.confirming import Confirmer
 from fuzzer.findings.corpus import Saved, change_finding
 from fuzzer.findings.life import has_regressed, still_failing, why_not_fixed, with_sightings
-from fuzzer.model import Sighting, UsageError, Verdict
+from fuzzer.model import Case, Finding, Sighting, UsageError, Verdict
+from fuzzer.targets.function import from_modules
 
 
 class Replayed(StrEnum):
@@ -24,6 +27,16 @@ class Replay:
     status: Replayed
     reason: str
     sighting: Sighting | None = None
+
+
+def runnable_cases(finding: Finding, modules: Sequence[str]) -> Iterator[Case]:
+    """The case of each reproducer, the smallest first. Of a user's code, only `modules` may be imported."""
+    try:
+        for reproducer in dict.fromkeys(finding.restored(from_modules(modules)).reproducers):
+            staged(reproducer.case.program)
+            yield reproducer.case
+    except ValueError as error:
+        raise UsageError(f"finding {finding.id} cannot be run: {error}") from None
 
 
 def replay(
