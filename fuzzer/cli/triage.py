@@ -24,8 +24,7 @@ def list_findings(targets: tuple[str, ...], dtypes: tuple[str, ...], corpus: Pat
     """
     from fuzzer.ops.catalogue import select_ops
     from fuzzer.reports.documents import finding_document
-    from fuzzer.reports.terminal import by_urgency, group_text, grouped, headline
-    from fuzzer.reports.wording import counted, one_line
+    from fuzzer.reports.terminal import by_urgency, causes_text, group_text, grouped, headline
 
     store, listed = existing_corpus(corpus), [x for x in targets if ":" not in x and x != "programs"]
     ops = {*targets, *(op.name for op in (select_ops(listed) if listed else ()))} if targets else None
@@ -38,12 +37,9 @@ def list_findings(targets: tuple[str, ...], dtypes: tuple[str, ...], corpus: Pat
         options.print_json({"findings": [finding_document(saved) for saved in findings], "unreadable": store.problems})
     else:
         groups = grouped(findings)
-        total = f"{len(findings)} in {store.root}" + f", of {counted(len(groups), 'cause')}" * (
-            len(groups) < len(findings)
-        )
+        total = f"{len(findings)} in {store.root}{causes_text(groups)}"
         options.console().print(*(group_text(group, headline) for group in groups), total, sep="\n")
-    for problem in store.problems:
-        options.console(errors=True).print(f"error: {one_line(problem)}")
+    options.print_problems("error", store.problems)
     return options.BAD_USAGE if store.problems else options.NOTHING_TO_DO
 
 
@@ -152,18 +148,13 @@ def explain(reference: str, modules: tuple[str, ...], timeout: float | None, cor
     from fuzzer.api.checking import judged
     from fuzzer.checking.checker import Checker
     from fuzzer.execution.runner import DEFAULT_TIMEOUT
-    from fuzzer.execution.staging import staged
+    from fuzzer.findings.replay import runnable_cases
     from fuzzer.reports.documents import result_document
     from fuzzer.reports.terminal import result_lines
-    from fuzzer.targets.function import from_modules
 
     finding = find_finding(reference, corpus).finding
     with Checker(timeout=timeout or DEFAULT_TIMEOUT, limits_oracle=timeout is not None) as checker:
-        try:
-            case = finding.restored(from_modules(modules)).smallest.case
-            staged(case.program)
-        except ValueError as error:
-            raise UsageError(f"finding {finding.id} cannot be run: {error}") from None
+        case = next(runnable_cases(finding, modules))
         result = judged(checker, case, explaining=True)
     if as_json:
         options.print_json({"id": finding.id} | result_document(case, result))

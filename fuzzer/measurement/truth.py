@@ -1,19 +1,24 @@
-"""The exact results of many calls: from hardware floats where mpmath confirms them, or else from mpmath alone."""
+"""The exact results of many calls: from hardware floats where mpmath confirms them, or else from mpmath alone.
+
+The evaluations and the estimate of their error are the judge's. What differs is the question. The judge needs to know
+only that an error is within a tolerance, and takes single elements to mpmath. A table needs every error to a fraction
+of an ulp, also at inputs that were never rounded and never run. So hardware floats give all values, mpmath checks
+those most likely to be wrong, and one disagreement discards them all.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
 from fuzzer.execution.staging import staged
 from fuzzer.measurement.rows import Spacing
 from fuzzer.model import Program
-from fuzzer.oracle.arithmetic import HAS_EXTENDED
 from fuzzer.oracle.deadline import time_limit
-from fuzzer.oracle.evaluation import WORKING_BITS, ExactEvaluation, QuickEvaluation
+from fuzzer.oracle.evaluation import WORKING_BITS, ExactEvaluation
 from fuzzer.oracle.numbers import Num, OracleGaveUp, mp, to_python
-from fuzzer.verdict.example import doubt_of
+from fuzzer.verdict.example import doubt_of, hardware_evaluation
 from strategies.formats import Array
 
 # These count input elements, so that a busy machine measures the same values as an idle one.
@@ -22,11 +27,8 @@ _FOR_SPOT_CHECKS = 4096
 _FOR_MPMATH_ALONE = 2048
 _FOR_DIFFERENCES = 2**22
 _MOST_SPOTS = 48
-
-
-def _in_two(x: Num) -> tuple[complex, complex]:
-    high = to_python(x)
-    return high, to_python(x - high) if np.isfinite(high) else 0.0
+# A value in hardware floats may be off by this share of an ulp, plus this share of the error that it measures.
+_SHARE_OF_ULP, _SHARE_OF_ERROR = 1 / 64, 1 / 100
 
 
 class Truth:
@@ -42,11 +44,13 @@ class Truth:
         self._split, self._calls, self._spacing, self._seconds = stage.meaning.split, calls, spacing, seconds
         outputs = self._split.outputs
         starts = np.cumsum([0, *(math.prod(y.shape) for y in outputs)])
-        # Where each element of each example lies in a call's flat outputs, and the way back from a column.
-        self._places = np.concatenate(
+        # Where each element of each example lies in a call's flat outputs.
+        places = np.concatenate(
             [y.index.reshape(self._split.count, -1) + start for y, start in zip(outputs, starts, strict=False)], axis=1
         )
-        self._origins = np.argsort(self._places.ravel())[columns]
+        # For each column, the example that it belongs to, and which of that example's elements it is.
+        self._examples, self._elements = np.divmod(np.argsort(places.ravel())[columns], places.shape[1])
+        self._columns_of = np.argsort(self._examples, kind="stable").reshape(self._split.count, -1)
         self._work = sum(math.prod(x.example_shape) for x in self._split.inputs)
         self._work += sum(x.size for x in stage.graph.constants) if stage.graph else 0
         if self._work > _MOST_FOR_MPMATH:
@@ -60,10 +64,10 @@ class Truth:
         self.high, self.low = np.zeros((2, len(calls), len(columns)), complex if is_complex else float)
         self.known, self.source = np.zeros(self.high.shape, bool), "mpmath"
         self._doubt, self._is_traced = np.zeros(self.high.shape), stage.graph is not None
-        is_wide = any(fmt.bits > 32 for fmt in spacing.formats)
-        # Differences lose a third of their bits, so they too want long doubles.
-        choices = [True] * (HAS_EXTENDED and (is_wide or order > 0)) + [False] * (not is_wide)
-        if not any(map(self._from_hardware, choices)):
+        # Where hardware floats have no such function, mpmath may still have it.
+        with suppress(OracleGaveUp, TypeError):
+            self._from_hardware()
+        if not self.known.any():
             self._from_mpmath()
 
     @contextmanager
@@ -75,97 +79,106 @@ class Truth:
         pairs = zip(self._split.inputs, self._calls[call], strict=True)
         return [np.asarray(x.reshape(-1)[placement.index[example]]) for placement, x in pairs]
 
-    def _from_hardware(self, extended: bool) -> bool:
+    def _from_hardware(self) -> None:
+        """Raises OracleGaveUp if no hardware float has more bits than the results."""
         core, count = self._split.core, self._split.count
         most = max(1, _FOR_DIFFERENCES // (self._work * self._passes * count)) if self._passes > 1 else len(self._calls)
+        is_wide = any(fmt.bits > 32 for fmt in self._spacing.formats)
 
         def values(call: int, example: int | slice) -> Array:
-            """With their doubt, as the judge estimates it."""
-            evaluation = QuickEvaluation(core, self._inputs(call, example), extended=extended)
-            is_traced = self._is_traced and self._passes == 1
-            return np.stack(
-                [evaluation.values, doubt_of(evaluation, has_steps=True) if is_traced else 0 * evaluation.values]
-            )
+            """Stacked on their doubt."""
+            # Differences lose a third of their bits, so they too want long doubles.
+            evaluation = hardware_evaluation(core, self._inputs(call, example), extended=is_wide or core.order > 0)
+            if is_wide and not evaluation.is_extended:
+                raise OracleGaveUp("float64 cannot measure errors in float64")
+            self.source = f"{'long double' if evaluation.is_extended else 'float64'}, spot-checked with mpmath"
+            has_steps = self._is_traced and self._passes == 1
+            doubt = doubt_of(evaluation, has_steps=True) if has_steps else np.zeros_like(evaluation.values)
+            return np.stack([evaluation.values, doubt])
 
-        try:
-            with self._working():
-                rows = [
-                    values(call, slice(None)).reshape(2, -1, count).mT
-                    if core.lanewise
-                    else np.stack([values(call, example) for example in range(count)], axis=1)
-                    for call in range(min(most, len(self._calls)))
-                ]
-                flat, doubt = np.stack([row.reshape(2, -1)[:, self._origins] for row in rows], axis=1)
-                self._doubt[: len(rows)] = np.nan_to_num(doubt.real.astype(float))
-                flat, done = flat if np.iscomplexobj(self.high) else flat.real, slice(len(rows))
-                self.high[done], self.known[done] = flat, True
-                self.low[done] = np.where(np.isfinite(self.high[done]), flat - self.high[done], 0)
-        except (OracleGaveUp, TypeError):  # Much of SciPy and all of LAPACK take no long double.
-            return False
-        self.source = f"{'long double' if extended else 'float64'}, spot-checked with mpmath"
-        return True
+        with self._working():
+            rows = [
+                values(call, slice(None)).reshape(2, -1, count).mT
+                if core.lanewise
+                else np.stack([values(call, example) for example in range(count)], axis=1)
+                for call in range(min(most, len(self._calls)))
+            ]
+            flat, doubt = np.stack([row[:, self._examples, self._elements] for row in rows], axis=1)
+            self._doubt[: len(rows)] = np.nan_to_num(doubt.real.astype(float))
+            flat, done = flat if np.iscomplexobj(self.high) else flat.real, slice(len(rows))
+            self.high[done], self.known[done] = flat, True
+            self.low[done] = np.where(np.isfinite(self.high[done]), flat - self.high[done], 0)
 
     def _evaluation(self, call: int, example: int) -> ExactEvaluation:
-        if (call, example) in self._exact:
-            return self._exact[call, example]
-        return ExactEvaluation(self._split.core, self._inputs(call, example), self._negligible, sweeps=True)
+        if (call, example) not in self._exact:
+            inputs = self._inputs(call, example)
+            self._exact[call, example] = ExactEvaluation(self._split.core, inputs, self._negligible, sweeps=True)
+        return self._exact[call, example]
 
     def _from_mpmath(self) -> None:
+        """Replaces all values, with as many examples as mpmath can afford."""
         most = max(1, _FOR_MPMATH_ALONE // (self._work * self._passes))
-        parts = np.zeros((2, len(self._calls), self._places.size), complex)
-        known = np.zeros((len(self._calls), *self._places.shape), bool)
+        # A rival may share this object, so nothing is replaced if mpmath gives up.
+        high, low, known = map(np.zeros_like, (self.high, self.low, self.known))
         source = "mpmath"
         try:
             with self._working():
                 for number in range(min(most, len(self._calls) * self._split.count)):
                     call, example = divmod(number, self._split.count)
-                    pairs = np.array(list(map(_in_two, self._evaluation(call, example).values)))
-                    parts.reshape(2, *known.shape)[:, call, example], known[call, example] = pairs.T, True
+                    own = self._columns_of[example]
+                    exact = self._evaluation(call, example).values[self._elements[own]]
+                    high[call, own], low[call, own] = self._in_two(exact)
+                    known[call, own] = True
         except TimeoutError:
             if not known.any():
                 raise
             source = "mpmath, until its time ran out"
-        self.high, self.low = (parts if np.iscomplexobj(self.high) else parts.real)[:, :, self._origins]
-        self.known, self.source = known.reshape(len(known), -1)[:, self._origins], source
+        self.high, self.low, self.known, self.source = high, low, known, source
+
+    def _in_two(self, exact: Array) -> tuple[Array, Array]:
+        """The nearest floats to these numbers of mpmath's, and what that rounding leaves."""
+        high = np.array(list(map(to_python, exact)), complex)
+        low = np.array([to_python(x - to_python(x)) for x in exact], complex)
+        low[~np.isfinite(high)] = 0
+        return (high, low) if np.iscomplexobj(self.high) else (high.real, low.real)
 
     def exactly(self, call: int, column: int) -> Num:
         """One value, from mpmath."""
-        example, element = divmod(int(self._origins[column]), self._places.shape[1])
+        example, element = int(self._examples[column]), int(self._elements[column])
         with self._working():
             evaluation = self._evaluation(call, example)
             return evaluation.element(element) if self._passes > 1 else evaluation.values[element]
 
-    def _spots(self, got: Array) -> list[int]:
+    def _spots(self, errors: Array) -> list[int]:
         """The worst errors, the value most in doubt, those that may be lost just as JAX's were, and some at random."""
-        error = np.where(self.known, np.nan_to_num(abs(got - self.high), nan=0, posinf=0), -1)
+        error = np.where(self.known, errors, -1)
         rng, count = np.random.default_rng(0), min(_MOST_SPOTS, max(1, _FOR_SPOT_CHECKS // self._work))
         lost = np.flatnonzero(self.known & ((self.high == 0) | ~np.isfinite(self.high)))
         worst = [np.argmax(error / self._spacing.ulp(self.high)), np.argmax(error)]
         spots = [worst[0], *rng.permutation(lost)[: (count + 2) // 3], worst[1]]
         chosen = [*map(int, spots), *rng.choice(np.flatnonzero(self.known), count).tolist()][: count + bool(lost.size)]
         doubts = np.nan_to_num(self._doubt / (self._spacing.ulp(self.high) + np.maximum(error, 0))) * self.known
-        return [int(np.argmax(doubts))] * bool(doubts.max() > 1 / 64) + chosen
+        return [int(np.argmax(doubts))] * bool(doubts.max() > _SHARE_OF_ULP) + chosen
 
     def confirm(self, got: Array) -> None:
-        """Check hardware floats to 1/64 ulp plus 1% of the error of `got`. If any fails, use mpmath for all."""
+        """Check the values that measure the errors of `got` at some places. If any check fails, use mpmath for all."""
         if self.source.startswith("mpmath") or (self._is_confirmed and self._work > 16 * _FOR_SPOT_CHECKS):
             return
-        tolerance = self._spacing.ulp(self.high) / 64 + np.nan_to_num(abs(got - self.high), nan=0, posinf=0) / 100
+        errors = np.nan_to_num(abs(got - self.high), nan=0, posinf=0)
+        tolerance = self._spacing.ulp(self.high) * _SHARE_OF_ULP + errors * _SHARE_OF_ERROR
         # Past the dtype's range, only the magnitude matters.
         tolerance = np.where(abs(self.high) / 2 > self._spacing.largest, abs(self.high) / 64, tolerance)
         tolerance[np.isinf(tolerance)] = 0
-        examples, elements = np.divmod(self._origins, self._places.shape[1])
-        for call, column in (divmod(spot, len(self._origins)) for spot in self._spots(got)):
-            example, own = int(examples[column]), np.flatnonzero(examples == examples[column])
-            evaluation = self._exact[call, example] = self._evaluation(call, example)
-            if self._passes > 1:
-                own, exact = np.array([column]), np.array([self.exactly(call, column)], object)
-            else:
-                with self._working():
-                    # One pass will do where hardware floats agree with it, but two zeros may both be lost values.
-                    exact = (evaluation.rough if self.high[call, own].all() else evaluation.values)[elements[own]]
+        for call, column in (divmod(spot, len(self._examples)) for spot in self._spots(errors)):
+            example = int(self._examples[column])
+            own, evaluation = self._columns_of[example], self._evaluation(call, example)
             with self._working():
-                high, low = np.array(list(map(_in_two, exact))).T
+                if self._passes > 1:
+                    own, exact = np.array([column]), np.array([evaluation.element(int(self._elements[column]))], object)
+                else:
+                    # One pass will do where hardware floats agree with it, but two zeros may both be lost values.
+                    exact = (evaluation.rough if self.high[call, own].all() else evaluation.values)[self._elements[own]]
+                high, low = self._in_two(exact)
                 ours = self.high[call, own]
                 close = abs(high - ours + (low - self.low[call, own])) <= tolerance[call, own]
                 agrees = close | (high == ours) | (np.isnan(high) & np.isnan(ours))
