@@ -20,9 +20,9 @@ _PRIMITIVES = {
     """,
     Rounding.CONTRACTION: "dot_general conv_general_dilated",
     Rounding.SUM: """
-        reduce_sum cumsum reduce_window_sum select_and_scatter_add scatter-add scatter_add scatter-sub scatter_sub
+        reduce_sum cumsum reduce_window_sum select_and_scatter_add scatter-add scatter-sub
     """,
-    Rounding.PRODUCT: "reduce_prod cumprod integer_pow scatter-mul scatter_mul",
+    Rounding.PRODUCT: "reduce_prod cumprod integer_pow scatter-mul",
     Rounding.SUBSTITUTION: "triangular_solve",
     Rounding.CHOLESKY: "cholesky",
     Rounding.ELIMINATION: "lu",

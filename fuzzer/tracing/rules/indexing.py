@@ -153,7 +153,7 @@ def _sort(m: Arithmetic, step: Step, *operands: Array) -> Callable[..., list[Arr
 
 def _top_k(m: Arithmetic, step: Step, operand: Array) -> Callable[..., list[Array]]:
     """Among equals, the lower index comes first."""
-    axis = step.params.get("axis", -1)
+    axis = step.params["axis"]
     ascending = _stable_order(_sort_keys(m, step.operands[0], np.flip(operand, axis)), axis)
     order = operand.shape[axis] - 1 - np.flip(ascending, axis).take(np.arange(step.params["k"]), axis)
     return lambda x: [np.take_along_axis(x, order, axis), order]
@@ -170,7 +170,7 @@ _SCATTERS = {
 RULES = {
     "gather": replace(planned(_gather_plan), apply=_gather),
     "scatter": replace(planned(_overwrite), refuses=_applies_a_function),
-    **{f"scatter{dash}{name}": rule for name, rule in _SCATTERS.items() for dash in "-_"},
+    **{f"scatter-{name}": rule for name, rule in _SCATTERS.items()},
     "sort": planned(_sort),
     "top_k": planned(_top_k),
 }
