@@ -16,6 +16,7 @@ from fuzzer.execution.releases import release_key
 from fuzzer.execution.runner import DEFAULT_TIMEOUT
 from fuzzer.execution.runners import Runners
 from fuzzer.execution.staging import staged
+from fuzzer.jax_internals import says_missing, says_unsupported
 from fuzzer.model import Case, Environment, Evidence, Kind, Outcome, Result, Severity, Verdict
 from fuzzer.model.program import INTERPRETER
 from fuzzer.verdict.exemptions import EXEMPTIONS
@@ -40,11 +41,6 @@ _LEAST_FOR_THE_ORACLE = 5
 def _types(shapes: Sequence[tuple[int, ...]], dtypes: Sequence[str]) -> tuple[str, ...]:
     names = ["int" if name.removeprefix("u").startswith("int") else name for name in dtypes]
     return tuple(f"{name}{list(shape)}" for shape, name in zip(shapes, names, strict=True))
-
-
-def _says_unsupported(outcome: Outcome) -> bool:
-    no_reverse_mode = "Reverse-mode differentiation does not work" in outcome.message
-    return outcome.error_type == "NotImplementedError" or no_reverse_mode
 
 
 def _failure_of_whole(case: Case, kind: Kind, reason: str, evidence: Evidence | None = None) -> list[Result]:
@@ -190,14 +186,13 @@ class Checker:
         if outcome.problem is not Kind.ERROR:
             return _failure_of_whole(case, outcome.problem, outcome.message)
         # Saying "not supported" is an honest answer. So is refusing the plain call, whatever the words.
-        if not _says_unsupported(outcome) and case.program.layers:
+        if not says_unsupported(outcome.error_type, outcome.message) and case.program.layers:
             plain = without_variants(case)
             if plain is not None and not self.run(plain).problem:
                 return _failure_of_whole(case, Kind.ERROR, f"the plain call works, but this raises {outcome.message}")
-        lacking = outcome.error_type in ("AttributeError", "ModuleNotFoundError") and "module" in outcome.message
         why = (
             f"this JAX lacks {case.program.target.name}"
-            if lacking
+            if says_missing(outcome.error_type, outcome.message)
             else f"JAX does not take this call: {outcome.message}"
         )
         return [Result(Verdict.UNCHECKED, why)]

@@ -14,12 +14,12 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
+from fuzzer import jax_internals
 from fuzzer.execution.text import FUNCTION, bare_lines
 from fuzzer.execution.transforms import HOST_DEVICES
 from fuzzer.model import UsageError, unknown_name
 from fuzzer.model.program import INTERPRETER
 
-OLDEST_JAX = Version("0.4.18")
 _OLDEST_PYTHON = Version("3.9")
 
 
@@ -58,7 +58,7 @@ class Backend:
 
     def environment(self) -> dict[str, str]:
         """Ours, with the platform pinned, so that JAX cannot fall back to another one."""
-        flags = [f"--xla_force_host_platform_device_count={HOST_DEVICES}", *self.xla_flags]
+        flags = [f"{jax_internals.HOST_DEVICES_FLAG}={HOST_DEVICES}", *self.xla_flags]
         return {
             # Otherwise the first runner takes most of a GPU's memory.
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
@@ -102,8 +102,8 @@ def _gpu_platform() -> str:
     return "rocm" if any("rocm" in plugin.value for plugin in plugins) else "cuda"
 
 
-def _variant(name: str, summary: str, flag: str, canary: str) -> Backend:
-    return Backend(f"cpu-{name}", summary, xla_flags=(flag,), canary=canary)
+def _variant(name: str, summary: str, switch: jax_internals.Switch, canary: str) -> Backend:
+    return Backend(f"cpu-{name}", summary, xla_flags=(switch.flag,), canary=canary)
 
 
 def _emulated(name: str, summary: str, mantissa_bits: int, **options: Any) -> Backend:
@@ -122,21 +122,18 @@ BACKENDS = {
     backend.name: backend
     for backend in (
         Backend("cpu", "XLA's CPU backend, as JAX sets it up"),
-        _variant("sse4", "no AVX or fused multiply-add", "--xla_cpu_max_isa=SSE4_2", _MULTIPLY_ADD),
-        _variant("unoptimised", "LLVM at optimisation level 0", "--xla_backend_optimization_level=0", _MULTIPLY_ADD),
-        _variant("no-fusion", "each operation in a loop of its own", "--xla_disable_hlo_passes=fusion", _MULTIPLY_ADD),
-        _variant("no-algsimp", "no algebraic simplification", "--xla_disable_hlo_passes=algsimp", "x / 3"),
+        _variant("sse4", "no AVX or fused multiply-add", jax_internals.NO_AVX, _MULTIPLY_ADD),
+        _variant("unoptimised", "LLVM at optimisation level 0", jax_internals.NO_LLVM_OPTIMISATION, _MULTIPLY_ADD),
+        _variant("no-fusion", "each operation in a loop of its own", jax_internals.NO_FUSION, _MULTIPLY_ADD),
+        _variant("no-algsimp", "no algebraic simplification", jax_internals.NO_SIMPLIFIER, "x / 3"),
         _variant(
             "no-excess-precision",
             "16-bit intermediates are always rounded",
-            "--xla_allow_excess_precision=false",
+            jax_internals.NO_EXCESS_PRECISION,
             "jnp.square(x.astype(jnp.bfloat16)).astype(jnp.float32)",
         ),
         _variant(
-            "no-ynn",
-            "XLA's own kernels in place of YNNPACK's",
-            "--xla_cpu_experimental_ynn_fusion_type=",
-            "x.reshape(4, -1).sum(1)",
+            "no-ynn", "XLA's own kernels in place of YNNPACK's", jax_internals.NO_YNNPACK, "x.reshape(4, -1).sum(1)"
         ),
         # jax.lax.Precision documents the default: TF32 on GPUs that have it, and bfloat16 on TPUs.
         Backend("gpu", "JAX's CUDA or ROCm backend", _gpu_platform(), product_roundoff=2.0**-11),

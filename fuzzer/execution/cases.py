@@ -11,6 +11,7 @@ from fuzzer.errors import BeyondRecord, Untraceable
 from fuzzer.execution.staging import fitting_views, needs_x64, staged
 from fuzzer.execution.text import literal
 from fuzzer.execution.transforms import TRANSFORMS, parse_stack
+from fuzzer.jax_internals import TRACER_ERROR
 from fuzzer.model import Case, Layer, Program, Spec, Target, UsageError, unknown_name
 from fuzzer.ops.meaning import common_format
 from fuzzer.ops.record import Op
@@ -68,7 +69,7 @@ def numbers_in(value: Any, name: str) -> Array:
     try:
         array = np.array(value)
     except (TypeError, ValueError) as error:
-        if type(error).__name__ == "TracerArrayConversionError":
+        if type(error).__name__ == TRACER_ERROR:
             advice = "inside jit or vmap, pass NumPy arrays or arrays that were made outside"
             raise UsageError(f"{name} is a tracer, and so has no values yet; {advice}") from None
         raise UsageError(f"{name} is not an array of numbers: {error}") from None

@@ -6,6 +6,8 @@ both ends to one version of NumPy.
 
 A request has `setup`, which is run once, and `text`, which defines a name. The reply is that name's value, or if the
 request has arrays, the outputs of calling it on them.
+
+It cannot import the fuzzer, so the argument after its own path tells it `jax_internals.COMPILING_FRAME`.
 """
 
 from __future__ import annotations
@@ -96,8 +98,9 @@ def end_with_parent(requests: IO[bytes], on_tick: Callable[[], object] = lambda:
 class _Clock:
     """Limits the processor time of one request, apart from the time that XLA spends compiling."""
 
-    def __init__(self) -> None:
-        self._seconds, self._compiling_left, self._main = 0.0, 0.0, threading.get_ident()
+    def __init__(self, compiling_frame: str) -> None:
+        self._compiling_frame, self._main = compiling_frame, threading.get_ident()
+        self._seconds, self._compiling_left = 0.0, 0.0
 
     def set(self, seconds: float) -> None:
         """0 stops it."""
@@ -110,7 +113,7 @@ class _Clock:
 
     def tick(self) -> None:
         frames = traceback.walk_stack(sys._current_frames().get(self._main))
-        if self._compiling_left > 0 and any("backend_compile" in frame.f_code.co_name for frame, _ in frames):
+        if self._compiling_left > 0 and any(self._compiling_frame in frame.f_code.co_name for frame, _ in frames):
             self._compiling_left -= _TICK
             self._restart()
 
@@ -123,10 +126,10 @@ def outputs_of(function: Callable[..., Any], inputs: Sequence[Any]) -> list[Any]
 
 
 class _Server:
-    def __init__(self) -> None:
+    def __init__(self, clock: _Clock) -> None:
         import jax
 
-        self._clock, self._x64_at_start = _Clock(), jax.config.read("jax_enable_x64")
+        self._clock, self._x64_at_start = clock, jax.config.read("jax_enable_x64")
         self._namespaces: dict[str, dict[str, Any]] = {}
         self._defined: dict[Any, Any] = {}
 
@@ -216,5 +219,5 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     is_copy = FORKING in sys.argv and _fork_successors()
     with suppress(EOFError):
-        _Server().serve(*pipes, has_successor=is_copy)
+        _Server(_Clock(sys.argv[2])).serve(*pipes, has_successor=is_copy)
     os._exit(0)

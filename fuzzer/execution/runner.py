@@ -16,10 +16,11 @@ from typing import Any
 from packaging.version import Version
 
 from fuzzer.execution import child
-from fuzzer.execution.backends import BACKENDS, OLDEST_JAX, Backend
+from fuzzer.execution.backends import BACKENDS, Backend
 from fuzzer.execution.staging import staged
 from fuzzer.execution.supervisor import Ended, Limits, Supervised
 from fuzzer.execution.text import FUNCTION, definition_lines, setup_lines
+from fuzzer.jax_internals import COMPILING_FRAME, OLDEST_RUNNER_JAX, why_not_started
 from fuzzer.model import Case, Environment, Kind, Outcome, UsageError
 from fuzzer.model.program import portable_backend
 
@@ -63,18 +64,6 @@ def processor() -> str:
         if model := re.search(r"^model name\s*: *(.*\S)", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
             return model[1]
     return platform.processor() or platform.machine()
-
-
-def _why_not_started(backend: Backend, message: str) -> str:
-    if unknown := re.search(r"Unknown flags? in XLA_FLAGS: *(.*)", message):
-        return f"this XLA does not know the flag {unknown[1].strip()}"
-    if re.search(r"No module named '(jax|jaxlib|ml_dtypes|numpy)'", message):
-        return f"its interpreter has no working JAX ({message[message.rindex('No module') :]})"
-    if backend.platform != "cpu" and message.startswith(("AssertionError", "RuntimeError: Unable to initialize")):
-        # JAX fails a bare assertion when it sees no NVIDIA device, and otherwise advises falling back to the CPU.
-        detail = message.partition(": ")[2].partition(" (set JAX_PLATFORMS")[0]
-        return f"JAX finds no {backend.platform} device" + (f": {detail}" if detail else "")
-    return message
 
 
 @cache
@@ -181,7 +170,7 @@ class Runner:
             raise Unavailable(self.backend.name, obstacle)
         outcome = self._again_if_killed(self._spawn)
         if outcome.problem:
-            raise Unavailable(self.backend.name, _why_not_started(self.backend, outcome.message))
+            raise Unavailable(self.backend.name, why_not_started(self.backend.platform, outcome.message))
         assert self._process is not None
         self._bytes_at_start = self._process.resident_bytes
         # A renewable runner repeats what another has seen, and a canary would leave its process used.
@@ -191,7 +180,7 @@ class Runner:
 
     def _spawn(self) -> Outcome:
         self.close()
-        command = [self.backend.interpreter, "-c", _RUN_CHILD, child.__file__]
+        command = [self.backend.interpreter, "-c", _RUN_CHILD, child.__file__, COMPILING_FRAME]
         try:
             self._process = Supervised(
                 [*command, child.FORKING] if self._is_renewable else command, self.backend.environment()
@@ -205,8 +194,8 @@ class Runner:
 
     def _prove(self, version: str) -> None:
         name, canary = self.backend.name, self.backend.canary
-        if Version(version) < OLDEST_JAX:
-            raise Unavailable(name, f"it has JAX {version}, and the runner needs {OLDEST_JAX}")
+        if Version(version) < OLDEST_RUNNER_JAX:
+            raise Unavailable(name, f"it has JAX {version}, and the runner needs {OLDEST_RUNNER_JAX}")
         settings = tuple(item for item in os.environ.items() if item[0].startswith(("XLA_", "JAX_")))
         if canary and self.canary_digest(canary) == _canaries_on_cpu(settings)[canary]:
             raise Unavailable(

@@ -8,18 +8,13 @@ from typing import Any
 
 from fuzzer.execution.staging import Staged
 from fuzzer.execution.transforms import TRANSFORMS
+from fuzzer.jax_internals import SHARD_MAP_IMPORTS
 from fuzzer.model import Program
 from fuzzer.ops.meaning import view_of
 
 IMPORTS = "import jax, jax.numpy as jnp, numpy as np"
 # The transformed function. No operand has this name, so no lambda can hide it.
 FUNCTION = "fun"
-# The experimental shard_map lacks replication rules for many primitives, and its errors advise check_rep=False.
-_SHARD_MAP_IMPORTS = (
-    "from jax.sharding import PartitionSpec as P",
-    'if not hasattr(jax, "shard_map"): import jax.experimental.shard_map as old',
-    'shard_map = getattr(jax, "shard_map", lambda f, **specs: old.shard_map(f, check_rep=False, **specs))',
-)
 
 
 def bare_lines(source: str) -> list[str]:
@@ -69,7 +64,7 @@ def setup_lines(staged: Staged, *, has_objects: bool = False) -> list[str]:
     """What must run before the definition. A process that has the target's objects needs none of its setup."""
     lines = [IMPORTS] if has_objects else [IMPORTS, *staged.code.setup]
     if any(layer.name == "shard_map" for layer in staged.program.layers):
-        lines += _SHARD_MAP_IMPORTS
+        lines += SHARD_MAP_IMPORTS
     return lines
 
 

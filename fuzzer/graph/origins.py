@@ -1,20 +1,16 @@
 """The line of the user's or a library's code that an equation came from."""
 
-import importlib.util
 import os
 import sysconfig
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import takewhile
 from types import CodeType
 from typing import Any, NamedTuple
 
-_JAX = os.path.dirname(getattr(importlib.util.find_spec("jax"), "origin", "")) + os.sep
+from fuzzer.jax_internals import Site, frames_in, is_in_jax
+
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
-
-# One call in a function: its code, and the offset of the instruction.
-Site = tuple[CodeType, int]
 
 
 class Source(NamedTuple):
@@ -26,12 +22,8 @@ class Source(NamedTuple):
         return f"{self.file}:{self.line} in {self.function}"
 
 
-def is_in_jax(file: str) -> bool:
-    return file.startswith(_JAX)
-
-
 def is_machinery(file: str) -> bool:
-    return file.startswith((_JAX, _OURS)) or (file.startswith(_STANDARD_LIBRARY) and "-packages" not in file)
+    return is_in_jax(file) or file.startswith(_OURS) or (file.startswith(_STANDARD_LIBRARY) and "-packages" not in file)
 
 
 @dataclass(frozen=True)
@@ -44,13 +36,7 @@ class Origin:
     @cached_property
     def _frames(self) -> list[Site]:
         """From the innermost outward."""
-        frames = zip(*self.traceback.raw_frames(), strict=True) if self.traceback else ()
-        # JAX caches jaxprs, so the frames beyond this one belong to whoever called the function first.
-        return list(
-            takewhile(
-                lambda frame: "trace_to_jaxpr" not in frame[0].co_name or not is_in_jax(frame[0].co_filename), frames
-            )
-        )
+        return frames_in(self.traceback)
 
     @cached_property
     def codes(self) -> frozenset[CodeType]:

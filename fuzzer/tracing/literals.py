@@ -14,8 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from fuzzer.graph.origins import Site, is_in_jax, is_machinery
+from fuzzer.graph.origins import is_machinery
 from fuzzer.graph.steps import Block, Slot
+from fuzzer.jax_internals import Site, is_in_jax
 
 
 def _scalars(frame: FrameType) -> Iterator[float]:

@@ -4,36 +4,20 @@ Evaluated exactly, a polynomial fitted for float32 is still only that polynomial
 and its derivative would be far from the function's.
 """
 
-from typing import Any
-
 import numpy as np
 
 from fuzzer.graph.constants import Constants
 from fuzzer.graph.machine import Machine
-from fuzzer.graph.origins import is_in_jax
 from fuzzer.graph.steps import Block, Rule, Step
 from fuzzer.oracle.arithmetic import Float64
 from fuzzer.oracle.numbers import OracleGaveUp
 from fuzzer.tracing.rules import first_refusal
 from fuzzer.tracing.rules.special import FUNCTIONS_IN_JAX as DEFINED
 
-__all__ = ["DEFINED", "UNIFORM", "class_in_jax", "name_in_jax", "replacement"]
+__all__ = ["DEFINED", "replacement"]
 
-UNIFORM = "uniform"
 # Inside the domain of every function in the table.
 _TRIAL_RANGE = (0.55, 0.9)
-
-
-def name_in_jax(callee: Any) -> str | None:
-    """The name of a called function, without JAX's private decorations. None unless it is JAX's own."""
-    info = getattr(callee, "jaxpr", callee).debug_info
-    name, _, place = (getattr(info, "func_src_info", None) or "").partition(" at ")
-    return name.strip("_").removesuffix("_impl").removesuffix("_real") if is_in_jax(place) else None
-
-
-def class_in_jax(primitive: object) -> str | None:
-    """The same for a high-level primitive, which has a class for a name."""
-    return type(primitive).__name__.lower() if type(primitive).__module__.startswith("jax.") else None
 
 
 def replacement(name: str, body: Block) -> Rule | None:

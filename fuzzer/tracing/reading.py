@@ -10,20 +10,13 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from fuzzer import jax_internals
 from fuzzer.graph.origins import Origin
 from fuzzer.graph.steps import Block, Rule, Slot, Step
 from fuzzer.tracing import named, registry
 from fuzzer.tracing.catalogued import CatalogueDefinition
 from fuzzer.tracing.native import Native, is_key, to_numpy
 from fuzzer.tracing.rules import RULES
-
-_CUSTOM_GRADIENTS = ("custom_jvp_call", "custom_vjp_call", "custom_vjp_call_jaxpr")
-_CUSTOM_GRADIENT_CLASSES = ("customjvptraced", "customvjptraced", "customroot")
-_CALLS = (
-    *_CUSTOM_GRADIENTS,
-    *("jit", "pjit", "call", "closed_call", "core_call", "eval_jaxpr", "remat", "remat2", "checkpoint"),
-    *("composite", "custom_vmap_call"),
-)
 
 
 def _slot(variable: Any, after: Sequence[Slot] = (), stored: Any = None) -> Slot:
@@ -33,30 +26,11 @@ def _slot(variable: Any, after: Sequence[Slot] = (), stored: Any = None) -> Slot
     return Slot(tuple(shape), dtype, stored, any(s.varies for s in after), any(s.moves for s in after))
 
 
-def _inner_jaxprs(name: str, params: Any) -> list[Any]:
-    """In the order in which the machine expects the blocks."""
-    if name == "custom_linear_solve":
-        parts = params["jaxprs"]
-        return [part for part in (parts.matvec, parts.solve, parts.transpose_solve) if part is not None]
-    if name == "while":
-        return [params["cond_jaxpr"], params["body_jaxpr"]]
-    return list(params["branches"]) if name == "cond" else [params["jaxpr"]] if name in ("scan", "reduce") else []
-
-
-def _callee(params: Any) -> Any:
-    return next(params[key] for key in ("jaxpr", "call_jaxpr", "fun_jaxpr", "call") if key in params)
-
-
 def _expanded(eqn: Any) -> Any:
     """The jaxpr that JAX compiles for a high-level primitive, or None if its operands are not plain arrays."""
     if not all(isinstance(atom.aval, jax.core.ShapedArray) for atom in (*eqn.invars, *eqn.outvars)):
         return None
-    return jax.make_jaxpr(partial(eqn.primitive.to_lojax, **eqn.params))(*(atom.aval for atom in eqn.invars))
-
-
-def _portable_branch(platforms: Sequence[Sequence[str] | None]) -> int:
-    """The branches of `platform_dependent` all mean the same."""
-    return next((index for index, names in enumerate(platforms) if names is None or "cpu" in names), 0)
+    return jax.make_jaxpr(jax_internals.expansion_of(eqn))(*(atom.aval for atom in eqn.invars))
 
 
 @dataclass
@@ -78,9 +52,9 @@ class Reader:
         return Block.pruned(inputs, scope.steps, outputs)
 
     def _inline(self, closed: Any, operands: Sequence[Slot], scope: "_Scope") -> list[Slot]:
-        jaxpr = getattr(closed, "jaxpr", closed)
+        jaxpr, consts = jax_internals.opened(closed)
         slots = dict(zip(jaxpr.invars, operands, strict=True))
-        for variable, value in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
+        for variable, value in zip(jaxpr.constvars, consts, strict=True):
             slots[variable] = _slot(variable, stored=value)
 
         def read(atoms: Sequence[Any]) -> list[Slot]:
@@ -90,7 +64,7 @@ class Reader:
             return [literal(atom) if isinstance(atom, core.Literal) else slots[atom] for atom in atoms]
 
         for eqn in jaxpr.eqns:
-            here = replace(scope, origin=Origin(eqn.source_info.traceback, scope.origin))
+            here = replace(scope, origin=Origin(jax_internals.traceback_of(eqn), scope.origin))
             if eqn.primitive is registry.MARK and isinstance(eqn.params["reference"], CatalogueDefinition):
                 marked = self._catalogued_call(eqn, read(eqn.invars), here)
                 slots.update(
@@ -126,32 +100,32 @@ class Reader:
             return self._step(eqn, operands[len(eqn.outvars) :], scope, primitive=label, rule=rule).results
         if name in registry.PRIMITIVES:
             return self._step(eqn, operands, scope, rule=registry.PRIMITIVES[name]).results
-        if name in _CALLS:
-            callee = _callee(params)
-            return self._call(eqn, callee, named.name_in_jax(callee), operands, scope)
-        if name == "call_hi_primitive" and (expanded := _expanded(eqn)) is not None:
-            return self._call(eqn, expanded, named.class_in_jax(params["_prim"]), operands, scope)
+        if name in jax_internals.CALLS:
+            callee = jax_internals.callee_in(params)
+            return self._call(eqn, callee, jax_internals.name_in_jax(callee), operands, scope)
+        if name == jax_internals.HIGH_LEVEL_CALL and (expanded := _expanded(eqn)) is not None:
+            return self._call(eqn, expanded, jax_internals.class_in_jax(eqn), operands, scope)
         if name == "stop_gradient" and not (scope.holds and operands[0].format and operands[0].moves):
             return operands
-        if name == "platform_index":
-            return [_slot(eqn.outvars[0], stored=_portable_branch(params["platforms"]))]
-        if name == "cond" and params.get("branches_platforms"):
-            return self._inline(params["branches"][_portable_branch(params["branches_platforms"])], operands[1:], scope)
+        if (branch := jax_internals.portable_branch(name, params)) is not None:
+            if name == "cond":
+                return self._inline(jax_internals.control_flow_jaxprs(name, params)[branch], operands[1:], scope)
+            return [_slot(eqn.outvars[0], stored=branch)]
         step = self._step(eqn, operands, scope, rule=RULES.get(name))
         if step.rule and step.rule.native:
             step.native = Native(partial(eqn.primitive.bind, **params), operands, x64=self.x64)
         step.blocks = [
             self._block(inner, [_slot(variable, operands) for variable in inner.jaxpr.invars], scope)
-            for inner in _inner_jaxprs(name, params)
+            for inner in jax_internals.control_flow_jaxprs(name, params)
         ]
         return step.results
 
     def _call(self, eqn: Any, callee: Any, name: str | None, operands: list[Slot], scope: "_Scope") -> list[Slot]:
-        if eqn.primitive.name in _CUSTOM_GRADIENTS or name in _CUSTOM_GRADIENT_CLASSES:
+        if jax_internals.has_custom_gradient(eqn, name):
             self.has_custom_gradients = True
             # JAX never differentiates this primal, so a stop_gradient inside it states no intent.
             scope = replace(scope, holds=False)
-        if name == named.UNIFORM and all(slot.stored is not None for slot in operands if slot.format):
+        if name == jax_internals.UNIFORM and all(slot.stored is not None for slot in operands if slot.format):
             return self._sample(eqn, operands, scope)
         if name in named.DEFINED:
             trial = self._block(callee, [_slot(variable, operands) for variable in eqn.invars], scope)

@@ -1,0 +1,222 @@
+"""What the fuzzer assumes about JAX and XLA, beyond what they promise.
+
+JAX's public interface says what a function computes. The fuzzer also needs to know how a jaxpr nests, which line made
+an equation, what an error's words mean, and what XLA's options are called. Any release may change those, and often
+nothing raises: a renamed primitive only turns verdicts into `unchecked`. So each such assumption is written here, with
+its reason, and `tests/test_jax_internals.py` holds each against the installed JAX. To support a new release, run that
+file on it, and mend here what fails.
+
+Two ranges of releases matter. Jaxprs are read in the fuzzer's own process, which has JAX 0.10 or later. Program text
+runs in a runner process, which for `bisect` or a `python:` backend may have any JAX from `OLDEST_RUNNER_JAX` on.
+
+This module never imports JAX, and knows its objects only by their attributes. So the layers that must stay independent
+of JAX can use it, and the command line starts without that import. Three kinds of knowledge are kept elsewhere:
+
+- The parameters of one primitive are with its rule, in `tracing/rules/` or `graph/machine.py`.
+- `execution/child.py`, `jaxprs.py` and `emulation.py` run under interpreters that lack this package.
+- Names that JAX publishes in `jax.extend` and `jax.interpreters` are imported where they are used.
+"""
+
+import importlib.util
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import takewhile
+from types import CodeType
+from typing import Any
+
+from packaging.version import Version
+
+# Releases
+
+# The oldest that `bisect` installs. The runner's script and all program text keep to what it has.
+OLDEST_RUNNER_JAX = Version("0.4.18")
+# Old releases have only the experimental shard_map. That lacks replication rules for many primitives, and its errors
+# advise check_rep=False.
+SHARD_MAP_IMPORTS = (
+    "from jax.sharding import PartitionSpec as P",
+    'if not hasattr(jax, "shard_map"): import jax.experimental.shard_map as old',
+    'shard_map = getattr(jax, "shard_map", lambda f, **specs: old.shard_map(f, check_rep=False, **specs))',
+)
+
+# Source locations
+
+_JAX_FOLDER = os.path.dirname(getattr(importlib.util.find_spec("jax"), "origin", "")) + os.sep
+# Part of the name of each function in which JAX starts a new jaxpr.
+_TRACING_FRAME = "trace_to_jaxpr"
+# Part of the name of the function that waits for XLA to compile. A runner does not count that time as a hang.
+COMPILING_FRAME = "backend_compile"
+
+# One call in a function: its code, and the offset of the instruction.
+Site = tuple[CodeType, int]
+
+
+def is_in_jax(file: str) -> bool:
+    return file.startswith(_JAX_FOLDER)
+
+
+def traceback_of(eqn: Any) -> Any:
+    """The stack that made an equation, for `frames_in`. Unpacking it is slow, and seldom needed."""
+    return eqn.source_info.traceback
+
+
+def frames_in(traceback: Any) -> list[Site]:
+    """The calls in an equation's traceback, from the innermost out to the function that was traced.
+
+    JAX caches jaxprs, so the frames beyond that belong to whoever called the function first.
+    """
+    frames = zip(*traceback.raw_frames(), strict=True) if traceback else ()
+    return list(takewhile(lambda at: _TRACING_FRAME not in at[0].co_name or not is_in_jax(at[0].co_filename), frames))
+
+
+def where_defined(traced: Any) -> tuple[str, int, str] | None:
+    """The file, line and name of the Python function behind an open jaxpr or a custom rule, if JAX recorded them."""
+    info = getattr(traced, "debug_info", None)
+    return (info.func_filename, info.func_lineno, info.func_name) if info and info.func_filename else None
+
+
+# Jaxprs inside jaxprs
+
+_CUSTOM_GRADIENT_CALLS = ("custom_jvp_call", "custom_vjp_call")
+# Primitives whose value is that of one inner jaxpr. JAX 0.12 has merged `call` and `closed_call` into `eval_jaxpr`.
+CALLS = (*_CUSTOM_GRADIENT_CALLS, "jit", "call", "closed_call", "eval_jaxpr", "remat2", "composite", "custom_vmap_call")
+# The one primitive for all of JAX's high-level operations, which hold an object with a method in place of a jaxpr.
+HIGH_LEVEL_CALL = "call_hi_primitive"
+# As `class_in_jax` gives them. JAX 0.12 uses the last by default, and the others under options of its own.
+_CUSTOM_GRADIENT_CLASSES = ("customjvptraced", "customvjptraced", "customroot")
+# What `name_in_jax` gives for the call that turns random bits into floats, by a bit trick that has no exact meaning.
+UNIFORM = "uniform"
+
+
+def opened(jaxpr: Any) -> tuple[Any, Sequence[Any]]:
+    """A jaxpr without its constants, and their values. JAX 0.10 has an open and a closed class, and 0.12 has one."""
+    return getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ())
+
+
+def callee_in(params: Mapping[str, Any]) -> Any:
+    """The jaxpr of one of the CALLS. Its key differs by primitive, and for `composite` also by release."""
+    return next(params[key] for key in ("jaxpr", "call_jaxpr", "call") if key in params)
+
+
+def control_flow_jaxprs(name: str, params: Mapping[str, Any]) -> list[Any]:
+    """The closed jaxprs of a loop, a branch or a solve, in the order in which `graph.machine` expects its blocks."""
+    if name == "custom_linear_solve":
+        parts = params["jaxprs"]
+        return [part for part in (parts.matvec, parts.solve, parts.transpose_solve) if part is not None]
+    if name == "while":
+        return [params["cond_jaxpr"], params["body_jaxpr"]]
+    return list(params["branches"]) if name == "cond" else [params["jaxpr"]] if name in ("scan", "reduce") else []
+
+
+def portable_branch(name: str, params: Mapping[str, Any]) -> int | None:
+    """The CPU's branch, for the two equations of `lax.platform_dependent`, and None for any other equation.
+
+    One equation picks an index and a `cond` takes it. The branches all mean the same, but some lower only elsewhere.
+    """
+    platforms = params["platforms"] if name == "platform_index" else name == "cond" and params.get("branches_platforms")
+    return next((k for k, names in enumerate(platforms) if names is None or "cpu" in names), 0) if platforms else None
+
+
+def expansion_of(eqn: Any) -> Callable[..., Any]:
+    """The function of ordinary primitives that JAX compiles for a HIGH_LEVEL_CALL."""
+    return partial(eqn.primitive.to_lojax, **eqn.params)
+
+
+def name_in_jax(callee: Any) -> str | None:
+    """The public name of a called function, such as `gamma` for `_gamma_real_impl`. None unless it is JAX's own."""
+    file, _, name = where_defined(opened(callee)[0]) or ("", 0, "")
+    return name.strip("_").removesuffix("_impl").removesuffix("_real") if is_in_jax(file) else None
+
+
+def class_in_jax(eqn: Any) -> str | None:
+    """The name of a HIGH_LEVEL_CALL, which is its class's in lower case. None unless it is JAX's own."""
+    kind = type(eqn.params["_prim"])
+    return kind.__name__.lower() if kind.__module__.startswith("jax.") else None
+
+
+def has_custom_gradient(eqn: Any, name: str | None) -> bool:
+    """Whether a call has a derivative rule of its own. `name` is from `name_in_jax` or `class_in_jax`."""
+    return eqn.primitive.name in _CUSTOM_GRADIENT_CALLS or name in _CUSTOM_GRADIENT_CLASSES
+
+
+def derivative_rules(eqn: Any) -> list[Any]:
+    """The backward function of a custom_vjp or the rule of a custom_jvp, for `where_defined`."""
+    return [eqn.params[key] for key in ("bwd", "jvp_jaxpr_fun") if key in eqn.params]
+
+
+# Errors. A runner sends back only the name of an exception's class and its words.
+
+# What NumPy passes on when it is given a tracer. Known by name, since a caller with plain arrays need not import JAX.
+TRACER_ERROR = "TracerArrayConversionError"
+
+
+def says_unsupported(error_type: str | None, message: str) -> bool:
+    """Whether JAX refused a transform openly. A missing rule is NotImplementedError, but grad of a loop ValueError."""
+    return error_type == "NotImplementedError" or "Reverse-mode differentiation does not work" in message
+
+
+def says_missing(error_type: str | None, message: str) -> bool:
+    """Whether this release lacks a name. JAX's modules answer for themselves, in the words that Python would use."""
+    return error_type in ("AttributeError", "ModuleNotFoundError") and "module" in message
+
+
+def why_not_started(platform: str, message: str) -> str:
+    """The reason to give a user, from the message of a runner that failed to start JAX on this platform."""
+    if unknown := re.search(r"Unknown flags? in XLA_FLAGS: *(.*)", message):
+        return f"this XLA does not know the flag {unknown[1].strip()}"
+    if re.search(r"No module named '(jax|jaxlib|ml_dtypes|numpy)'", message):
+        return f"its interpreter has no working JAX ({message[message.rindex('No module') :]})"
+    if platform != "cpu" and message.startswith(("AssertionError", "RuntimeError: Unable to initialize")):
+        # JAX fails a bare assertion when it sees no NVIDIA device, and otherwise advises falling back to the CPU.
+        detail = message.partition(": ")[2].partition(" (set JAX_PLATFORMS")[0]
+        return f"JAX finds no {platform} device" + (f": {detail}" if detail else "")
+    return message
+
+
+# XLA's options
+
+
+@dataclass(frozen=True)
+class Switch:
+    """`name` is the part of XLA that setting `option` to `value` turns off."""
+
+    name: str
+    option: str
+    value: Any
+
+    @property
+    def flag(self) -> str:
+        """As XLA_FLAGS takes it."""
+        return f"--{self.option}={str(self.value).lower() if isinstance(self.value, bool) else self.value}"
+
+
+def without_pass(name: str) -> Switch:
+    """XLA ignores the name of a pass that it does not have."""
+    return Switch(f"{name} pass", "xla_disable_hlo_passes", name)
+
+
+NO_SIMPLIFIER, NO_FOLDING, NO_FUSION = map(without_pass, ("algsimp", "constant_folding", "fusion"))
+NO_AVX = Switch("AVX", "xla_cpu_max_isa", "SSE4_2")
+NO_YNNPACK = Switch("YNNPACK kernels", "xla_cpu_experimental_ynn_fusion_type", "")
+NO_LLVM_OPTIMISATION = Switch("LLVM optimisation", "xla_backend_optimization_level", 0)
+NO_EXCESS_PRECISION = Switch("excess precision", "xla_allow_excess_precision", False)
+NO_EIGEN_THREADS = Switch("multi-threaded Eigen", "xla_cpu_multi_thread_eigen", False)
+# JAX 0.12 refuses this option, and so there it is never found to mend anything.
+NO_FUSION_EMITTERS = Switch("fusion emitters", "xla_cpu_use_fusion_emitters", False)
+# It splits the CPU into several devices, for sharded programs.
+HOST_DEVICES_FLAG = "--xla_force_host_platform_device_count"
+# A dump's files are called MODULE.NUMBER.PIPELINE.after_PASS.before_NEXT.txt, and follow each pass that did something.
+_DUMPED = re.compile(r"\.\d{4}\.[^.]*\.after_([\w-]+)\.before_")
+
+
+def dump_options(folder: str) -> tuple[tuple[str, str], ...]:
+    """The compiler options that fill a folder with files for `passes_in_dump`."""
+    return ("xla_dump_to", folder), ("xla_dump_hlo_pass_re", ".*")
+
+
+def passes_in_dump(files: Iterable[str]) -> list[str]:
+    """The passes that changed a program, in the order in which they first did, from the names of its dump's files."""
+    names = [match[1] for file in sorted(files) if (match := _DUMPED.search(file))]
+    return [name for name in dict.fromkeys(names) if name != "pipeline-start"]
