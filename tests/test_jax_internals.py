@@ -249,6 +249,16 @@ def test_a_fitted_function_is_known_by_its_name(name):
     assert internals.name_in_jax(internals.callee_in(eqn.params)) == name
 
 
+@pytest.mark.skipif(jax.__version_info__ < (0, 12), reason="this JAX may write gamma with no call of its own")
+def test_the_private_parts_of_a_function_have_its_name():
+    def callee(jaxpr):
+        (eqn,) = [eqn for eqn in internals.opened(jaxpr)[0].eqns if eqn.primitive.name in internals.CALLS]
+        return internals.callee_in(eqn.params)
+
+    outer = callee(jax.make_jaxpr(importlib.import_module("jax.scipy.special").gamma)(X))
+    assert internals.name_in_jax(outer) == internals.name_in_jax(callee(outer)) == "gamma"
+
+
 def test_a_uniform_sample_is_one_named_call():
     eqn = equation("jit", lambda x: jax.random.uniform(jax.random.key(0)))
     assert internals.name_in_jax(internals.callee_in(eqn.params)) == internals.UNIFORM
