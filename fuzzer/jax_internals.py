@@ -23,7 +23,6 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import takewhile
 from types import CodeType
 from typing import Any
 
@@ -44,8 +43,6 @@ SHARD_MAP_IMPORTS = (
 # Source locations
 
 _JAX_FOLDER = os.path.dirname(getattr(importlib.util.find_spec("jax"), "origin", "")) + os.sep
-# Part of the name of each function in which JAX starts a new jaxpr.
-_TRACING_FRAME = "trace_to_jaxpr"
 # Part of the name of the function that waits for XLA to compile. A runner does not count that time as a hang.
 COMPILING_FRAME = "backend_compile"
 
@@ -65,10 +62,9 @@ def traceback_of(eqn: Any) -> Any:
 def frames_in(traceback: Any) -> list[Site]:
     """The calls in an equation's traceback, from the innermost out to the function that was traced.
 
-    JAX caches jaxprs, so the frames beyond that belong to whoever called the function first.
+    JAX must stop there: it caches jaxprs, so frames beyond that would belong to whoever called the function first.
     """
-    frames = zip(*traceback.raw_frames(), strict=True) if traceback else ()
-    return list(takewhile(lambda at: _TRACING_FRAME not in at[0].co_name or not is_in_jax(at[0].co_filename), frames))
+    return list(zip(*traceback.raw_frames(), strict=True)) if traceback else []
 
 
 def where_defined(traced: Any) -> tuple[str, int, str] | None:

@@ -107,11 +107,12 @@ def test_the_files_of_jax_are_told_from_those_of_others():
     assert not any(map(internals.is_in_jax, [__file__, importlib.import_module("jaxlib").__file__]))
 
 
-def test_a_traceback_runs_from_the_primitive_out_to_the_traced_function():
+@pytest.mark.parametrize("call", [jax.jit, jax.checkpoint])
+def test_a_traceback_runs_from_the_primitive_out_to_the_traced_function(call):
     def outer(x):
         return sine(x)
 
-    (eqn,) = equations(outer)
+    (eqn,) = internals.callee_in(equations(call(outer))[0].params).eqns
     codes = [code for code, _ in internals.frames_in(internals.traceback_of(eqn))]
     assert [code for code in codes if code.co_filename == __file__] == [sine.__code__, outer.__code__]
 
