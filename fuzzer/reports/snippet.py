@@ -13,6 +13,7 @@ from fuzzer.execution.runner import DEFAULT_TIMEOUT
 from fuzzer.execution.staging import Staged, staged
 from fuzzer.execution.text import FUNCTION, bare_lines, definition_lines, literal, setup_lines
 from fuzzer.execution.transforms import HOST_DEVICES
+from fuzzer.jax_internals import HOST_DEVICES_FLAG
 from fuzzer.model import Evidence, Finding, Kind, UsageError
 from fuzzer.model.digits import to_texts
 from fuzzer.reports.wording import nested, one_line, title
@@ -142,7 +143,7 @@ def _lines(finding: Finding) -> list[str]:
     stage, backend = staged(case.program), find_backend(case.backend)
     flags = list(backend.xla_flags)
     if any(layer.name == "shard_map" or "sharded" in layer.feeds for layer in case.program.layers):
-        flags.append(f"--xla_force_host_platform_device_count={HOST_DEVICES}")
+        flags.append(f"{HOST_DEVICES_FLAG}={HOST_DEVICES}")
     before = [f'os.environ["XLA_FLAGS"] = "{" ".join(flags)}"'] * bool(flags)
     if kind is Kind.CRASH:
         before.append("if pid := os.fork(): raise SystemExit(1 if os.waitpid(pid, 0)[1] else 0)  # a crash exits 1")
