@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from strategies.conditioning import draw_level, seeds
 from strategies.formats import Array, FloatFormat, format_of, widen
-from strategies.shapes import checked_shape
+from strategies.shapes import Shape, checked_shape
 
 # The six modes of LAPACK's test generator xLATM1, as fractions of the way from 1 down to 1/condition.
 # Its "random" mode has no set condition number; here both ends are pinned, so that all six have one.
@@ -27,17 +27,18 @@ SPECTRA: dict[str, Callable[[Generator, int, float], Array]] = {
 
 @dataclass(frozen=True)
 class _Parts:
-    """What the structures are built from."""
+    """What the structures are built from. Each gives a `stack` of matrices, which share the spectrum."""
 
     rng: Generator
     rows: int
     columns: int
     spectrum: Array
     is_complex: bool
+    stack: Shape
 
     def gaussian(self, *shape: int) -> Array:
-        real = self.rng.standard_normal(shape)
-        return real + 1j * self.rng.standard_normal(shape) if self.is_complex else real
+        real = self.rng.standard_normal(self.stack + shape)
+        return real + 1j * self.rng.standard_normal(self.stack + shape) if self.is_complex else real
 
     def integers(self, *shape: int) -> Array:
         return np.asarray(np.round(2 * self.gaussian(*shape)) + 0.0)
@@ -46,51 +47,63 @@ class _Parts:
         return np.asarray(np.linalg.qr(self.gaussian(rows, len(self.spectrum)))[0])
 
     def general(self) -> Array:
-        return np.asarray(self.orthonormal(self.rows) * self.spectrum @ self.orthonormal(self.columns).T)
+        return np.asarray(self.orthonormal(self.rows) * self.spectrum @ self.orthonormal(self.columns).mT)
 
     def hermitian(self, eigenvalues: Array) -> Array:
         basis = self.orthonormal(self.rows)
-        product = basis * eigenvalues @ basis.conj().T
-        return np.asarray((product + product.conj().T) / 2)
+        product = basis * eigenvalues @ basis.conj().mT
+        return np.asarray((product + product.conj().mT) / 2)
 
     def upper(self) -> Array:
         return np.asarray(np.linalg.qr(self.general(), mode="r"))
 
     def row_scaled(self) -> Array:
         """The spare rows of a tall matrix are small, or they would make up for the small ones above."""
-        scaled = self.spectrum[:, None] * self.orthonormal(self.columns).T
+        scaled = self.spectrum[:, None] * self.orthonormal(self.columns).mT
         if self.rows <= self.columns:
             return np.asarray(scaled)
-        return np.concatenate([scaled, self.orthonormal(self.rows)[self.columns :] * self.spectrum[-1] / 4])
+        spare = self.orthonormal(self.rows)[..., self.columns :, :] * self.spectrum[-1] / 4
+        return np.concatenate([scaled, spare], axis=-2)
+
+    def varied(self, matrix: Array) -> Array:
+        """For a structure that has nothing random in it: multiples, so that the members of a stack differ."""
+        return np.asarray(matrix * self.rng.uniform(0.5, 1, (*self.stack, 1, 1))) if self.stack else matrix
+
+    def diagonal(self) -> Array:
+        return self.varied(np.eye(self.rows, self.columns) * np.resize(self.spectrum, self.columns))
 
     def near_rank_one(self) -> Array:
         """A large constant plus a small diagonal. All its singular values but the first are 1."""
         short, long = sorted((self.rows, self.columns))
         # The square of the first is 1 + short * (long * constant**2 + 2 * constant).
         constant = (np.sqrt(1 + long / short * (self.spectrum[-1] ** -2 - 1)) - 1) / long
-        return np.asarray(constant + np.eye(self.rows, self.columns))
+        return self.varied(constant + np.eye(self.rows, self.columns))
 
     def rank_deficient(self) -> Array:
         """Small integers, so that rounding keeps the rank."""
         rank = max(len(self.spectrum) - (1 if self.rng.random() < 0.75 else 2), 0)
         if self.rng.random() < 0.3:
-            diagonal = np.where(np.arange(self.columns) < rank, self.rng.integers(1, 5, self.columns), 0)
+            diagonal = np.where(
+                np.arange(self.columns) < rank, self.rng.integers(1, 5, (*self.stack, 1, self.columns)), 0
+            )
             return np.asarray(np.eye(self.rows, self.columns) * diagonal)
         return np.asarray(self.integers(self.rows, rank) @ self.integers(rank, self.columns))
 
     def repeated_eigenvalues(self) -> Array:
         """Positive definite, with at most two distinct eigenvalues, exactly."""
-        vector = self.integers(self.rows) * self.rng.integers(2)
-        return np.asarray(np.outer(vector, vector.conj()) + self.rng.integers(1, 5) * np.eye(self.rows))
+        vector = self.integers(self.rows, 1) * self.rng.integers(2)
+        return np.asarray(vector @ vector.conj().mT + self.rng.integers(1, 5, (*self.stack, 1, 1)) * np.eye(self.rows))
 
 
 STRUCTURES: dict[str, Callable[[_Parts], Array]] = {
     "general": _Parts.general,
-    "diagonal": lambda parts: np.eye(parts.rows, parts.columns) * np.resize(parts.spectrum, parts.columns),
+    "diagonal": _Parts.diagonal,
     "spd": lambda parts: parts.hermitian(parts.spectrum),
-    "symmetric": lambda parts: parts.hermitian(parts.spectrum * parts.rng.choice((-1, 1), parts.rows)),
+    "symmetric": lambda parts: parts.hermitian(
+        parts.spectrum * parts.rng.choice((-1, 1), (*parts.stack, 1, parts.rows))
+    ),
     "upper": _Parts.upper,
-    "lower": lambda parts: parts.upper().T,
+    "lower": lambda parts: parts.upper().mT,
     "row-scaled": _Parts.row_scaled,
     "near-rank-one": _Parts.near_rank_one,
     # These three have no conditioning level.
@@ -102,14 +115,15 @@ SQUARE_ONLY = frozenset({"spd", "symmetric", "upper", "lower", "repeated-eigenva
 
 
 def build_matrix(
-    rng: Generator, shape: tuple[int, int], structure: str, level: float, spectrum: str, *, is_complex: bool
+    rng: Generator, shape: Shape, structure: str, level: float, spectrum: str, *, is_complex: bool
 ) -> Array:
-    """One float64 or complex128 matrix with condition number 10**level."""
+    """A float64 or complex128 matrix with condition number 10**level, or with more than two axes a stack of them."""
     if 0 in shape:
         return np.zeros(shape)
-    values = SPECTRA[spectrum](rng, min(shape), 10.0**level)
+    *stack, rows, columns = shape
+    values = SPECTRA[spectrum](rng, min(rows, columns), 10.0**level)
     values[-1], values[0] = 10.0**-level, 1
-    return STRUCTURES[structure](_Parts(rng, *shape, np.sort(values)[::-1], is_complex))
+    return STRUCTURES[structure](_Parts(rng, rows, columns, np.sort(values)[::-1], is_complex, tuple(stack)))
 
 
 def _stored(matrix: Array, structure: str, fmt: FloatFormat) -> Array:

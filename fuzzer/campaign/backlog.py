@@ -1,49 +1,59 @@
-"""Slow calls and long shrinks wait, so that likely cases come first."""
+"""Failures to shrink and slow calls to wait for, which are put off so that likely cases come first.
 
-import math
+In a wide campaign, what looks new goes before what looks like a known fault, and the more severe before the less.
+"""
+
+import heapq
+import itertools
 from dataclasses import replace
 
 from fuzzer.campaign.schedule import Schedule
 from fuzzer.drawing.cells import PLAIN_VISITS
-from fuzzer.search.visits import Report, Visit
+from fuzzer.search.visits import OPENING_ROUNDS, Report, Visit
 
-# With more ops than this, a first visit gets these seconds, and what it cannot finish waits until all have had one.
-_MANY_OPS, _PATIENCE = 20, 4
-# It then gets this share of the work, since one hang can take minutes to close in on.
-_SHARE = 0.15
-# In this last share of its time, a campaign turns to whatever it has put off.
+# The backlog's share of the work, in the opening rounds and after them. One hang can take minutes to close in on.
+_OPENING_SHARE, _SHARE = 0.03, 0.12
+# In this last share of its time, a campaign turns to whatever looks new.
 LAST_SHARE = 0.3
 
 
 class Backlog:
-    def __init__(self, ops: int) -> None:
-        self._has_many, self._waiting = ops > _MANY_OPS, list[Visit]()
+    def __init__(self, *, is_wide: bool) -> None:
+        self._is_wide, self._arrivals = is_wide, itertools.count()
+        self._waiting: list[tuple[tuple[bool, bool, int, int], Visit]] = []
         self._seconds, self._all_seconds = 0.0, 0.0
 
-    @property
-    def ops(self) -> list[str]:
-        return sorted({visit.target.name for visit in self._waiting})
-
-    def hurried(self, visit: Visit) -> Visit:
-        """The same, with leave to put things off."""
-        if self._has_many:
-            return replace(visit, patience=math.inf if visit.number else _PATIENCE)
-        return replace(visit, is_early=visit.number < PLAIN_VISITS)
+    def ops(self, *, familiar: bool) -> list[str]:
+        """Those that have cases waiting, which are like known faults or not."""
+        return sorted({visit.target.name for order, visit in self._waiting if order[0] == familiar})
 
     def note(self, visit: Visit, report: Report) -> None:
         self._all_seconds += report.seconds
         self._seconds += report.seconds * bool(visit.given)
-        if report.postponed:
-            self._waiting.append(replace(visit, given=tuple(report.postponed), patience=math.inf, is_early=False))
+        for lead in report.postponed:
+            order = (lead.is_familiar, lead.severity is None, -lead.severity.rank if lead.severity else 0)
+            later = replace(visit, given=(lead.case,), is_quick=False, is_early=False, known=(), seen=frozenset())
+            heapq.heappush(self._waiting, ((*order, next(self._arrivals)), later))
 
-    def take(self, schedule: Schedule, *, is_late: bool) -> Visit | None:
-        """One whose turn has come."""
-        for place, visit in enumerate(self._waiting):
-            if is_late or self._is_due(schedule, visit):
-                return self._waiting.pop(place)
-        return None
-
-    def _is_due(self, schedule: Schedule, visit: Visit) -> bool:
-        if self._has_many:
-            return schedule.has_visited_all and self._seconds <= _SHARE * self._all_seconds
-        return schedule.explored[visit.target.name].visits >= PLAIN_VISITS
+    def take(self, schedule: Schedule, *, is_late: bool, is_over: bool = False) -> Visit | None:
+        """One whose turn has come. Once the campaign's time `is_over`, that is any failure."""
+        if not self._is_wide:
+            due = (
+                each
+                for each in self._waiting
+                if is_late or schedule.explored[each[1].target.name].visits >= PLAIN_VISITS
+            )
+            if entry := min(due, default=None):
+                self._waiting.remove(entry)
+                heapq.heapify(self._waiting)
+            return entry and entry[1]
+        if not self._waiting:
+            return None
+        is_familiar, is_slow, *_ = self._waiting[0][0]
+        if is_over:
+            is_due = not is_slow
+        elif schedule.rounds < OPENING_ROUNDS:
+            is_due = not (is_familiar or is_slow) and self._seconds <= _OPENING_SHARE * self._all_seconds
+        else:
+            is_due = (is_late and not is_familiar) or self._seconds <= _SHARE * self._all_seconds
+        return heapq.heappop(self._waiting)[1] if is_due else None

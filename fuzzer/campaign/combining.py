@@ -43,6 +43,8 @@ def _add_night(total: Summary, night: Summary) -> None:
     total.ops = list(dict.fromkeys([*total.ops, *night.ops]))
     total.environments = list(dict.fromkeys([*total.environments, *night.environments]))
     total.tally.add(night.tally)
+    for op, entries in night.never_tried.items():
+        total.never_tried[op] = [each for each in entries if each in total.never_tried.get(op, entries)]
     total.skipped = {op: why for op, why in (total.skipped | night.skipped).items() if not total.tally.cases_by_op[op]}
     for text, count in night.warnings.items():
         total.warnings[text] = total.warnings.get(text, 0) + count

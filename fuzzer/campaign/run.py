@@ -19,11 +19,11 @@ from fuzzer.campaign.schedule import Schedule
 from fuzzer.campaign.settings import Settings
 from fuzzer.campaign.stopping import signals_noted
 from fuzzer.campaign.summary import Summary
-from fuzzer.drawing.cells import seed_for
+from fuzzer.drawing.cells import PLAIN_VISITS, seed_for
 from fuzzer.errors import UsageError
 from fuzzer.findings.corpus import Corpus, Memory
-from fuzzer.model import Finding, Target
-from fuzzer.model.cells import Cell
+from fuzzer.model import Finding
+from fuzzer.reports.wording import first_few
 from fuzzer.search.visits import Report, Visit
 from fuzzer.workers.cluster import Cluster
 from fuzzer.workers.jobs import Done
@@ -64,7 +64,7 @@ class Campaign:
         self._seen: defaultdict[str, frozenset[Any]] = defaultdict(frozenset)
         self._misfits: Counter[str] = Counter()
         self._visiting: Counter[str] = Counter()
-        self._backlog = Backlog(len(self._targets))
+        self._backlog = Backlog(is_wide=settings.is_wide)
         # Cases that have been handed out and may not yet be in the tally.
         self._promised, self._losses = self._summary.tally.cases, 0
 
@@ -116,10 +116,12 @@ class Campaign:
         self._workers.forget()
 
     def _own_up(self) -> None:
-        if ops := self._backlog.ops:
+        if ops := self._backlog.ops(familiar=False):
             self._summary.warn(
-                f"no time was left to look into slow or failing cases of {', '.join(ops)}; run those alone"
+                f"no time was left to look into slow or failing cases of {first_few(ops)}; run those alone"
             )
+        if ops := self._backlog.ops(familiar=True):
+            self._summary.warn(f"failures of {first_few(ops)} look like known ones, and no time was left to make sure")
 
     def _answer(self, done: Done) -> Any:
         """None if the job was lost."""
@@ -174,28 +176,49 @@ class Campaign:
     def _visit_all(self) -> None:
         settings, summary, most = self._settings, self._summary, self._settings.cases or math.inf
         targets = [target for target in self._targets if target.name not in summary.skipped]
-        schedule = Schedule(targets, settings.dtypes, settings.stacks, settings.seed, summary.explored)
+        schedule = Schedule(targets, settings, summary.explored)
         summary.explored = schedule.explored
         summary.skipped |= {each.name: f"it takes only {', '.join(each.op.dtypes)}" for each in schedule.unusable}
-        while self._wait_while(self._must_wait) and summary.tally.cases < most:
-            is_late = self._seconds_left < LAST_SHARE * (settings.seconds or 0)
-            if due := self._backlog.take(schedule, is_late=is_late):
-                self._submit(
-                    schedule, replace(due, seconds=self._seconds_left, known=self._ledger.known(due.target.name))
-                )
-                continue
-            if not (turn := schedule.next_turn()):
-                return
-            target, number, cell = turn
-            op = target.name
-            # For a set number of cases, each visit must know all that the op's earlier ones saw, whatever the timing.
-            if settings.cases and not self._wait_while(partial(self._visiting.get, op)):
-                return
-            if op in summary.skipped:
-                schedule.drop(op)
-                continue
-            visit = self._visit(target, number, cell)
-            self._submit(schedule, visit if settings.cases or is_late else self._backlog.hurried(visit))
+        try:
+            while self._wait_while(self._must_wait) and summary.tally.cases < most and self._hand_out(schedule):
+                pass
+            # A wide campaign has put its shrinking off, and goes on with that for half of the grace.
+            while settings.is_wide and self._wait_while(self._must_wait, settings.grace / 2):
+                if due := self._backlog.take(schedule, is_late=True, is_over=True):
+                    self._submit(schedule, self._resumed(due, settings.grace / 2))
+                elif self._workers.busy:
+                    self._workers.wait(0.25)
+                else:
+                    break
+        finally:
+            summary.never_tried = schedule.never_tried()
+
+    def _hand_out(self, schedule: Schedule) -> bool:
+        """Submit the next visit. False if there will be no more."""
+        settings, is_late = self._settings, self._seconds_left < LAST_SHARE * (self._settings.seconds or 0)
+        if due := self._backlog.take(schedule, is_late=is_late):
+            self._submit(schedule, self._resumed(due))
+            return True
+        # On a mixed cluster, a worker that has only some of the backends still has work.
+        idle = () if settings.cases else self._workers.idle_backends(settings.backends)
+        if not (visit := schedule.next_visit(idle or settings.backends)):
+            return False
+        op = visit.target.name
+        # For a set number of cases, each visit must know all that the op's earlier ones saw, whatever the timing.
+        if settings.cases and not self._wait_while(partial(self._visiting.get, op)):
+            return False
+        if op in self._summary.skipped:
+            schedule.drop(op)
+            return True
+        is_early = not (settings.cases or settings.is_wide or is_late) and visit.number < PLAIN_VISITS
+        self._submit(schedule, replace(self._completed(visit), is_early=is_early))
+        return True
+
+    def _resumed(self, visit: Visit, overtime: float = 0) -> Visit:
+        """One from the backlog, with what has been learnt since it was put off."""
+        op, seconds = visit.target.name, self._seconds_left + overtime
+        grace = self._settings.grace - overtime
+        return replace(visit, seconds=seconds, grace=grace, seen=self._seen[op], known=self._ledger.known(op))
 
     def _submit(self, schedule: Schedule, visit: Visit) -> None:
         self._ledger.listener.on_visit(visit.target.name)
@@ -210,18 +233,16 @@ class Campaign:
             self._promised = self._summary.tally.cases
         return self._visiting.total() > 0
 
-    def _visit(self, target: Target, number: int, cell: Cell) -> Visit:
-        settings, op = self._settings, target.name
-        seed = seed_for(settings.seed, op, number, *[settings.shard.number] * (settings.shard.count > 1))
-        visit = Visit(target, cell, seed, settings.backends, settings.families, self._seen[op], number=number)
+    def _completed(self, visit: Visit) -> Visit:
+        settings, op = self._settings, visit.target.name
+        seed = seed_for(settings.seed, op, visit.number, *[settings.shard.number] * (settings.shard.count > 1))
+        visit = replace(visit, seed=seed, families=settings.families, seen=self._seen[op])
         visit = replace(visit, seconds=self._seconds_left, grace=settings.grace)
-        if settings.cases:
-            share = min(_CASES_A_VISIT * len(settings.backends), settings.cases - self._promised)
-            self._promised += share
-            return replace(visit, most_cases=share)
-        # On a mixed cluster, a worker that has only some of the backends still has work.
-        backends = self._workers.idle_backends(settings.backends) or settings.backends
-        return replace(visit, backends=backends, known=self._ledger.known(op))
+        if not settings.cases:
+            return replace(visit, known=self._ledger.known(op))
+        share = min(_CASES_A_VISIT * len(settings.backends), settings.cases - self._promised)
+        self._promised += share
+        return replace(visit, most_cases=share)
 
     def _take_in(self, schedule: Schedule, visit: Visit, done: Done) -> None:
         op, summary = visit.target.name, self._summary
@@ -238,6 +259,6 @@ class Campaign:
         self._misfits[op] = self._misfits[op] + 1 if report.misfit else 0
         if report.misfit and self._misfits[op] >= _MOST_MISFITS and op not in summary.tally.cases_by_op:
             summary.skipped[op] = report.misfit
-        schedule.learn(op, report, timed=not self._settings.cases)
+        schedule.learn(visit, report)
         if report.interrupted and isinstance(self._workers, InProcess):
             raise KeyboardInterrupt

@@ -1,4 +1,8 @@
-"""The order of visits: every op gets its cheap, likely cases; then time goes to the unexplored and the promising."""
+"""The order of visits: wide first, and then deep where it is promising.
+
+Targets take turns, and each asks for its next cell with its ledger in hand. A timed campaign of many targets is `wide`.
+There the first visit to a cell is a quick one, so that a minute reaches every op and an hour every cell.
+"""
 
 import heapq
 import itertools
@@ -6,12 +10,14 @@ import random
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from fuzzer.campaign.settings import Settings
+from fuzzer.drawing.cells import untried
 from fuzzer.model import Target
-from fuzzer.model.cells import Cell, Explored, Turn
-from fuzzer.search.visits import Report
+from fuzzer.model.cells import Explored, Turn
+from fuzzer.search.visits import OPENING_ROUNDS, Report, Visit
 
-# A visit that takes longer than this counts as several turns.
-_SECONDS_A_TURN = 1
+# A visit that takes longer than this counts as several turns. A quick one never does.
+_SECONDS_A_TURN, _SECONDS_A_WIDE_TURN = 1, 0.25
 # What earlier campaigns gave an op holds it back by this many turns at most, since JAX may have changed.
 _LONGEST_HEAD_START = 8
 # A target with a share of its own has its first turn this early in the first round.
@@ -27,22 +33,18 @@ def _visiting_order(targets: Sequence[Target], seed: int) -> list[Target]:
 
 
 class Schedule:
-    """Targets take turns, those that have had the fewest first. `explored` goes on from what it is given."""
+    """Those that have had the fewest turns go first. `explored` goes on from what it is given."""
 
     def __init__(
-        self,
-        targets: Sequence[Target],
-        dtypes: Sequence[str],
-        stacks: Sequence[tuple[str, ...]],
-        seed: int,
-        explored: Mapping[str, Explored] | None = None,
+        self, targets: Sequence[Target], settings: Settings, explored: Mapping[str, Explored] | None = None
     ) -> None:
-        self._first_turn = Turn(dtypes, stacks, Explored(), seed)
-        usable = [target for target in targets if target.cell(self._first_turn)]
-        self._targets = {target.name: target for target in _visiting_order(usable, seed)}
+        self._is_timed, self._is_wide = not settings.cases, settings.is_wide
+        self._turn = Turn(settings.dtypes, settings.stacks, Explored(), settings.seed, settings.backends, self._is_wide)
+        usable = [target for target in targets if target.cell(self._turn)]
+        self._targets = {target.name: target for target in _visiting_order(usable, settings.seed)}
         self.unusable = [target for target in targets if target.name not in self._targets]
         self.explored = dict(explored or {})
-        had = {name: self.explored.get(name, Explored()).turns for name in self._targets}
+        had = {name: self._explored(name).turns for name in self._targets}
         least, count = min(had.values(), default=0.0), len(self._targets)
         # A round's turns are spread over it, so that one with shorter steps comes in between.
         self._steps = {name: 1 / max(1, target.share * count) for name, target in self._targets.items()}
@@ -54,43 +56,71 @@ class Schedule:
         )
         self._debts = dict.fromkeys(self._targets, 0.0)
 
-    @property
-    def has_visited_all(self) -> bool:
-        return self.explored.keys() >= self._targets.keys()
+    def _explored(self, name: str) -> Explored:
+        return self.explored.get(name) or Explored()
 
-    def next_turn(self) -> tuple[Target, int, Cell] | None:
-        """The target, the number of visits that it has had, and the cell."""
+    @property
+    def rounds(self) -> int:
+        """How many visits every op has had."""
+        return min((self._explored(name).visits for name, each in self._targets.items() if not each.share), default=0)
+
+    def next_visit(self, backends: tuple[str, ...]) -> Visit | None:
+        """It has yet to get its seed, its limits and what is known of its target."""
         while self._queue:
             turn, name = heapq.heappop(self._queue)
             if name not in self._targets:
                 continue
             debt, self._debts[name] = self._debts[name], 0
-            heapq.heappush(self._queue, (turn + (debt or self._steps[name]), name))
+            # In the opening rounds, a share is one turn in each.
+            step = 1 if self._is_wide and turn < OPENING_ROUNDS and self.rounds < OPENING_ROUNDS else self._steps[name]
+            heapq.heappush(self._queue, (turn + (debt or step), name))
             if not debt:
-                return self._visit(name)
+                return self._visit(self._targets[name], backends)
         return None
 
-    def _visit(self, name: str) -> tuple[Target, int, Cell]:
-        before = self.explored.get(name, Explored())
-        cell = self._targets[name].cell(replace(self._first_turn, explored=before))
+    def _visit(self, target: Target, backends: tuple[str, ...]) -> Visit:
+        before = self._explored(target.name)
+        turn = replace(self._turn, explored=before, backends=backends)
+        cell = target.cell(turn)
         assert cell is not None
-        key = cell.key
-        cells = before.cells if cell.plain else {**before.cells, key: before.cells.get(key, 0) + 1}
-        turns = before.turns + self._steps[name]
-        self.explored[name] = replace(before, visits=before.visits + 1, turns=turns, cells=cells)
-        return self._targets[name], before.visits, cell
+        cells = before.cells if cell.plain else {**before.cells, cell.key: before.cells.get(cell.key, 0) + 1}
+        # It is noted now, so that another worker does not get the same cell meanwhile.
+        tried = before.tried | dict.fromkeys(cell.entries(backends), before.visits)
+        turns = before.turns + self._steps[target.name]
+        self.explored[target.name] = replace(before, visits=before.visits + 1, turns=turns, cells=cells, tried=tried)
+        has_gaps = before.visits < OPENING_ROUNDS if turn.stacks or target.share else bool(untried(target.op, turn))
+        return Visit(target, cell, 0, backends, number=before.visits, is_quick=self._is_wide and has_gaps)
 
-    def learn(self, op: str, report: Report, *, timed: bool) -> None:
-        """With `timed`, a slow op sits some turns out, and a promising one gets an early turn."""
-        before = self.explored.get(op, Explored())
-        debt = max(report.seconds / _SECONDS_A_TURN - 1, 0) * self._steps.get(op, 1) if timed else 0
-        self.explored[op] = replace(before, seconds=before.seconds + report.seconds, turns=before.turns + debt)
+    def learn(self, visit: Visit, report: Report) -> None:
+        """In a timed campaign, a slow op sits some turns out, and a promising one gets an early turn."""
+        op, before = visit.target.name, self._explored(visit.target.name)
+        turns = report.seconds / (_SECONDS_A_WIDE_TURN if self._is_wide else _SECONDS_A_TURN)
+        is_charged = self._is_timed and not (visit.is_quick or (visit.given and self._is_wide))
+        debt = max(turns - 1, 0) * self._steps.get(op, 1) * is_charged
+        # A visit that was cut off before its first case has tried nothing.
+        unused = () if report.tally.cases or report.misfit or visit.given else visit.cell.entries(visit.backends)
+        tried = {entry: number for entry, number in before.tried.items() if entry not in unused}
+        seconds = before.seconds + report.seconds
+        self.explored[op] = replace(before, seconds=seconds, turns=before.turns + debt, tried=tried)
         if op not in self._targets:
             return
         self._debts[op] += debt
-        if timed and report.is_promising and before.visits > 1:
+        if is_charged and report.is_promising and before.visits > 1:
             # Half a turn sooner, but never before an op that has had no visit.
             self._queue = sorted((turn - self._steps[op] / 2 * (name == op), name) for turn, name in self._queue)
+
+    def never_tried(self) -> dict[str, list[str]]:
+        """For each op, the entries that its ledger lacks. A campaign that names its transforms has no grid."""
+        gaps = {}
+        for name, target in self._targets.items() if not self._turn.stacks else ():
+            explored, backends = self._explored(name), self._turn.backends
+            cells = (
+                untried(target.op, replace(self._turn, explored=explored))
+                if target.is_jaxs and not target.share
+                else []
+            )
+            gaps[name] = [entry for cell in cells for entry in cell.entries(backends) if entry not in explored.tried]
+        return {name: entries for name, entries in gaps.items() if entries}
 
     def drop(self, op: str) -> None:
         self._targets.pop(op, None)

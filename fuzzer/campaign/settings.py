@@ -8,6 +8,8 @@ from fuzzer.errors import UsageError
 from fuzzer.execution.runner import DEFAULT_TIMEOUT
 from fuzzer.model import Finding, Target
 
+_MANY_TARGETS = 20
+
 
 @dataclass(frozen=True)
 class Shard:
@@ -62,6 +64,11 @@ class Settings:
     shard: Shard = Shard()
     # Those whose functions stored findings may import.
     modules: tuple[str, ...] = ()
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether there are so many targets that each must first get a quick look."""
+        return len(self.targets) > _MANY_TARGETS and not self.cases
 
     @property
     def grace(self) -> float:

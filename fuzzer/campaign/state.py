@@ -77,16 +77,18 @@ class State(msgspec.Struct):
     coverage: list[tuple[str, str, str, Verdict, Count]]
     set_aside: list[tuple[str, Verdict, str, Count]]
     explored_before: dict[str, Explored] = {}
+    examples: Count = 0
+    never_tried: dict[str, list[str]] = {}
 
     def summary(self, corpus: Corpus) -> Summary:
         """With the findings as `corpus` has them. One that never got there will be new when it is met again."""
-        tally = Tally(self.programs, self.values, self.values_left_out)
+        tally = Tally(self.programs, self.values, self.values_left_out, self.examples)
         tally.set_aside = Counter({(op, verdict, why): cases for op, verdict, why, cases in self.set_aside})
         for row in self.coverage:
             tally.cover(*row)
         summary = Summary(self.seed, list(self.ops), self.started, self.seconds, list(self.environments), tally)
         summary.skipped, summary.warnings, summary.explored = dict(self.skipped), dict(self.warnings), self.explored
-        summary.explored_before = self.explored_before
+        summary.explored_before, summary.never_tried = self.explored_before, self.never_tried
         for each in self.entries:
             if (path := corpus.path_of(each.op, each.id)).exists():
                 try:
@@ -118,6 +120,8 @@ def write_state(directory: Path, request: Request, summary: Summary, *, finished
         [(*key, cases) for key, cases in tally.coverage.items()],
         [(*key, cases) for key, cases in tally.set_aside.items()],
         summary.explored_before,
+        tally.examples,
+        summary.never_tried,
     )
     with writing_to(directory):
         # msgspec's own encoder refuses lone surrogates, which error messages may hold.

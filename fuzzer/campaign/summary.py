@@ -35,6 +35,8 @@ class Summary:
     explored: dict[str, Explored] = field(default_factory=dict)
     # What timed campaigns left, where this one is not steered by it and only hands it on.
     explored_before: dict[str, Explored] = field(default_factory=dict)
+    # By op, the entries of cells that neither this campaign nor one before it has tried.
+    never_tried: dict[str, list[str]] = field(default_factory=dict)
     # The signal that ended it early, or else the trouble that did.
     signal: int | None = None
     trouble: str = ""
@@ -85,4 +87,7 @@ class Summary:
             self.interrupted,
             fail_on,
             self.started,
+            tally.examples,
+            self.never_tried,
+            len(self.ops),
         )

@@ -15,6 +15,7 @@ from fuzzer.execution.examples import plain_call, without_variants
 from fuzzer.execution.releases import release_key
 from fuzzer.execution.runner import DEFAULT_TIMEOUT
 from fuzzer.execution.runners import Runners
+from fuzzer.execution.stacks import Stack
 from fuzzer.execution.staging import staged
 from fuzzer.jax_internals import says_missing, says_unsupported
 from fuzzer.model import Case, Environment, Evidence, Kind, Outcome, Result, Severity, Verdict
@@ -26,6 +27,8 @@ from fuzzer.verdict.verdicts import Effort, Question
 from strategies.formats import Array
 
 SEARCHING = Effort(example_seconds=4, case_seconds=6, most_lanes=48, leaves_marginal=True)
+# For a first look at each of hundreds of ops.
+SKIMMING = replace(SEARCHING, most_lanes=8)
 GUESSING = replace(SEARCHING, guesses=True)
 # Enough to see that a result passes. Confirming that it fails can take far longer.
 TRYING = Effort(example_seconds=2, case_seconds=30)
@@ -102,6 +105,14 @@ class Checker:
         if roundoff := self._reduced_products(case, effort):
             return [self._with_reduced_products(case, effort, results[0], roundoff)]
         return [_as_degraded(results[0])] if self._is_degraded(case, effort, results[0]) else results
+
+    def stack_results(self, stack: Stack, effort: Effort, timeout: float | None = None) -> list[Result] | None:
+        """Run and judge all the members of a stack, or give None if some gave no result.
+
+        A failure here is a lead. Its member, run as a case, shows whether the backend's products or the like explain it.
+        """
+        outcome = self.runners.run_stack(stack, timeout or self.timeout)
+        return None if outcome.problem else self.judge_outputs(stack.whole, outcome.outputs, effort)
 
     def split_specification(self, case: Case) -> SplitSpecification:
         is_elsewhere = case.backend.startswith(INTERPRETER)

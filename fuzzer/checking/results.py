@@ -77,6 +77,8 @@ class Reporter:
         passed = int(np.count_nonzero((ranks == PASS).all(1)))
         counts = {verdict: count for verdict, count in counts.items() if count}
         result = Result(Verdict.PASS, counts=counts, values=ranks.size - left_out, left_out=left_out, passed=passed)
+        unjudged = ((ranks == LEFT_OUT) | (ranks == Verdict.UNCHECKED.rank)).any(1).sum() if left_out else 0
+        result = replace(result, examples=len(ranks) - int(unjudged))
         gravest = int(ranks.max(initial=LEFT_OUT if ranks.size else PASS))
         if gravest == LEFT_OUT:
             reason = (

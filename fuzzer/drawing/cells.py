@@ -1,27 +1,34 @@
-"""Which dtype and derivative an op gets at each visit: its cheap, likely cases first, and then the least explored."""
+"""Where each of an op's visits looks.
+
+An op's grid has a cell for each dtype, order of derivative and mode (eager, jit or vmap). The ledger notes when each was
+last tried on each backend. Cells that were never tried come first, the likeliest first, and after them those that have
+gone longest untried. In between come drawn visits, whose transforms, layouts and sizes are free.
+"""
 
 import itertools
 import random
 import zlib
 from collections.abc import Sequence
+from functools import cache
 
 from fuzzer.execution.transforms import TRANSFORMS
-from fuzzer.model.cells import Cell, Explored, Turn
+from fuzzer.model.cells import MODES, Cell, Explored, Turn
 from fuzzer.ops.record import Op
 
 # (dtype, derivative order), by how many faults each has shown for its cost.
-_FIRST_CELLS = (
+_LIKELIEST = (
     ("float32", 0),
     ("float32", 1),
     ("float64", 0),
     ("float32", 2),
     ("float16", 0),
     ("complex64", 0),
-    ("float64", 1),
     ("bfloat16", 0),
-    ("float64", 2),
+    ("float64", 1),
 )
 PLAIN_VISITS = 6
+# While a campaign of many ops has cells that it never tried, one visit in so many is a drawn one.
+_WIDE_PERIOD = 8
 _DTYPE_WEIGHTS = {"float32": 4, "float64": 2}
 _ORDER_WEIGHTS = (4, 3, 1)
 
@@ -35,19 +42,51 @@ def with_stack(dtype: str, stack: tuple[str, ...], *, plain: bool = False) -> Ce
     return Cell(dtype, sum(TRANSFORMS[name].order for name in stack), stack, plain)
 
 
-def _least_explored(usable: Sequence[str], explored: Explored, rng: random.Random) -> Cell:
+def cheapest_mode(op: Op, order: int) -> str:
+    """An eager call compiles each of its primitives apart, and a derivative has dozens."""
+    return "eager" if not order else "vmap" if op.is_elementwise else "jit"
+
+
+def _orders(op: Op, dtype: str) -> range:
+    """Derivatives in 8 bits have no digit left to judge."""
+    operands = map(op.operand, (*op.required, *op.optional))
+    has_derivatives = op.result not in ("bool", "int") and any(x.is_continuous and x.differentiable for x in operands)
+    return range(3 if has_derivatives and "float8" not in dtype else 1)
+
+
+@cache
+def grid_of(op: Op, dtypes: tuple[str, ...]) -> tuple[Cell, ...]:
+    """In the order of their first visits. A second derivative has only its cheapest mode."""
+    pairs = [(dtype, order) for order in range(3) for dtype in dtypes if order in _orders(op, dtype)]
+    likely = [pair for pair in _LIKELIEST if pair in pairs]
+
+    def cells(pairs: Sequence[tuple[str, int]], mode: str = "") -> list[Cell]:
+        return [Cell(dtype, order, plain=True, mode=mode or cheapest_mode(op, order)) for dtype, order in pairs]
+
+    first_order = [pair for pair in dict.fromkeys([*likely, *pairs]) if pair[1] < 2]
+    every_mode = [cell for pair in first_order for mode in MODES[::-1] for cell in cells([pair], mode)]
+    early = [*cells(likely[:PLAIN_VISITS]), *cells(first_order[:1], "vmap"), *cells(first_order)]
+    return tuple(dict.fromkeys([*early, *every_mode, *cells(pairs)]))
+
+
+def untried(op: Op, turn: Turn) -> list[Cell]:
+    """The cells of its grid that some backend has never had."""
+    grid = grid_of(op, usable_dtypes(op, turn))
+    return [cell for cell in grid if turn.explored.last_tried(cell, turn.backends) < 0]
+
+
+def _least_explored(op: Op, usable: Sequence[str], explored: Explored, rng: random.Random) -> Cell:
     """The dtype and order that are furthest behind their share."""
 
     def progress(pair: tuple[str, int]) -> float:
         share = _DTYPE_WEIGHTS.get(pair[0], 1) * _ORDER_WEIGHTS[pair[1]]
         return (explored.cells.get(Cell(*pair).key, 0) + rng.uniform(0.5, 1.5)) / share
 
-    # Derivatives in 8 bits have no digit left to judge.
-    return Cell(*min(((d, order) for d in usable for order in range(1 if "float8" in d else 3)), key=progress))
+    return Cell(*min(((dtype, order) for dtype in usable for order in _orders(op, dtype)), key=progress))
 
 
-def usable_dtypes(op: Op, turn: Turn) -> list[str]:
-    return [dtype for dtype in op.dtypes if not turn.dtypes or dtype in turn.dtypes]
+def usable_dtypes(op: Op, turn: Turn) -> tuple[str, ...]:
+    return tuple(dtype for dtype in op.dtypes if not turn.dtypes or dtype in turn.dtypes)
 
 
 def cell_for(op: Op, turn: Turn) -> Cell | None:
@@ -58,15 +97,15 @@ def cell_for(op: Op, turn: Turn) -> Cell | None:
     if stacks:
         pairs = list(itertools.product(usable, stacks))
         return with_stack(*pairs[number % len(pairs)])
-    first = [(dtype, order) for dtype, order in _FIRST_CELLS if dtype in usable]
-    first += [(dtype, 0) for dtype in usable if (dtype, 0) not in first]
-    # Plain visits come first, then alternate with drawn ones until each plain cell has had one, then are one in eight.
-    plain = number if number < PLAIN_VISITS else (number + PLAIN_VISITS) // 2 if number % 2 else None
-    if plain is not None and (plain < len(first) or number % 8 == 7):
-        return Cell(*first[plain if plain < len(first) else number // 8 % len(first)], plain=True)
-    if number == PLAIN_VISITS + 2 * (not op.is_elementwise):
-        return with_stack(first[0][0], ("vmap", "jit") if op.is_elementwise else ("vmap",), plain=True)
-    if number % 4 == 2 and not op.is_elementwise:
+    grid = grid_of(op, usable)
+    oldest = min(grid, key=lambda cell: turn.explored.last_tried(cell, turn.backends))
+    is_new = turn.explored.last_tried(oldest, turn.backends) < 0
+    period = _WIDE_PERIOD if turn.is_wide and is_new else 2
+    if (is_new and number < PLAIN_VISITS) or (number - PLAIN_VISITS + 1) % period:
+        return oldest
+    if number // period % 2 and not op.is_elementwise:
         # Faults of shapes and keywords show in any dtype, so the likeliest one gets more of those, at any size.
-        return Cell(*first[min(number % 12 == 10, len(first) - 1)], plain=True, sizable=True)
-    return _least_explored(usable, turn.explored, random.Random(seed_for(turn.seed, op.name, number)))
+        return Cell(
+            grid[0].dtype, int(number % 12 == 11 and len(_orders(op, grid[0].dtype)) > 1), plain=True, sizable=True
+        )
+    return _least_explored(op, usable, turn.explored, random.Random(seed_for(turn.seed, op.name, number)))

@@ -1,6 +1,7 @@
 """Choose the programs of a visit, by seeded draws from Hypothesis outside any test."""
 
 import math
+import random
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -9,7 +10,8 @@ from typing import Any, TypeVar
 from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
 from hypothesis import strategies as st
 
-from fuzzer.drawing.inputs import recipe_rows
+from fuzzer.drawing.cells import seed_for
+from fuzzer.drawing.inputs import quick_rows, recipe_rows
 from fuzzer.drawing.programs import programs
 from fuzzer.execution.staging import fits, staged
 from fuzzer.execution.transforms import order_of
@@ -19,7 +21,8 @@ from fuzzer.model.program import Drawn
 
 T = TypeVar("T")
 _TRIES = 3
-_CANDIDATES = 5
+_CANDIDATES, _QUICK_CANDIDATES = 5, 2
+_ONE_TRIVIAL_IN = 20
 _MOST_PLAIN_PROGRAMS = 6
 
 
@@ -88,22 +91,40 @@ def draw_several(target: Target, draw: Draw) -> Iterator[Drawn]:
             yield replace(draw_one(target, replace(draw, seed=draw.seed + 8 * number)), is_brief=True)
 
 
+def _is_trivial(program: Program) -> bool:
+    """Whether an operand is empty, or an op on arrays gets nothing but single numbers."""
+    sizes = [math.prod(spec.shape) for spec in staged(program).plain.inputs]
+    is_empty = not all(math.prod(spec.shape) for spec in program.inputs)
+    return is_empty or (max(sizes) == 1 and program.target.is_jaxs and not program.target.op.is_elementwise)
+
+
 def draw_one(target: Target, draw: Draw) -> Drawn:
     """A program and the recipes of its first cases. Raises Misfit if the target has no program in this cell.
 
     Drawing costs far less than compiling, so several are drawn. The one with most traits not yet tried is taken.
     """
     op, cell = target.op, draw.cell
+    # Empty and trivial calls have faults of their own, but few, so they get a small share and no more.
+    wants_trivial = not (cell.plain and not cell.sizable) and draw.seed % _ONE_TRIVIAL_IN == 0
 
     def merit(program: Program) -> tuple[bool, int]:
-        is_empty = not all(math.prod(spec.shape) for spec in program.inputs)
-        return not (cell.plain and is_empty), len(traits_of(program) - draw.tried)
+        return _is_trivial(program) == wants_trivial, len(traits_of(program) - draw.tried)
 
-    count = 1 if op.is_elementwise and (cell.plain or cell.stack is not None) and not op.optional else _CANDIDATES
+    is_fixed = op.is_elementwise and (cell.plain or cell.stack is not None) and not op.optional
+    count, number = (
+        1 if is_fixed else _QUICK_CANDIDATES if draw.is_quick else _CANDIDATES,
+        0 if draw.recurs else draw.seed,
+    )
+    fitting: list[Program] = []
     for attempt in range(_TRIES):
         # Hypothesis starts with the simplest value, whatever the seed.
-        drawn = draws(programs(target, cell), 1 + count, draw.seed + attempt)
-        if fitting := [each for each in drawn[1:] or drawn if isinstance(each, Program)]:
-            program = max(fitting, key=merit)
-            return Drawn(program, recipes=draws(recipe_rows(program, draw.families), 2, draw.seed)[-1])
-    raise Misfit(drawn[-1])
+        drawn = draws(programs(target, cell), 1 + count, seed_for(number, op.name, attempt))
+        fitting += [each for each in drawn[1:] or drawn if isinstance(each, Program)]
+        if fitting and (wants_trivial or not all(map(_is_trivial, fitting))):
+            break
+    if not fitting:
+        raise Misfit(drawn[-1])
+    program = max(fitting, key=merit)
+    if draw.is_quick:
+        return Drawn(program, recipes=quick_rows(program, random.Random(draw.seed).choice, draw.families))
+    return Drawn(program, recipes=draws(recipe_rows(program, draw.families), 2, draw.seed)[-1])

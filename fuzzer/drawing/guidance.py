@@ -1,4 +1,4 @@
-"""Inputs that are aimed: at the places where a program branches, and at the neighbours of a near miss."""
+"""Inputs that are aimed: at the places where a program branches or leaves the range, and at the neighbours of a near miss."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,12 +6,16 @@ from dataclasses import replace
 import numpy as np
 from numpy.random import Generator
 
+from fuzzer.drawing.edges import edges_of
+from fuzzer.execution.jaxprs import Listing
 from fuzzer.execution.staging import staged
 from fuzzer.model import Case
 from fuzzer.ops.data import prepared
 from fuzzer.ops.record import Call
 from strategies.formats import Array, format_of, is_float, widen
 from strategies.values import Recipe
+
+_FEWEST_ENDS = 512
 
 
 def free_operands(case: Case) -> list[int]:
@@ -54,6 +58,34 @@ def at_branch_points(case: Case, points: Sequence[float], rng: Generator) -> Cas
             aimed = aimed + 1j * x.imag * rng.choice((0, 1e-3, 1), x.shape)
         values[index] = np.where(rng.random(x.shape) < 0.9 / len(free), aimed, x)
     with np.errstate(all="ignore"):
+        return _with_values(case, values)
+
+
+def at_edges(case: Case, listing: Listing, rng: Generator) -> Case | None:
+    """For a program on scalars: its examples at the edges that lie among this case's, and at every distance from them."""
+    split, free = staged(case.program).meaning.split, free_operands(case)
+    if not free or any(place.example_shape for place in split.inputs):
+        return None
+    # A few examples are too few to draw lines between.
+    lanes = [
+        np.resize(place.gather(x), max(split.count, _FEWEST_ENDS))
+        for place, x in zip(split.inputs, case.inputs, strict=True)
+    ]
+    for index in free:
+        domain = staged(case.program).op.operand(case.program.operands[index]).domain
+        family = Recipe("mixed", int(rng.integers(2**32))).expand(lanes[index].dtype, lanes[index].shape, domain)
+        lanes[index] = np.where(rng.random(len(family)) < 1 / len(free), family, lanes[index])
+    edges, moved = edges_of(listing, lanes, free, rng)
+    if not len(moved):
+        return None
+    chosen, values = rng.permutation(max(split.count, len(moved)))[: split.count], {}
+    with np.errstate(all="ignore"):
+        for index in (index for index, x in enumerate(case.inputs[: len(case.program.operands)]) if is_float(x.dtype)):
+            factors = _factors(rng, chosen.shape, format_of(case.inputs[index].dtype).unit_roundoff, 0.5)
+            is_beside = (chosen >= len(moved)) & (moved[chosen % len(moved)] == index)
+            values[index] = split.inputs[index].scatter(
+                edges[index][chosen % len(moved)] * np.where(is_beside, factors, 1)
+            )
         return _with_values(case, values)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
+from fuzzer.drawing.corners import with_corners, with_special_lanes
 from fuzzer.execution.staging import staged
 from fuzzer.model import Program, Spec
 from fuzzer.ops.data import fill, prepared
@@ -73,6 +74,12 @@ def recipe_row(program: Program, number: int, pick: Pick, families: Sequence[str
     return row
 
 
+def quick_rows(program: Program, pick: Pick, families: Sequence[str] | None = None) -> list[list[Recipe]]:
+    """The few recipes of a quick visit. The first is mild, so that an op which is slow at extremes gets a verdict."""
+    chosen = families or (("dense", "mixed") if on_scalars(program) else ("dense", "integers", "offset", "scaled"))
+    return [recipe_row(program, number, pick, chosen) for number in range(len(chosen))]
+
+
 def _has_matrices(program: Program) -> bool:
     return any(staged(program).op.operand(name).structures for name in program.operands)
 
@@ -113,13 +120,15 @@ def _operand(program: Program, op: Op, index: int, recipe: Recipe) -> Array:
     members = (math.prod(spec.shape) // max(math.prod(shape), 1), *shape)
     if recipe.family not in ("cancelling", "offset") or not shape or operand.structures or not math.prod(members):
         return fill(operand, members, fmt, recipe)
-    # The conditioning belongs along the axis that the op reduces. Rows differ, and repeat past 64.
+    # The conditioning belongs along the axis that the op reduces. Past 64 rows, earlier ones come in another order.
     axis: Any = dict(program.kwargs).get("axis", -1 if recipe.seed % 2 else None)
     moved = np.moveaxis(np.empty(members, bool), axis % len(shape) + 1, -1) if isinstance(axis, int) else None
     length = math.prod(shape) if moved is None else moved.shape[-1]
     count = math.prod(members) // length
     rows = [fill(operand, (length,), fmt, replace(recipe, seed=recipe.seed + row)) for row in range(min(count, 64))]
-    filled = np.resize(np.array(rows), members if moved is None else moved.shape)
+    filled = np.resize(np.array(rows), (count, length))
+    filled[64:] = np.random.default_rng(recipe.seed).permuted(filled[64:], axis=1)
+    filled = filled.reshape(members if moved is None else moved.shape)
     return filled if moved is None else np.moveaxis(filled, -1, axis % len(shape) + 1)
 
 
@@ -137,7 +146,18 @@ def _laid_out(program: Program, index: int, members: Array) -> Array:
     )
 
 
-def inputs_from(program: Program, row: Sequence[Recipe]) -> tuple[Array, ...]:
+def _cornered(program: Program, members: Sequence[Array], seed: int) -> list[Array]:
+    """A corner in most examples, in any of the operands."""
+    op, rng = staged(program).op, np.random.default_rng(seed)
+    pairs = list(zip(map(op.operand, program.operands), members, strict=True))
+    share = 1 / max(1, sum(operand.is_continuous for operand, _ in pairs))
+    if on_scalars(program):
+        return [with_special_lanes(operand, x, share, rng) for operand, x in pairs]
+    return [with_corners(operand, x, share, rng, only_finite=op.only_finite) for operand, x in pairs]
+
+
+def inputs_from(program: Program, row: Sequence[Recipe], *, has_corners: bool = False) -> tuple[Array, ...]:
+    """The inputs that these recipes stand for. With `has_corners`, those of `fuzzer.drawing.corners` are planted."""
     stage, count = staged(program), len(program.operands)
     op, kwargs = stage.op, dict(program.kwargs)
     if any(not math.prod(spec.shape) for spec in program.inputs[:count]) and (program.layers or op.prepare):
@@ -147,6 +167,7 @@ def inputs_from(program: Program, row: Sequence[Recipe]) -> tuple[Array, ...]:
         ]
         return (*operands, *map(_direction, program.inputs[count:], row[count:]))
     members = [_operand(program, op, index, row[index]) for index in range(count)]
+    members = _cornered(program, members, row[0].seed) if has_corners else members
     if op.prepare and op.is_elementwise and len({x.shape for x in members}) == 1:
         members = prepared(op, Call(dict.fromkeys(program.operands, members[0].shape), kwargs), members)
     elif op.prepare:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from hypothesis import strategies as st
 
+from fuzzer.drawing.cells import cheapest_mode
 from fuzzer.execution.staging import fitting_views, needs_x64, staged
 from fuzzer.execution.transforms import TRANSFORMS, order_of
 from fuzzer.model import Layer, Program, Spec, Target
@@ -33,21 +34,27 @@ def lanes_for(op: Op, fmt: FloatFormat, order: int, *, plain: bool = False) -> i
     return max(256, lanes // 4 ** (order + fmt.is_complex + (fmt.bits > 32)))
 
 
+def _plain_stack(op: Op, order: int, mode: str) -> tuple[str, ...]:
+    """The fewest transforms that take so many derivatives in this mode."""
+    wrappers = {"eager": (), "jit": ("jit",), "vmap": ("vmap", "jit")}[mode]
+    is_of_scalars = op.is_elementwise and mode == "vmap"
+    # A whole Hessian is affordable only for a handful of elements, which an op may treat apart.
+    if op.forward_only or (order == 2 and not is_of_scalars):
+        return ("jvp",) * order + wrappers
+    first = "grad" if is_of_scalars and op.result != "complex" else "vjp"
+    return ((), (first,), ("hessian",))[order] + wrappers
+
+
 @st.composite
 def _stacks(draw: st.DrawFn, op: Op, cell: Cell) -> tuple[str, ...]:
     if cell.stack is not None:
         return cell.stack
+    if cell.plain:
+        return _plain_stack(op, cell.order, cell.mode or cheapest_mode(op, cell.order))
     if op.forward_only and cell.order:
         return ("jvp",) * cell.order
-    # An eager call compiles each of its primitives apart, and a derivative has dozens.
-    if cell.order == 2 and not op.is_elementwise and (cell.plain or draw(SOMETIMES)):
-        # A whole Hessian is affordable only for a handful of elements, which an op may treat apart.
-        return ("jvp", "jvp", "jit")
-    if cell.plain and cell.order:
-        first = "grad" if op.is_elementwise and op.result != "complex" else "vjp"
-        return (first if cell.order == 1 else "hessian", *("vmap",) * op.is_elementwise, "jit")
-    if cell.plain:
-        return ()
+    if cell.order == 2 and not op.is_elementwise and draw(SOMETIMES):
+        return _plain_stack(op, 2, "jit")
     stack = [draw(st.sampled_from(_FIRST_ORDER)) for _ in range(cell.order)]
     if cell.order == 2 and draw(st.booleans()):
         stack = ["hessian"]

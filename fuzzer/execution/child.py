@@ -5,7 +5,7 @@ interpreter. A message is one line of JSON, followed by the raw buffers whose si
 both ends to one version of NumPy.
 
 A request has `setup`, which is run once, and `text`, which defines a name. The reply is that name's value, or if the
-request has arrays, the outputs of calling it on them.
+request has arrays, the outputs of calling it on them. Lines `around` it may wrap it for that one call.
 
 It cannot import the fuzzer, so the argument after its own path tells it `jax_internals.COMPILING_FRAME`.
 """
@@ -132,6 +132,8 @@ class _Server:
         self._clock, self._x64_at_start = clock, jax.config.read("jax_enable_x64")
         self._namespaces: dict[str, dict[str, Any]] = {}
         self._defined: dict[Any, Any] = {}
+        self._programs: set[Any] = set()
+        self._cache = ""
 
     def serve(self, requests: IO[bytes], replies: IO[bytes], *, has_successor: bool) -> None:
         end_with_parent(requests, self._clock.tick)
@@ -153,21 +155,37 @@ class _Server:
         for dtype, _ in request.get("arrays", ()):
             if not hasattr(jax.numpy, {"bool": "bool_"}.get(dtype, dtype)):
                 raise NotImplementedError(f"JAX {jax.__version__} has no dtype {dtype}")
-        if len(self._defined) >= _PROGRAMS_BETWEEN_CLEARINGS:
+        if max(len(self._programs), len(self._defined)) >= _PROGRAMS_BETWEEN_CLEARINGS:
+            self._programs.clear()
             self._defined.clear()
             self._namespaces.clear()
             jax.clear_caches()
         namespace = self._namespace(request["setup"], request["setup_seconds"])
         jax.config.update("jax_enable_x64", request["x64"])
         self._clock.set(request["seconds"])
-        key = (request["setup"], request["text"], request["x64"], str(request.get("arrays")))
+        self._use_cache(request.get("cache", self._cache))
+        key, name = (request["setup"], request["text"], request["x64"]), request["name"]
         if key not in self._defined:
             own = dict(namespace)
             exec(request["text"], own)
-            self._defined[key] = own[request["name"]]
+            self._defined[key] = own[name]
         if "arrays" not in request:
             return {"value": self._defined[key]}, []
-        return packed(outputs_of(self._defined[key], unpacked(request, buffers)))
+        self._programs.add((key, str([(dtype, shape["around" in request :]) for dtype, shape in request["arrays"]])))
+        around = {name: self._defined[key]}
+        exec(request.get("around", ""), around)
+        return packed(outputs_of(around[name], unpacked(request, buffers)))
+
+    def _use_cache(self, folder: str) -> None:
+        """JAX's persistent cache of executables, or with "" none. A user's own setting is left alone."""
+        if folder != self._cache and not os.environ.get("JAX_COMPILATION_CACHE_DIR"):
+            import jax
+            from jax.experimental.compilation_cache import compilation_cache
+
+            self._cache = folder
+            jax.config.update("jax_compilation_cache_dir", folder or None)
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+            compilation_cache.reset_cache()
 
     def _namespace(self, setup: str, seconds: float) -> dict[str, Any]:
         import jax

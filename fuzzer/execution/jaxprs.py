@@ -1,15 +1,14 @@
 """Questions about a program's jaxpr, which can be put to a runner.
 
-The source of `fingerprint` and `compared_constants` is sent there, and may meet any release of JAX. So they import
+The source of `fingerprint` and `listed` is sent there, and may meet any release of JAX. So they import
 what they need themselves, and know a jaxpr only by its attributes.
 """
 
-import inspect
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from fuzzer.execution.runner import Runner
-from fuzzer.execution.text import FUNCTION, bare_lines
+from fuzzer.execution.text import FUNCTION, source_lines
 from fuzzer.model import Outcome, Program
 
 
@@ -34,27 +33,66 @@ def fingerprint(closed: Any, checksum: int = 0) -> int:
     return checksum
 
 
-def compared_constants(closed: Any, passed: Any = ()) -> list[float]:
-    """The magnitudes that a jaxpr compares its values with. Where code branches, one side is often wrong."""
+class Equation(NamedTuple):
+    """Variables are known by number. Of its parameters it has the whole numbers, and of its results the first."""
+
+    primitive: str
+    params: Mapping[str, int]
+    operands: Sequence[int]
+    result: int
+    dtype: str
+
+
+class Listing(NamedTuple):
+    """A jaxpr as plain data, with its calls inlined and without its shapes. The inputs are variables 0, 1 and so on."""
+
+    constants: Mapping[int, Sequence[Any]]
+    equations: Sequence[Equation]
+
+    @staticmethod
+    def read(answer: Any) -> "Listing":
+        """From what `listed` gave. If there was no answer, it is empty."""
+        constants, equations = answer or ((), ())
+        return Listing(dict(constants), [Equation(*each) for each in equations])
+
+
+def listed(closed: Any) -> Any:
+    """A jaxpr's small real constants and its equations, for `Listing.read`. A loop is listed as its first turn."""
+    import itertools
+
     import numpy as np
 
-    jaxpr = getattr(closed, "jaxpr", closed)
-    known = dict(zip(map(id, jaxpr.constvars), getattr(closed, "consts", ())))  # noqa: B905  (Python 3.9)
-    known.update(zip(map(id, jaxpr.invars[::-1]), passed[::-1]))  # noqa: B905
-    found = []
-    for equation in jaxpr.eqns:
-        name, values = equation.primitive.name, [getattr(v, "val", known.get(id(v))) for v in equation.invars]
-        if name in ("lt", "le", "gt", "ge", "eq", "ne", "max", "min", "clamp", "select_n"):
-            for value in values:
-                if value is not None and np.size(value) <= 8 and np.asarray(value).dtype.kind in "fV":
-                    found += np.asarray(value).astype(float).ravel().tolist()
-        elif name in ("convert_element_type", "broadcast_in_dim", "copy", "neg", "stop_gradient"):
-            known[id(equation.outvars[0])] = values[0]
-        for parameter in equation.params.values():
-            for inner in parameter if isinstance(parameter, (tuple, list)) else (parameter,):
-                if hasattr(inner, "eqns"):
-                    found += compared_constants(inner, values)
-    return sorted({abs(value) for value in found if 0 < abs(value) < np.inf})
+    constants, equations, numbers = [], [], itertools.count(len(closed.jaxpr.invars))
+
+    def constant(value: Any) -> int:
+        number, kind = next(numbers), getattr(getattr(value, "dtype", np.dtype(type(value))), "kind", "")
+        if kind in ("f", "V", "i", "u", "b") and 0 < np.size(value) <= 8:
+            constants.append((number, np.asarray(value).astype(float if kind in "fV" else int).ravel().tolist()))
+        return number
+
+    def walk(closed: Any, passed: Any) -> Any:
+        jaxpr = getattr(closed, "jaxpr", closed)
+        names = dict(zip(map(id, jaxpr.constvars), map(constant, getattr(closed, "consts", ()))))  # noqa: B905
+        names.update(zip(map(id, jaxpr.invars[::-1]), passed[::-1]))  # noqa: B905  (Python 3.9)
+
+        def named(atoms: Any) -> Any:
+            return [constant(x.val) if hasattr(x, "val") else names.get(id(x), -1) for x in atoms]
+
+        for equation in jaxpr.eqns:
+            operands, values = named(equation.invars), equation.params.values()
+            parts = [part for value in values for part in (value if isinstance(value, (tuple, list)) else (value,))]
+            inner = [walk(part, operands) for part in parts if hasattr(part, "eqns")]
+            if len(inner) == 1:
+                names.update(zip(map(id, equation.outvars), inner[0]))  # noqa: B905
+            elif not inner and equation.outvars:
+                params = {key: value for key, value in equation.params.items() if type(value) is int}
+                result, dtype = next(numbers), str(getattr(equation.outvars[0].aval, "dtype", ""))
+                names[id(equation.outvars[0])] = result
+                equations.append((equation.primitive.name, params, operands, result, dtype))
+        return named(jaxpr.outvars)
+
+    walk(closed, list(range(len(closed.jaxpr.invars))))
+    return constants, equations
 
 
 def ask_of_jaxpr(
@@ -69,7 +107,7 @@ def ask_of_jaxpr(
     specs = ", ".join(f"jax.ShapeDtypeStruct({spec.shape}, np.dtype({spec.dtype!r}))" for spec in program.inputs)
     lines = [
         *definition,
-        *bare_lines(inspect.getsource(question)),
+        *source_lines(question),
         f"answer = {question.__name__}(jax.make_jaxpr(lambda *inputs: {FUNCTION}(*inputs))({specs}))",
     ]
     return runner.ask("\n".join(lines), setup, seconds, x64=program.x64)

@@ -17,9 +17,10 @@ from packaging.version import Version
 
 from fuzzer.execution import child
 from fuzzer.execution.backends import BACKENDS, Backend
+from fuzzer.execution.stacks import one_at_a_time
 from fuzzer.execution.staging import staged
 from fuzzer.execution.supervisor import Ended, Limits, Supervised
-from fuzzer.execution.text import FUNCTION, definition_lines, setup_lines
+from fuzzer.execution.text import FUNCTION, definition_lines, setup_lines, source_lines
 from fuzzer.jax_internals import COMPILING_FRAME, OLDEST_RUNNER_JAX, why_not_started
 from fuzzer.model import Case, Environment, Kind, Outcome, UsageError
 from fuzzer.model.program import portable_backend
@@ -80,11 +81,13 @@ class Runner:
     """One backend's process, started when it is first needed.
 
     One that is `renewable` forks each of its processes from one that has imported JAX and computed nothing. `kills`
-    counts the times that its process was killed from outside, and the request made again.
+    counts the times that its process was killed from outside, and the request made again. While `cache` names a
+    folder, what is compiled is kept there, and what is there is not compiled again.
     """
 
     def __init__(self, backend: Backend, *, renewable: bool = False) -> None:
         self.backend, self.kills, self._is_renewable = backend, 0, renewable
+        self.cache = ""
         self._process: Supervised | None = None
         self._refusal: Unavailable | None = None
         self._was_killed, self._bytes_at_start = False, 0
@@ -98,14 +101,26 @@ class Runner:
         jax, jaxlib, kind, device = self._description
         return Environment(jax, jaxlib, portable_backend(self.backend.name), processor() if kind == "cpu" else device)
 
-    def run(self, case: Case, seconds: float = DEFAULT_TIMEOUT, setup: Sequence[str] = ()) -> Outcome:
-        """`setup` follows the target's own, to define objects that no text of its own leads to."""
+    def run(
+        self, case: Case, seconds: float = DEFAULT_TIMEOUT, setup: Sequence[str] = (), *, is_stack: bool = False
+    ) -> Outcome:
+        """`setup` follows the target's own, to define objects that no text of its own leads to.
+
+        If it `is_stack`, each input has one more axis than the program takes, and there is a call for each entry of that.
+        """
         stage = staged(case.program)
         if case.program not in self._programs and self._is_old():
             self.close()
         arrays, buffers = child.packed(case.inputs)
         lines = [*definition_lines(stage), *self.backend.epilogue]
         request = _request([*setup_lines(stage), *setup], lines, FUNCTION, seconds, x64=case.program.x64) | arrays
+        if is_stack:
+            # Text around an op may use methods that only JAX's arrays have, or that NumPy would compute.
+            takes_numpy = not stage.op.template and case.program.view is None
+            request["around"] = "\n".join(
+                [*source_lines(one_at_a_time), f"{FUNCTION} = one_at_a_time({FUNCTION}, {takes_numpy})"]
+            )
+        request["cache"] = self.cache
 
         def attempt() -> Outcome:
             self.start()

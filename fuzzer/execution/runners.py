@@ -9,8 +9,9 @@ that has text is first traced in a runner, by `trial_trace`.
 """
 
 import base64
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -20,13 +21,15 @@ import cloudpickle
 
 from fuzzer.errors import UsageError
 from fuzzer.execution.backends import Backend, find_backend
-from fuzzer.execution.jaxprs import ask_of_jaxpr, compared_constants, fingerprint
-from fuzzer.execution.runner import DEFAULT_TIMEOUT, SHORT_TIMEOUT, Runner
+from fuzzer.execution.jaxprs import Listing, ask_of_jaxpr, fingerprint, listed
+from fuzzer.execution.releases import cache_folder
+from fuzzer.execution.runner import DEFAULT_TIMEOUT, SHORT_TIMEOUT, Runner, processor
+from fuzzer.execution.stacks import Stack
 from fuzzer.execution.staging import staged
 from fuzzer.execution.text import FUNCTION, IMPORTS, definition_lines, setup_lines
 from fuzzer.model import Case, Environment, Kind, Outcome, Program, Target
+from fuzzer.model.program import INTERPRETER
 
-_MOST_BRANCH_POINTS = 64
 _ACTIVE: ContextVar["Runners | None"] = ContextVar("runners", default=None)
 
 
@@ -87,14 +90,32 @@ class Runners:
             return self[case.backend].run(case, seconds)
         return self._run_object(case, seconds)
 
-    def branch_points(self, program: Program, backend: str) -> list[float]:
-        """There are none if it cannot be traced there, which its own run will show."""
+    def run_stack(self, stack: Stack, seconds: float) -> Outcome:
+        """The outputs of all its members, stacked. Only a program that has text can be run so."""
+        members = Case(stack.program, stack.whole.inputs)
+        return self[stack.whole.backend].run(members, seconds, is_stack=True)
+
+    @contextmanager
+    def caching(self, backends: Iterable[str]) -> Iterator[None]:
+        """In this block, the runners keep what they compile for later campaigns, and use what earlier ones have kept."""
+        # An executable is made for one kind of processor. Another interpreter's JAX may have no such cache.
+        folder = cache_folder() / "compiled" / re.sub(r"\W+", "-", processor())
+        runners = [self[name] for name in backends if not name.startswith(INTERPRETER)]
+        for runner in runners:
+            runner.cache = str(folder)
+        try:
+            yield
+        finally:
+            for runner in runners:
+                runner.cache = ""
+
+    def listing(self, program: Program, backend: str) -> Listing:
+        """Its jaxpr as that backend's JAX traces it. Empty if it cannot be traced there, which its own run will show."""
         stage = staged(program)
         if stage.code.is_local or stage.semantics.stall:
-            return []
+            return Listing.read(None)
         text = setup_lines(stage), definition_lines(stage)
-        found = ask_of_jaxpr(self[backend], compared_constants, program, text, self.timeout).value
-        return list(found or [])[:_MOST_BRANCH_POINTS]
+        return Listing.read(ask_of_jaxpr(self[backend], listed, program, text, self.timeout).value)
 
     def trial_trace(self, program: Program) -> Outcome:
         """The fingerprint of a program with no transforms as the `value`, or else what happened."""

@@ -1,9 +1,12 @@
 """A program as Python text. The runner executes the very lines that a snippet shows."""
 
 import ast
+import inspect
 import math
 import re
 import textwrap
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from fuzzer.execution.staging import Staged
@@ -28,6 +31,12 @@ def bare_lines(source: str) -> list[str]:
         elif isinstance(node, ast.arg):
             node.annotation = None
     return [line for line in ast.unparse(module).splitlines() if line.strip()]
+
+
+@cache
+def source_lines(function: Callable[..., Any]) -> tuple[str, ...]:
+    """One of our own functions, to be sent to a runner. It must import whatever it needs itself."""
+    return tuple(bare_lines(inspect.getsource(function)))
 
 
 def literal(value: Any) -> str:

@@ -163,6 +163,8 @@ class Result:
     counts: dict[Verdict, int] = field(default_factory=dict)
     # The result for each leaf of the output or the gradient, by its path.
     leaves: dict[str, "Result"] = field(default_factory=dict, repr=False)
+    # The independent inputs, such as lanes or matrices, all of whose elements got a verdict.
+    examples: int = field(default=0, repr=False)
 
     def __str__(self) -> str:
         return self.report or f"{self.verdict}: {self.reason}"

@@ -27,11 +27,9 @@ def _matrices(operand: Operand, shape: Shape, fmt: FloatFormat, recipe: Recipe) 
     structure = allowed[0] if benign else allowed[recipe.seed % len(allowed)]
     level = min(recipe.level_in(fmt), 1) + 0.3 if benign else recipe.level_in(fmt)
     spectrum = "geometric" if benign else str(rng.choice(list(SPECTRA)))
-    members = [
-        build_matrix(rng, (shape[-2], shape[-1]), structure, level, spectrum, is_complex=fmt.is_complex)
-        for _ in range(math.prod(shape[:-2]))
-    ]
-    stacked = np.array(members).reshape(shape)
+    # One matrix alone stays as plain as its structure is.
+    own = shape if math.prod(shape[:-2]) != 1 else shape[-2:]
+    stacked = build_matrix(rng, own, structure, level, spectrum, is_complex=fmt.is_complex).reshape(shape)
     if recipe.family == "non-finite" and stacked.size:
         stacked.flat[rng.integers(stacked.size)] = rng.choice((np.inf, -np.inf, np.nan))
     largest = np.max(abs(stacked), where=np.isfinite(stacked), initial=1)

@@ -142,6 +142,10 @@ class Arithmetic(ABC):
     @abstractmethod
     def matrix_product(self, a: Array, b: Array) -> Num: ...
 
+    def lapack_solve(self, a: Array, b: Array) -> Array:
+        """x with a x = b, for two matrices of hardware floats. Raises LinAlgError if `a` is singular."""
+        return np.asarray(np.linalg.solve(a, b))
+
     def __getattr__(self, name: str) -> Callable[..., Num]:
         if name not in FUNCTIONS:
             raise AttributeError(f"the arithmetic has no function {name!r}")

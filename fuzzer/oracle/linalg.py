@@ -85,7 +85,7 @@ def solve(m: Arithmetic, a: Array, b: Array) -> Array:
     columns = b.reshape(n, -1)
     try:
         if not isinstance(m, Precise):
-            return np.asarray(np.linalg.solve(a, b))
+            return m.lapack_solve(a, columns).reshape(b.shape)
         if n >= _ARB_FROM:
             return m.through_arb(lambda x, y: x.solve(y, algorithm="approx"), a, columns).reshape(b.shape)
     except (np.linalg.LinAlgError, ZeroDivisionError):
@@ -135,7 +135,7 @@ def determinant(m: Arithmetic, a: Array) -> Num:
     return math.prod(work.diagonal(), start=m.number((-1) ** swaps))
 
 
-def scaled_condition(m: Arithmetic, a: Array) -> float:
+def scaled_condition(m: Arithmetic, a: Array) -> Num:
     """The condition number that is left after the best scaling of rows and columns.
 
     By Bauer's theorem that is the spectral radius of |inverse(a)| |a|, found here by power iteration.
@@ -149,6 +149,6 @@ def scaled_condition(m: Arithmetic, a: Array) -> float:
     growth = m.number(1)
     for _ in range(_POWER_ITERATIONS):
         vector = m.matrix_product(product, vector)
-        growth = vector.max()
+        growth = m.max(vector)
         vector = vector / growth
-    return float(growth) if m.isfinite(growth) else math.inf
+    return growth if m.isfinite(growth) else math.inf

@@ -31,7 +31,7 @@ class Perturber:
     """`reach` has the greatest relative move of each input that moves, by position.
 
     A move is relative to the number's `own` size, to the hypot of that and its input's `rms`, or to its input's
-    `largest` entry. If the evaluation holds many `lanes`, all lanes of an input move alike.
+    `largest` entry. If the evaluation holds many `lanes`, along the last axis of each input, they all move alike.
     """
 
     evaluation: Evaluation
@@ -43,7 +43,7 @@ class Perturber:
         return 2 if self.evaluation.stored[index].dtype.kind == "c" else 1
 
     def _shape(self, index: int) -> tuple[int, ...]:
-        return () if self.lanes else self.evaluation.stored[index].shape
+        return self.evaluation.stored[index].shape[: -1 if self.lanes else None]
 
     @cached_property
     def owners(self) -> Array:
@@ -59,11 +59,12 @@ class Perturber:
         m = self.evaluation.m
         if self.scale == "own" or not np.size(x):
             return abs(part)
-        largest = m.max(abs(x))
-        if self.scale == "largest" or not largest:
+        own_axes = tuple(range(np.ndim(x) - self.lanes))
+        largest = m.max(abs(x), own_axes)
+        if self.scale == "largest" or not np.any(largest):
             return largest
-        shares = abs(x / largest) ** 2
-        return largest * m.sqrt(shares + np.sum(shares) / np.size(x))
+        shares = abs(x / m.where(largest == 0, 1, largest)) ** 2
+        return largest * m.sqrt(shares + np.sum(shares, own_axes) / math.prod(np.shape(x)[: len(own_axes)]))
 
     @cached_property
     def _sizes(self) -> dict[tuple[int, int], tuple[Num, Num]]:
@@ -82,7 +83,7 @@ class Perturber:
         for index, reach in self.reach.items():
             shape = self._shape(index)
             for part in range(self._parts(index)):
-                amount = direction[start : (start := start + math.prod(shape))].reshape(shape)
+                amount = direction[start : (start := start + math.prod(shape))].reshape(shape + (1,) * self.lanes)
                 if not amount.any():
                     continue
                 size, zeros = self._sizes[index, part]

@@ -62,6 +62,11 @@ class Night:
     fail_on: Severity = Severity.MEDIUM
     # When it began, in ISO 8601. Empty if that is not known.
     started: str = ""
+    # The independent inputs that got a verdict: lanes, members of a stack, or whole calls.
+    examples: int = 0
+    # By op, what no campaign with this ledger has tried, as "dtype/order/mode/backend".
+    never_tried: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    targets: int = 0
 
     @property
     def verdicts(self) -> Counter[Verdict]:

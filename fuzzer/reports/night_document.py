@@ -29,6 +29,7 @@ def totals_document(night: Night) -> dict[str, Any]:
         "seconds": round(night.seconds, 2),
         "programs": night.programs,
         "cases": verdicts.total(),
+        "examples": night.examples,
         "values": night.values,
         "values_left_out": night.values_left_out,
         "verdicts": {verdict: verdicts[verdict] for verdict in Verdict},
@@ -38,6 +39,12 @@ def totals_document(night: Night) -> dict[str, Any]:
         ],
         "skipped": [{"op": op, "reason": reason} for op, reason in night.skipped.items()],
         "not_reached": list(night.not_reached),
+        "targets": {
+            "total": night.targets,
+            "reached": len({op for op, *_ in night.coverage}),
+            "skipped": [{"name": op, "reason": reason} for op, reason in night.skipped.items()],
+        },
+        "never_tried": night.never_tried,
         "interrupted": night.interrupted,
         "warnings": list(night.warnings),
     }

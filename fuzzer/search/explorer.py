@@ -10,18 +10,20 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from fuzzer.checking.checker import Checker
+from fuzzer.checking.checker import SEARCHING, SKIMMING, Checker
 from fuzzer.drawing.choosing import traits_of
 from fuzzer.errors import UsageError, own_fault
 from fuzzer.execution.runner import SHORT_TIMEOUT
+from fuzzer.execution.stacks import Stack
 from fuzzer.model import Case, Finding, Kind, Result, Severity, Sighting, Signature, Status, Verdict
 from fuzzer.model.cells import Draw, Misfit
 from fuzzer.model.program import Drawn
+from fuzzer.search.recognition import as_plain_call, is_familiar, same_as
 from fuzzer.search.shrinking import CLEAR_MARGIN, Shrinker, signature_of, strength
 from fuzzer.search.trials import Trials
-from fuzzer.search.visits import Report, Visit
+from fuzzer.search.visits import Lead, Report, Visit
 
-_HANGS = "hangs"
+_HANGS, _PUT_OFF = "hangs", "put off"
 _UNHURRIED_SECONDS = 1.5
 _EARLY_SHRINKING = 3.0
 _MOST_LOOKS = 3
@@ -32,7 +34,8 @@ def explore(checker: Checker, visit: Visit, found: Callable[[Finding], object] |
     """Findings go to `found` at once, or else into the report. Ctrl-C ends the visit and loses none."""
     explorer, start = _Explorer(checker, visit, found), time.monotonic()
     try:
-        explorer.run()
+        with checker.runners.caching(visit.backends * visit.is_opening):
+            explorer.run()
     except KeyboardInterrupt:
         explorer.report.interrupted = True
     except UsageError:
@@ -50,7 +53,7 @@ class _Explorer:
         self._stop_at = time.monotonic() + visit.seconds
         unhurried = _UNHURRIED_SECONDS * (1 + visit.number / 4) if visit.most_cases is None else float("inf")
         self._hurry_at = time.monotonic() + unhurried
-        self._postpone_at = time.monotonic() + visit.patience
+        self._effort = SKIMMING if visit.is_quick else SEARCHING
         self.report = Report(set(visit.seen))
         # A hang takes a minute to find again and close in on, and the replay of its finding has looked already.
         if any(known.kind is Kind.HANG and known.status is not Status.FIXED for known in visit.known):
@@ -64,12 +67,11 @@ class _Explorer:
             return
         visit, start = self._visit, time.monotonic()
         try:
-            for drawn in visit.target.draw(
-                Draw(visit.cell, visit.seed, visit.families, self.report.seen, visit.number)
-            ):
+            draw = Draw(visit.cell, visit.seed, visit.families, self.report.seen, visit.number)
+            for drawn in visit.target.draw(replace(draw, is_quick=visit.is_quick, recurs=visit.is_opening)):
                 self._try_program(drawn)
                 has_had_enough = visit.most_cases is None and time.monotonic() - start > _SECONDS_FOR_BRIEF_PROGRAMS
-                if self._is_over() or (drawn.is_brief and has_had_enough):
+                if self._is_over() or visit.is_quick or (drawn.is_brief and has_had_enough):
                     return
         except Misfit as misfit:
             self.report.misfit = str(misfit)
@@ -80,11 +82,15 @@ class _Explorer:
             self.report.seen |= traits_of(drawn.program)
         visit = replace(self._visit, number=0) if drawn.is_brief else self._visit
         backends, trials = list(visit.backends), Trials(self._checker, visit, drawn)
-        for case in trials:
+        for trial in trials:
             for backend in list(backends):
                 if self._is_over():
                     return
-                result = self._try(replace(case, backend=backend))
+                result = (
+                    self._try_stack(trial.on(backend))
+                    if isinstance(trial, Stack)
+                    else self._try(replace(trial, backend=backend))
+                )
                 trials.note(result)
                 # More inputs to this program would only say the same again, or wait again.
                 is_hopeless = result.verdict is Verdict.UNCHECKED and not (result.values or result.near_misses)
@@ -95,37 +101,75 @@ class _Explorer:
                 return
 
     def _is_over(self) -> bool:
-        stop_at = min(self._stop_at, self._postpone_at) if self.report.tally.cases else self._stop_at
-        return self.report.tally.cases == self._visit.most_cases or time.monotonic() > stop_at
+        return self.report.tally.cases == self._visit.most_cases or time.monotonic() > self._stop_at
 
-    def _try(self, case: Case) -> Result:
-        hangs = _HANGS in self.report.seen
-        is_brief = hangs or self._visit.patience < self._checker.timeout
-        results = self._checker.results(case, timeout=min(SHORT_TIMEOUT, self._checker.timeout) if is_brief else None)
-        if is_brief and results[0].kind is Kind.HANG:
+    @property
+    def _short_wait(self) -> float | None:
+        """The time limit for a call, where a hang is not worth the whole wait."""
+        is_hurried = _HANGS in self.report.seen or self._visit.is_quick
+        return min(SHORT_TIMEOUT, self._checker.timeout) if is_hurried else None
+
+    def _try(self, case: Case, *, is_counted: bool = True) -> Result:
+        hangs, wait = _HANGS in self.report.seen, self._short_wait
+        results = self._checker.results(case, self._effort, wait)
+        if wait and results[0].kind is Kind.HANG:
             why = "the op is known to hang, so it was given little time" if hangs else "it was slow, and put off"
             results = [Result(Verdict.UNCHECKED, why)]
-            self.report.postponed += [case] * (not hangs)
+            self.report.postponed += [Lead(case)] * (not hangs)
         first = results[0]
-        self.report.tally.count(self._visit.target.name, first, case)
+        if is_counted:
+            self.report.tally.count(self._visit.target.name, first, case.program)
         for result in results:
-            if not (result.failed and self._is_unseen(case, result, signature_of(case, result))):
-                continue
-            if self._visit.is_early and result.severity is not Severity.HIGH and time.monotonic() > self._hurry_at:
-                self.report.postponed += [case] * (case not in self.report.postponed)
-            else:
-                self._shrink(case, result)
+            if result.failed and not self._is_known(case, result, as_plain_call(case, result)):
+                self._follow(case, result)
         if first.kind is Kind.HANG:
             self.report.seen.add(_HANGS)
         return first
 
-    def _is_unseen(self, case: Case, result: Result, signature: Signature) -> bool:
-        """True also for a stronger failure than has been shrunk so far, which makes a better reproducer."""
+    def _try_stack(self, stack: Stack) -> Result:
+        """A member that fails is tried as a case of its own. What no one member shows is tried under vmap."""
+        results = self._checker.stack_results(stack, self._effort, self._short_wait)
+        if results is None:
+            return self._try(stack.under_vmap())
+        self.report.tally.count(self._visit.target.name, results[0], stack.program)
+        for result in (each for each in results if each.failed):
+            case, example = (stack.under_vmap(), None) if result.example is None else stack.member_with(result.example)
+            result = replace(result, example=example)
+            if not self._is_known(case, result, as_plain_call(case, result)) and not self._was_seen(case, result):
+                self._try(case, is_counted=False)
+        return results[0]
+
+    def _follow(self, case: Case, result: Result) -> None:
+        """Shrink a failure now, or put it off, unless its like has been seen."""
+        visit, signature = self._visit, signature_of(case, result)
+        is_put_off = visit.is_early and result.severity is not Severity.HIGH and time.monotonic() > self._hurry_at
+        if not (visit.is_quick or is_put_off):
+            if self._is_unseen(case, result, signature):
+                self._shrink(case, result)
+            return
+        plain, seen = as_plain_call(case, result), self.report.seen
+        key = (_PUT_OFF, plain, strength(result)[0], case.program.dtype)
+        if key not in seen and not self._was_seen(case, result):
+            seen.add(key)
+            # Its like in another dtype is waiting already, and goes first.
+            is_like = (_PUT_OFF, plain) in seen or is_familiar(visit.known, plain, result)
+            seen.add((_PUT_OFF, plain))
+            self.report.postponed.append(Lead(case, result.severity, is_like))
+
+    def _was_seen(self, case: Case, result: Result, signature: Signature | None = None) -> bool:
+        """Whether a failure like this, and as strong, has been shrunk."""
         (rank, margin), seen = strength(result), self.report.seen
+        signature = signature or signature_of(case, result)
         level, key = 2 * rank + (margin >= CLEAR_MARGIN), (signature, case.program.format.name)
         # Another dtype or a clearer case of a failure can wait for a later visit, and other cells should not.
-        if (key, level) in seen or ((signature, rank) in seen and time.monotonic() > self._hurry_at):
+        return (key, level) in seen or ((signature, rank) in seen and time.monotonic() > self._hurry_at)
+
+    def _is_unseen(self, case: Case, result: Result, signature: Signature) -> bool:
+        """True also for a stronger failure than has been shrunk so far. From now on, it has been seen."""
+        if self._was_seen(case, result, signature):
             return False
+        (rank, margin), seen = strength(result), self.report.seen
+        level, key = 2 * rank + (margin >= CLEAR_MARGIN), (signature, case.program.format.name)
         seen.update((key, weaker) for weaker in range(level + 1))
         seen.update((signature, weaker) for weaker in range(rank + 1))
         return True
@@ -139,7 +183,7 @@ class _Explorer:
 
     def _shrink(self, case: Case, result: Result) -> None:
         visit, now = self._visit, time.monotonic()
-        postpone_at = min(self._postpone_at, now + _EARLY_SHRINKING if visit.is_early else math.inf)
+        postpone_at = now + _EARLY_SHRINKING if visit.is_early else math.inf
         may_postpone = postpone_at < self._stop_at
         shrinker = Shrinker(self._checker, case, result, postpone_at if may_postpone else self._stop_at + visit.grace)
         try:
@@ -149,13 +193,13 @@ class _Explorer:
                 self._forget(case, result)
             if changed and not self._is_unseen(shrinker.case, shrinker.result, shrinker.signature):
                 return
-            if known := self._known_as(shrinker.case, shrinker.result, shrinker.signature):
-                self.report.met.add(known.id)
+            if self._is_known(shrinker.case, shrinker.result, shrinker.signature):
                 return
             shrinker.finish()
             finding = shrinker.finding()
             if finding.cut_short and may_postpone:
-                self.report.postponed.append(shrinker.case)
+                self._forget(case, result)
+                self.report.postponed.append(Lead(shrinker.case, shrinker.result.severity))
                 return
             if shrinker.is_merely_slow:
                 return
@@ -168,18 +212,15 @@ class _Explorer:
                 self._found(replace(shrinker.finding(), seen=(unconfirmed,)))
             raise
 
-    def _known_as(self, case: Case, result: Result, signature: Signature) -> Finding | None:
-        """The finding that has this failure already: in this dtype, on these backends, and as severe."""
-        dtype = case.program.dtype
-        for known in self._visit.known:
-            alike = known.signature == signature and dtype in known.dtypes
-            if alike and known.severity.rank >= strength(result)[0]:
-                here = {self._checker.environment(replace(case, backend=name)) for name in self._visit.backends}
-                if here <= {each.environment for each in known.seen} and (
-                    Sighting(self._checker.environment(case), failed=True) in known.seen
-                ):
-                    return known
-        return None
+    def _is_known(self, case: Case, result: Result, signature: Signature) -> bool:
+        """Whether the corpus has this failure already. If so, the report says that it was met."""
+        if not self._visit.known:
+            return False
+        backends = dict.fromkeys([case.backend, *self._visit.backends])
+        places = [self._checker.environment(replace(case, backend=name)) for name in backends]
+        if known := same_as(self._visit.known, signature, case, result, places):
+            self.report.met.add(known.id)
+        return bool(known)
 
     def _sightings(self, case: Case, backends: tuple[str, ...]) -> tuple[Sighting, ...]:
         sightings = [Sighting(self._checker.environment(case), failed=True)]

@@ -1,16 +1,25 @@
-"""The cases that one compiled program gets, each chosen with the results so far in mind."""
+"""The cases that one compiled program gets, each chosen with the results so far in mind.
+
+The drawn cases come first, one call at a time. Then come inputs that are aimed: corners, and the edges and constants
+of the program's own jaxpr. Compiling costs ten thousand calls, so further ones follow while they are cheap beside
+that, in stacks of up to thousands. Last, the search climbs from the result that came nearest to failing.
+"""
 
 import itertools
+import math
 import random
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from fuzzer.checking.checker import Checker
-from fuzzer.drawing.guidance import around_examples, at_branch_points, free_operands, harder
+from fuzzer.drawing.edges import compared_constants
+from fuzzer.drawing.guidance import around_examples, at_branch_points, at_edges, free_operands, harder
 from fuzzer.drawing.inputs import inputs_from, on_scalars, recipe_row, recompiles
+from fuzzer.execution.stacks import Stack, under_vmap
 from fuzzer.execution.staging import staged
 from fuzzer.model import Case, Result
 from fuzzer.model.program import Drawn
@@ -22,40 +31,64 @@ _MOST_STEPS = 6
 # A climb goes on while each step multiplies the ratio by this.
 _GAIN = 1.25
 # Further cases get up to this many times what drawing and compiling the program took, taken between these seconds.
-_MOST_EFFORT = 4
+_MOST_EFFORT = 6
 _COMPILING = (0.2, 0.6)
+# The sizes of stacks. The next is taken while a stack takes less than these seconds, and most of it gets a verdict.
+_STACKS, _SECONDS_A_STACK = (16, 64, 256, 1024, 4096), 0.1
+# A case with more numbers than this is a stack's worth already.
+_MOST_IN_A_MEMBER, _MOST_IN_A_STACK = 400, 2**18
+
+Trial = tuple[Case | Stack, Sequence[Recipe]]
 
 
 class _Miss(NamedTuple):
     result: Result
-    case: Case
+    trial: Case | Stack
     row: Sequence[Recipe]
 
 
 class Trials:
-    """The drawn cases, those at branch points, more while they are cheap, and a climb from the nearest miss."""
+    """Iterate over it, and `note` each result before asking for the next."""
 
     def __init__(self, checker: Checker, visit: Visit, drawn: Drawn) -> None:
         self._checker, self._visit, self._drawn = checker, visit, drawn
         self._program, self._rows = drawn.program, drawn.recipes
-        self._rng = np.random.default_rng(visit.seed)
+        self._rng, self._pick = np.random.default_rng(visit.seed), random.Random(visit.seed).choice
         self._nearest: _Miss | None = None
+        self._judged_share = 1.0
         self.has_climbed_far = False
 
     def note(self, result: Result) -> None:
-        """A result of the latest case."""
+        """A result of the latest case or stack."""
+        self._judged_share = result.values / max(result.values + result.left_out, 1)
         if result.nearness > (self._nearest.result.nearness if self._nearest else 0):
             self._nearest = _Miss(result, *self._latest)
 
-    def __iter__(self) -> Iterator[Case]:
-        for case, row in self._in_order():
-            self._latest = (case, row)
-            yield case
+    def __iter__(self) -> Iterator[Case | Stack]:
+        for self._latest in self._in_order():
+            yield self._latest[0]
 
-    def _from(self, row: Sequence[Recipe]) -> tuple[Case, Sequence[Recipe]]:
-        return Case(self._program, inputs_from(self._program, row)), row
+    def _from(self, row: Sequence[Recipe], members: int = 1, *, has_corners: bool = False) -> Trial:
+        program = self._program
+        if members == 1:
+            return Case(program, inputs_from(program, row, has_corners=has_corners)), row
+        return Stack.of(program, inputs_from(under_vmap(program, members), row, has_corners=has_corners)), row
 
-    def _in_order(self) -> Iterator[tuple[Case, Sequence[Recipe]]]:
+    @property
+    def _most_members(self) -> int:
+        """In one stack. The judge follows a traced function's examples one by one, so stacking those gains nothing."""
+        stage, size = staged(self._program), sum(math.prod(spec.shape) for spec in self._program.inputs)
+        is_whole = all(math.prod(spec.shape) for spec in self._program.inputs) and size <= _MOST_IN_A_MEMBER
+        # JAX traces an eager transform again at each call, which takes milliseconds.
+        is_compiled = not stage.sites or stage.sites[-1].layer.name == "jit"
+        if stage.graph or stage.code.is_local or not is_whole:
+            return 1
+        return _MOST_IN_A_STACK // size if is_compiled else _STACKS[0]
+
+    def _mild(self, number: int) -> list[Recipe]:
+        return [Recipe("dense", self._visit.seed + 100 * number + k, level=1) for k in range(len(self._program.inputs))]
+
+    def _in_order(self) -> Iterator[Trial]:
         yield from ((Case(self._program, tuple(inputs)), ()) for inputs in self._drawn.inputs)
         if not self._rows:
             return
@@ -63,42 +96,62 @@ class Trials:
         yield self._from(self._rows[0])
         compiling = time.monotonic() - start
         yield from map(self._from, self._rows[1:])
-        if recompiles(self._program):
+        if recompiles(self._program) or visit.is_opening:
             return
         # Chosen families of values are a promise about the inputs, which aimed ones would break.
-        yield from () if visit.families else self._at_branch_points()
-        pick = random.Random(visit.seed).choice
-        for number in self._further_numbers(compiling):
-            yield self._from(recipe_row(self._program, number, pick, visit.families))
-        yield from () if visit.families else self._climb()
+        yield from () if visit.families else self._aimed()
+        if not visit.is_quick:
+            yield from self._further(compiling)
+            yield from () if visit.families else self._climb()
 
-    def _further_numbers(self, compiling: float) -> Iterable[int]:
-        """A fault may need another program or other data, so each gets time. First visits hurry on to other ops."""
-        first, effort = len(self._rows), min(self._visit.number // 2 / 2, _MOST_EFFORT)
-        if self._visit.most_cases is not None:
-            return range(first, first + int(first * effort))
-        stop_at = time.monotonic() + effort * float(np.clip(compiling, *_COMPILING))
-        return itertools.takewhile(lambda _: time.monotonic() < stop_at, itertools.count(first))
-
-    def _at_branch_points(self) -> Iterator[tuple[Case, Sequence[Recipe]]]:
+    def _aimed(self) -> Iterator[Trial]:
         visit, program = self._visit, self._program
-        # Tracing again costs a good part of a compilation, and most of an op's programs have the same points.
+        is_few = staged(program).meaning.split.count <= _MANY_LANES
+        members = min(self._most_members, _STACKS[0 if visit.is_quick else 1])
+        for number in range(1 if visit.is_quick or members > _STACKS[0] or not is_few else 3):
+            yield self._from(self._mild(number), members, has_corners=True)
+        # Tracing again costs a good part of a compilation, and most of an op's programs have the same branches.
         is_due = visit.cell.plain or visit.seed % 4 == 0 or (visit.cell.stack is not None and visit.number < 8)
-        if not is_due:
+        if not is_due or (visit.is_quick and not on_scalars(program)):
             return
-        base, row = self._from([Recipe("dense", visit.seed + index) for index in range(len(program.inputs))])
-        if free_operands(base) and (points := self._checker.runners.branch_points(program, visit.backends[0])):
-            for _ in range(1 if staged(program).meaning.split.count > _MANY_LANES else 4):
-                yield at_branch_points(base, points, self._rng), row
+        base, row = self._from(self._mild(0), members)
+        case = base if isinstance(base, Case) else base.whole
+        if not free_operands(case):
+            return
+        listing = self._checker.runners.listing(program, visit.backends[0])
+        aimed = [at_edges(case, listing, self._rng)] if on_scalars(program) else []
+        if (points := compared_constants(listing)) and not (visit.is_quick and any(aimed)):
+            aimed += [at_branch_points(case, points, self._rng) for _ in range(4 if is_few and members == 1 else 1)]
+        for each in filter(None, aimed):
+            yield each if isinstance(base, Case) else replace(base, whole=each), row
 
-    def _climb(self) -> Iterator[tuple[Case, Sequence[Recipe]]]:
+    def _further(self, compiling: float) -> Iterator[Trial]:
+        """A fault may need another program or other data, so each gets time. First visits hurry on to other cells."""
+        visit, first = self._visit, len(self._rows)
+        effort = min(visit.number // 2 / (1 if visit.cell.stack is not None else 2), _MOST_EFFORT)
+        stop_at = time.monotonic() + effort * float(np.clip(compiling, *_COMPILING))
+        is_timed, rung = visit.most_cases is None, 0
+        for number in itertools.count(first) if is_timed else range(first, first + int(first * effort)):
+            if is_timed and (start := time.monotonic()) >= stop_at:
+                return
+            row = recipe_row(self._program, number, self._pick, visit.families)
+            has_corners = not visit.families and self._pick((False, False, False, True))
+            yield self._from(row, min(self._most_members, _STACKS[rung]), has_corners=has_corners)
+            if is_timed:
+                seconds = time.monotonic() - start
+                step = (seconds < _SECONDS_A_STACK and self._judged_share > 1 / 2) - (seconds > 4 * _SECONDS_A_STACK)
+                rung = min(max(rung + step, 0), len(_STACKS) - 1)
+
+    def _climb(self) -> Iterator[Trial]:
         for _ in range(_MOST_STEPS):
             if (start := self._nearest) is None:
                 return
-            if on_scalars(self._program) and free_operands(start.case):
-                yield around_examples(start.case, start.result.near_misses, self._rng), start.row
+            case = start.trial if isinstance(start.trial, Case) else start.trial.whole
+            if on_scalars(self._program) and free_operands(case):
+                near = around_examples(case, start.result.near_misses, self._rng)
+                yield near if isinstance(start.trial, Case) else replace(start.trial, whole=near), start.row
             else:
-                yield self._from(harder(start.row, self._rng))
+                yield self._from(harder(start.row, self._rng), min(self._most_members, _STACKS[0]))
             reached = (self._nearest or start).result.nearness
             if reached < _GAIN * start.result.nearness:
                 return

@@ -4,8 +4,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from fuzzer.model import Case, Finding, Result, Target, Verdict
+from fuzzer.model import Case, Finding, Program, Result, Severity, Target, Verdict
 from fuzzer.model.cells import Cell
+
+# The rounds for every op's likeliest value and gradient. Nothing else gets more than a little time before they end.
+OPENING_ROUNDS = 2
 
 
 @dataclass(frozen=True)
@@ -30,10 +33,24 @@ class Visit:
     # How many visits the op has had, and the corpus's findings about it.
     number: int = 0
     known: tuple[Finding, ...] = ()
-    # While other ops wait for their first visit, whatever outlasts these seconds is postponed.
-    patience: float = float("inf")
+    # While other cells wait for their first visit, this one has only a few cases, and postpones whatever takes time.
+    is_quick: bool = False
     # While the op's other likely cells wait, a long visit postpones all but its high failures.
     is_early: bool = False
+
+    @property
+    def is_opening(self) -> bool:
+        """The very first looks at an op, in a campaign of many. They are the same each time, so their compiling is kept."""
+        return self.is_quick and self.number < OPENING_ROUNDS
+
+
+@dataclass(frozen=True)
+class Lead:
+    """A case to come back to. It has failed with this `severity`, or else was slow. It may look like a known fault."""
+
+    case: Case
+    severity: Severity | None = None
+    is_familiar: bool = False
 
 
 @dataclass
@@ -46,6 +63,7 @@ class Tally:
     programs: int = 0
     values: int = 0
     values_left_out: int = 0
+    examples: int = 0
     examples_passed: int = 0
     set_aside: Counter[tuple[str, Verdict, str]] = field(default_factory=Counter)
     coverage: Counter[tuple[str, str, str, Verdict]] = field(default_factory=Counter)
@@ -64,8 +82,8 @@ class Tally:
         self.cases_by_op[op] += cases
         self.judged_by_op[op] += cases * (verdict is not Verdict.UNCHECKED)
 
-    def count(self, op: str, result: Result, case: Case) -> None:
-        self._count(op, case.program.format.name, case.program.transform, result)
+    def count(self, op: str, result: Result, program: Program) -> None:
+        self._count(op, program.format.name, program.transform, result)
 
     def count_loss(self, visit: Visit, reason: str) -> None:
         """A visit that broke off counts as one case that was not checked."""
@@ -75,6 +93,7 @@ class Tally:
         self.cover(op, dtype, transform, result.verdict)
         self.values += result.values
         self.values_left_out += result.left_out
+        self.examples += result.examples
         self.examples_passed += result.passed
         if result.verdict not in (Verdict.PASS, Verdict.FAIL):
             self.set_aside[op, result.verdict, result.reason.partition(" (")[0]] += 1
@@ -83,6 +102,7 @@ class Tally:
         self.programs += other.programs
         self.values += other.values
         self.values_left_out += other.values_left_out
+        self.examples += other.examples
         self.examples_passed += other.examples_passed
         self.set_aside.update(other.set_aside)
         for key, cases in other.coverage.items():
@@ -103,5 +123,5 @@ class Report:
     interrupted: bool = False
     met: set[str] = field(default_factory=set)
     is_promising: bool = False
-    postponed: list[Case] = field(default_factory=list)
+    postponed: list[Lead] = field(default_factory=list)
     seconds: float = 0.0

@@ -51,6 +51,10 @@ class Batch:
     def inputs_of(self, example: int) -> list[Array]:
         return [x[example, ...] for x in self.inputs]
 
+    def lanes_of(self, examples: Array) -> list[Array]:
+        """The inputs of these examples, which lie along the last axis."""
+        return [np.ascontiguousarray(np.moveaxis(x[examples], 0, -1)) for x in self.inputs]
+
     def outputs_of(self, example: int) -> list[Array]:
         return [y[example].reshape(each.shape) for y, each in zip(self.outputs, self.spec.outputs, strict=True)]
 

@@ -106,7 +106,7 @@ def decide_in_hardware(example: Example, tolerances: Tolerances) -> list[Failure
     `tolerances` are those that the screen has begun. Elements in too much doubt go to mpmath, or are `unchecked`.
     """
     spec, verdicts, row = example.spec, example.batch.verdicts, example.row
-    if spec.traced and example.is_large and np.any(_is_blurred(example)[pending(example)]):
+    if spec.traced and example.spec.is_large and np.any(_is_blurred(example)[pending(example)]):
         example = _sharpened(example)
         tolerances = Tolerances(example)
     elements, failures = pending(example), []
@@ -120,7 +120,7 @@ def decide_in_hardware(example: Example, tolerances: Tolerances) -> list[Failure
     has_failed = any(not failure.is_marginal for failure in failures)
     if not len(rest) or (has_failed and not example.batch.effort.thorough):
         return failures
-    is_affordable = spec.cost * spec.passes <= MOST_FOR_MPMATH if spec.asks_inputs else not example.is_large
+    is_affordable = spec.cost * spec.passes <= MOST_FOR_MPMATH if spec.asks_inputs else not example.spec.is_large
     if is_affordable and not has_failed:
         precise = Example.in_mpmath(example.batch, row)
         return failures + ([] if passes_at_once(precise) else decide(precise, rest))

@@ -1,8 +1,7 @@
 """One example beside its reference values, in mpmath or in hardware floats with an estimate of their own error.
 
 Whatever the arithmetic, an `Example` hands out flat arrays of hardware floats, so the rest of the judge is plain NumPy.
-In hardware floats it may also hold many lanes of an elementwise op at once: all lanes of the first output, then all
-of the next.
+In hardware floats it may also hold many examples at once, as lanes: the first element of all of them, then the next.
 
 The reference values of one example come from either of two sources. mpmath's are taken as exact, and are slow. Those in
 float64 or long doubles are quick, and come with a `doubt`: an estimate of their own error. The judge believes them only
@@ -19,6 +18,7 @@ from fuzzer.oracle.evaluation import Evaluation, ExactEvaluation, QuickEvaluatio
 from fuzzer.oracle.numbers import OracleGaveUp, nearest, to_hardware
 from fuzzer.oracle.perturbation import Perturber, Scale
 from fuzzer.oracle.references import Reference
+from fuzzer.oracle.stacks import over_stack
 from fuzzer.verdict import thresholds
 from fuzzer.verdict.batch import Batch
 from fuzzer.verdict.noise import EVERY_STEP, Noise, NoiseModel
@@ -26,8 +26,8 @@ from strategies.formats import FORMATS, Array, FloatFormat, format_of, widen
 
 # A value within this factor of its doubt may be all noise, and one sample of the noise is too few to tell.
 _NEAR_DOUBT = 2.0**10
-# Numbers that an evaluation computes, and for the plain call of an op, its inputs.
-_SMALL, _LARGE, _LARGE_CALL = 256, 20_000, 1024
+# Numbers that an evaluation computes.
+_SMALL = 256
 
 
 def doubt_of(evaluation: QuickEvaluation, *, has_steps: bool, amplitude: float | None = None) -> Array:
@@ -96,9 +96,12 @@ class Example:
         `stored` replaces the batch's inputs. `relative` scales a derivative's step to the size of the input.
         """
         spec = batch.spec
-        stored = stored or [np.asarray(x[rows]) for x in batch.inputs]
+        if isinstance(rows, np.ndarray):
+            reference, stored = over_stack(spec.reference), stored or batch.lanes_of(rows)
+        else:
+            reference, stored = spec.reference, stored or batch.inputs_of(rows)
         extended = spec.bits > 32 and spec.order == spec.reference.swept_orders
-        return Example(batch, rows, hardware_evaluation(spec.reference, stored, extended=extended, relative=relative))
+        return Example(batch, rows, hardware_evaluation(reference, stored, extended=extended, relative=relative))
 
     @staticmethod
     def in_mpmath(batch: Batch, row: int, stored: Sequence[Array] | None = None) -> "Example":
@@ -170,21 +173,16 @@ class Example:
             return np.zeros(len(self.got))
         if self.has_spare_bits:
             return doubt_of(evaluation, has_steps=is_traced)
-        if is_traced and self.is_large:
+        if is_traced and self.spec.is_large:
             return doubt_of(evaluation, has_steps=True, amplitude=thresholds.LAST_DOUBT)
         return np.full(len(self.got), np.inf)
-
-    @property
-    def is_large(self) -> bool:
-        """Too large for mpmath to work out its tolerances."""
-        return self.spec.cost * self.spec.passes > (_LARGE if self.spec.traced or self.spec.order else _LARGE_CALL)
 
     @property
     def is_judged_in_hardware(self) -> bool:
         """Wherever its doubt allows. A function's doubt is measured, so for one call of it that pays much sooner."""
         spec = self.spec
         is_sound = spec.traced is not None and self.has_spare_bits and spec.order == spec.reference.swept_orders
-        return self.is_large or (is_sound and self.batch.count == 1 and spec.cost > _SMALL)
+        return self.spec.is_large or (is_sound and self.batch.count == 1 and spec.cost > _SMALL)
 
     @cached_property
     def hardware(self) -> "Example":
@@ -234,10 +232,11 @@ class Example:
         sizes = abs(values)
         sizes = np.where(np.isfinite(sizes), sizes, 0)
         for output in range(len(self.spec.sizes) * self.spec.is_normwise):
-            own = self.spec.output_of == output
-            if largest := np.max(sizes[own], initial=0):
-                rms = largest * np.sqrt(np.mean((sizes[own] / largest) ** 2))
-                sizes[own] = np.hypot(sizes[own], rms) if by_rms else largest
+            own, by_lane = self.spec.output_of == output, sizes.reshape(-1, np.size(self.rows))
+            if own.any():
+                largest = by_lane[own].max(0)
+                rms = largest * np.sqrt(np.mean((by_lane[own] / np.where(largest > 0, largest, 1)) ** 2, axis=0))
+                by_lane[own] = np.hypot(by_lane[own], rms) if by_rms else largest
         return sizes
 
     def perturber(
@@ -250,18 +249,26 @@ class Example:
     @cached_property
     def needs_equality(self) -> bool:
         """True for an exact op, and for sums and products of small integers that no order can round."""
-        spec = self.spec
-        if spec.is_exact or spec.order or not spec.op.integer_exact or spec.granted_roundoff:
-            return spec.is_exact
+        return self.spec.is_exact or bool(self.rounds_nothing.all())
+
+    @cached_property
+    def rounds_nothing(self) -> Array:
+        """For each lane, whether it only adds and multiplies integers, too small for any partial result to round."""
+        spec, lanes = self.spec, np.size(self.rows)
+        is_whole = np.full(lanes, spec.op.integer_exact and not (spec.order or spec.granted_roundoff))
+        if not is_whole.any():
+            return is_whole
         wide = [widen(x) for x in self.stored]
-        literals = [np.asarray(value) for value in spec.kwargs.values() if isinstance(value, float)]
-        numbers = [x for x in wide if x.dtype.kind in "fc"] + literals
-        if not all(np.all((x == np.round(x)) & (abs(x) <= thresholds.SMALL_INTEGER)) for x in numbers):
-            return False
+        literals = [np.full(lanes, value) for value in spec.kwargs.values() if isinstance(value, float)]
+        for x in [x for x in wide if x.dtype.kind in "fc" and x.size] + literals:
+            is_whole &= ((x == np.round(x)) & (abs(x) <= thresholds.SMALL_INTEGER)).reshape(-1, lanes).all(0)
+        if not is_whole.any():
+            return is_whole
         # Every partial result is at most the result for the magnitudes; one past any `initial` leaves room for it.
         sizes = [(abs(x.real) + abs(x.imag))[()] if x.dtype.kind in "fc" else x[()] for x in wide]
-        largest = max(np.max(abs(y), initial=0) for y in spec.reference(Float64(), sizes))
-        return bool(largest + 2 * sum(abs(x) for x in literals) <= 1 / spec.coarsest.unit_roundoff / 2)
+        results = np.concatenate([abs(np.reshape(y, (-1, lanes))) for y in self.evaluation.reference(Float64(), sizes)])
+        largest = results.max(0, initial=0) + 2 * sum(abs(x) for x in literals)
+        return np.asarray(is_whole & (largest <= 1 / spec.coarsest.unit_roundoff / 2))
 
     def lacks_digits(self, errors: Array, values: Array | None = None) -> Array:
         """Which of these errors leave no right digit."""

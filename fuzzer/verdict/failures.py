@@ -31,7 +31,7 @@ def can_be_confirmed(example: Example) -> bool:
     spec = example.spec
     # One generated program is one among thousands, and is not worth seconds.
     if not spec.asks_inputs:
-        return not example.is_large or spec.particulars.is_exact
+        return not example.spec.is_large or spec.particulars.is_exact
     return spec.traced is None or spec.cost * 2**spec.order <= MOST_FOR_MPMATH
 
 

@@ -28,7 +28,7 @@ from fuzzer.oracle.numbers import mp
 from fuzzer.oracle.references import Reference
 from fuzzer.verdict import thresholds
 from fuzzer.verdict.batch import Batch
-from fuzzer.verdict.conditioning import is_singular
+from fuzzer.verdict.conditioning import clearly_regular, is_singular
 from fuzzer.verdict.elements import decide_in_hardware, decide_in_mpmath, passes_at_once, pending
 from fuzzer.verdict.example import Example
 from fuzzer.verdict.exemptions import EXEMPTIONS
@@ -46,6 +46,8 @@ from strategies.formats import Array, is_float
 # A thorough judge takes a case with so few numbers to mpmath whole.
 _ALL_IN_MPMATH = 256
 _AUDITED_LANES = 2
+# Fewer examples of an op on arrays are screened one by one.
+_FEWEST_LANES = 16
 # Past so many lanes for mpmath, a sample goes first: it may show a failure, or vouch for zeros that all agree on.
 _MANY_LANES, _SAMPLE = 2048, 256
 # Marginal failures do not speak for their region, but so many of them do.
@@ -58,14 +60,14 @@ def judge(spec: Specification, inputs: Sequence[Array], outputs: Sequence[Array]
     with mp.workprec(WORKING_BITS), np.errstate(all="ignore"):
         batch = Batch(spec, inputs, outputs, effort)
         rows = _well_posed(batch)
+        rows = _regular(batch, rows) if spec.op.condition and len(rows) else rows
         duplicates = _Duplicates(batch)
-        if spec.reference.lanewise:
+        if _has_lanes(batch):
             _judge_lanes(batch, rows, duplicates)
         else:
             _judge_examples(batch, rows := duplicates.one_of_each(rows))
-        for row in rows.tolist() if spec.is_whole_op and (spec.op.residuals or not spec.compared.all()) else ():
-            if _awaits_residuals(batch, row):
-                batch.or_unchecked(row, partial(judge_residuals, batch, row))
+        if spec.is_whole_op and (spec.op.residuals or not spec.compared.all()):
+            judge_residuals(batch, duplicates.without_copies(rows))
         duplicates.share_verdicts()
         _judge_leaves(batch)
         if spec.traced and spec.traced.unguarded:
@@ -88,6 +90,11 @@ class _Duplicates:
         self._pairs.append((rows, rows[first][sets]))
         return np.sort(rows[first])
 
+    def without_copies(self, rows: Array) -> Array:
+        for copies, originals in self._pairs:
+            rows = np.setdiff1d(rows, copies[copies != originals], assume_unique=True)
+        return rows
+
     def share_verdicts(self) -> None:
         for rows, originals in self._pairs:
             self._batch.verdicts.copy_rows(rows, originals)
@@ -109,26 +116,35 @@ def _well_posed(batch: Batch) -> Array:
     if (undefined := spec.particulars.undefined) is not None and undefined.any():
         batch.verdicts.mark((0, undefined), Verdict.ILL_POSED, EXEMPTIONS["undefined step"].reason)
         is_open &= not undefined.all()
-    for row in np.flatnonzero(is_open).tolist() if spec.op.condition else ():
-        found = batch.attempt(partial(is_singular, spec, batch.inputs_of(row), batch.got[row]))
-        if isinstance(found, str):
-            is_open[row] = False
-            batch.verdicts.mark(row, Verdict.UNCHECKED, found)
-        elif found:
-            set_aside(row, "singular")
     return np.flatnonzero(is_open)
 
 
-def _awaits_residuals(batch: Batch, row: int) -> bool:
-    """Whether an example is still to be judged by its residuals.
+def _regular(batch: Batch, rows: Array) -> Array:
+    """Marks the examples whose matrices are singular, and returns those that are known not to be."""
+    clear = batch.attempt(partial(clearly_regular, batch, rows), batch.effort.case_seconds)
+    is_regular = np.zeros(len(rows), bool) if isinstance(clear, str) else clear
+    for place in np.flatnonzero(~is_regular)[: _most_for_mpmath(batch)].tolist():
+        if isinstance(found := batch.attempt(partial(is_singular, batch, rows[place])), str):
+            batch.verdicts.mark(rows[place], Verdict.UNCHECKED, found)
+        elif found:
+            batch.verdicts.mark(rows[place], Verdict.ILL_POSED, EXEMPTIONS["singular"].reason)
+        is_regular[place] = not found
+    return np.asarray(rows[is_regular])
 
-    It is unless it has clearly failed or is exempt. A backward error means something also where the unique outputs have
-    no right digit, or are barely off.
-    """
-    verdicts = batch.verdicts
-    if any(failure.places[0][0] == row and not failure.is_marginal for failure in verdicts.failures):
-        return False
-    return verdicts.reasons_in(row) <= {"", EXEMPTIONS["no right digit"].reason}
+
+def _has_lanes(batch: Batch) -> bool:
+    """Whether the examples are screened together. Those of a traced program each have steps of their own to follow."""
+    spec = batch.spec
+    is_stack = batch.count >= _FEWEST_LANES and all(x.size for x in batch.inputs)
+    return spec.reference.lanewise or (is_stack and spec.traced is None and not spec.is_large)
+
+
+def _most_for_mpmath(batch: Batch) -> int | None:
+    """How many examples get a closer look than hardware floats give. None if all that need one do."""
+    most = batch.effort.most_lanes
+    if most is None or not _has_lanes(batch):
+        return None
+    return most if batch.spec.reference.lanewise else most // 4
 
 
 def _is_all_in_mpmath(batch: Batch) -> bool:
@@ -137,25 +153,26 @@ def _is_all_in_mpmath(batch: Batch) -> bool:
 
 
 def _judge_lanes(batch: Batch, lanes: Array, duplicates: _Duplicates) -> None:
-    """Judge an elementwise op: screen all its lanes at once, and take to mpmath those left, or a sample of them."""
-    verdicts, effort = batch.verdicts, batch.effort
+    """Judge many small examples: screen all at once, as lanes, and take to mpmath those left, or a sample of them."""
+    verdicts, effort, compared, most = batch.verdicts, batch.effort, batch.spec.compared, _most_for_mpmath(batch)
     batch.attempt(partial(screen_lanes, batch, lanes), batch.effort.case_seconds)
     withdraw_without_digits(batch)
     if _is_all_in_mpmath(batch):
         verdicts.ranks[lanes] = LEFT_OUT
-    suspects = np.intersect1d(verdicts.rows_with(LEFT_OUT), lanes, assume_unique=True)
+    suspects = lanes[((verdicts.ranks == LEFT_OUT) & compared).any(1)[lanes]]
     if effort.leaves_marginal and len(suspects):
         # Whatever goes wrong at a subnormal input is marginal.
-        suspects = suspects[~np.any([batch.subnormals(x[suspects]) for x in batch.inputs], axis=0)]
-    if effort.most_lanes is not None and len(suspects) > effort.most_lanes:
-        suspects = suspects[chosen_lanes(batch, suspects, effort.most_lanes)]
+        subnormals = [batch.subnormals(x[suspects]).reshape(len(suspects), -1).all(1) for x in batch.inputs]
+        suspects = suspects[~np.any(subnormals, axis=0)]
+    if most is not None and len(suspects) > most:
+        suspects = suspects[chosen_lanes(batch, suspects, most)]
     suspects = duplicates.one_of_each(suspects)
     if len(suspects) > _MANY_LANES:
         suspects = _after_a_sample(batch, suspects)
     if len(lanes):
         # Two lanes that passed go to mpmath regardless, as an audit of the screen.
         audited = lanes[np.random.default_rng(len(suspects)).integers(len(lanes), size=_AUDITED_LANES)]
-        audited = audited[(verdicts.ranks[audited] == PASS).all(1)]
+        audited = audited[(verdicts.ranks[audited][:, compared] == PASS).all(1) & compared.any()]
         verdicts.ranks[audited] = LEFT_OUT
         suspects = np.union1d(suspects, audited)
     _decide_by_region(batch, suspects)

@@ -66,6 +66,8 @@ class NoiseModel:
     is_differenced: bool = False
     # A sum of one term is exact. With this it stands for the product and the quotient of a weighted mean.
     rounds_lone_terms: bool = False
+    # Whether a sum's noise follows the order of its terms. Without, it is a lower bound, which a stack can share.
+    sees_order: bool = True
     # The order factor of each sum, which is the same in every sample.
     factors: dict[tuple[int, tuple[int, ...]], Num] = field(default_factory=dict)
 
@@ -140,7 +142,7 @@ class Noise(Summation):
             return None
         fmt, roundings = accumulator
         factor: Num = _UNSEEN_ORDER if model.is_differenced else 1.0
-        if length > _SHORT and fmt.bits >= 32 and not (model.is_doubt or model.is_differenced):
+        if length > _SHORT and fmt.bits >= 32 and model.sees_order and not (model.is_doubt or model.is_differenced):
             key = (self._sums, np.shape(count))
             if key not in model.factors:
                 rows = terms()

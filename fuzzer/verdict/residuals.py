@@ -5,9 +5,11 @@ small beside A whichever is chosen. An op's record lists such residuals, each wi
 tests do. A residual belongs to no one element, so if it is too large the whole example fails.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -22,7 +24,7 @@ from fuzzer.verdict.example import Example
 from fuzzer.verdict.exemptions import EXEMPTIONS, exempted
 from fuzzer.verdict.severity import severity_of
 from fuzzer.verdict.specification import Specification
-from fuzzer.verdict.verdicts import LEFT_OUT, Failure
+from fuzzer.verdict.verdicts import LEFT_OUT, PASS, Failure
 from strategies.formats import Array, widen
 
 
@@ -34,15 +36,8 @@ def measured(spec: Specification, residual: Residual, arrays: Sequence[Array], l
 
 
 def _roundoffs(spec: Specification, residual: Residual, arrays: Sequence[Array]) -> float:
-    """A residual in roundoffs. It comes from float64 if it clearly passes there, and otherwise from mpmath."""
+    """A residual in roundoffs, from mpmath."""
     roundoff = max(spec.coarsest.unit_roundoff, spec.granted_roundoff)
-    try:
-        with np.errstate(all="raise"):
-            ratio = float(measured(spec, residual, arrays, widen)) / roundoff
-        if ratio < residual.threshold / 2:
-            return ratio
-    except (FloatingPointError, ZeroDivisionError):
-        pass
     exact = measured(spec, residual, arrays, Precise().load)
     # 0 / 0: nothing to reproduce, and nothing left over.
     return 0.0 if mp.isnan(exact) else float(exact / roundoff)
@@ -77,8 +72,45 @@ def _first_failure(batch: Batch, row: int) -> Failure | None:
     return None
 
 
-def judge_residuals(batch: Batch, row: int) -> None:
-    """Mark the verdicts that the residuals give an example, none of whose unique outputs has clearly failed."""
+def _clearly_small(batch: Batch, rows: Array) -> Array:
+    """A mask of the examples whose results are finite, and whose residuals all clearly pass in float64."""
+    spec, outputs = batch.spec, zip(batch.outputs, batch.spec.outputs, strict=True)
+    wide = [widen(x[rows]) for x in (*batch.inputs, *(y.reshape(len(y), *each.shape) for y, each in outputs))]
+    roundoff = max(spec.coarsest.unit_roundoff, spec.granted_roundoff)
+    is_small = np.asarray(np.isfinite(batch.got[rows]).all(1) & all(x.size for x in wide))
+    with np.errstate(all="raise"):
+        for place, residual in itertools.product(np.flatnonzero(is_small).tolist(), spec.op.residuals):
+            try:
+                value = measured(spec, residual, [x[place, ...] for x in wide], np.asarray)
+                is_small[place] &= value < residual.threshold * roundoff / 2
+            except (FloatingPointError, ZeroDivisionError):
+                is_small[place] = False
+    return is_small
+
+
+def judge_residuals(batch: Batch, rows: Array) -> None:
+    """Mark the verdicts that their residuals give these examples, except those that have clearly failed or are exempt.
+
+    A backward error means something also where the unique outputs have no right digit, or are barely off.
+    """
+    verdicts = batch.verdicts
+    failed = [failure.places[0][0] for failure in verdicts.failures if not failure.is_marginal]
+    rows = rows[verdicts.has_only(("", EXEMPTIONS["no right digit"].reason))[rows] & ~np.isin(rows, failed)]
+    small = batch.attempt(partial(_clearly_small, batch, rows), batch.effort.case_seconds)
+    is_small = np.zeros(len(rows), bool) if isinstance(small, str) else small
+    verdicts.mark(np.ix_(rows[is_small], ~batch.spec.compared), Verdict.PASS)
+    others, most = rows[~is_small], batch.effort.most_lanes
+    for row in others[:most].tolist():
+        batch.or_unchecked(row, partial(_judge_one, batch, row))
+    if most is not None:
+        # Unique outputs that pass do not make up for a residual that nobody has seen.
+        verdicts.ranks[others[most:]] = np.where(
+            verdicts.ranks[others[most:]] == PASS, LEFT_OUT, verdicts.ranks[others[most:]]
+        )
+
+
+def _judge_one(batch: Batch, row: int) -> None:
+    """By mpmath."""
     spec, verdicts = batch.spec, batch.verdicts
     if (failure := _first_failure(batch, row)) is None:
         verdicts.mark((row, ~spec.compared), Verdict.PASS)

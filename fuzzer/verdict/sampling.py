@@ -6,6 +6,7 @@ that agree with the screen's value, since float64 may have lost the result just 
 """
 
 import itertools
+import math
 
 import numpy as np
 
@@ -20,11 +21,13 @@ def _strata(batch: Batch, lanes: Array) -> Array:
     """A number for each lane, which lanes share if their operands have like signs, scales and ties."""
     (low, high), operands = batch.spec.program.format.ordinary, batch.inputs[: len(batch.spec.program.operands)]
     key = np.isfinite(batch.got[lanes]).all(1).astype(np.int64)
-    for x in operands:
-        wide = widen(x[lanes]) + 0.0
+    # An array is known by its largest entry.
+    rows = [widen(x[lanes]).reshape(len(lanes), math.prod(x.shape[1:])) + 0.0 for x in operands]
+    entries = [x[np.arange(len(x)), abs(x).argmax(1)] for x in rows]
+    for wide in entries:
         key = 12 * key + 2 * np.digitize(abs(wide), (5e-324, low, 1, high, np.inf)) + (wide.real < 0)
-    for x, y in itertools.combinations(operands, 2):
-        key = 2 * key + (x[lanes] == y[lanes])
+    for x, y in itertools.combinations(entries, 2):
+        key = 2 * key + (x == y)
     return np.asarray(key)
 
 
@@ -42,12 +45,12 @@ def chosen_lanes(batch: Batch, lanes: Array, count: int) -> Array:
     """Positions in `lanes`. Most go to those that differ from the screen's values, and the rest to a sample."""
     spec, got, estimates = batch.spec, batch.got[lanes], batch.verdicts.exact[lanes]
     rng = np.random.default_rng(len(lanes))
-    same = (got == estimates) | (np.isnan(got) & np.isnan(estimates))
+    same = (got == estimates) | (np.isnan(got) & np.isnan(estimates)) | ~spec.compared
     error = np.where(same, 0, np.nan_to_num(abs(got - estimates), nan=np.inf, posinf=np.inf))
     relative = np.nan_to_num(error / (abs(estimates) + spec.format.smallest_normal), nan=np.inf).max(1)
     differs = relative > spec.input_allowance(spec.format) / 4
     # Where the screen has allowed for conditioning, that tells a fault from a hard input.
-    shares = batch.verdicts.step_shares[lanes].max(1)
+    shares = np.where(spec.compared, batch.verdicts.step_shares[lanes], 0).max(1)
     relative = np.where(np.isfinite(shares) & (shares > 0), shares * spec.step_allowance(spec.format), relative)
     picks = []
     for members, priorities, share in (

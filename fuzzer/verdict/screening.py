@@ -1,7 +1,7 @@
 """Pass in hardware floats what is clearly right, so that mpmath sees only the rest. The screen never fails anything.
 
 An element passes here if its error, and the doubt of the value that it is compared with, fit within both of its
-tolerances together. Lanes of an elementwise op go through in blocks, at NumPy's speed.
+tolerances together. Many small examples go through together, as lanes, at NumPy's speed.
 """
 
 import numpy as np
@@ -13,8 +13,8 @@ from fuzzer.verdict.tolerances import Tolerances
 from fuzzer.verdict.verdicts import LEFT_OUT, PASS
 from strategies.formats import Array
 
-# Lanes are screened in blocks that stay in the processor's cache.
-_BLOCK = 16384
+# Lanes are screened in blocks that stay in the processor's cache, and yet are worth a call of NumPy for each number.
+_BLOCK, _LEAST_BLOCK, _FEW_NUMBERS = 16384, 2048, 8
 # Past so many computed numbers, even a thorough judge stops at a tolerance that covers the errors.
 _MOST_FOR_FULL_TOLERANCES = 20_000
 # In float64.
@@ -60,12 +60,15 @@ def screen(example: Example, tolerances: Tolerances, *, perturbing: bool = True)
         wanted = np.where(demand > 0, np.inf, 0) if is_thorough else demand / thresholds.TYPICAL_SHARE
         tolerance = steps = tolerances.steps.covering(wanted, most)
         if spec.traced:
-            wanted = np.where(demand <= steps, demand if example.is_large else wanted, 0)
+            wanted = np.where(demand <= steps, demand if example.spec.is_large else wanted, 0)
             tolerance = np.minimum(steps, tolerances.inputs.covering(wanted, most))
         passed = proven & np.isfinite(errors) & (demand <= tolerance)
         known = np.maximum(errors - example.doubt, 0)
         shares = np.where(passed, np.where(known > 0, known / tolerance, 0), np.inf)
         step_shares = np.where(known > 0, known / steps, 0)
+        if example.has_lanes and example.rounds_nothing.any():
+            is_off = np.tile(example.rounds_nothing, len(spec.compared)) & (example.got != example.values)
+            shares = np.where(is_off, np.inf, shares)
     _record(example, shares, step_shares)
 
 
@@ -87,20 +90,22 @@ def _record(example: Example, shares: Array, step_shares: Array) -> None:
 
 
 def screen_lanes(batch: Batch, lanes: Array) -> None:
-    """Screen these lanes of an elementwise op, first with the tolerance of the result's own rounding alone.
+    """Screen these examples together, first with the tolerance of the result's own rounding alone.
 
     Perturbing the inputs costs more, so only the lanes that need it get it.
     """
     verdicts, is_differenced = batch.verdicts, batch.spec.order > batch.spec.reference.swept_orders
+    block = max(_BLOCK // batch.spec.cost, _LEAST_BLOCK) if batch.spec.cost > _FEW_NUMBERS else _BLOCK
 
     def screen_blocks(chosen: Array, *, perturbing: bool, relative: bool = True) -> Array:
         """Returns those that another look may help."""
-        for start in range(0, len(chosen), _BLOCK):
-            example = Example.in_hardware(batch, chosen[start : start + _BLOCK], relative=relative)
+        for start in range(0, len(chosen), block):
+            example = Example.in_hardware(batch, chosen[start : start + block], relative=relative)
             screen(example, Tolerances(example), perturbing=perturbing and example.has_spare_bits)
         exact = verdicts.exact[chosen]
         may_help = (exact != batch.got[chosen]) & (is_differenced | np.isfinite(exact)) & np.isfinite(batch.got[chosen])
-        return np.asarray(chosen[((verdicts.shares[chosen] > thresholds.TYPICAL_SHARE) & may_help).any(1)])
+        is_near = (verdicts.shares[chosen] > thresholds.TYPICAL_SHARE) & batch.spec.compared
+        return np.asarray(chosen[(is_near & may_help).any(1)])
 
     near = screen_blocks(lanes, perturbing=False)
     if batch.spec.bits <= 32 or not is_differenced:

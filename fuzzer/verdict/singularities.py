@@ -94,7 +94,7 @@ def has_no_value(example: Example) -> bool:
 
     def is_nan(call: Sequence[Array]) -> bool:
         # Hardware floats can only lose more values than mpmath does, so they go first.
-        for m in (Float64(), Precise())[: 1 if example.is_large else 2]:
+        for m in (Float64(), Precise())[: 1 if example.spec.is_large else 2]:
             if not any(np.any(m.isnan(y)) for y in spec.primal(m, [m.load(x) for x in call])):
                 return False
         return True
@@ -129,7 +129,7 @@ def _is_plain_operand(example: Example) -> bool:
 def stands_apart(example: Example) -> bool:
     """Whether the op's value jumps on both sides, as a mode does when a tie is broken."""
     spec = example.spec
-    for call in operands_of_calls(example) if _is_plain_operand(example) and not example.is_large else ():
+    for call in operands_of_calls(example) if _is_plain_operand(example) and not example.spec.is_large else ():
         evaluation = ExactEvaluation(spec.primal, call, spec.negligible, arb=True)
         values, direction = (
             to_hardware(evaluation.values),

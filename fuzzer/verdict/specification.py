@@ -22,6 +22,9 @@ from fuzzer.oracle.references import Reference
 from fuzzer.verdict import thresholds
 from strategies.formats import FORMATS, Array, FloatFormat, format_of, is_float
 
+# Numbers that an evaluation computes, and for the plain call of an op, its inputs.
+_LARGE, _LARGE_CALL = 20_000, 1024
+
 
 @dataclass(frozen=True, eq=False)
 class TracedProgram:
@@ -203,6 +206,11 @@ class Specification:
         if differenced and not self.has_tangent and not self.traced:
             return int(2**self.order * max(math.prod(self.inputs[self.wrt].shape), 1))
         return int((4 if self.traced else 2) ** self.order)
+
+    @property
+    def is_large(self) -> bool:
+        """Too large for mpmath to work out an example's tolerances."""
+        return self.cost * self.passes > (_LARGE if self.traced or self.order else _LARGE_CALL)
 
     def flushes(self, fmt: FloatFormat) -> bool:
         """Whether the backend may take this format's subnormals as zero.

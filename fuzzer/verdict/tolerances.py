@@ -103,7 +103,8 @@ class Tolerances:
         """A noise model for this program, in which these kinds of step get this allowance."""
         spec = self._spec
         is_differenced = spec.traced is None and spec.order > 0
-        return NoiseModel(allowance, steps, spec.coarsest, is_differenced=is_differenced, **options)
+        options |= {"is_differenced": is_differenced, "sees_order": not self.example.has_lanes or bool(spec.traced)}
+        return NoiseModel(allowance, steps, spec.coarsest, **options)
 
     @cached_property
     def written_noise(self) -> NoiseModel:

@@ -6,6 +6,7 @@ their leaves, get a `Failure` with the evidence that a report needs.
 """
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -40,8 +41,9 @@ class Effort:
 
     `example_seconds` and `case_seconds` limit the oracle's processor time. `thorough` asks for true ratios, also
     where a lower bound on the tolerance would do for a pass. With `most_lanes`, mpmath sees only so many of the
-    lanes that hardware floats cannot pass. `leaves_marginal` gives marginal failures no verdict, so that a search
-    climbs from them and does not file them. `guesses` takes a gross error for a failure without confirming it.
+    lanes that hardware floats cannot pass, and a quarter as many arrays. `leaves_marginal` gives marginal failures no
+    verdict, so that a search climbs from them and does not file them. `guesses` takes a gross error for a failure
+    without confirming it.
     """
 
     example_seconds: float
@@ -115,8 +117,6 @@ class Verdicts:
     def reason_at(self, example: int, element: int) -> str:
         return self._texts[int(self._reasons[example, element])]
 
-    def reasons_in(self, example: int) -> set[str]:
-        return {self._texts[number] for number in np.unique(self._reasons[example])}
-
-    def rows_with(self, rank: int) -> Array:
-        return np.flatnonzero((self.ranks == rank).any(1))
+    def has_only(self, reasons: Collection[str]) -> Array:
+        """A mask of the examples whose elements have no other reasons than these."""
+        return np.asarray(np.array([text in reasons for text in self._texts])[self._reasons].all(1))

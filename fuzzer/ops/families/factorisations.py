@@ -48,7 +48,7 @@ def _scipy_cholesky(m: Arithmetic, a: Num, lower: bool = False) -> Num:
     return _cholesky(m, a if lower else linalg.adjoint(m, a), upper=not lower, symmetrize_input=False)
 
 
-def _cholesky_condition(m: Arithmetic, a: Num, **keywords: Any) -> float:
+def _cholesky_condition(m: Arithmetic, a: Num, **keywords: Any) -> Num:
     return linalg.scaled_condition(m, _symmetrised(m, a, **keywords))
 
 

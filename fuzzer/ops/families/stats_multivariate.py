@@ -190,7 +190,7 @@ def _kde_calls(arguments: Callable[[int, int], dict[str, Shape]], max_dimension:
     return calls
 
 
-def _kde_condition(m: Arithmetic, dataset: Num, *_: Num, bw_method: Any = None, weights: Num = None) -> float:
+def _kde_condition(m: Arithmetic, dataset: Num, *_: Num, bw_method: Any = None, weights: Num = None) -> Num:
     return linalg.scaled_condition(m, _kernels(m, dataset, bw_method, weights)[1])
 
 

@@ -55,7 +55,7 @@ def _triangular_solve(
 
 def _triangle_condition(
     m: Arithmetic, a: Num, b: Num, lower: bool = False, unit_diagonal: bool = False, **_: Any
-) -> float:
+) -> Num:
     return linalg.scaled_condition(m, linalg.triangle(m, a, lower=lower, unit_diagonal=unit_diagonal))
 
 
