@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-NAMES = ["throughput", "recall", "planted", "profile", "spoiling", "calibration", "hard_gradients", "audit"]
+NAMES = ["throughput", "recall", "mutants", "profile", "spoiling", "calibration", "hard_gradients", "audit"]
 NAMES += ["sweeps", "latency", "network", "coverage", "endurance"]
 
 for name in NAMES:
