@@ -27,8 +27,9 @@ from fuzzer.verdict.verdicts import Effort, Question
 from strategies.formats import Array
 
 SEARCHING = Effort(example_seconds=4, case_seconds=6, most_lanes=48, leaves_marginal=True)
-# For a first look at each of hundreds of ops.
-SKIMMING = replace(SEARCHING, most_lanes=8)
+# For a first look at each of hundreds of ops: until it has one verdict, and from then on.
+SAMPLING = replace(SEARCHING, most_lanes=8)
+SKIMMING = replace(SAMPLING, example_seconds=0.15, case_seconds=0.15)
 GUESSING = replace(SEARCHING, guesses=True)
 # Enough to see that a result passes. Confirming that it fails can take far longer.
 TRYING = Effort(example_seconds=2, case_seconds=30)

@@ -42,8 +42,13 @@ def with_stack(dtype: str, stack: tuple[str, ...], *, plain: bool = False) -> Ce
     return Cell(dtype, sum(TRANSFORMS[name].order for name in stack), stack, plain)
 
 
-def cheapest_mode(op: Op, order: int) -> str:
-    """An eager call compiles each of its primitives apart, and a derivative has dozens."""
+def cheapest_mode(op: Op, order: int, *, is_wide: bool = False) -> str:
+    """An eager call compiles each of its primitives apart, and a derivative has dozens.
+
+    But hundreds of elementwise ops, on rows of one length, are made of the same few. Ops on arrays share no shapes.
+    """
+    if is_wide:
+        return "eager" if op.is_elementwise else "jit"
     return "eager" if not order else "vmap" if op.is_elementwise else "jit"
 
 
@@ -55,13 +60,16 @@ def _orders(op: Op, dtype: str) -> range:
 
 
 @cache
-def grid_of(op: Op, dtypes: tuple[str, ...]) -> tuple[Cell, ...]:
+def grid_of(op: Op, dtypes: tuple[str, ...], is_wide: bool) -> tuple[Cell, ...]:
     """In the order of their first visits. A second derivative has only its cheapest mode."""
     pairs = [(dtype, order) for order in range(3) for dtype in dtypes if order in _orders(op, dtype)]
     likely = [pair for pair in _LIKELIEST if pair in pairs]
 
     def cells(pairs: Sequence[tuple[str, int]], mode: str = "") -> list[Cell]:
-        return [Cell(dtype, order, plain=True, mode=mode or cheapest_mode(op, order)) for dtype, order in pairs]
+        return [
+            Cell(dtype, order, plain=True, mode=mode or cheapest_mode(op, order, is_wide=is_wide and order < 2))
+            for dtype, order in pairs
+        ]
 
     first_order = [pair for pair in dict.fromkeys([*likely, *pairs]) if pair[1] < 2]
     every_mode = [cell for pair in first_order for mode in MODES[::-1] for cell in cells([pair], mode)]
@@ -71,7 +79,7 @@ def grid_of(op: Op, dtypes: tuple[str, ...]) -> tuple[Cell, ...]:
 
 def untried(op: Op, turn: Turn) -> list[Cell]:
     """The cells of its grid that some backend has never had."""
-    grid = grid_of(op, usable_dtypes(op, turn))
+    grid = grid_of(op, usable_dtypes(op, turn), turn.is_wide)
     return [cell for cell in grid if turn.explored.last_tried(cell, turn.backends) < 0]
 
 
@@ -97,7 +105,7 @@ def cell_for(op: Op, turn: Turn) -> Cell | None:
     if stacks:
         pairs = list(itertools.product(usable, stacks))
         return with_stack(*pairs[number % len(pairs)])
-    grid = grid_of(op, usable)
+    grid = grid_of(op, usable, turn.is_wide)
     oldest = min(grid, key=lambda cell: turn.explored.last_tried(cell, turn.backends))
     is_new = turn.explored.last_tried(oldest, turn.backends) < 0
     period = _WIDE_PERIOD if turn.is_wide and is_new else 2

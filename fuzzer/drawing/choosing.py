@@ -22,6 +22,8 @@ from fuzzer.model.program import Drawn
 T = TypeVar("T")
 _TRIES = 3
 _CANDIDATES, _QUICK_CANDIDATES = 5, 2
+# One length for all ops, so that an eager call finds its primitives compiled.
+_QUICK_LANES = 512
 _ONE_TRIVIAL_IN = 20
 _MOST_PLAIN_PROGRAMS = 6
 
@@ -103,7 +105,7 @@ def draw_one(target: Target, draw: Draw) -> Drawn:
 
     Drawing costs far less than compiling, so several are drawn. The one with most traits not yet tried is taken.
     """
-    op, cell = target.op, draw.cell
+    op, cell = target.op, replace(draw.cell, most_lanes=_QUICK_LANES) if draw.is_quick else draw.cell
     # Empty and trivial calls have faults of their own, but few, so they get a small share and no more.
     wants_trivial = not (cell.plain and not cell.sizable) and draw.seed % _ONE_TRIVIAL_IN == 0
 

@@ -76,7 +76,7 @@ def recipe_row(program: Program, number: int, pick: Pick, families: Sequence[str
 
 def quick_rows(program: Program, pick: Pick, families: Sequence[str] | None = None) -> list[list[Recipe]]:
     """The few recipes of a quick visit. The first is mild, so that an op which is slow at extremes gets a verdict."""
-    chosen = families or (("dense", "mixed") if on_scalars(program) else ("dense", "integers", "offset", "scaled"))
+    chosen = families or (("dense", "mixed") if on_scalars(program) else ("dense", pick(_FOR_ARRAYS)))
     return [recipe_row(program, number, pick, chosen) for number in range(len(chosen))]
 
 

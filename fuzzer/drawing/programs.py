@@ -153,7 +153,7 @@ def _program(draw: st.DrawFn, target: Target, cell: Cell) -> Program:
     if op.forward_only and {"grad", "vjp", "jacrev", "hessian"} & set(stack):
         raise ValueError("JAX has no reverse mode for it")
     call = draw(calls_of(op, draw(st.sampled_from(_budgets(op, fmt, stack, cell.plain and not cell.sizable)))))
-    shapes, lanes = dict(call.shapes), lanes_for(op, fmt, order, plain=cell.plain)
+    shapes, lanes = dict(call.shapes), min(lanes_for(op, fmt, order, plain=cell.plain), cell.most_lanes)
     # Most programs of an elementwise op get a row of lanes: from the first batch, or else as their operands.
     in_bulk = op.is_elementwise and (cell.plain or not draw(SOMETIMES))
     needs_scalars = [at for at, transform in enumerate(transforms) if transform.order and not transform.takes]

@@ -62,6 +62,8 @@ class Backend:
         return {
             # Otherwise the first runner takes most of a GPU's memory.
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+            # Python's tracebacks only label the compiled code, and take a third of the time of lowering.
+            "JAX_TRACEBACK_IN_LOCATIONS_LIMIT": "0",
             **os.environ,
             "JAX_PLATFORMS": self.platform,
             "XLA_FLAGS": " ".join([os.environ.get("XLA_FLAGS", ""), *flags]).strip(),

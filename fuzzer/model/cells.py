@@ -23,6 +23,7 @@ class Cell:
     sizable: bool = False
     batched_elements: int = 0
     mode: str = ""
+    most_lanes: int = 2**20
 
     @property
     def key(self) -> str:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from fuzzer.checking.checker import SEARCHING, SKIMMING, Checker
+from fuzzer.checking.checker import SAMPLING, SEARCHING, SKIMMING, Checker
 from fuzzer.drawing.choosing import traits_of
 from fuzzer.errors import UsageError, own_fault
 from fuzzer.execution.runner import SHORT_TIMEOUT
@@ -22,6 +22,7 @@ from fuzzer.search.recognition import as_plain_call, is_familiar, same_as
 from fuzzer.search.shrinking import CLEAR_MARGIN, Shrinker, signature_of, strength
 from fuzzer.search.trials import Trials
 from fuzzer.search.visits import Lead, Report, Visit
+from fuzzer.verdict.verdicts import Effort
 
 _HANGS, _PUT_OFF = "hangs", "put off"
 _UNHURRIED_SECONDS = 1.5
@@ -34,7 +35,7 @@ def explore(checker: Checker, visit: Visit, found: Callable[[Finding], object] |
     """Findings go to `found` at once, or else into the report. Ctrl-C ends the visit and loses none."""
     explorer, start = _Explorer(checker, visit, found), time.monotonic()
     try:
-        with checker.runners.caching(visit.backends * visit.is_opening):
+        with checker.runners.caching(visit.backends * visit.recurs):
             explorer.run()
     except KeyboardInterrupt:
         explorer.report.interrupted = True
@@ -53,7 +54,6 @@ class _Explorer:
         self._stop_at = time.monotonic() + visit.seconds
         unhurried = _UNHURRIED_SECONDS * (1 + visit.number / 4) if visit.most_cases is None else float("inf")
         self._hurry_at = time.monotonic() + unhurried
-        self._effort = SKIMMING if visit.is_quick else SEARCHING
         self.report = Report(set(visit.seen))
         # A hang takes a minute to find again and close in on, and the replay of its finding has looked already.
         if any(known.kind is Kind.HANG and known.status is not Status.FIXED for known in visit.known):
@@ -102,6 +102,12 @@ class _Explorer:
 
     def _is_over(self) -> bool:
         return self.report.tally.cases == self._visit.most_cases or time.monotonic() > self._stop_at
+
+    @property
+    def _effort(self) -> Effort:
+        if not self._visit.is_quick:
+            return SEARCHING
+        return SKIMMING if self.report.tally.judged_by_op.total() else SAMPLING
 
     @property
     def _short_wait(self) -> float | None:

@@ -40,8 +40,13 @@ class Visit:
 
     @property
     def is_opening(self) -> bool:
-        """The very first looks at an op, in a campaign of many. They are the same each time, so their compiling is kept."""
+        """The very first looks at an op, in a campaign of many."""
         return self.is_quick and self.number < OPENING_ROUNDS
+
+    @property
+    def recurs(self) -> bool:
+        """Whether other visits or campaigns will compile the same, so that it is worth keeping."""
+        return self.is_opening or (self.is_quick and self.cell.mode == "eager" and self.target.op.is_elementwise)
 
 
 @dataclass(frozen=True)
