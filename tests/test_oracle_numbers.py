@@ -6,8 +6,9 @@ import mpmath
 import numpy as np
 import pytest
 
+from fuzzer.oracle.arithmetic import Precise
 from fuzzer.oracle.functions import FUNCTIONS, certified
-from fuzzer.oracle.numbers import NEGATIVE_ZERO, as_text, mp, nearest, to_mp, to_public, to_python
+from fuzzer.oracle.numbers import NEGATIVE_ZERO, as_text, is_negative, mp, nearest, to_mp, to_public, to_python
 from strategies import FLOAT8_DTYPES, FORMATS, REAL_DTYPES
 from strategies.formats import widen
 
@@ -140,3 +141,12 @@ def test_certified_raises_the_precision_or_declines():
         assert abs(certified(lambda x: x.exp() - 1, tiny) / tiny - 1) < mp.ldexp(1, -98)
         assert certified(lambda x: x.log(), mp.mpf(-1)) is None
         assert certified(lambda x: x.exp() - 1, mp.ldexp(1, -5000)) is None
+
+
+def test_a_long_array_is_converted_as_its_elements_are():
+    special = [0.0, -0.0, np.inf, -np.inf, np.nan, 5e-324, 0.1, -0.1]
+    values = np.random.default_rng(0).choice(special, (50, 40)).T
+    converted = Precise().numbers(values)
+    assert converted.shape == values.shape
+    for x, y in zip(values.flat, converted.flat, strict=True):
+        assert (y._mpf_, is_negative(y)) == (to_mp(x)._mpf_, is_negative(to_mp(x)))

@@ -330,6 +330,11 @@ class Precise(Arithmetic):
         return mp.convert(value)
 
     def numbers(self, values: Num) -> Array:
+        if isinstance(values, np.ndarray) and values.dtype == np.float64 and values.size > _MOST_WITHOUT_MEMORY:
+            # A long array from a narrow format has few distinct values. Their bits keep the two zeros apart.
+            bits, places = np.unique(values.ravel().view(np.uint64), return_inverse=True)
+            with np.errstate(invalid="ignore"):
+                return np.asarray(_TO_MP(bits.view(np.float64))[places].reshape(values.shape))
         with np.errstate(invalid="ignore"):
             return np.asarray(_TO_MP(values) if isinstance(values, np.ndarray | list) else to_mp(values), object)
 

@@ -23,6 +23,10 @@ mp = mpmath.MPContext()
 # mpmath has one zero. A stored -0.0 becomes this object, which `is_negative` knows by identity.
 NEGATIVE_ZERO = mp.make_mpf(mp.zero._mpf_)
 
+# These are tested for every number, and building a union takes longer than the test.
+_MP_TYPES, _NUMPY_TYPES = (mp.mpf, mp.mpc), (np.generic, np.ndarray)
+_COMPLEX_TYPES = (mp.mpc, complex, np.complexfloating)
+
 
 class OracleGaveUp(Exception):
     """There is no value that we trust. The case is unchecked, and the message says why."""
@@ -33,7 +37,7 @@ def is_negative(x: Num) -> bool:
 
 
 def is_complex(x: Num) -> bool:
-    return isinstance(x, mp.mpc | complex | np.complexfloating)
+    return isinstance(x, _COMPLEX_TYPES)
 
 
 def _quotient_by_zero(numerator: Num, zero: Num) -> Num:
@@ -72,9 +76,9 @@ _answer_at_zero(mp.mpf, "__rmod__", lambda *_: mp.nan)
 
 def to_mp(x: Num) -> Num:
     """One number, exactly."""
-    if isinstance(x, mp.mpf | mp.mpc):
+    if isinstance(x, _MP_TYPES):
         return x
-    if isinstance(x, np.generic | np.ndarray):
+    if isinstance(x, _NUMPY_TYPES):
         return to_mp(x.item())
     if isinstance(x, float) and x == 0 and math.copysign(1, x) < 0:
         return NEGATIVE_ZERO
