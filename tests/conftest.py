@@ -1,3 +1,4 @@
+import gc
 import itertools
 import json
 import os
@@ -17,6 +18,19 @@ _AS_FROM_A_TERMINAL = (
     "import os, signal, sys; signal.signal(signal.SIGINT, signal.SIG_DFL); "
     "os.execv(sys.executable, [sys.executable, *sys.argv[1:]])"
 )
+
+
+def pytest_configure():
+    # Each of the hundreds of processes that the tests start would have OpenBLAS spin up threads that it never needs.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(20_000)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _spare_the_collector():
+    """Modules and JAX's caches are millions of objects that never die, and each full collection would walk them."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

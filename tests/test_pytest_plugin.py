@@ -40,6 +40,8 @@ def softplus(x):
 @pytest.fixture
 def run_suite(pytester, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    # With an empty cache, Hypothesis parses every module of the package for its constants, in each process.
+    monkeypatch.setenv("HYPOTHESIS_STORAGE_DIRECTORY", str(ROOT / ".hypothesis"))
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     return lambda *arguments: pytester.runpytest_subprocess("-p", *PLUGIN.values(), *arguments)
 
