@@ -16,7 +16,6 @@ LAYERS = [
     [(0.01 * rng.standard_normal(shape)).astype(np.float32) for shape in ((outputs, inputs), outputs)]
     for inputs, outputs in ((1, 512), (512, 512), (512, 1))
 ]
-INPUTS = np.linspace(0, 0.01, 100, dtype=np.float32)[:, None]
 
 
 def network(x, precision=None):
@@ -25,13 +24,14 @@ def network(x, precision=None):
     return x
 
 
-def main(backend="emulated-tf32"):
+def main(backend="emulated-tf32", batch=100):
+    inputs = np.linspace(0, 0.01, batch, dtype=np.float32)[:, None]
     results = {
-        "vmap on cpu": fuzzer.check(network, INPUTS, transform="vmap"),
-        "one example": fuzzer.check(network, INPUTS[50], backend=backend),
-        "vmap": fuzzer.check(network, INPUTS, transform="vmap", backend=backend),
+        "vmap on cpu": fuzzer.check(network, inputs, transform="vmap"),
+        "one example": fuzzer.check(network, inputs[batch // 2], backend=backend),
+        "vmap": fuzzer.check(network, inputs, transform="vmap", backend=backend),
         "vmap, highest": fuzzer.check(
-            network, INPUTS, kwargs={"precision": "highest"}, transform="vmap", backend=backend
+            network, inputs, kwargs={"precision": "highest"}, transform="vmap", backend=backend
         ),
     }
     for name, result in results.items():

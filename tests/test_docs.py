@@ -33,6 +33,8 @@ def commands_in(page):
 
 
 def shortened(words):
+    if words[0] == "sweep":
+        return [*words, "--range", "0.5..2"]
     if words[0] not in ("run", "merge"):
         return words
     for option in ("--time", "--cases"):
@@ -42,7 +44,8 @@ def shortened(words):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands_in(page)], ids=lambda page: page.name)
-def test_commands(cli, tmp_path, page):
+def test_commands(cli, tmp_path, monkeypatch, page):
+    monkeypatch.setattr("fuzzer.reports.plots.scheduling._SECONDS_FOR_ONE", (0.1, 0.5))
     for name in ("losses.py", "activations.py"):
         (tmp_path / name).write_text(OWN_FUNCTIONS)
     shutil.copy(ROOT / "examples/rival_formulas.py", tmp_path)

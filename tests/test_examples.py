@@ -9,12 +9,12 @@ import pytest
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
-def run(name):
-    return runpy.run_path(str(EXAMPLES / f"{name}.py"))["main"]()
+def run(name, **options):
+    return runpy.run_path(str(EXAMPLES / f"{name}.py"))["main"](**options)
 
 
 def test_vmap_loses_precision_only_with_tf32_products():
-    results = run("vmap_precision")
+    results = run("vmap_precision", batch=8)
     degraded = results.pop("vmap")
     assert {result.verdict for result in results.values()} == {"pass"}
     assert (degraded.verdict, degraded.kind) == ("fail", "degraded")
