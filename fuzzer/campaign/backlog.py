@@ -11,7 +11,7 @@ from fuzzer.campaign.schedule import Schedule
 from fuzzer.drawing.cells import PLAIN_VISITS
 from fuzzer.search.visits import OPENING_ROUNDS, Report, Visit
 
-# The backlog's share of the work, in the opening rounds and after them. One hang can take minutes to close in on.
+# The backlog's share of the work: none until every op has had a visit, then these in the opening rounds and after them.
 _OPENING_SHARE, _SHARE = 0.03, 0.12
 # In this last share of its time, a campaign turns to whatever looks new.
 LAST_SHARE = 0.3
@@ -52,8 +52,9 @@ class Backlog:
         is_familiar, is_slow, *_ = self._waiting[0][0]
         if is_over:
             is_due = not is_slow
-        elif schedule.rounds < OPENING_ROUNDS:
-            is_due = not (is_familiar or is_slow) and self._seconds <= _OPENING_SHARE * self._all_seconds
+        elif (rounds := schedule.rounds) < OPENING_ROUNDS:
+            has_share = rounds > 0 and self._seconds <= _OPENING_SHARE * self._all_seconds
+            is_due = has_share and not (is_familiar or is_slow)
         else:
             is_due = (is_late and not is_familiar) or self._seconds <= _SHARE * self._all_seconds
         return heapq.heappop(self._waiting)[1] if is_due else None

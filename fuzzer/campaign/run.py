@@ -217,7 +217,8 @@ class Campaign:
     def _resumed(self, visit: Visit, overtime: float = 0) -> Visit:
         """One from the backlog, with what has been learnt since it was put off."""
         op, seconds = visit.target.name, self._seconds_left + overtime
-        grace = self._settings.grace - overtime
+        # In overtime, most of what is left is for confirming, which may have to start a process.
+        grace = (self._settings.grace - overtime) / 4 if overtime else self._settings.grace
         return replace(visit, seconds=seconds, grace=grace, seen=self._seen[op], known=self._ledger.known(op))
 
     def _submit(self, schedule: Schedule, visit: Visit) -> None:

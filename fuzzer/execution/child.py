@@ -38,6 +38,8 @@ _COMPILING_ALLOWANCE = 12
 FORKING = "--forking"
 _RETIRED = 75
 _PR_SET_PDEATHSIG = 1
+# The numbers of these settings, for glibc's mallopt.
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
 def send(stream: IO[bytes], header: Mapping[str, Any], buffers: Sequence[bytes] = ()) -> None:
@@ -73,6 +75,14 @@ def take_pipes() -> tuple[IO[bytes], IO[bytes]]:
     os.dup2(2, 1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     return requests, replies
+
+
+def keep_freed_memory() -> None:
+    """glibc hands each large array back to the kernel, and faulting the next one in costs a fifth of a sweep."""
+    with suppress(AttributeError, OSError):
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(_TRIM_THRESHOLD, 96 * 2**20)
 
 
 def _die_with_parent() -> None:
@@ -233,6 +243,7 @@ def _fork_successors() -> bool:
 
 if __name__ == "__main__":
     _die_with_parent()
+    keep_freed_memory()
     pipes = take_pipes()
     warnings.simplefilter("ignore")
     is_copy = FORKING in sys.argv and _fork_successors()

@@ -25,6 +25,8 @@ import psutil
 from fuzzer.execution import child
 
 _TICK = 0.25
+# Finding a process's descendants reads every process of the machine, so it is done only this often.
+_SECONDS_BETWEEN_MEASUREMENTS = 1.0
 # A process that gets less than this share of a processor is waiting, and not working.
 _LEAST_ACTIVITY = 0.02
 _LINES_KEPT, _LONGEST_LINE = 200, 300
@@ -158,13 +160,16 @@ class Supervised:
         return total
 
     def _watch(self) -> None:
-        watched, since, busy_at, used = None, 0.0, 0.0, 0.0
+        watched, since, measured_at, busy_at, used = None, 0.0, 0.0, 0.0, 0.0
         while not self._is_closed.wait(_TICK):
             limits, now = self._limits, time.monotonic()
             if limits is None or limits is not watched:
-                # Most replies come before the next tick, so nothing is measured until then.
-                watched, since, busy_at, used = limits, now, now, -math.inf
+                # Most replies come before the first measurement is due.
+                watched, since, measured_at, busy_at, used = limits, now, now, now, -math.inf
                 continue
+            if now - measured_at < min(_SECONDS_BETWEEN_MEASUREMENTS, limits.idle_seconds / 4):
+                continue
+            measured_at = now
             if (seconds := self._processor_seconds()) > used + _LEAST_ACTIVITY * min(limits.idle_seconds, 60):
                 busy_at, used = now, seconds
             if now - busy_at > limits.idle_seconds:

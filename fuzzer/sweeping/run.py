@@ -6,10 +6,11 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 
+from fuzzer.execution.child import keep_freed_memory
 from fuzzer.sweeping.block import sweep_block
 from fuzzer.sweeping.plan import Plan
 from fuzzer.sweeping.totals import Totals
-from fuzzer.workers.jobs import Done, Found, Worker, keep_freed_memory
+from fuzzer.workers.jobs import Done, Found, Worker
 from fuzzer.workers.pool import finish_all, local_workers
 
 # A worker and its JAX take as long to start as this many blocks take to sweep.

@@ -1,9 +1,7 @@
 """What a worker is given, what it works with, and what comes back."""
 
-import ctypes
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -11,13 +9,12 @@ from hypothesis.configuration import set_hypothesis_home_dir
 
 from fuzzer.checking.checker import Checker
 from fuzzer.errors import UsageError, own_fault
+from fuzzer.execution.child import keep_freed_memory
 from fuzzer.execution.releases import cache_folder
 from fuzzer.findings.confirming import Confirmer
 from fuzzer.model import Finding
 
 Found = Callable[[Finding], object]
-# The numbers of these settings, for glibc's mallopt.
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
 class Job(Protocol):
@@ -61,14 +58,6 @@ class Worker:
     def close(self) -> None:
         self.checker.runners.close()
         self.confirmer.close()
-
-
-def keep_freed_memory() -> None:
-    """glibc hands each large array back to the kernel, and faulting the next one in costs a fifth of a sweep."""
-    with suppress(AttributeError, OSError):
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_MMAP_THRESHOLD, 32 * 2**20)
-        mallopt(_TRIM_THRESHOLD, 96 * 2**20)
 
 
 def prepare_own_process() -> None:
