@@ -56,7 +56,8 @@ class Reporter:
         stacked = self._split_spec.stacked_inputs(self._case.inputs) if len(failures) > 1 else []
         chosen: dict[object, Failure] = {}
         for failure in failures:
-            region = stacked and region_of(self._case.program, [x[failure.places[0][0], ...] for x in stacked])
+            example = self._verdicts.examples[failure.places[0][0]]
+            region = stacked and region_of(self._case.program, [x[example, ...] for x in stacked])
             chosen.setdefault((str(region), failure.kind), failure)
         return list(chosen.values())
 
@@ -74,12 +75,13 @@ class Reporter:
         tally = np.bincount(ranks.ravel() - LEFT_OUT, minlength=len(Verdict) + 1).tolist()
         left_out, counts = tally[0] + tally[1 + Verdict.UNCHECKED.rank], dict(zip(Verdict, tally[1:], strict=True))
         counts[Verdict.UNCHECKED] = left_out
-        passed = int(np.count_nonzero((ranks == PASS).all(1)))
+        counts[Verdict.PASS] += verdicts.sieved
+        passed, size = int(np.count_nonzero((ranks == PASS).all(1))) + verdicts.sieved, ranks.size + verdicts.sieved
         counts = {verdict: count for verdict, count in counts.items() if count}
-        result = Result(Verdict.PASS, counts=counts, values=ranks.size - left_out, left_out=left_out, passed=passed)
+        result = Result(Verdict.PASS, counts=counts, values=size - left_out, left_out=left_out, passed=passed)
         unjudged = ((ranks == LEFT_OUT) | (ranks == Verdict.UNCHECKED.rank)).any(1).sum() if left_out else 0
-        result = replace(result, examples=len(ranks) - int(unjudged))
-        gravest = int(ranks.max(initial=LEFT_OUT if ranks.size else PASS))
+        result = replace(result, examples=len(ranks) + verdicts.sieved - int(unjudged))
+        gravest = int(ranks.max(initial=LEFT_OUT if ranks.size and not verdicts.sieved else PASS))
         if gravest == LEFT_OUT:
             reason = (
                 "it was left for later, after a failure elsewhere"
@@ -96,7 +98,7 @@ class Reporter:
         element = int(np.arange(len(spec.leaf_of))[leaf][element])
         reason = verdicts.reason_at(example, element)
         if Verdict.PASS in counts:
-            reason += f" ({counts[Verdict.PASS]} of the {ranks.size} elements pass)"
+            reason += f" ({counts[Verdict.PASS]} of the {size} elements pass)"
         return replace(
             result, verdict=list(Verdict)[gravest], reason=reason, example=self._example_of(example, element)
         )
@@ -135,21 +137,24 @@ class Reporter:
             return {}
         bits = self._spec.coarsest.bits
         clear = thresholds.INPUT_LIMIT[bits] / self._spec.step_limits[bits]
-        return {"near_misses": tuple(near.tolist()), "nearness": float(shares[near[0]]) / clear}
+        return {"near_misses": tuple(verdicts.examples[near].tolist()), "nearness": float(shares[near[0]]) / clear}
 
-    def _example_of(self, example: int, element: int) -> int:
+    def _place_of(self, row: int, element: int) -> tuple[int, int]:
+        return self._split_spec.place_of(int(self._verdicts.examples[row]), element)
+
+    def _example_of(self, row: int, element: int) -> int:
         """The number of the example that holds an element, in the case's own split. The judge may have joined them."""
         own = staged(self._case.program).meaning.split
         if own.count == self._split_spec.split.count:
-            return example
-        output, index = self._split_spec.place_of(example, element)
+            return int(self._verdicts.examples[row])
+        output, index = self._place_of(row, element)
         return int(np.argwhere(own.outputs[output].index == index)[0][0])
 
     def _evidence(self, failure: Failure) -> Evidence:
         if failure.residual:
             name, value = failure.residual
             return Evidence("residual", (f"{value:.3g}",), (), failure.tolerance, 0, (failure.places[0][0],), name=name)
-        outputs, indices = zip(*(self._split_spec.place_of(*place) for place in failure.places), strict=True)
+        outputs, indices = zip(*(self._place_of(*place) for place in failure.places), strict=True)
         got = tuple(element_text(self._outputs[outputs[0]].flat[index]) for index in indices)
         name = "" if failure.question is Question.INPUTS else str(failure.question)
         exact = tuple(map(as_text, failure.exact))

@@ -13,17 +13,13 @@ This only aims the search. The values have no say in any verdict, so a step that
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
-from fuzzer.errors import UsageError
 from fuzzer.execution.jaxprs import Equation, Listing
-from fuzzer.ops.catalogue import find_op
-from fuzzer.ops.record import Op
+from fuzzer.ops.catalogue import by_any_name
 from fuzzer.oracle.arithmetic import Float64
 from fuzzer.oracle.numbers import OracleGaveUp
 from strategies.formats import FORMATS, Array, format_of, widen
@@ -54,17 +50,10 @@ def compared_constants(listing: Listing) -> list[float]:
     return sorted(size for size in found if 0 < size < np.inf)
 
 
-@cache
-def _catalogued(primitive: str) -> Op | None:
-    with suppress(UsageError):
-        return op if (op := find_op(f"jax.lax.{primitive}")).is_elementwise else None
-    return None
-
-
 def _result(equation: Equation, operands: Sequence[Array]) -> Array | None:
     if equation.primitive in _IN_NUMPY:
         result = _IN_NUMPY[equation.primitive](*operands)
-    elif op := _catalogued(equation.primitive):
+    elif (op := by_any_name().get(f"jax.lax.{equation.primitive}")) and op.is_elementwise:
         keywords = {name: value for name, value in equation.params.items() if name in op.mandatory}
         result = op.definition(Float64(), *operands, **keywords)
     else:

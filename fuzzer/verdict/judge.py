@@ -7,15 +7,17 @@ Each output element is asked two questions, each with a tolerance of its own (se
 
 The work goes from cheap to costly, and each stage sees only what the earlier ones left:
 
-1. Examples that have no right answer are set aside.
+1. In a search, the `sieve` takes plainly right lanes out of a long row. Examples with no right answer are set aside.
 2. `screening` passes what is clearly right in hardware floats, and `rules` tests derivative rules there.
 3. `elements` takes the rest to mpmath, tries nearby inputs, applies the table of `exemptions`, and confirms failures.
 4. `residuals` judges solves and factorisations as a whole, and `typical` the RMS error of each leaf.
 5. A function with guards such as `finfo.eps` is judged again without them.
 """
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -23,8 +25,9 @@ import numpy as np
 
 from fuzzer.model import Severity, Verdict
 from fuzzer.ops.record import Bound
+from fuzzer.oracle.deadline import time_limit
 from fuzzer.oracle.evaluation import WORKING_BITS, QuickEvaluation
-from fuzzer.oracle.numbers import mp
+from fuzzer.oracle.numbers import OracleGaveUp, mp
 from fuzzer.oracle.references import Reference
 from fuzzer.verdict import thresholds
 from fuzzer.verdict.batch import Batch
@@ -37,6 +40,7 @@ from fuzzer.verdict.residuals import judge_residuals
 from fuzzer.verdict.rules import wrong_rules
 from fuzzer.verdict.sampling import chosen_lanes
 from fuzzer.verdict.screening import screen, screen_lanes, withdraw_without_digits
+from fuzzer.verdict.sieve import doubtful_lanes
 from fuzzer.verdict.specification import Specification
 from fuzzer.verdict.tolerances import Tolerances
 from fuzzer.verdict.typical import judge_typical_errors
@@ -58,7 +62,7 @@ _NOT_FOLLOWED = "its derivative's own jaxpr could not be followed, so only quest
 def judge(spec: Specification, inputs: Sequence[Array], outputs: Sequence[Array], effort: Effort) -> Verdicts:
     """A verdict for each element of `outputs`. Each array has one example after another along its first axis."""
     with mp.workprec(WORKING_BITS), np.errstate(all="ignore"):
-        batch = Batch(spec, inputs, outputs, effort)
+        batch = _sieved(spec, inputs, outputs, effort)
         rows = _well_posed(batch)
         rows = _regular(batch, rows) if spec.op.condition and len(rows) else rows
         duplicates = _Duplicates(batch)
@@ -74,6 +78,21 @@ def judge(spec: Specification, inputs: Sequence[Array], outputs: Sequence[Array]
             _judge_without_guards(batch, outputs)
     batch.verdicts.failures.sort(key=lambda failure: failure.gravity, reverse=True)
     return batch.verdicts
+
+
+def _sieved(spec: Specification, inputs: Sequence[Array], outputs: Sequence[Array], effort: Effort) -> Batch:
+    """A search has no use for the errors of lanes that plainly pass, so its batch leaves those out."""
+    lanes, start = None, time.process_time()
+    if effort.leaves_marginal:
+        with suppress(OracleGaveUp, TimeoutError), time_limit(effort.case_seconds / 2):
+            lanes = doubtful_lanes(spec, inputs, outputs)
+    if lanes is None:
+        batch = Batch(spec, inputs, outputs, effort)
+    else:
+        batch = Batch(spec, [x[lanes] for x in inputs], [y[lanes] for y in outputs], effort)
+        batch.verdicts.examples, batch.verdicts.sieved = lanes, len(outputs[0]) - len(lanes)
+    batch.deadline = start + effort.case_seconds
+    return batch
 
 
 class _Duplicates:

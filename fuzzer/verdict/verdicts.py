@@ -90,6 +90,8 @@ class Verdicts:
     `ranks` are those of `Verdict`, or LEFT_OUT. `exact` is the best known value, or NaN, and `errors` the distance
     from it that counts: none for a subgradient or a right overflow. `shares` are errors over the tighter tolerance,
     and `step_shares` over that of question A. Small ones are upper bounds, unless the effort was thorough.
+
+    `examples` has the number of each row's example. Any others were `sieved` out, and pass.
     """
 
     def __init__(self, like: Array) -> None:
@@ -98,6 +100,7 @@ class Verdicts:
         self.errors = np.full(like.shape, np.nan)
         self.shares = np.zeros(like.shape)
         self.step_shares = np.full(like.shape, np.nan)
+        self.examples, self.sieved = np.arange(len(like)), 0
         self.failures: list[Failure] = []
         # What a pass does not say, where part of the judge could not be applied.
         self.caveat = ""
