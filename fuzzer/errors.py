@@ -24,6 +24,10 @@ class BeyondRecord(UsageError):
     """A catalogued op was given arguments that its record does not describe."""
 
 
+class WorkersLost(UsageError):
+    """A campaign has nobody left to do its jobs, through no fault in what was asked."""
+
+
 def unknown_name(what: str, name: str, valid: Iterable[str]) -> UsageError:
     """An error that offers the nearest valid names, and lists them all if they are few."""
     valid = list(valid)

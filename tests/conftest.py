@@ -26,6 +26,14 @@ def pytest_configure():
     gc.set_threshold(20_000)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """What the tests compile, some of it from planted faults, stays out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+        yield
+
+
 @pytest.fixture(scope="module", autouse=True)
 def _spare_the_collector():
     """Modules and JAX's caches are millions of objects that never die, and each full collection would walk them."""

@@ -16,9 +16,10 @@ from jax.extend import core
 
 from fuzzer import jax_internals as internals
 from fuzzer.api.session import session
+from fuzzer.drawing.edges import compared_constants
 from fuzzer.execution.backends import BACKENDS, Backend
 from fuzzer.execution.emulation import emulated
-from fuzzer.execution.jaxprs import compared_constants, fingerprint
+from fuzzer.execution.jaxprs import Listing, fingerprint, listed
 from fuzzer.execution.runner import Runner, Unavailable
 from fuzzer.execution.transforms import HOST_DEVICES
 from fuzzer.model import Outcome, Spec
@@ -353,7 +354,7 @@ def test_the_lines_for_shard_map_define_it():
 
 def test_a_constant_shows_through_the_attributes_of_nested_jaxprs():
     low, high = (jax.make_jaxpr(jax.jit(lambda x, limit=limit: x < limit))(X) for limit in (2.5, 3.5))
-    assert compared_constants(low) == [2.5]
+    assert compared_constants(Listing.read(listed(low))) == [2.5]
     assert fingerprint(low) != fingerprint(high)
 
 

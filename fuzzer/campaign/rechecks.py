@@ -13,7 +13,11 @@ from fuzzer.reports.night import Entry, News
 
 def rechecks(findings: Sequence[Finding], settings: Settings) -> Iterator[tuple[Finding, str]]:
     """Each on its own backend and on the campaign's. If time runs out, those that matter least are left."""
-    for finding in sorted(findings, key=lambda each: (each.status is not Status.FIXED, -each.severity.rank, each.id)):
+
+    def urgency(finding: Finding) -> tuple[bool, bool, int, str]:
+        return not finding.flaky, finding.status is not Status.FIXED, -finding.severity.rank, finding.id
+
+    for finding in sorted(findings, key=urgency):
         for backend in dict.fromkeys([finding.smallest.case.backend, *settings.backends]):
             yield finding, backend
 

@@ -20,7 +20,7 @@ from fuzzer.campaign.settings import Settings
 from fuzzer.campaign.stopping import signals_noted
 from fuzzer.campaign.summary import Summary
 from fuzzer.drawing.cells import PLAIN_VISITS, seed_for
-from fuzzer.errors import UsageError
+from fuzzer.errors import UsageError, WorkersLost
 from fuzzer.findings.corpus import Corpus, Memory
 from fuzzer.model import Finding
 from fuzzer.reports.wording import first_few
@@ -82,7 +82,7 @@ class Campaign:
             except KeyboardInterrupt:
                 summary.signal = summary.signal or signal.SIGINT
             except UsageError as error:
-                if not (summary.tally.cases or summary.entries):
+                if not (summary.tally.cases or summary.entries or isinstance(error, WorkersLost)):
                     raise
                 summary.trouble = summary.trouble or str(error)
             finally:
@@ -133,7 +133,7 @@ class Campaign:
         if done.lost and self._goes_on():
             self._summary.warn(f"{done.lost}; the campaign went on without that job")
         if self._losses >= _MOST_LOSSES_IN_A_ROW:
-            raise UsageError(f"{self._losses} jobs in a row were lost: {done.lost}")
+            raise WorkersLost(f"{self._losses} jobs in a row were lost: {done.lost}")
         return done.answer
 
     def _take_census(self) -> None:
@@ -165,7 +165,9 @@ class Campaign:
         # Replays get half of the time at most, so that a large corpus does not end all search.
         early = -(self._settings.seconds or 0) / 2
         for finding, backend in rechecks(stored, self._settings):
-            if self._wait_while(lambda: self._workers.busy >= self._workers.count, early):
+            # One that was never confirmed is this campaign's own news, however little time a resumed one has left.
+            overtime = self._settings.grace if finding.flaky else early
+            if self._wait_while(lambda: self._workers.busy >= self._workers.count, overtime):
                 self._ledger.listener.on_visit(f"the replay of {finding.id}")
                 submit_recheck(self._workers, finding, backend, self._settings.modules, partial(note, finding))
             else:

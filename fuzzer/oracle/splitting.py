@@ -15,7 +15,7 @@ A gradient in x leaves them apart. One in w sums over all three, so they become 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -61,12 +61,22 @@ class Placement:
         if not 0 <= axis <= len(self.shape):
             raise ValueError(f"no batch axis {axis} fits around shape {self.shape}")
         shape = (*self.shape[:axis], size, *self.shape[axis:])
+        if axis == 0 and self._is_in_order:
+            return Placement(shape, _positions((size * len(self.index), *self.example_shape)))
         members = np.moveaxis(_positions(shape), axis, 0).reshape(size, math.prod(self.shape))
         return Placement(shape, members[:, self.index].reshape(size * len(self.index), *self.example_shape))
 
 
+@lru_cache(maxsize=16)
+def _counting(size: int) -> Array:
+    """Many programs have rows of the same length, and can share this."""
+    numbers = np.arange(size)
+    numbers.flags.writeable = False
+    return numbers
+
+
 def _positions(shape: Shape) -> Array:
-    return np.arange(math.prod(shape)).reshape(shape)
+    return _counting(math.prod(shape)).reshape(shape)
 
 
 def _whole(shape: Shape) -> Placement:

@@ -37,6 +37,8 @@ _COMPILING = (0.2, 0.6)
 _STACKS, _SECONDS_A_STACK = (16, 64, 256, 1024, 4096), 0.1
 # A case with more numbers than this is a stack's worth already.
 _MOST_IN_A_MEMBER, _MOST_IN_A_STACK = 400, 2**18
+# But mpmath's sample costs the same for a row of any length, so rows that the sieve makes short work of are stacked too.
+_MOST_SIEVED = 2**20
 
 Trial = tuple[Case | Stack, Sequence[Recipe]]
 
@@ -85,6 +87,14 @@ class Trials:
             return 1
         return _MOST_IN_A_STACK // size if is_compiled else _STACKS[0]
 
+    @property
+    def _most_rows(self) -> int:
+        """In one stack, if this is an elementwise op's value on a long row of real numbers."""
+        program, stage = self._program, staged(self._program)
+        lanes, is_narrow = stage.meaning.split.count, program.format.bits == 32 and not program.format.is_complex
+        is_value = stage.op.is_elementwise and not stage.graph and not stage.meaning.split.core.order
+        return _MOST_SIEVED // lanes if is_value and is_narrow and lanes >= _MOST_SIEVED // _STACKS[0] else 1
+
     def _mild(self, number: int) -> list[Recipe]:
         return [Recipe("dense", self._visit.seed + 100 * number + k, level=1) for k in range(len(self._program.inputs))]
 
@@ -130,13 +140,14 @@ class Trials:
         visit, first = self._visit, len(self._rows)
         effort = min(visit.number // 2 / (1 if visit.cell.stack is not None else 2), _MOST_EFFORT)
         stop_at = time.monotonic() + effort * float(np.clip(compiling, *_COMPILING))
-        is_timed, rung = visit.most_cases is None, 0
+        is_timed, rung, most = visit.most_cases is None, 0, max(self._most_members, self._most_rows)
         for number in itertools.count(first) if is_timed else range(first, first + int(first * effort)):
             if is_timed and (start := time.monotonic()) >= stop_at:
                 return
             row = recipe_row(self._program, number, self._pick, visit.families)
             has_corners = not visit.families and self._pick((False, False, False, True))
-            yield self._from(row, min(self._most_members, _STACKS[rung]), has_corners=has_corners)
+            members = min(self._most_members if has_corners or not is_timed else most, _STACKS[rung])
+            yield self._from(row, members, has_corners=has_corners)
             if is_timed:
                 seconds = time.monotonic() - start
                 step = (seconds < _SECONDS_A_STACK and self._judged_share > 1 / 2) - (seconds > 4 * _SECONDS_A_STACK)

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from fuzzer.errors import UsageError
+from fuzzer.errors import UsageError, WorkersLost
 from fuzzer.execution.runners import Runners
 from fuzzer.model import Finding
 from fuzzer.version import VERSION
@@ -143,7 +143,7 @@ class Cluster:
             return answer.result(seconds + _SECONDS_TO_ANSWER)
         except Exception as error:
             reason = str(error).partition("\n")[0][:200] or "it does not answer"
-            raise UsageError(f"the Dask scheduler at {self._address} cannot be reached: {reason}") from None
+            raise WorkersLost(f"the Dask scheduler at {self._address} cannot be reached: {reason}") from None
 
     def _count(self) -> None:
         threads = self._ask(self._client.nthreads)
@@ -165,7 +165,7 @@ class Cluster:
             self._staffed_at = now
         elif now - self._staffed_at > _SECONDS_WITHOUT_WORKERS:
             needed = ", ".join(self._needed)
-            raise UsageError(f"{self._address} has had no workers for {needed} in {_SECONDS_WITHOUT_WORKERS} s")
+            raise WorkersLost(f"{self._address} has had no workers for {needed} in {_SECONDS_WITHOUT_WORKERS} s")
 
     def _having(self, backends: Sequence[str]) -> list[str]:
         return [address for address, member in self._members.items() if member.backends >= set(backends)]
