@@ -88,11 +88,11 @@ def test_a_wide_run_counts_its_targets_and_examples_and_keeps_what_it_compiled(c
         assert explore(checker, visit).tally.examples >= 1
         kept = set((tmp_path / "cache").rglob("*-cache"))
         # Only what every campaign compiles is kept, so the folder does not grow without end.
-        assert explore(checker, replace(visit, number=5, seed=7)).tally.examples > 16
+        assert explore(checker, replace(visit, number=5, seed=7)).tally.programs == 1
         assert set((tmp_path / "cache").rglob("*-cache")) == kept != set()
-    ran = cli("run", "jnp.exp", "jnp.gcd", "--dtype", "float32", "--cases", 2, "--workers", 0, "--json").json
+    ran = cli("run", "jnp.exp", "jnp.linalg.det", "--dtype", "float16", "--cases", 2, "--workers", 0, "--json").json
     assert (ran["targets"]["total"], ran["targets"]["reached"]) == (2, 1)
-    assert [each["name"] for each in ran["targets"]["skipped"]] == ["jax.numpy.gcd"]
+    assert [each["name"] for each in ran["targets"]["skipped"]] == ["jax.numpy.linalg.det"]
     assert ran["examples"] == ran["values"] > 1000
 
 

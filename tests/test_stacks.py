@@ -59,7 +59,7 @@ def test_a_definition_gives_the_same_on_a_stack_as_on_each_example(name):
     ],
 )
 def test_one_spoiled_element_of_one_member_fails_a_stack(checker, name, shapes, options):
-    program = case_of(name, [np.ones(shape) for shape in shapes], {}, **{"dtype": "float32", **options}).program
+    program = case_of(name, [np.ones(shape).tolist() for shape in shapes], {}, **options).program
     stack = stack_of(program)
     outputs = checker.runners.run_stack(stack, checker.timeout).outputs
     for member in (0, MEMBERS - 1):
@@ -76,10 +76,11 @@ def test_one_spoiled_element_of_one_member_fails_a_stack(checker, name, shapes, 
 
 
 def test_small_integers_must_add_exactly_in_a_stack_too(checker):
-    stack = stack_of(case_of("jnp.sum", [np.ones(7)], {}, dtype="float32").program, "integers")
+    stack = stack_of(case_of("jnp.sum", [[1.0] * 7], {}).program, "integers")
     sums = stack.whole.inputs[0].sum(1)
     assert checker.judge_outputs(stack.whole, [sums], SEARCHING)[0].verdict == "pass"
-    sums[member := abs(sums).argmax()] = np.nextafter(sums[member], np.float32(np.inf))
+    member = abs(sums).argmax()
+    sums[member] = np.nextafter(sums[member], np.float32(np.inf))
     assert checker.judge_outputs(stack.whole, [sums], SEARCHING)[0].example == member
 
 

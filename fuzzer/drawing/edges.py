@@ -20,23 +20,30 @@ from numpy.random import Generator
 
 from fuzzer.execution.jaxprs import Equation, Listing
 from fuzzer.ops.catalogue import by_any_name
+from fuzzer.ops.record import Op
 from fuzzer.oracle.arithmetic import Float64
 from fuzzer.oracle.numbers import OracleGaveUp
 from strategies.formats import FORMATS, Array, format_of, widen
 
 _LINES, _PIECES = 192, 16
-_COMPARING = ("lt", "le", "gt", "ge", "eq", "ne", "max", "min", "clamp")
+_ORDERING = ("lt", "le", "gt", "ge")
+_COMPARING = (*_ORDERING, "eq", "ne", "max", "min", "clamp")
 _ADDING = ("add", "add_any", "sub")
 _MOVING = ("convert_element_type", "broadcast_in_dim", "copy", "stop_gradient", "reshape", "squeeze")
 _IN_NUMPY: dict[str, Any] = {
     **dict.fromkeys(_MOVING, lambda x: x),
-    "add_any": np.add,
+    **dict.fromkeys(("add", "add_any"), np.add),
+    **{"sub": np.subtract, "mul": np.multiply, "div": np.divide, "rem": np.fmod, "neg": np.negative, "pow": np.power},
+    **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
+    **{"eq": np.equal, "ne": np.not_equal, "max": np.maximum, "min": np.minimum, "is_finite": np.isfinite},
     "and": np.logical_and,
     "or": np.logical_or,
     "xor": np.logical_xor,
     "not": np.logical_not,
     "select_n": lambda which, *cases: np.choose(np.asarray(which, int), cases, mode="clip"),
 }
+_OTHER_NAMES = {"lgamma": "gammaln", "igamma": "gammainc", "igammac": "gammaincc", "erf_inv": "erfinv"}
+_OTHER_NAMES |= {"bessel_i0e": "i0e", "bessel_i1e": "i1e", "regularized_incomplete_beta": "betainc"}
 
 
 def compared_constants(listing: Listing) -> list[float]:
@@ -50,10 +57,16 @@ def compared_constants(listing: Listing) -> list[float]:
     return sorted(size for size in found if 0 < size < np.inf)
 
 
+def _namesake(primitive: str) -> Op | None:
+    primitive = _OTHER_NAMES.get(primitive, primitive)
+    ops = (by_any_name().get(f"{module}.{primitive}") for module in ("jax.lax", "jax.numpy", "jax.scipy.special"))
+    return next((op for op in ops if op and op.is_elementwise), None)
+
+
 def _result(equation: Equation, operands: Sequence[Array]) -> Array | None:
     if equation.primitive in _IN_NUMPY:
         result = _IN_NUMPY[equation.primitive](*operands)
-    elif (op := by_any_name().get(f"jax.lax.{equation.primitive}")) and op.is_elementwise:
+    elif op := _namesake(equation.primitive):
         keywords = {name: value for name, value in equation.params.items() if name in op.mandatory}
         result = op.definition(Float64(), *operands, **keywords)
     else:
@@ -81,7 +94,9 @@ def _facts(listing: Listing, inputs: Sequence[Array]) -> Iterator[tuple[bool, Ar
         values[each.result] = result
         if not result.ndim or each.primitive in _MOVING[1:]:
             continue
-        if each.primitive in _COMPARING:
+        if each.primitive in _ORDERING:
+            yield True, result
+        elif each.primitive in _COMPARING:
             yield from (
                 (True, a.real < b.real) for a, b in zip(operands, operands[1:], strict=False) if a.ndim or b.ndim
             )
