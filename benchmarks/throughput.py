@@ -1,6 +1,7 @@
-"""Judged values and cases for each processor second, against the peers, on the same ops for the same time.
+"""Judged examples for each processor second, against the peers, on the same ops for the same time.
 
 All get eager calls in one dtype. Our time includes starting Python and JAX; the peers' does not.
+An example is one number of an elementwise op, or one whole problem of an op on arrays. An empty one does not count.
 """
 
 import argparse
@@ -12,7 +13,7 @@ _ELEMENTARY = ("exp", "log", "sin", "sqrt", "tanh")
 _CONTESTS = (
     (_ELEMENTARY, "float32", "values"),
     (_ELEMENTARY, "float64", "values"),
-    (("sum", "mean"), "float32", "cases"),
+    (("sum",), "float32", "cases"),
     (("matmul",), "float32", "cases"),
     (("linalg.solve",), "float32", "cases"),
 )
@@ -25,10 +26,8 @@ def main(arguments: list[str] | None = None) -> None:
     for names, dtype, unit in _CONTESTS:
         options = ("--dtype", dtype, "--transform", "eager", "--workers", 0, "--seed", 0, "--time", f"{seconds}s")
         ours = campaign(*(f"jnp.{name}" for name in names), *options)
-        rate = ours[unit] / ours["processor"]
-        print(
-            f"{' '.join(names)} in {dtype}: {rate:,.0f} {unit}/s, {ours['values'] / ours['cases']:,.0f} values a case"
-        )
+        rate = ours["examples"] / ours["processor"]
+        print(f"{' '.join(names)} in {dtype}: {rate:,.0f} examples/s, of {ours['programs']} programs")
         for peer in (peers.obvious, peers.functional_algorithms)[: 1 + (names is _ELEMENTARY)]:
             counts = peer(names, dtype, seconds)
             theirs = getattr(counts, unit) / counts.seconds

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import mpmath
 import numpy as np
@@ -6,12 +7,14 @@ import pytest
 
 from fuzzer.cli.targets import target_for
 from fuzzer.execution.cases import CallOptions
-from fuzzer.model import Kind, Outcome, Severity
+from fuzzer.model import Kind, Outcome, Severity, Verdict
 from fuzzer.sweeping import run
+from fuzzer.sweeping.block import sweep_block
 from fuzzer.sweeping.intervals import MOST_OF_A_KIND, Interval, merged
 from fuzzer.sweeping.plan import Plan
 from fuzzer.sweeping.positions import position_of, positions_in, values_at
-from fuzzer.sweeping.totals import Basis
+from fuzzer.sweeping.thinning import sweep_span
+from fuzzer.sweeping.totals import Basis, Totals
 from strategies.formats import FORMATS, widen
 
 F16, F32 = FORMATS["float16"], FORMATS["float32"]
@@ -26,7 +29,7 @@ def swept(checker, target, dtype, span=None, **fields):
     """One block, through the shared judge."""
     plan = plan_for(target, dtype, span, **fields)
     (block,) = plan.blocks()
-    return run.sweep_block(checker, plan, block)
+    return sweep_block(checker, plan, block)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"])
@@ -107,7 +110,7 @@ def test_a_wrong_dtype_is_as_severe_as_at_an_ordinary_input(checker, monkeypatch
     run_case = checker.run
     monkeypatch.setattr(checker, "run", lambda case, timeout=None: Outcome([widen(run_case(case).outputs[0])]))
     plan = plan_for("jnp.exp", "float16")
-    totals = run.sweep_block(checker, plan, plan.blocks()[0])
+    totals = sweep_block(checker, plan, plan.blocks()[0])
     assert [(each.kind, each.severity) for each in totals.intervals] == [("wrong-type", "high")]
     assert totals.halted and not totals.count("pass")
 
@@ -157,3 +160,37 @@ def test_what_cannot_be_swept_is_refused(cli, arguments, words):
     ran = cli("sweep", *arguments.split())
     assert ran.status == 2
     assert words in ran.err
+
+
+def two_blocks_from(low):
+    start = position_of(low, F32)
+    return replace(plan_for("jnp.exp", "float32"), positions=range(start, start + 2**22)), [
+        range(start + k * 2**19, start + (k + 1) * 2**19) for k in range(2)
+    ]
+
+
+@pytest.mark.parametrize("low", [2, 2.0**20], ids=["numbers", "infinities"])
+def test_thinning_changes_no_verdict_and_no_maximum(checker, monkeypatch, low):
+    plan, blocks = two_blocks_from(low)
+    full = Totals()
+    for block in blocks:
+        full.add(sweep_block(checker, plan, block), plan)
+    monkeypatch.setattr("fuzzer.sweeping.thinning.sweep_block", pytest.fail)
+    thinned = sweep_span(checker, plan, blocks)
+    assert (thinned.count(Verdict.PASS), thinned.swept, thinned.measured) == (2**20, full.swept, full.measured)
+    assert thinned.peaks["ulp"].size == full.peaks["ulp"].size
+    np.testing.assert_allclose(thinned.profile, full.profile, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("low", "wrong"), [(2, 7.5), (2.0**20, 1e30)], ids=["among numbers", "among infinities"])
+def test_thinning_hides_no_single_wrong_result(checker, monkeypatch, low, wrong):
+    plan, blocks = two_blocks_from(low)
+    place, right = blocks[1][77_777], checker.run
+    (at,) = values_at(range(place, place + 1), F32)
+
+    def spoiled(case, *rest):
+        return Outcome([np.where(case.inputs[0] == at, np.float32(wrong), right(case, *rest).outputs[0])])
+
+    monkeypatch.setattr(checker, "run", spoiled)
+    totals = sweep_span(checker, plan, blocks)
+    assert ([(each.first, each.last) for each in totals.intervals], totals.swept) == ([(place, place)], 2**20)

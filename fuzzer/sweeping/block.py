@@ -29,7 +29,7 @@ from fuzzer.verdict.example import Example
 from fuzzer.verdict.verdicts import Effort
 from strategies.formats import Array, widen
 
-_EFFORT = Effort(example_seconds=10, case_seconds=20, thorough=True)
+EFFORT = Effort(example_seconds=10, case_seconds=20, thorough=True)
 _VERDICTS, _BASES = list(Verdict), list(Basis)
 _PASS, _FAIL = Verdict.PASS.rank, Verdict.FAIL.rank
 _PEAK_ATTEMPTS = 8
@@ -46,13 +46,13 @@ def sweep_block(checker: Checker, plan: Plan, positions: range) -> Totals:
         return _without_values(checker, plan, positions, checker.results(case)[0])
     if [y.shape for y in outcome.outputs] != [(len(positions),)]:
         return _without_values(checker, plan, positions, checker.judge_outputs(case, outcome.outputs)[0])
-    first = checker.judge_outputs(_lane_of(case, 0), [outcome.outputs[0][:1]], _EFFORT)[0]
+    first = checker.judge_outputs(_lane_of(case, 0), [outcome.outputs[0][:1]], EFFORT)[0]
     if first.kind is Kind.WRONG_TYPE:
         return _without_values(checker, plan, positions, first)
     with mp.workprec(WORKING_BITS), np.errstate(all="ignore"):
         try:
-            with time_limit(max(plan.timeout, _EFFORT.case_seconds)):
-                block = _Block(checker, plan, positions, case, outcome.outputs[0])
+            with time_limit(max(plan.timeout, EFFORT.case_seconds)):
+                block = Block(checker, plan, np.arange(positions.start, positions.stop), case, outcome.outputs[0])
         except (OracleGaveUp, TimeoutError) as error:
             return _without_values(checker, plan, positions, Result(Verdict.UNCHECKED, str(error)))
         return block.totals()
@@ -78,13 +78,15 @@ def _without_values(checker: Checker, plan: Plan, positions: range, result: Resu
     return totals
 
 
-class _Block:
-    def __init__(self, checker: Checker, plan: Plan, positions: range, case: Case, got: Array) -> None:
+class Block:
+    """The inputs at these rising `positions`, and JAX's results. `totals` fills in a rank for each in `verdicts`."""
+
+    def __init__(self, checker: Checker, plan: Plan, positions: Array, case: Case, got: Array) -> None:
         self._checker, self._plan, self._positions, self._case, self._got = checker, plan, positions, case, got
-        self._batch = checker.split_specification(case).batch(case.inputs, [got], _EFFORT)
+        self._batch = checker.split_specification(case).batch(case.inputs, [got], EFFORT)
         self._estimates, self._x = Estimates(self._batch), case.inputs[0]
         self._totals = Totals(threshold=self._estimates.threshold)
-        self._verdicts = np.full(len(positions), Verdict.UNCHECKED.rank, np.uint8)
+        self.verdicts = np.full(len(positions), Verdict.UNCHECKED.rank, np.uint8)
         self._bases = np.full(len(positions), _BASES.index(Basis.NOTHING), np.uint8)
         self._kinds = np.zeros(len(positions), np.uint8)
         # Lanes whose estimated errors are to be believed.
@@ -93,7 +95,7 @@ class _Block:
         self._exact: dict[int, str] = {}
         self._misjudged: set[int] = set()
         self._budget, self._splits = plan.one_by_one, _SPLITS_FOR_ERRORS
-        self._rng = np.random.default_rng(positions.start)
+        self._rng = np.random.default_rng(positions[0])
 
     def totals(self) -> Totals:
         # So few inputs need no screen.
@@ -109,14 +111,14 @@ class _Block:
         totals = self._totals
         totals.intervals = [interval for kind in WRONG_VALUES for interval in self._intervals(kind)]
         self._note_errors()
-        codes = self._verdicts * len(_BASES) + self._bases
+        codes = self.verdicts * len(_BASES) + self._bases
         for code in {int(codes[0]), *np.unique(codes[codes != codes[0]]).tolist()}:
             key = _VERDICTS[code // len(_BASES)], _BASES[code % len(_BASES)]
             totals.counts[key] = int(np.count_nonzero(codes == code))
         return totals
 
     def _mark(self, lanes: int | Array, verdict: Verdict, basis: Basis, reason: str = "") -> None:
-        self._verdicts[lanes], self._bases[lanes] = verdict.rank, _BASES.index(basis)
+        self.verdicts[lanes], self._bases[lanes] = verdict.rank, _BASES.index(basis)
         if verdict not in (Verdict.PASS, Verdict.FAIL):
             self._totals.reasons.add((verdict, reason))
 
@@ -182,7 +184,7 @@ class _Block:
         batch = self._batch
         if not np.isfinite(self._x[lane]) or (batch.spec.traced and batch.spec.traced.unguarded):
             return False
-        with suppress(OracleGaveUp, TimeoutError), time_limit(_EFFORT.example_seconds):
+        with suppress(OracleGaveUp, TimeoutError), time_limit(EFFORT.example_seconds):
             if passes_at_once(Example.in_mpmath(batch, lane)):
                 exact, error = float(batch.verdicts.exact[lane, 0]), float(batch.verdicts.errors[lane, 0])
                 self._budget -= 1
@@ -198,11 +200,11 @@ class _Block:
         if lane not in self._results:
             self._budget -= 1
             got = [self._got[lane : lane + 1]]
-            result = self._results[lane] = self._checker.judge_outputs(_lane_of(self._case, lane), got, _EFFORT)[0]
+            result = self._results[lane] = self._checker.judge_outputs(_lane_of(self._case, lane), got, EFFORT)[0]
             self._mark(lane, result.verdict, Basis.MPMATH, result.reason)
             self._kinds[lane], self._measured[lane] = result.kind is Kind.NONFINITE, False
             if result.verdict in (Verdict.PASS, Verdict.FAIL):
-                with suppress(OracleGaveUp, TimeoutError), time_limit(_EFFORT.example_seconds):
+                with suppress(OracleGaveUp, TimeoutError), time_limit(EFFORT.example_seconds):
                     self._measure(lane, result)
         return self._results[lane]
 
@@ -219,7 +221,7 @@ class _Block:
         self._exact[lane], self._measured[lane] = as_text(reading.exact, 12), True
 
     def _counted(self) -> Array:
-        return np.asarray(self._measured & ((self._verdicts == _PASS) | (self._verdicts == _FAIL)))
+        return np.asarray(self._measured & ((self.verdicts == _PASS) | (self.verdicts == _FAIL)))
 
     def _known(self, errors: Array) -> Array:
         counted = self._counted()
@@ -238,23 +240,23 @@ class _Block:
                     break
 
     def _note_errors(self) -> None:
-        width, offset = bin_width(self._plan), self._positions.start - self._plan.positions.start
-        bins = np.arange(offset // width, (offset + len(self._x) - 1) // width + 1)
+        width, offsets = bin_width(self._plan), self._positions - self._plan.positions.start
+        bins = np.arange(offsets[0] // width, offsets[-1] // width + 1)
         self._totals.measured = int(np.count_nonzero(self._counted()))
-        starts = np.maximum(bins * width - offset, 0)
+        starts = np.searchsorted(offsets, bins * width)
         for row, (name, errors) in enumerate({"ulp": self._estimates.ulps, "ratio": self._estimates.ratios}.items()):
             largest = np.maximum.reduceat(self._known(errors), starts)
             self._totals.profile[row, bins] = np.where(largest < 0, np.nan, largest)
             if self._exact:
                 lane = max(sorted(self._exact), key=errors.__getitem__)
                 got = self._got[lane]
-                peak = Peak(float(errors[lane]), self._positions[lane], element_text(got), self._exact[lane])
+                peak = Peak(float(errors[lane]), int(self._positions[lane]), element_text(got), self._exact[lane])
                 self._totals.note_peak(name, peak)
 
     def _intervals(self, kind: Kind) -> list[Interval]:
         """Each has its ends and its gravest inputs judged. Whatever the judge then clears is taken out."""
         while True:
-            failing = np.flatnonzero((self._verdicts == _FAIL) & (self._kinds == WRONG_VALUES.index(kind)))
+            failing = np.flatnonzero((self.verdicts == _FAIL) & (self._kinds == WRONG_VALUES.index(kind)))
             if not len(failing):
                 return []
             gaps = np.diff(failing)
@@ -278,10 +280,10 @@ class _Block:
     def _interval(self, lanes: Array, kind: Kind) -> Interval:
         """From the first of these lanes to the last, with the gravest result that the judge gave among them."""
         seen = {lane for lane, result in self._results.items() if result.kind is kind and lanes[0] <= lane <= lanes[-1]}
-        at = self._positions
-        ends = at[lanes[0]], at[lanes[-1]]
+        at = self._positions.item
+        ends = at(lanes[0]), at(lanes[-1])
         candidates = [
-            Interval(*ends, kind, len(lanes), len(seen), at[lane], result.severity, result.ratio or 0, result.reason)
+            Interval(*ends, kind, len(lanes), len(seen), at(lane), result.severity, result.ratio or 0, result.reason)
             for lane, result in sorted(self._results.items())
             if lane in seen and result.severity
         ]

@@ -1,5 +1,6 @@
 """What a sweep covers, as plain data from which any process can make its cases."""
 
+import itertools
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
@@ -16,7 +17,9 @@ from fuzzer.ops.record import Op
 from fuzzer.sweeping.positions import values_at
 from strategies.formats import FloatFormat, format_of
 
-_BLOCK = 1 << 19
+BLOCK = 1 << 19
+# One binade of float32.
+_SPAN = 1 << 23
 # mpmath judges this many doubtful inputs one by one in a sweep, which is all that 16 bits can hold.
 _ONE_BY_ONE = 1 << 17
 _LEAST_IN_A_BLOCK = 256
@@ -40,13 +43,21 @@ class Plan:
     @property
     def one_by_one(self) -> int:
         """Each block's share."""
-        return max(_LEAST_IN_A_BLOCK, _ONE_BY_ONE * _BLOCK // max(len(self.positions), _BLOCK), self.samples)
+        return max(_LEAST_IN_A_BLOCK, _ONE_BY_ONE * BLOCK // max(len(self.positions), BLOCK), self.samples)
 
     def blocks(self) -> list[range]:
         """None holds both signs."""
         first, last = self.positions.start, self.positions.stop
-        size = min(_BLOCK, 1 << (self.format.bits - 1))
+        size = min(BLOCK, 1 << (self.format.bits - 1))
         return [range(max(start, first), min(start + size, last)) for start in range(first - first % size, last, size)]
+
+    def spans(self) -> list[list[range]]:
+        """The blocks, with the whole ones of a binade together if their values may be thinned."""
+        stage = staged(_template(self, 1).program)
+        if stage.graph or stage.meaning.split.core.order:
+            return [[block] for block in self.blocks()]
+        groups = itertools.groupby(self.blocks(), lambda block: (block.start // _SPAN, len(block) == BLOCK or block))
+        return [list(blocks) for _, blocks in groups]
 
     def case(self, positions: range) -> Case:
         template = _template(self, len(positions))

@@ -23,8 +23,11 @@ def ulp_at(exact: Array, fmt: FloatFormat) -> Array:
 def values_at(positions: range, fmt: FloatFormat) -> Array:
     unsigned = np.dtype(f"u{fmt.dtype.itemsize}")
     numbers = np.arange(len(positions), dtype=unsigned) + unsigned.type(positions.start)
-    sign = unsigned.type(1 << (fmt.bits - 1))
-    return np.asarray(np.where(numbers >= sign, numbers ^ sign, ~numbers).view(fmt.dtype))
+    sign = 1 << (fmt.bits - 1)
+    negative = max(sign - positions.start, 0)
+    np.invert(numbers[:negative], out=numbers[:negative])
+    numbers[negative:] ^= unsigned.type(sign)
+    return np.asarray(numbers.view(fmt.dtype))
 
 
 def value_at(position: int, fmt: FloatFormat) -> float:

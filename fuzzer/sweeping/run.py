@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from fuzzer.execution.child import keep_freed_memory
-from fuzzer.sweeping.block import sweep_block
 from fuzzer.sweeping.plan import Plan
+from fuzzer.sweeping.thinning import sweep_span
 from fuzzer.sweeping.totals import Totals
 from fuzzer.workers.jobs import Done, Found, Worker
 from fuzzer.workers.pool import finish_all, local_workers
@@ -20,20 +20,20 @@ _BLOCKS_FOR_A_WORKER = 8
 @dataclass(frozen=True)
 class _Sweep:
     plan: Plan
-    block: range
+    blocks: list[range]
 
     @property
     def backends(self) -> tuple[str, ...]:
         return (self.plan.options.backend,)
 
     def perform(self, worker: Worker, found: Found) -> Totals:
-        return sweep_block(worker.checker, self.plan, self.block)
+        return sweep_span(worker.checker, self.plan, self.blocks)
 
 
 def run_sweep(plan: Plan, workers: int = 1, on_progress: Callable[[Totals], object] = lambda _: None) -> Totals:
     """Ctrl-C ends it, with the blocks that are complete."""
     keep_freed_memory()
-    totals, start, blocks = Totals(), time.monotonic(), plan.blocks()
+    totals, start, spans = Totals(), time.monotonic(), plan.spans()
     finished: dict[int, Totals] = {}
     added = 0
 
@@ -48,13 +48,13 @@ def run_sweep(plan: Plan, workers: int = 1, on_progress: Callable[[Totals], obje
             added += 1
             on_progress(totals)
 
-    count = min(workers, len(blocks) // _BLOCKS_FOR_A_WORKER)
+    count = min(workers, len(spans), len(plan.blocks()) // _BLOCKS_FOR_A_WORKER)
     try:
         with closing(local_workers(count if count > 1 else 0, plan.timeout)) as team:
-            for number, block in enumerate(blocks):
+            for number, blocks in enumerate(spans):
                 if totals.halted:
                     break
-                team.submit(_Sweep(plan, block), partial(take_in, number))
+                team.submit(_Sweep(plan, blocks), partial(take_in, number))
             else:
                 finish_all(team)
     except KeyboardInterrupt:

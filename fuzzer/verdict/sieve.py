@@ -5,7 +5,8 @@ and the search would not climb from it. That takes one evaluation and four opera
 takes some fifty. So the sieve only saves time: it passes nothing that the screen would not.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +21,7 @@ _BLOCK = 16384
 _SAMPLED = 512
 
 
-def _applies(spec: Specification) -> bool:
+def can_be_sieved(spec: Specification) -> bool:
     """Whether float64 has digits to spare, and a small relative error is all that a pass asks."""
     is_plain_value = spec.reference.lanewise and spec.traced is None and spec.is_whole_op and spec.sizes == [1]
     asks_more = spec.is_exact or spec.op.integer_exact or spec.op.residuals or spec.op.condition
@@ -28,17 +29,30 @@ def _applies(spec: Specification) -> bool:
     return is_plain_value and not asks_more and is_real and spec.bits <= 32 and not spec.discrete.any()
 
 
+class Sieved(NamedTuple):
+    """Some neighbouring lanes: JAX's results, the reference in float64, and whether they plainly agree."""
+
+    got: Array
+    values: Array
+    errors: Array
+    is_clear: Array
+
+
+def sieved(spec: Specification, inputs: Sequence[Array], got: Array) -> Iterator[Sieved]:
+    """One block of lanes after another, of a program that `can_be_sieved`."""
+    limit = min(thresholds.TYPICAL_SHARE * spec.step_allowance(spec.format), thresholds.NO_DIGIT)
+    for block in (slice(start, start + _BLOCK) for start in range(0, len(got), _BLOCK)):
+        values = QuickEvaluation(spec.reference, [x[block] for x in inputs]).values.real
+        errors = abs(got[block] - values)
+        # The comparison is strict, so that a zero, an infinity or a NaN never goes.
+        yield Sieved(got[block], values, errors, errors < limit * abs(values))
+
+
 def doubtful_lanes(spec: Specification, inputs: Sequence[Array], outputs: Sequence[Array]) -> Array | None:
     """The numbers of the lanes that the judge must still see, or None for all of them."""
-    got = outputs[0]
-    if len(got) < _BLOCK or not _applies(spec):
+    if len(outputs[0]) < _BLOCK or not can_be_sieved(spec):
         return None
-    limit = min(thresholds.TYPICAL_SHARE * spec.step_allowance(spec.format), thresholds.NO_DIGIT)
-    is_clear = np.zeros(len(got), bool)
     with np.errstate(all="ignore"):
-        for block in (slice(start, start + _BLOCK) for start in range(0, len(got), _BLOCK)):
-            values = QuickEvaluation(spec.reference, [x[block] for x in inputs]).values.real
-            # The comparison is strict, so that a zero, an infinity or a NaN never goes.
-            np.less(abs(got[block] - values), limit * abs(values), out=is_clear[block])
+        is_clear = np.concatenate([block.is_clear for block in sieved(spec, inputs, outputs[0])])
     is_clear[::_SAMPLED] = False
     return np.flatnonzero(~is_clear)
