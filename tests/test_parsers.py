@@ -7,8 +7,9 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from fuzzer.campaign.settings import Shard
+from fuzzer.cli.dtypes import in_dtype
 from fuzzer.cli.tables import TextFormat
-from fuzzer.cli.values import in_dtype, parse_keyword, parse_operands
+from fuzzer.cli.values import parse_keyword, parse_operands
 from fuzzer.durations import parse_duration
 from fuzzer.errors import UsageError
 from fuzzer.execution.operand_specs import parse_spec
@@ -108,6 +109,17 @@ def test_an_encoding_that_matters_is_asked_for(read, text, saved_as, encoding):
         ("1st,2nd\n-,-\n1,2\n", [1, 2]),
         ("\uff11\uff0c\uff12\n", [1, 2]),
         ("[1 2\n 3 4]", [1, 2, 3, 4]),
+        ('"1,234,567.5",2\n', [1234567.5, 2]),
+        ("1 234,5;2\n", [1234.5, 2]),
+        ("1.200,5;25.000\n", [1200.5, 25000]),
+        ("1;1.250\n2;2.500\n", [[1, 1.25], [2, 2.5]]),
+        ("1.125\n4\n", [1.125, 4]),
+        ("1.5,\n2.5,\n3\n", [1.5, 2.5, 3]),
+        ("1.5\xa02\n", [1.5, 2]),
+        ('"1.5", "2"\n', [1.5, 2]),
+        ("Run 1\n-\n1\n2\n", [1, 2]),
+        ("sep=;\na;b\n1,5;2\n", [1.5, 2]),
+        ('```json\n// saved\n["1.5", 2]\n```\n', [1.5, 2]),
     ],
 )
 def test_a_file_with_one_likely_reading_needs_no_option(read, text, value):
@@ -135,8 +147,12 @@ def test_a_file_with_one_likely_reading_needs_no_option(read, text, value):
         ("1,000\t2.5\n", "'1,000' on line 1.*--decimal", {"decimal": "dot"}, [1000, 2.5]),
         ("1,000\t250\n", "--decimal", {"decimal": "dot"}, [1000, 250]),
         ("1.000;2,5\n", "'1.000' on line 1.*--decimal", {"decimal": "comma"}, [1000, 2.5]),
-        ('"1,234,567.5",2\n', "--decimal", {"decimal": "dot"}, [1234567.5, 2]),
-        ("1 234,5;2\n", "--decimal", {"decimal": "comma"}, [1234.5, 2]),
+        ("a;b\n1;2.125\n3;4\n", "'2.125' on line 2.*--decimal", {"decimal": "comma"}, [[1, 2125], [3, 4]]),
+        ("Wert\n2.500\n40\n", "'2.500' on line 2.*--decimal", {"decimal": "comma"}, [2500, 40]),
+        ("0,1,2\n7,8,9\n", "--header", {"header": True}, [7, 8, 9]),
+        ("about 1.5\n2\n3\n", "'about 1.5' on line 1.*--header", {"header": True}, [2, 3]),
+        ("-\n2\n3\n", "'-' on line 1.*--header", {"header": True}, [2, 3]),
+        ("a,b\n1,000,2\n", "inside numbers.*--delimiter comma", {"delimiter": "comma"}, [1, 0, 2]),
         ("1,5 2,5\n", "--decimal", {"decimal": "comma"}, [1.5, 2.5]),
     ],
 )
@@ -144,6 +160,13 @@ def test_an_unclear_file_is_refused_until_an_option_settles_it(read, text, named
     with pytest.raises(UsageError, match=named):
         read(text)
     assert read(text, **options) == value
+
+
+def test_what_may_be_pandas_numbering_of_a_few_integers_is_read_with_a_warning(read, capsys):
+    assert read("0,1\n1,0\n", header=False) == [[0, 1], [1, 0]]
+    assert not capsys.readouterr().err
+    assert read("0,1\n1,0\n") == [[0, 1], [1, 0]]
+    assert "pandas writes; give --header" in capsys.readouterr().err
 
 
 def test_header_leaves_out_one_row_of_names_and_no_data(read):
@@ -160,6 +183,11 @@ def test_header_leaves_out_one_row_of_names_and_no_data(read):
         (",a\nfirst,1.5\n", {}, "pandas' index"),
         ("Unnamed: 0,a\n0,1.5\n", {}, "pandas' index"),
         ("     a    b\n0  1.5  2.5\n1  3.5  4.5\n", {}, "pandas' index"),
+        ("     a\n0  1.5\n1  3.5\n", {}, "pandas' index"),
+        ('"x"\n"1" 1.5\n"2" 3.5\n', {}, "row labels"),
+        ("value\nUSD 1.5\n2\n", {}, "'USD 1.5' on line 2"),
+        ("1.5,2.5\n3.5\n", {}, "last line has all its columns"),
+        ("1,2\n<<<<<<< HEAD\n3,4\n=======\n3,5\n>>>>>>> theirs\n", {}, "merge conflict on line 2"),
         ("x\nNA\n1\n", {"header": True}, "'NA' on line 2"),
         ('x\n""\n1\n', {}, "line 2 has no value"),
         ("x\n1\n", {"header": False}, "'x' on line 1"),
@@ -215,6 +243,7 @@ def test_semicolons_end_rows(text, value):
         ("array([1e50], dtype=float32)", "too large for float32"),
         ("array([9007199254740993], dtype=uint64)", "np.save"),
         ("array([1.], dtype=float128)", "unknown dtype"),
+        ("[np.float32(1.5), np.float64(2.0)]", "mixes float32 and float64"),
     ],
 )
 def test_a_typed_value_that_cannot_be_read_says_why(text, cause):
@@ -230,6 +259,14 @@ def test_a_printed_array_keeps_its_dtype(read, values, dtype):
     for value in (parse_operands(text)[0], read(text)):
         assert in_dtype(value, None).dtype == dtype
         assert np.array_equal(in_dtype(value, None), array)
+
+
+@pytest.mark.parametrize(
+    "value", [np.array([0.1, 1e50]), np.array([0.1j]), np.float16(0.5), [np.float64(0.1), np.float64(2)]], ids=repr
+)
+def test_what_numpy_prints_keeps_the_dtype_that_it_had(value):
+    got = in_dtype(parse_operands(repr(value))[0], None)
+    assert (got.dtype, got.tolist()) == (np.asarray(value).dtype, np.asarray(value).tolist())
 
 
 @pytest.mark.parametrize(("saved", "other"), [("bfloat16", "float16"), ("float8_e4m3fn", "float8_e5m2")])
@@ -263,6 +300,11 @@ def test_check_refuses_a_number_that_its_dtype_cannot_hold(cli, arguments, dtype
     ran = cli("check", *arguments)
     assert ran.status == 2
     assert f"too large for {dtype}" in ran.err
+
+
+def test_check_says_when_a_number_becomes_zero(cli):
+    ran = cli("check", "jnp.abs", "[1e-50, 0, 1]", "--got", "[0, 0, 1]")
+    assert (ran.status, ran.err) == (0, "warning: 1e-50 is too small for float32, and is judged as 0\n")
 
 
 def test_check_takes_a_large_number_that_fits(cli):

@@ -64,8 +64,9 @@ def check(
     """
     from fuzzer.api.checking import judged
     from fuzzer.checking.checker import Checker
+    from fuzzer.cli.dtypes import as_outputs, in_dtype, refuse_overflow
     from fuzzer.cli.targets import keywords_from, target_for
-    from fuzzer.cli.values import in_dtype, parse_operands, parse_outputs, refuse_overflow
+    from fuzzer.cli.values import parse_operands
     from fuzzer.execution.cases import CallOptions, case_for, exact_positions
     from fuzzer.reports.documents import result_document
     from fuzzer.reports.terminal import result_lines
@@ -83,7 +84,7 @@ def check(
             cases.append(case_for(chosen, [in_dtype(value, dtype) for value in args], keyed, how))
             refuse_overflow(cases[-1], args, kwargs)
         for case in cases:
-            outputs = parse_outputs(got, case, text_format) if got else None
+            outputs = as_outputs(parse_operands(got, text_format), case) if got else None
             results.append(judged(checker, case, got=outputs, explaining=explaining, draws_directions=True))
     if as_json:
         documents = list(map(result_document, cases, results))

@@ -1,45 +1,37 @@
 """Read numbers from delimited text, and the options that say how it is written.
 
-`webencodings` turns the bytes into text, and `csv` finds the delimiter and splits the lines. What is left to this
-module is particular to tables of numbers: where the header ends, and what a comma or a dot in a cell means. Where a
-file has two likely readings it is refused, and the message names the option of `TextFormat` that picks one.
+`csv` finds the delimiter and splits the lines. What is left to this module is particular to tables of numbers: where
+the header ends, and what a comma or a dot in a cell means. Where a file has two likely readings it is refused, and the
+message names the option of `TextFormat` that picks one.
 
 Messages leave the file's name to the caller. Nothing here imports NumPy, since `--help` loads the options.
 """
 
 import csv
-import math
 import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import webencodings
+from fuzzer.cli.numerals import GROUPED, Number, is_number, parse_number, with_decimal_dot
+from fuzzer.cli.options import print_problems
+from fuzzer.errors import UsageError
 
-from fuzzer.errors import UsageError, unknown_name
-
-Number = bool | float | complex
-
+# In order of precedence: beside semicolons or tabs a comma is part of a number, and beside any a space is padding.
 # No line holds a record separator, because str.splitlines ends a line at one.
-DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "space": " ", "none": "\x1e"}
+DELIMITERS = {"semicolon": ";", "tab": "\t", "comma": ",", "space": " ", "none": "\x1e"}
 DECIMALS = {"dot": ".", "comma": ","}
-# Beside semicolons or tabs a comma is part of a number, and beside any of them a space is padding.
-_DELIMITERS_BY_RANK = ";\t, "
-_SAMPLE_LINES, _SAMPLE_WIDTH = 100, 1000
-# East Asian keyboards type these for ASCII. NFKC would map them too, but it also turns 10² into 102.
-_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
-
-_WORDS = {"true": True, "false": False}
-# A spreadsheet's errors, such as #DIV/0! and #N/A, are cells and no comments.
-_COMMENT = re.compile(r"\s*(#(?![A-Z/0]+[!?]|N/A)|```)")
+_NONE = DELIMITERS["none"]
+_SAMPLE_WIDTH = 1000
 # A cell that is meant as a value, and names no column.
 _MEANT_AS_VALUE = re.compile(
     r"""\W* \d (?! \d* (st|nd|rd|th|[a-z]{4,}) \b ) .*  # 15%, $3 or 1.5x, but not 1st or 2theta
+      | \w+ \W+ \d+[.,]\d+ | (about|approx|ca)\W+\d+    # about 1.5, but not Run 1
       | \W* (n/?a|null|none|missing) \W*
       | (\#.*|\?)?                                      # a spreadsheet's error, a question mark or nothing""",
     re.IGNORECASE | re.VERBOSE,
 )
-# A number with marks between its thousands: 1,000 or 1.234.567,5 or 1'000.
-_GROUPED = re.compile(r"[-+\u2212]?[1-9]\d{0,2}(?P<mark>[,.'\u2019\s])\d{3}((?P=mark)\d{3})*((?!(?P=mark))[,.]\d+)?")
+# 1,000 or 1.000
+_ONE_OR_A_THOUSAND = re.compile(r"\W?[1-9]\d{0,2}([.,])\d{3}")
 # Two columns are not written as 1,05 or 1 000, nor with a space that does not break.
 _INSIDE_A_NUMBER = re.compile(r"\d[, ]0\d|\d[\u00a0\u202f]\d")
 
@@ -57,85 +49,52 @@ class TextFormat:
 AS_FOUND = TextFormat()
 
 
-def decode(data: bytes, encoding: str) -> str:
-    """A byte-order mark overrules `encoding`. Bytes that do not fit are replaced, which is harmless in a header."""
-    if webencodings.lookup(encoding) is None:
-        raise unknown_name("--encoding", encoding, webencodings.LABELS)
-    text: str = webencodings.decode(data, encoding, errors="replace")[0]
-    if "\0" in text:
-        raise UsageError(f"it is not {encoding} text; if it is text, give its --encoding, such as utf-16le")
-    return text.translate(_FULL_WIDTH)
-
-
-def parse_number(text: str) -> Number:
-    """Raises ValueError for anything else, and OverflowError for a finite number that no float holds."""
-    word = text.strip().lower().replace("\N{MINUS SIGN}", "-").removeprefix("np.").replace("-np.", "-")
-    if word in _WORDS:
-        return _WORDS[word]
-    if word.lstrip("+-").startswith("0x"):
-        return float.fromhex(word)
-    number = complex(word.replace(" ", "")) if word.rstrip(")").endswith("j") else float(word)
-    if (math.isinf(number.real) or math.isinf(number.imag)) and "inf" not in word:
-        raise OverflowError(text)
-    return number
-
-
-def is_number(text: str) -> bool:
-    """Whether it is written as a number, however large."""
-    try:
-        parse_number(text)
-    except OverflowError:
-        return True
-    except ValueError:
-        return False
-    return True
-
-
 class _Row(NamedTuple):
     line: int
     text: str
     cells: list[str]
 
 
-def _is_numeric(cell: str) -> bool:
-    """Whether it is a number with either decimal mark."""
-    return is_number(cell.replace(",", ".")) or bool(_GROUPED.fullmatch(cell))
-
-
-def _delimiter(lines: list[str], text_format: TextFormat) -> str:
-    if text_format.delimiter:
-        return DELIMITERS[text_format.delimiter]
-    # The sniffer is shown data alone, because the punctuation of titles and of quoted cells parts no columns.
-    *earlier, last = [line.strip()[:_SAMPLE_WIDTH] for line in lines[-_SAMPLE_LINES:]]
-    data = [line for line in earlier if is_number(re.split(r"[;,\s]", line)[0].strip('"'))]
-    # As one line that ends in a space, ragged rows and a single column have a delimiter too.
-    sample = re.sub(r"\"[^\"]*\"|[\"']", "", " ".join([*data, last])) + " "
+def _sniffed(line: str, decimal: str | None) -> str:
     sniffer = csv.Sniffer()
-    sniffer.preferred = [mark for mark in _DELIMITERS_BY_RANK if mark != DECIMALS.get(text_format.decimal or "")]
+    sniffer.preferred = [mark for name, mark in DELIMITERS.items() if name != decimal]
+    sample = line.strip()[:_SAMPLE_WIDTH].replace("\N{NO-BREAK SPACE}", " ") + _NONE
     return sniffer.sniff(sample, "".join(sniffer.preferred)).delimiter
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
-    if delimiter == " ":
-        line = " ".join(line.split())
-    cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+    spaced = " ".join(line.split()) if delimiter == " " else line
+    cells = [
+        cell.strip().rstrip(",;") for cell in next(csv.reader([spaced], delimiter=delimiter, skipinitialspace=True))
+    ]
     # Spreadsheets pad short rows with delimiters.
     while len(cells) > 1 and not cells[-1]:
         cells.pop()
     return cells
 
 
-def _not_a_number(row: _Row, cell: str | None = None) -> str:
-    """The message about a cell, which by default is the row's first that is not numeric."""
-    if cell is None:
-        cell = next(cell for cell in row.cells if not _is_numeric(cell))
+def _marks_that_fit(cell: str) -> set[str]:
+    """The decimal marks with which it is a number."""
+    return {mark for mark in DECIMALS.values() if with_decimal_dot(cell, mark)}
+
+
+def _is_integer(cell: str) -> bool:
+    return cell.lstrip("+-").isdigit()
+
+
+def _counts(cells: list[str], start: int) -> bool:
+    return all(cell == str(number) for number, cell in enumerate(cells, start))
+
+
+def _not_a_number(row: _Row) -> str:
+    column, cell = next((k, cell) for k, cell in enumerate(row.cells, 1) if not _marks_that_fit(cell))
     if not cell:
-        return f"line {row.line} has no value in column {row.cells.index(cell) + 1}"
+        return f"line {row.line} has no value in column {column}"
     message = f"{cell[:40]!r} on line {row.line} is not a number"
     if "\N{REPLACEMENT CHARACTER}" in cell:
         return f"{message}; give the file's --encoding, such as cp1252"
     if re.search(r"\d[,;\s]", cell):
-        return f"{message}; check --delimiter and --decimal"
+        return f"{message}; see that the last line has all its columns, or give --delimiter and --decimal"
     return message
 
 
@@ -144,128 +103,139 @@ def _refuse_row_labels(above: list[_Row], data: list[_Row]) -> None:
     for row in above:
         if len(row.cells) > 1 and row.cells[0] in ("", "Unnamed: 0"):
             raise UsageError(f"line {row.line} lacks its first value, or heads {cause}")
-    # R's write.table and a printed DataFrame leave the labels' column out of the header.
-    if above and len(data) > 1 and 1 < len(above[-1].cells) == len(data[0].cells) - 1:
-        labels = [row.cells[0] for row in data]
-        if labels in (_counting(0, len(data)), _counting(1, len(data))):
-            raise UsageError(f"the first column counts the rows and has no name, so it seems to be {cause}")
-
-
-def _counting(start: int, count: int) -> list[str]:
-    return [str(start + offset) for offset in range(count)]
-
-
-def _refuse_split_numbers(above: list[_Row], data: list[_Row], delimiter: str) -> None:
-    """Lines such as 1,5 or 1,000 are two columns, unless the header or the digits suggest that they are one."""
-    split = [row for row in data if len(row.cells) > 1]
-    if delimiter not in ", " or not split or not all(_is_numeric(row.text.strip()) for row in data):
+    if not above or len(data) < 2 or len(above[-1].cells) != len(data[0].cells) - 1:
         return
-    has_one_name = bool(above) and len(above[-1].cells) == 1
-    if has_one_name or any(_INSIDE_A_NUMBER.search(row.text) for row in split):
-        between = "comma" if delimiter == "," else "space"
+    # R's write.table quotes its names and a printed DataFrame indents them. One bare word may be a title.
+    labels, has_names = [row.cells[0] for row in data], len(above[-1].cells) > 1 or above[-1].text[0] in ' "'
+    if has_names and (_counts(labels, 0) or _counts(labels, 1)):
+        raise UsageError(f"the first column counts the rows and has no name, so it seems to be {cause}")
+
+
+def _refuse_split_numbers(above: list[_Row], data: list[_Row], delimiter: str, decimal: str | None) -> None:
+    """Lines such as 1,5 or 1 000 are two columns, unless the header, the digits or the other lines suggest one."""
+    between = r"\d\s\d" if decimal == "comma" else r"\d[,\s]\d"
+    first = next((row for row in data if re.search(between, row.text) and '"' not in row.text), None)
+    if first is None or delimiter in ";\t":
+        return
+    has_too_few_names = bool(above) and len(above[-1].cells) < len(first.cells)
+    if all(_marks_that_fit(row.text.strip()) for row in data):
+        if delimiter == _NONE or has_too_few_names or any(_INSIDE_A_NUMBER.search(row.text) for row in data):
+            last = f", and line {data[-1].line} has one" * (delimiter == _NONE)
+            raise UsageError(
+                f"{first.text[:40]!r} on line {first.line} may be one number or several{last}; "
+                f"give --delimiter none for one column, or --delimiter {'comma' if ',' in first.text else 'space'}"
+            )
+    elif delimiter == "," and has_too_few_names and len(above[-1].cells) > 1 and all(map(_is_integer, first.cells)):
         raise UsageError(
-            f"{split[0].text[:40]!r} on line {split[0].line} may be one number or several; "
-            f"give --delimiter none for one column, or --delimiter {between}"
+            f"line {first.line} has more values than line {above[-1].line} has names, so some of its commas may be "
+            "inside numbers; put those in quotes, or give --delimiter comma"
         )
+
+
+def _check_column_numbers(data: list[_Row]) -> None:
+    """pandas numbers the columns that have no names, and writes no float as a bare integer."""
+    first, cells = data[0], [cell for row in data for cell in row.cells]
+    if not _counts(first.cells, 0) or _counts(cells, 0):
+        return
+    kinds = [set(map(_is_integer, column)) for column in zip(*(row.cells for row in data[1:]), strict=False)]
+    doubt = (
+        f"{first.text[:40]!r} on line {first.line} may be data, or the column numbers that pandas writes; "
+        "give --header or --no-header"
+    )
+    if {True, False} in kinds:
+        return
+    if {False} in kinds or len(first.cells) > 2:
+        raise UsageError(doubt)
+    # Class labels and small matrices start with 0 or 0,1 too often to be refused.
+    print_problems("warning", [f"{doubt}. It is read as data."])
 
 
 def _without_header(above: list[_Row], data: list[_Row], header: bool | None) -> list[_Row]:
     """The rows to read. A row of data with a mistake in it must not vanish as a header, nor a header become data."""
-    first, has_names = data[0], False
+    width, has_names = len(data[0].cells), False
     for row in above:
-        is_as_wide = len(row.cells) == len(first.cells)
         has_values = any(map(is_number, row.cells)) or all(map(_MEANT_AS_VALUE.fullmatch, row.cells))
-        may_be_data = is_number(row.cells[0]) or (is_as_wide and (has_values or header is False))
-        if may_be_data and (has_names or not header):
+        # Under a name, a dash is the unit of a pure number.
+        is_gap = row.cells == ["-"] and not has_names
+        is_like_data = len(row.cells) == width and (has_values or is_gap or header is False)
+        if (is_like_data or is_number(row.cells[0])) and (has_names or not header):
             remedy = "start the line with #" if has_names else "give --header"
             raise UsageError(f"{_not_a_number(row)}; if the line is a header, {remedy}")
-        has_names = has_names or len(row.cells) >= len(first.cells)
-    if has_names or header is False:
-        return data
-    if header:
-        return data[1:]
-    # pandas numbers the columns that have no names, and writes no float as a bare integer.
-    if first.cells == _counting(0, len(first.cells)):
-        for column in zip(*(row.cells for row in data[1:]), strict=False):
-            if not any(cell.lstrip("+-").isdigit() for cell in column):
-                raise UsageError(
-                    f"{first.text[:40]!r} on line {first.line} may be data, or the column numbers that pandas writes; "
-                    "give --header or --no-header"
-                )
-    return data
+        has_names = has_names or len(row.cells) >= width
+    if header is None and not has_names:
+        _check_column_numbers(data)
+    return data[1:] if header and not has_names else data
 
 
-def _refuse_ragged(above: list[_Row], data: list[_Row], delimiter: str) -> None:
-    """Every row is as wide as the first, and has a value under each name of the header."""
-    first, names = data[0], len(above[-1].cells) if above else 0
-    for row in data:
-        if delimiter != " " and len(row.cells) < names == row.text.count(delimiter) + 1:
-            raise UsageError(f"line {row.line} has no value in column {len(row.cells) + 1}")
-        if len(row.cells) != len(first.cells):
-            message = f"line {row.line} has {len(row.cells)} values, and the lines before it {len(first.cells)}"
-            if _is_numeric(first.text) and _is_numeric(row.text):
-                message += "; if each line is one number, give --delimiter none"
-            raise UsageError(message)
-
-
-def _refuse_unclear_marks(data: list[_Row], delimiter: str) -> None:
-    """Commas and dots are both decimal marks, unless there is reason to think that one parts thousands."""
-    with_comma = [cell for row in data for cell in row.cells if "," in cell]
-    has_dots = any("." in row.text for row in data)
+def _decimal_mark(data: list[_Row], delimiter: str) -> str:
+    """The one with which to read cells such as 1,000 and 1.000. Any other cell has only one reading."""
+    cells = dict.fromkeys(cell for row in data for cell in row.cells)
+    unclear = {cell: match[1] for cell in cells if (match := _ONE_OR_A_THOUSAND.fullmatch(cell))}
+    if not unclear:
+        return "."
+    clear = {cell: marks.pop() for cell in cells if len(marks := _marks_that_fit(cell)) == 1}
+    shown, used = set(clear.values()), set(unclear.values())
+    if len(shown) == 1 and (used == shown or any(map(GROUPED.fullmatch, clear))):
+        return shown.pop()
     # Files have semicolons because their numbers have decimal commas.
-    commas_may_group = delimiter != ";" and all(map(_GROUPED.fullmatch, with_comma))
-    is_unclear = bool(with_comma) and (has_dots or commas_may_group)
-    for row in data:
-        for cell in filter(_GROUPED.fullmatch, row.cells):
-            if is_unclear or not is_number(cell.replace(",", ".")):
-                raise UsageError(
-                    f"{cell[:40]!r} on line {row.line} may have a thousands separator; "
-                    "name the decimal mark with --decimal dot or --decimal comma"
-                )
+    if not shown and used == {","} and delimiter == ";":
+        return ","
+    if not shown and used == {"."}:
+        # What writes 4 without decimals does not write 1.5 as 1.500.
+        columns = [
+            column for column in zip(*(row.cells for row in data), strict=False) if any(map(_is_integer, column))
+        ]
+        if not any(cell in unclear and (delimiter == ";" or cell[-1] == "0") for column in columns for cell in column):
+            return "."
+    cell = min(unclear, key=lambda cell: unclear[cell] in shown)
+    raise UsageError(
+        f"{cell!r} on line {next(row.line for row in data if cell in row.cells)} may have a thousands separator; "
+        "name the decimal mark with --decimal dot or --decimal comma"
+    )
 
 
-def _number(cell: str, row: _Row, decimal: str | None) -> Number:
-    plain = cell
-    if decimal:
-        grouped = _GROUPED.fullmatch(cell)
-        if grouped and grouped["mark"] != DECIMALS[decimal]:
-            plain = cell.replace(grouped["mark"], "")
-        if not set(re.findall("[.,]", plain)) <= {DECIMALS[decimal]}:
-            raise UsageError(f"{cell[:40]!r} on line {row.line} is not a number with --decimal {decimal}")
+def _number(cell: str, row: _Row, mark: str, decimal: str | None) -> Number:
+    plain = with_decimal_dot(cell, mark) or (not decimal and with_decimal_dot(cell, "," if mark == "." else "."))
+    if not plain and _marks_that_fit(cell):
+        raise UsageError(f"{cell[:40]!r} on line {row.line} is not a number with --decimal {decimal}")
+    if not plain:
+        raise UsageError(_not_a_number(row))
     try:
-        return parse_number(plain.replace(",", "."))
-    except ValueError:
-        raise UsageError(_not_a_number(row, cell)) from None
+        return parse_number(plain)
     except OverflowError:
         raise UsageError(f"{cell[:40]!r} on line {row.line} is too large for any dtype") from None
 
 
-def parse_table(text: str, text_format: TextFormat) -> list[list[Number]]:
-    """Rows of one length. Comments and empty lines are passed over, and so are the titles and headers on top."""
-    lines = {
-        number: line
-        for number, line in enumerate(text.splitlines(), 1)
-        if re.search(r"[^\s,;]", line) and not _COMMENT.match(line)
-    }
-    if not lines:
-        raise UsageError("it has no row of numbers")
-    delimiter = _delimiter(list(lines.values()), text_format)
+def _refuse_ragged(above: list[_Row], data: list[_Row], delimiter: str) -> None:
+    """Every row is as wide as the first, and has a value under each name of the header."""
+    width, names = len(data[0].cells), len(above[-1].cells) if above else 0
+    for row in data:
+        if delimiter != " " and len(row.cells) < names == row.text.count(delimiter) + 1:
+            raise UsageError(f"line {row.line} has no value in column {len(row.cells) + 1}")
+        if len(row.cells) != width:
+            hint = "; if each line is one number, give --delimiter none" * bool(_marks_that_fit(row.text))
+            raise UsageError(f"line {row.line} has {len(row.cells)} values, and the lines before it {width}{hint}")
+
+
+def parse_table(lines: dict[int, str], text_format: TextFormat) -> list[list[Number]]:
+    """Rows of one length, from lines by their numbers. The titles and headers on top are passed over."""
+    decimal = text_format.decimal
+    # The last line is the one that is surely no title.
+    delimiter = DELIMITERS.get(text_format.delimiter or "") or _sniffed(lines[max(lines)], decimal)
     rows = [_Row(number, line, _cells(line, delimiter)) for number, line in lines.items()]
-    start = next((index for index, row in enumerate(rows) if all(map(_is_numeric, row.cells))), len(rows))
+    start = next((index for index, row in enumerate(rows) if all(map(_marks_that_fit, row.cells))), len(rows))
     # A row of empty quotes is spacing under a title, but next to the data it may be a missing value.
-    above = [row for row in rows[:start] if any(row.cells) or row is rows[start - 1]]
-    data = rows[start:]
+    above, data = [row for row in rows[:start] if any(row.cells) or row is rows[start - 1]], rows[start:]
 
     _refuse_row_labels(above, data)
     if not data:
         raise UsageError(f"it has no row of numbers: {_not_a_number(rows[-1])}")
     if text_format.delimiter is None:
-        _refuse_split_numbers(above, data, delimiter)
+        _refuse_split_numbers(above, data, delimiter, decimal)
     data = _without_header(above, data, text_format.header)
     if not data:
         raise UsageError("it has no row of numbers below the one that --header leaves out")
-    if text_format.decimal is None:
-        _refuse_unclear_marks(data, delimiter)
-    numbers = [[_number(cell, row, text_format.decimal) for cell in row.cells] for row in data]
+    mark = DECIMALS[decimal] if decimal else _decimal_mark(data, delimiter)
+    numbers = [[_number(cell, row, mark, decimal) for cell in row.cells] for row in data]
     _refuse_ragged(above, data, delimiter)
     return numbers

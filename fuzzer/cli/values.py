@@ -1,10 +1,7 @@
 """Read a VALUE of `check`: a number or list as people type it, or a file as they save it.
 
-Reading has two steps, because one input is judged in several dtypes. `parse_operands` gives plain numbers and lists
-where the input names no dtype, and keeps the dtype where it does. `in_dtype` then applies one `--dtype`. Which dtype a
-plain number takes is known only once the case is made, so `refuse_overflow` looks at the case.
-
-Delimited text is read in `fuzzer.cli.tables`.
+One input is judged in several dtypes, so this gives plain numbers and lists where the input names no dtype, and
+`fuzzer.cli.dtypes` applies each `--dtype`. Delimited text is read in `fuzzer.cli.tables`.
 """
 
 import ast
@@ -13,49 +10,49 @@ import math
 import os
 import re
 import zipfile
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import webencodings
 
-from fuzzer.cli.tables import AS_FOUND, TextFormat, decode, is_number, parse_number, parse_table
+from fuzzer.cli.dtypes import PrintedList, as_floats, as_integers, refuse_lost
+from fuzzer.cli.numerals import is_number, parse_number
+from fuzzer.cli.tables import AS_FOUND, TextFormat, parse_table
 from fuzzer.errors import UsageError, unknown_name
-from fuzzer.execution.cases import given_outputs
 from fuzzer.execution.operand_specs import MOST_ELEMENTS
-from fuzzer.findings.files import MOST_BYTES, bytes_of
-from fuzzer.model import Case
-from strategies.formats import FORMATS, Array, format_of, is_float, widen
+from fuzzer.findings.files import MOST_BYTES, bytes_of, refuse_conflict
+from strategies.formats import FORMATS, Array, is_float
 
 MOST_DEPTH = 32
 _INTEGER_PREFIX = "i32:"
 # Text is read into floats, which tell integers apart up to here.
 _EXACT_INTEGERS = 2**53
-# np.save keeps the bits of these dtypes, but not their names.
-_SAVED_AS_RAW = {np.dtype("V2"): "bfloat16", np.dtype("V1"): "float8_e4m3fn"}
 # What np.save calls float8_e5m2, and np.load does not know.
 _SAVED_E5M2 = "'<f1'"
 # NumPy's names for the dtypes that can be judged, with aliases such as `double`.
 _PRINTED_DTYPES = {name for name, scalar in np.sctypeDict.items() if is_float(scalar) or np.dtype(scalar).kind in "biu"}
 # np.array([...], dtype=float32), as NumPy and JAX print it.
 _PRINTED = re.compile(
-    r"""(?:\w+\.)?[Aa]rray\( (?P<values>.*?)
+    r"""(?P<call>(?:\w+\.)?[Aa]rray)\( (?P<values>.*?)
         (?:,\s*shape=\([\d,\ ]*\))?
         (?:,\s*dtype=['"]?(?:\w+\.)*(?P<dtype>\w+)['"]?)?
         (?:,\s*weak_type=\w+)? \)""",
     re.DOTALL | re.VERBOSE,
 )
+# NumPy names the dtype unless it is its default.
+_NUMPYS_CALLS = ("array", "np.array", "numpy.array")
+# np.float32(1.5), as NumPy prints a scalar, alone or in a list.
+_PRINTED_SCALAR = re.compile(r"np\.(\w+\d)\(([^()]*)\)")
+# A spreadsheet's errors, such as #DIV/0! and #N/A, are cells and no comments.
+_NO_DATA = re.compile(r"\s*(#(?![A-Z/0]+[!?]|N/A)|//|```)|[\s,;]*$")
+# East Asian keyboards type these for ASCII. NFKC would map them too, but it also turns 10² into 102.
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
 # NumPy pads the real part of a complex number with spaces.
 _COMPLEX_PADDING = re.compile(r"(?<=[\d.]) {1,20}(?=[+-][^\s\[\],+-]+(?:[+-]\d+)?j)")
 _TOKEN = re.compile(r"[\[\];]|[^\[\],;\s]+")
 # No list is written as 1,000 or 1,05.
 _COMMA_IN_NUMBER = re.compile(r"(?<![\w.])\d+,0\d+")
-
-
-class _PrintedList(list[Any]):
-    """The numbers as they were printed. `array` has them in the dtype that was printed beside them."""
-
-    array: Array
 
 
 def _joined(rows: list[list[Any]]) -> list[Any]:
@@ -87,8 +84,8 @@ def _parse_list(text: str) -> Any:
             stack[-1][-1].append(closed)
         elif token == ";":
             stack[-1].append([])
-        elif is_number(token):
-            stack[-1][-1].append(parse_number(token))
+        elif is_number(token.strip("\"'")):
+            stack[-1][-1].append(parse_number(token.strip("\"'")))
         else:
             raise UsageError(f"{token[:40]!r} is not a number")
     if len(stack) > 1:
@@ -103,50 +100,34 @@ def _parse_list(text: str) -> Any:
     return items[0] if len(items) == 1 else items
 
 
-def _as_integers(value: Any, dtype: str) -> Array:
-    array = widen(value)
-    if array.dtype.kind in "biuf":
-        with np.errstate(invalid="ignore"):
-            integers = array.astype(dtype)
-        if np.array_equal(integers, array):
-            return integers
-    raise UsageError(f"it must hold {np.dtype(dtype).itemsize * 8}-bit integers, as {dtype} does")
-
-
-def _as_floats(value: Any, dtype: str) -> Array:
-    if np.iscomplexobj(value) and not format_of(dtype).is_complex:
-        raise UsageError(f"complex values do not fit in {dtype}")
-    return format_of(dtype).round(value)
-
-
-def _refuse_lost(given: Any, stored: Array) -> None:
-    """A finite number that its dtype cannot hold becomes inf or nan, and another input would be judged."""
-    wide = widen(given)
-    lost = wide[np.isfinite(wide) & ~np.isfinite(widen(stored))]
-    if lost.size:
-        fmt = format_of(stored.dtype)
-        raise UsageError(
-            f"{lost[0]:g} is too large for {fmt.name}, which ends at {fmt.max:g}; give a wider --dtype, or write inf"
-        )
-
-
-def _parse_printed(printed: re.Match[str]) -> Any:
-    text, dtype = printed["values"], printed["dtype"]
+def _parse_printed(text: str) -> Any:
+    """None unless it is written as NumPy or JAX prints it."""
+    if printed := _PRINTED.fullmatch(text):
+        text = printed["values"]
+    scalars = {dtype for dtype, _ in _PRINTED_SCALAR.findall(text)}
+    if not printed and not (scalars and text.startswith(("[", "np."))):
+        return None
+    if len(scalars) > 1:
+        raise UsageError(f"it mixes {' and '.join(sorted(scalars))}, and an array has one dtype")
+    text = _PRINTED_SCALAR.sub(r"\2", text)
     values = parse_number(text) if is_number(text) else _parse_list(text)
+    dtype = (printed and printed["dtype"]) or next(iter(scalars), None)
+    if not dtype and printed and printed["call"] in _NUMPYS_CALLS and "." in text:
+        dtype = np.array(values).dtype.name
     if dtype is None:
         return values
     if dtype not in _PRINTED_DTYPES:
         raise unknown_name("dtype", dtype, FORMATS)
     if is_float(dtype):
-        array = _as_floats(values, dtype)
-        _refuse_lost(values, array)
+        array = as_floats(values, dtype)
+        refuse_lost(values, array)
     elif np.any(np.abs(values) >= _EXACT_INTEGERS):
         raise UsageError("it has integers too large to be read exactly from text; save it with np.save")
     else:
-        array = _as_integers(values, dtype)
+        array = as_integers(values, dtype)
     if not isinstance(values, list):
         return array
-    listed = _PrintedList(values)
+    listed = PrintedList(values)
     listed.array = array
     return listed
 
@@ -161,6 +142,20 @@ def _read_npz(path: Path) -> list[Array]:
         return [arrays[name] for name in arrays.files]
 
 
+def _lines(data: bytes, encoding: str) -> dict[int, str]:
+    """By their numbers, without comments and empty rows. A byte-order mark overrules `encoding`."""
+    if webencodings.lookup(encoding) is None:
+        raise unknown_name("--encoding", encoding, webencodings.LABELS)
+    # Bytes that do not fit are harmless in a header, and refused in a number.
+    text = webencodings.decode(data, encoding, errors="replace")[0].translate(_FULL_WIDTH)
+    if "\0" in text:
+        raise UsageError(f"it is not {encoding} text; give its --encoding, such as utf-16le, or save it as CSV or .npy")
+    lines = {number: line for number, line in enumerate(text.splitlines(), 1) if not _NO_DATA.match(line)}
+    if not lines:
+        raise UsageError("it has no row of numbers")
+    return lines
+
+
 def _read_file(path: Path, text_format: TextFormat) -> list[Any]:
     data = bytes_of(path)
     if data.startswith(b"PK"):
@@ -168,25 +163,26 @@ def _read_file(path: Path, text_format: TextFormat) -> list[Any]:
     if data.startswith(np.lib.format.MAGIC_PREFIX):
         # Mapped, so that a header that claims a huge shape allocates nothing.
         return [np.array(np.load(path, mmap_mode="r", allow_pickle=False))]
-    if path.suffix in (".npy", ".npz"):
+    refuse_conflict(data)
+    if path.suffix.lower() in (".npy", ".npz"):
         raise UsageError("it is not in NumPy's format")
-    text = decode(data, text_format.encoding)
-    if printed := _PRINTED.fullmatch(text.strip()):
-        return [_parse_printed(printed)]
-    if text.lstrip().startswith("["):
-        return [_parse_list(text)]
+    lines = _lines(data, text_format.encoding)
+    text = "\n".join(lines.values()).strip()
+    if (printed := _parse_printed(text)) is not None:
+        return [printed]
     # One row or one column is a vector.
-    return [np.squeeze(parse_table(text, text_format)).tolist()]
+    return [_parse_list(text) if text.startswith("[") else np.squeeze(parse_table(lines, text_format)).tolist()]
 
 
 def _read(text: str, text_format: TextFormat) -> list[Any]:
     typed = text.strip()
     if is_number(typed):
         return [parse_number(typed)]
-    if printed := _PRINTED.fullmatch(typed):
-        return [_parse_printed(printed)]
-    if not typed.startswith("[") and os.path.isfile(text):
-        return _read_file(Path(text), text_format)
+    if (printed := _parse_printed(typed)) is not None:
+        return [printed]
+    path = os.path.expanduser(text) if "\0" not in text else text
+    if not typed.startswith("[") and os.path.isfile(path):
+        return _read_file(Path(path), text_format)
     if typed.startswith("[") or is_number(re.split(r"[,; ]", typed)[0]):
         return [_parse_list(typed)]
     raise UsageError("no such option" if typed.startswith("--") else "it is not a number, a list or a file")
@@ -199,7 +195,7 @@ def parse_operands(text: str, text_format: TextFormat = AS_FOUND) -> list[Any]:
         if any(np.size(operand) > MOST_ELEMENTS for operand in operands):
             raise UsageError(f"it has more than {MOST_ELEMENTS:,} elements")
         if text.startswith(_INTEGER_PREFIX):
-            return [_as_integers(operand, "int32") for operand in operands]
+            return [as_integers(operand, "int32") for operand in operands]
         return operands
     except OverflowError:
         cause = "it has a number too large for any dtype"
@@ -208,43 +204,6 @@ def parse_operands(text: str, text_format: TextFormat = AS_FOUND) -> list[Any]:
     if cause.endswith(_SAVED_E5M2):
         cause = "NumPy cannot load float8_e5m2; save it as float32, and give --dtype float8_e5m2"
     raise UsageError(f"{text[:80]!r} cannot be read: {cause}")
-
-
-def in_dtype(value: Any, dtype: str | None) -> Any:
-    """An array keeps its dtype, unless one was asked for. Plain numbers are left for the case to round."""
-    if isinstance(value, _PrintedList):
-        value = value.array
-    if not isinstance(value, np.ndarray):
-        return value
-    if saved := _SAVED_AS_RAW.get(value.dtype):
-        if dtype != saved:
-            raise UsageError(
-                f"an array holds raw bytes, which is how NumPy saves {saved}; "
-                f"give --dtype {saved}, or save it as float32 to judge it in another dtype"
-            )
-        return value.view(format_of(saved).dtype)
-    value = value.astype(value.dtype.newbyteorder("="))
-    if dtype is None or not is_float(value.dtype):
-        return value
-    return _as_floats(value, dtype)
-
-
-def refuse_overflow(case: Case, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-    """Raises UsageError if the case has lost a number to the range of its dtype. Takes the values as parsed."""
-    names = case.program.operands
-    given = {**dict(zip(names, args, strict=False)), **kwargs}
-    for name, stored in zip(names, case.inputs, strict=False):
-        if np.asarray(given[name]).dtype not in _SAVED_AS_RAW:
-            _refuse_lost(given[name], stored)
-
-
-def parse_outputs(text: str, case: Case, text_format: TextFormat = AS_FOUND) -> list[Array]:
-    """The value of --got. Only raw bytes take the dtype of the call. The rest are rounded to the outputs'."""
-    outputs = []
-    for output in parse_operands(text, text_format):
-        is_raw = isinstance(output, np.ndarray) and output.dtype in _SAVED_AS_RAW
-        outputs.append(in_dtype(output, case.program.format.name if is_raw else None))
-    return given_outputs(case, outputs)
 
 
 def parse_keyword(text: str) -> Any:

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from fuzzer.model import UsageError
 
 MOST_BYTES = 64 * 2**20
 LOCK = ".lock"
+_CONFLICT_MARKER = re.compile(rb"^(<{7}|>{7}) ", re.MULTILINE)
 
 
 def bytes_of(path: Path) -> bytes:
@@ -25,6 +27,15 @@ def bytes_of(path: Path) -> bytes:
     if about.st_size > MOST_BYTES:
         raise ValueError(f"{path.name} is larger than {MOST_BYTES // 2**20} MB")
     return path.read_bytes()
+
+
+def refuse_conflict(text: bytes) -> None:
+    """Raises ValueError if git has left both sides of a merge in it."""
+    if marker := _CONFLICT_MARKER.search(text):
+        line = text.count(b"\n", 0, marker.start()) + 1
+        raise ValueError(
+            f"it has an unresolved merge conflict on line {line}; keep one side, as `git checkout --ours FILE` does"
+        )
 
 
 def write_whole(path: Path, data: bytes) -> None:
