@@ -1,6 +1,7 @@
 """A stand-alone script for a finding. It exits 1 while the fault is there, and 0 once it is fixed."""
 
 import base64
+import decimal
 import inspect
 import math
 import zlib
@@ -14,13 +15,19 @@ from fuzzer.execution.staging import Staged, staged
 from fuzzer.execution.text import FUNCTION, bare_lines, definition_lines, literal, setup_lines
 from fuzzer.execution.transforms import HOST_DEVICES
 from fuzzer.jax_internals import HOST_DEVICES_FLAG
-from fuzzer.model import Evidence, Finding, Kind, UsageError
+from fuzzer.model import Evidence, Finding, Kind, Reproducer, UsageError
 from fuzzer.model.digits import to_texts
+from fuzzer.model.signature import EXTREME_REGIONS
+from fuzzer.reports import poison
 from fuzzer.reports.wording import nested, one_line, title
 from strategies.formats import Array
 
 _MOST_WRITTEN_OUT = 100
 _LONGEST_PERIOD = 31
+# Far out, their series and continued fractions give a wrong number in one release and never end in another.
+_ITERATING = "jax.scipy.special."
+# Lines that make the call and print what it gave, and an expression that is true if that is right.
+_Check = tuple[list[str], str]
 
 
 def _real(text: str) -> str:
@@ -36,6 +43,12 @@ def _number(text: str) -> str:
         return _real(text)
     value = complex(text)
     return f"complex({literal(value.real)}, {literal(value.imag)})"
+
+
+def _bound(value: float) -> str:
+    """Rounded down, since a shrunk case may be only just past it."""
+    rounded = decimal.Context(3, decimal.ROUND_DOWN).create_decimal(repr(float(value)))
+    return _real(f"{float(rounded):.3g}")
 
 
 def _array(array: Array) -> str:
@@ -60,7 +73,7 @@ def _list(items: Iterable[str]) -> str:
     return f"[{', '.join(items)}]"
 
 
-def _residual_check(stage: Staged, evidence: Evidence, call: str) -> list[str]:
+def _residual_check(stage: Staged, evidence: Evidence, call: str) -> _Check:
     split, program = stage.meaning.split, stage.program
     measure = {residual.measure.__name__: residual.measure for residual in stage.op.residuals}[evidence.name]
     arrays = [*stage.names, *(f"outputs[{k}]" for k in range(len(split.outputs)))]
@@ -80,13 +93,12 @@ def _residual_check(stage: Staged, evidence: Evidence, call: str) -> list[str]:
         *bare_lines(inspect.getsource(measure)),
         'wide = lambda z: np.asarray(z, {"f": np.longdouble, "c": np.clongdouble}.get(z.dtype.kind))',
         f"outputs = jax.tree_util.tree_leaves({call})",
-        f"residual, allowed = {measure.__name__}({', '.join(arguments)}), {evidence.tolerance[0]:.3g}",
+        f"residual, allowed = {measure.__name__}({', '.join(arguments)}), {_bound(evidence.tolerance[0])}",
         'print("residual", residual, "where a backward-stable method stays under", allowed)',
-        "raise SystemExit(0 if residual <= allowed else 1)",
-    ]
+    ], "residual <= allowed"
 
 
-def _value_check(stage: Staged, evidence: Evidence, call: str) -> list[str]:
+def _value_check(stage: Staged, evidence: Evidence, call: str) -> _Check:
     outputs, several = stage.meaning.split.outputs, len(evidence.indices) > 1
     output = call if len(outputs) == 1 else f"jax.tree_util.tree_leaves({call})[{evidence.output}]"
     kind = "complex" if stage.meaning.dtypes[evidence.output].startswith("complex") else "float"
@@ -95,11 +107,7 @@ def _value_check(stage: Staged, evidence: Evidence, call: str) -> list[str]:
         f".ravel()[{indices}]" if outputs[evidence.output].shape else ""
     )
     if evidence.check == "finite":
-        return [
-            got,
-            'print("got", got, "where the factor is finite")',
-            "raise SystemExit(0 if np.isfinite(got) else 1)",
-        ]
+        return [got, 'print("got", got, "where the factor is finite")'], "np.isfinite(got)"
     if evidence.check == "direction":
         got, several = f"{got} @ np.array({list(evidence.weights)})  # a weighted sum", False
 
@@ -114,28 +122,54 @@ def _value_check(stage: Staged, evidence: Evidence, call: str) -> list[str]:
     return [
         got,
         f"exact = {numbers([_number(text) for text in evidence.exact])}  # the reference, from the stored inputs",
-        f"tolerance = {numbers([f'{each:.3g}' for each in evidence.tolerance])}  # for rounding and conditioning",
+        f"tolerance = {numbers([_bound(each) for each in evidence.tolerance])}  # for rounding and conditioning",
         'print("got", got, "exact", exact)',
-        f"raise SystemExit(0 if {close} else 1)",
-    ]
+    ], close
 
 
-def _check(stage: Staged, kind: Kind, evidence: Evidence | None) -> list[str]:
+def _type_check(evidence: Evidence, call: str) -> _Check:
+    return [
+        f"outputs = jax.tree_util.tree_leaves({call})",
+        'got = [("int" if y.dtype.kind in "iu" else y.dtype.name) + str(list(y.shape)) for y in outputs]',
+        f"expected = {list(evidence.exact)!a}",
+        'print("got", got, "expected", expected)',
+    ], "got == expected"
+
+
+def _watchdog(seconds: float) -> str:
+    return f"faulthandler.dump_traceback_later({seconds:g}, exit=True, file=2)  # exits 1 if the call hangs"
+
+
+def _trial(finding: Finding, reproducer: Reproducer, *, is_last: bool) -> list[str]:
+    """The inputs of one reproducer, the call, and the exit."""
+    stage, evidence = staged(reproducer.case.program), reproducer.evidence
+    placed = f"{poison.PLACE}({{}})" if poison.may_read_unset_memory(finding) else "{}"
+    inputs = [f"{n} = {placed.format(_array(x))}" for n, x in zip(stage.names, reproducer.case.inputs, strict=True)]
     call = f"{FUNCTION}({', '.join(stage.names)})"
-    if kind is Kind.HANG:
-        watchdog = f"faulthandler.dump_traceback_later({2 * DEFAULT_TIMEOUT:g}, exit=True)  # exits 1 if the call hangs"
-        return [watchdog, f"print({call})"]
+    if finding.kind is Kind.HANG:
+        return [*inputs, _watchdog(2 * DEFAULT_TIMEOUT), f"print({call})"]
     if evidence is None:
-        return [f"print({call})"]
+        return [*inputs, f"print({call})"]
     if evidence.check == "type":
-        return [
-            f"outputs = jax.tree_util.tree_leaves({call})",
-            'got = [("int" if y.dtype.kind in "iu" else y.dtype.name) + str(list(y.shape)) for y in outputs]',
-            f"expected = {list(evidence.exact)!a}",
-            'print("got", got, "expected", expected)',
-            "raise SystemExit(0 if got == expected else 1)",
-        ]
-    return (_residual_check if evidence.check == "residual" else _value_check)(stage, evidence, call)
+        lines, is_right = _type_check(evidence, call)
+    else:
+        lines, is_right = (_residual_check if evidence.check == "residual" else _value_check)(stage, evidence, call)
+    if finding.op.startswith(_ITERATING) and finding.signature.region in EXTREME_REGIONS:
+        lines = [_watchdog(6 * DEFAULT_TIMEOUT), *lines, "faulthandler.cancel_dump_traceback_later()"]
+    ending = f"raise SystemExit(0 if {is_right} else 1)" if is_last else f"if not ({is_right}): raise SystemExit(1)"
+    return [*inputs, *lines, ending]
+
+
+def _needs_worst(finding: Finding) -> bool:
+    """Lost digits come out right by luck at some inputs, so the worst case is tried too, if it is short."""
+    both = (finding.smallest, finding.worst)
+    if finding.kind is not Kind.INACCURATE or both[0].case.key == both[1].case.key:
+        return False
+    if not all(each.evidence and each.evidence.check in ("elements", "direction") for each in both):
+        return False
+    texts = {(*definition_lines(staged(each.case.program)), each.case.program.x64, each.case.backend) for each in both}
+    is_short = sum(x.size for x in finding.worst.case.inputs) <= _MOST_WRITTEN_OUT
+    return len(texts) == 1 and is_short and not poison.may_read_unset_memory(finding)
 
 
 def _lines(finding: Finding) -> list[str]:
@@ -147,18 +181,22 @@ def _lines(finding: Finding) -> list[str]:
     before = [f'os.environ["XLA_FLAGS"] = "{" ".join(flags)}"'] * bool(flags)
     if kind is Kind.CRASH:
         before.append("if pid := os.fork(): raise SystemExit(1 if os.waitpid(pid, 0)[1] else 0)  # a crash exits 1")
+    is_poisoned, needs_worst = poison.may_read_unset_memory(finding), _needs_worst(finding)
     body = [
         *setup_lines(stage),
         *[f'jax.config.update("jax_platforms", "{backend.platform}")'],
         *['jax.config.update("jax_enable_x64", True)'] * case.program.x64,
+        *poison.LINES * is_poisoned,
         "",
         *definition_lines(stage),
         *backend.epilogue,
-        *(f"{name} = {_array(x)}" for name, x in zip(stage.names, case.inputs, strict=True)),
-        *_check(stage, kind, finding.smallest.evidence),
+        *_trial(finding, finding.smallest, is_last=not needs_worst),
     ]
+    if needs_worst:
+        body += ["# That may be right by luck. The worst case seen:", *_trial(finding, finding.worst, is_last=True)]
     code = "\n".join(before + body)
     modules = [name for name in ("base64", "faulthandler", "os", "zlib") if f"{name}." in code]
+    modules = sorted([*modules, *poison.MODULES * is_poisoned])
     seen = f"# Seen: {one_line(finding.smallest.reason)}"
     # A comment in the first two lines could set the file's encoding, so text from a file comes after them.
     header = ["# Exits 1 while the fault is there, and 0 once it is fixed.", "#", f"# {title(finding)}", seen]
