@@ -3,12 +3,18 @@
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import click
 import jax
 import numpy as np
 import pytest
 
 from fuzzer.cli import VERBS
+from fuzzer.cli.options import UserPath
+from fuzzer.findings.corpus import Corpus
+from fuzzer.targets.function import from_modules, load_target
+from tests.test_corpus import finding_at
 
 ROOT = Path(__file__).parent.parent
 
@@ -53,6 +59,8 @@ def test_help_loads_no_numerics():
         (["accept", "abc", "--reason", "x"], "read-only"),
         (["replay", "--update"], "read-only"),
         (["replay", "--corpus", "nowhere"], "no corpus at nowhere"),
+        (["list", "--corpus", "~nobody-at-all/x"], "no user's home"),
+        (["run", "jnp.exp", "--corpus", ""], "not a path"),
     ],
 )
 def test_bad_usage_gets_one_line_that_helps(cli, arguments, hint):
@@ -94,6 +102,58 @@ def test_defaults_come_from_pyproject(cli, tmp_path):
     ran = cli("list")
     assert ran.status == 2
     assert "fail-on" in ran.err
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    (tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.mark.parametrize("written", ["~/x", "$HOME/x", "${HOME}/x"])
+def test_a_configured_path_may_be_in_the_home_directory(cli, tmp_path, home, written):
+    saved = Corpus(home / "theirs").add(finding_at(np.float32([1])))
+    (tmp_path / "pyproject.toml").write_text(f'[tool.fuzzer]\ncorpus = "{written}"\n')
+    assert cli("merge", "~/theirs").status == 0
+    assert [path.name for path in Corpus(home / "x").paths()] == [saved.path.name]
+    assert {path.name for path in tmp_path.iterdir()} == {"home", "pyproject.toml"}
+    assert saved.finding.id in cli("show", f"~/{saved.path.relative_to(home)}").out
+
+
+def test_every_option_that_is_a_path_expands_the_home_directory(home):
+    paths = [option.type for verb in VERBS for option in verb.params if isinstance(option.type, click.Path)]
+    assert {type(each) for each in paths} == {UserPath}
+    assert {each.convert("~/x", None, None) for each in paths} == {home / "x"}
+
+
+def test_values_and_modules_may_be_in_the_home_directory(cli, home):
+    (home / "x.csv").write_text("-1.5\n")
+    assert cli("check", "jnp.abs", "~/x.csv", "--got=1.5").status == 0
+    (home / "at_home.py").write_text("def double(x): return 2 * x")
+    target = load_target("~/at_home.py:double", 1)
+    assert target.name == "home/at_home.py:double"
+    stored = SimpleNamespace(name=target.name, operands=("x",), trusts_its_rules=False)
+    assert from_modules(["~/at_home.py"])(stored).name == target.name
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "cause", "instead"),
+    [
+        ("fail-on", "High", "'high'", "high"),
+        ("corpus", "$NO_SUCH_VARIABLE/x", "NO_SUCH_VARIABLE is not set", "x"),
+        ("corpus", "", "not a path", "x"),
+        ("timeout", "soon", "90s", "5s"),
+    ],
+)
+def test_a_bad_default_is_blamed_on_the_file_unless_a_flag_overrides_it(cli, tmp_path, key, value, cause, instead):
+    (tmp_path / "pyproject.toml").write_text(f'[tool.fuzzer]\n{key} = "{value}"\n')
+    ran = cli("run", "no.such.op")
+    assert ran.status == 2
+    assert f"{key} in [tool.fuzzer] of pyproject.toml" in ran.err
+    assert cause in ran.err
+    assert "no.such.op" in cli("run", "no.such.op", f"--{key}", instead).err
+    assert cli("run", "--help").status == 0
 
 
 @pytest.mark.newest

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from fuzzer.findings import codec
+from fuzzer.findings import codec, files
 from fuzzer.findings.corpus import Corpus
 from fuzzer.model import Environment, Evidence, Finding, Kind, Reproducer, Severity, Sighting, Signature
 from fuzzer.reports.markdown import draft
@@ -73,6 +73,7 @@ def test_meeting_a_finding_again_adds_only_news(tmp_path):
         (lambda text: text.replace('"backend": "cpu",\n', '"backend": "python:/bin/sh",\n'), "backend"),
         (lambda text: text.replace('["1.0", "2.0"]', '["1.0"]'), "has 1 values"),
         (lambda text: text.replace('"values": ["1.0", "2.0"]', '"file": "../../x.npy"'), "file"),
+        (lambda text: text.replace('  "status"', '<<<<<<< HEAD\n  "status"'), "merge conflict on line 5"),
         (lambda text: "[" * 100_000, "nested too deeply"),
     ],
 )
@@ -134,3 +135,23 @@ def test_a_half_shrunk_failure_is_kept_only_if_nothing_like_it_is_known(tmp_path
     assert corpus.add(unfinished).new
     assert not corpus.add(replace(unfinished, signature=replace(unfinished.signature, region="tiny"))).new
     assert {path.stem for path in corpus.paths()} == {known.finding.id, unfinished.id}
+
+
+def test_merging_what_is_known_takes_one_lock_and_encodes_nothing(cli, tmp_path, monkeypatch):
+    for name in ("theirs", "corpus"):
+        for region, size in (("ordinary", 1), ("huge", 2), ("tiny", 300)):
+            path = Corpus(tmp_path / name).add(finding_at(np.ones(size, np.float32), region=region)).path
+    reformatted = Corpus(tmp_path / "theirs").add(finding_at(np.ones(2, np.float32), region="huge")).path
+    reformatted.write_text(json.dumps(json.loads(reformatted.read_text())))
+    locks, lock = [], files.FileLock
+    with monkeypatch.context() as counting:
+        counting.setattr(files, "FileLock", lambda path: locks.append(path) or lock(path))
+        counting.setattr(codec, "encode", pytest.fail)
+        assert [each["new"] for each in cli("merge", "theirs", "--json").json["findings"]] == [False] * 3
+    assert len(locks) == 1
+
+    # The same text is not the same finding, if an array beside it is lost.
+    (array,) = path.parent.glob("*.npy")
+    array.unlink()
+    assert "is missing" in cli("merge", "theirs").err
+    assert len(Corpus(tmp_path / "corpus").load()) == 3

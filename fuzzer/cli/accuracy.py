@@ -45,7 +45,7 @@ def _sizes(texts: Sequence[str]) -> list[dict[str, list[int]]]:
 @options.timeout
 @options.as_json
 @click.option("--csv", "as_csv", is_flag=True, help="Print the table as CSV.")
-@click.option("--plot", type=click.Path(path_type=Path), metavar="FILE", help="Also save a .png, .svg or .pdf.")
+@click.option("--plot", type=options.UserPath(), metavar="FILE", help="Also save a .png, .svg or .pdf.")
 def accuracy(
     targets: tuple[str, ...],
     operands: tuple[str, ...],

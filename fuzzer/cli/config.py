@@ -1,7 +1,10 @@
 """Defaults from `[tool.fuzzer]` in the working directory's pyproject.toml."""
 
+import os
+import re
 import tomllib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +30,36 @@ _KEYS = (
 _ONLY_FOR = {"dtype": {"run"}, "transform": {"run"}, "backend": {"run", "check"}, "out": {"run"}, "time": {"run"}}
 
 
+@dataclass(frozen=True)
+class _Default:
+    """click calls it if the flag is not given. Its own error would blame a flag that nobody typed."""
+
+    option: click.Parameter
+    texts: list[str]
+    where: str
+
+    def __call__(self) -> str | list[str]:
+        try:
+            texts = list(map(_with_variables, self.texts)) if isinstance(self.option.type, click.Path) else self.texts
+            value = texts if self.option.multiple else texts[0]
+            self.option.process_value(click.get_current_context(), value)
+        except (click.BadParameter, UsageError) as error:
+            raise UsageError(f"{self.where}: {error}") from None
+        return value
+
+    def __str__(self) -> str:
+        """For --help."""
+        return ", ".join(self.texts)
+
+
+def _with_variables(path: str) -> str:
+    """No shell has read this path."""
+    expanded = os.path.expandvars(path)
+    if unset := re.search(r"\$\{?(\w+)", expanded):
+        raise UsageError(f"the variable {unset[1]} is not set")
+    return expanded
+
+
 def project_defaults(verbs: Sequence[click.Command], path: Path = Path("pyproject.toml")) -> dict[str, dict[str, Any]]:
     """By verb and parameter, as click's `default_map`."""
     if not path.is_file():
@@ -40,14 +73,14 @@ def project_defaults(verbs: Sequence[click.Command], path: Path = Path("pyprojec
         raise UsageError(f"tool.fuzzer in {path} must be a table")
     defaults: dict[str, dict[str, Any]] = {str(verb.name): {} for verb in verbs}
     for written, value in table.items():
-        key = written.replace("_", "-")
+        key, where = written.replace("_", "-"), f"{written} in [tool.fuzzer] of {path}"
         if key not in _KEYS:
             raise unknown_name(f"key in [tool.fuzzer] of {path}:", written, _KEYS)
         for verb in verbs:
             for option in verb.params:
                 if f"--{key}" in option.opts and verb.name in _ONLY_FOR.get(key, {verb.name}):
                     if isinstance(value, dict | bool) or (isinstance(value, list) and not option.multiple):
-                        raise UsageError(f"{written} in [tool.fuzzer] of {path} must be one string or number")
+                        raise UsageError(f"{where} must be one string or number")
                     texts = [str(item) for item in (value if isinstance(value, list) else [value])]
-                    defaults[str(verb.name)][str(option.name)] = texts if option.multiple else texts[0]
+                    defaults[str(verb.name)][str(option.name)] = _Default(option, texts, where)
     return defaults

@@ -9,10 +9,8 @@ from fuzzer.cli import options
 
 
 @click.command()
-@click.argument("directories", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="DIR...")
-@click.option(
-    "--out", type=click.Path(path_type=Path), metavar="DIR", help="Write one set of reports on them all here."
-)
+@click.argument("directories", nargs=-1, required=True, type=options.UserPath(), metavar="DIR...")
+@click.option("--out", type=options.UserPath(), metavar="DIR", help="Write one set of reports on them all here.")
 @options.duration("--time", "seconds", "How long the page's plots may take to measure.  [default: 60s]")
 @options.modules
 @options.corpus

@@ -9,6 +9,7 @@ import click
 
 from fuzzer.durations import parse_duration
 from fuzzer.errors import UsageError, unknown_name
+from fuzzer.paths import user_path
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -26,6 +27,16 @@ _DTYPE_SHORT_FORMS = {
     "c64": "complex64",
     "c128": "complex128",
 }
+
+
+class UserPath(click.Path):
+    """No shell expands the ~ of a configuration file, a quoted argument or --corpus=~/x."""
+
+    def __init__(self, *, dir_okay: bool = True) -> None:
+        super().__init__(path_type=Path, dir_okay=dir_okay)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(user_path(value), param, ctx)
 
 
 def dtype_name(text: str) -> str:
@@ -77,9 +88,7 @@ wrt = click.option(
 )
 modules = several("--module", "modules", "A module or file of yours that findings may import.")
 timeout = duration("--timeout", "timeout", "Processor time after which one call has hung.")
-corpus = click.option(
-    "--corpus", type=click.Path(path_type=Path), metavar="DIR", help="Where findings are kept.  [default: corpus]"
-)
+corpus = click.option("--corpus", type=UserPath(), metavar="DIR", help="Where findings are kept.  [default: corpus]")
 fail_on = click.option(
     "--fail-on",
     type=click.Choice(SEVERITIES),

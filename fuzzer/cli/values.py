@@ -22,6 +22,7 @@ from fuzzer.cli.tables import AS_FOUND, TextFormat, parse_table
 from fuzzer.errors import UsageError, unknown_name
 from fuzzer.execution.operand_specs import MOST_ELEMENTS
 from fuzzer.findings.files import MOST_BYTES, bytes_of, refuse_conflict
+from fuzzer.paths import user_path
 from strategies.formats import FORMATS, Array, is_float
 
 MOST_DEPTH = 32
@@ -180,9 +181,8 @@ def _read(text: str, text_format: TextFormat) -> list[Any]:
         return [parse_number(typed)]
     if (printed := _parse_printed(typed)) is not None:
         return [printed]
-    path = os.path.expanduser(text) if "\0" not in text else text
-    if not typed.startswith("[") and os.path.isfile(path):
-        return _read_file(Path(path), text_format)
+    if typed and not typed.startswith("[") and os.path.isfile(path := user_path(text)):
+        return _read_file(path, text_format)
     if typed.startswith("[") or is_number(re.split(r"[,; ]", typed)[0]):
         return [_parse_list(typed)]
     raise UsageError("no such option" if typed.startswith("--") else "it is not a number, a list or a file")

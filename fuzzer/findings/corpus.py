@@ -2,15 +2,16 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fuzzer.findings import codec
-from fuzzer.findings.files import bytes_of, changing, set_aside, write_whole
+from fuzzer.findings.files import bytes_of, changing, refuse_conflict, set_aside, write_whole
 from fuzzer.findings.life import regressions
-from fuzzer.findings.merging import is_likely_repeat, is_new, merged
+from fuzzer.findings.merging import combined, is_likely_repeat, is_new, merged
 from fuzzer.model import Finding, UsageError, unknown_name
+from fuzzer.paths import user_path
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,9 @@ def names_a_file(reference: str) -> bool:
 
 def read_finding(path: Path) -> Saved:
     try:
-        return Saved(codec.decode(bytes_of(path), lambda name: bytes_of(path.parent / name)), path)
+        text = bytes_of(path)
+        refuse_conflict(text)
+        return Saved(codec.decode(text, lambda name: bytes_of(path.parent / name)), path)
     except (OSError, ValueError) as error:
         raise UsageError(f"{path} cannot be read: {error}") from None
 
@@ -50,9 +53,11 @@ def write_finding(path: Path, finding: Finding) -> None:
     for name, data in beside.items():
         write_whole(path.parent / name, data)
     write_whole(path, text.encode())
-    for stale in path.parent.glob(f"{finding.id}-*.npy"):
-        if stale.name not in beside:
-            stale.unlink()
+    # Not a glob, which would compile a new pattern for each finding.
+    prefix = f"{finding.id}-"
+    for name in os.listdir(path.parent):
+        if name.startswith(prefix) and name.endswith(".npy") and name not in beside:
+            (path.parent / name).unlink()
 
 
 def change_finding(path: Path, change: Callable[[Finding], Finding]) -> Saved:
@@ -109,7 +114,7 @@ class Corpus:
     def find(self, reference: str) -> Saved:
         """By file, by id, or by a unique prefix of one."""
         if names_a_file(reference):
-            return read_finding(Path(reference))
+            return read_finding(user_path(reference))
         paths = self.paths()
         matches = [path for path in paths if reference and path.stem.startswith(reference)]
         if len(matches) > 1:
@@ -132,13 +137,33 @@ class Corpus:
         self, about: Finding, change: Callable[[Finding | None], Saved], announce: Announce = lambda _: None
     ) -> Saved:
         """`change` gets the stored finding with the same id, if there is one."""
-        path = self.path_of(about.op, about.id)
         with changing(self.root):
-            if path.parent.is_symlink() or path.parent.is_file():
-                self._set_aside(path.parent, f"{path.parent} is not a plain directory")
-            path.parent.mkdir(exist_ok=True)
-            saved = replace(change(self._stored(path)), path=path)
-            announce(saved)
+            return self._update(about, change, announce)
+
+    def take_in(self, copies: Sequence[Saved]) -> list[Saved]:
+        """Combines another corpus's findings with ours, under one lock. Gives each as it is now."""
+        if not copies:
+            return []
+        with changing(self.root):
+            return [self._take_in(copy) for copy in copies]
+
+    def _take_in(self, copy: Saved) -> Saved:
+        other, path = copy.finding, self.path_of(copy.finding.op, copy.finding.id)
+        if _is_same_file(copy.path, path):
+            return Saved(other, path)
+        return self._update(other, lambda own: Saved(combined(own, other) if own else other, path, new=not own))
+
+    def _update(
+        self, about: Finding, change: Callable[[Finding | None], Saved], announce: Announce = lambda _: None
+    ) -> Saved:
+        path = self.path_of(about.op, about.id)
+        if path.parent.is_symlink() or path.parent.is_file():
+            self._set_aside(path.parent, f"{path.parent} is not a plain directory")
+        path.parent.mkdir(exist_ok=True)
+        stored = self._stored(path)
+        saved = replace(change(stored), path=path)
+        announce(saved)
+        if stored is None or vars(saved.finding) != vars(stored):
             write_finding(path, saved.finding)
         return saved
 
@@ -158,6 +183,15 @@ class Corpus:
     def _set_aside(self, path: Path, why: str) -> None:
         self.problems = [each for each in self.problems if each != why]
         self.problems.append(f"{why}. It was moved to {set_aside(path).name}.")
+
+
+def _is_same_file(first: Path, second: Path) -> bool:
+    """Whether two findings have the same text, and no arrays beside them that might differ."""
+    try:
+        text = bytes_of(first)
+        return b'.npy"' not in text and text == bytes_of(second)
+    except (OSError, ValueError):
+        return False
 
 
 def _files_in(folder: Path) -> list[Path]:
