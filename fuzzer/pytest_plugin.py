@@ -2,12 +2,12 @@
 
 import secrets
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import pytest
 
 from fuzzer.durations import parse_duration
+from fuzzer.paths import user_path
 
 
 def seed(text: str) -> int:
@@ -20,7 +20,7 @@ def duration(text: str) -> float:
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("fuzzer", "fuzzing JAX numerics")
-    group.addoption("--fuzz-corpus", type=Path, metavar="DIR", help="Where findings are kept (default: fuzz_corpus).")
+    group.addoption("--fuzz-corpus", metavar="DIR", help="Where findings are kept (default: fuzz_corpus).")
     group.addoption("--fuzz-time", type=duration, metavar="90s", help="Search this long in each call of `fuzz`.")
     group.addoption("--fuzz-seed", type=seed, metavar="N|random", help="Search with this seed, not the tests' own.")
     parser.addini("fuzz_corpus", "Where findings are kept, relative to the root directory.", default="corpus")
@@ -32,7 +32,7 @@ def fuzz(request: pytest.FixtureRequest) -> Callable[..., Any]:
     from fuzzer.api.suites import FuzzTest
 
     config = request.config
-    corpus = config.option.fuzz_corpus or config.getini("fuzz_corpus")
+    corpus = user_path(config.option.fuzz_corpus or config.getini("fuzz_corpus"))
     base = config.invocation_params.dir if config.option.fuzz_corpus else config.rootpath
     # xdist adds "@group" to the ids of grouped tests, so the id is made from the parts.
     parent = request.node.parent.nodeid

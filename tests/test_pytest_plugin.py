@@ -59,6 +59,16 @@ def test_a_suite_that_does_not_fuzz_imports_nothing_heavy(pytester, run_suite):
     run_suite("--fuzz-time", "soon").stderr.fnmatch_lines(["*--fuzz-time*'soon'*"])
 
 
+def test_the_corpus_may_be_in_the_home_directory(pytester, run_suite):
+    pytester.makeini("[pytest]\nfuzz_corpus = ~/kept")
+    pytester.makepyfile("""
+        import os, pathlib, fuzzer.api.suites
+        fuzzer.api.suites.FuzzTest = lambda test, corpus, *rest: corpus
+        def test_where(fuzz): assert fuzz == pathlib.Path(os.environ["HOME"], "kept")
+    """)
+    run_suite().assert_outcomes(passed=1)
+
+
 def test_findings_are_saved_then_replayed_until_they_are_accepted(pytester, run_suite):
     pytester.makepyfile(test_losses=SUITE)
     first = run_suite("-p", "xdist.plugin", "-n", "2", "--fuzz-corpus", "kept", "--fuzz-seed", "7")

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 from fuzzer.campaign.nightly import copies_in
@@ -10,8 +9,6 @@ from fuzzer.campaign.state import FILE, State, read_state
 from fuzzer.campaign.summary import Summary, entry_for
 from fuzzer.errors import UsageError
 from fuzzer.findings.corpus import Corpus, Saved
-from fuzzer.findings.merging import combined
-from fuzzer.model import Finding
 from fuzzer.reports.night import News
 
 
@@ -32,10 +29,6 @@ class Source:
         if not Corpus(path).paths() or any(path.glob(f"*/{FILE}")):
             raise UsageError(f"{path} is neither a corpus with findings in it nor the --out of a run")
         return Source(path, Corpus(path), None)
-
-
-def _taken_in(incoming: Finding, stored: Finding | None) -> Saved:
-    return Saved(combined(stored, incoming) if stored else incoming, Path(), new=stored is None)
 
 
 def _add_night(total: Summary, night: Summary) -> None:
@@ -72,8 +65,8 @@ def merge(sources: Sequence[Source], corpus: Corpus) -> tuple[Summary, list[Save
     merged: dict[str, Saved] = {}
     for source in sources:
         night = source.state.summary(source.corpus) if source.state else None
-        for incoming in (saved.finding for saved in source.corpus.load()):
-            saved = corpus.update(incoming, partial(_taken_in, incoming))
+        for saved in corpus.take_in(source.corpus.load()):
+            incoming = saved.finding
             merged[incoming.id] = saved.after(merged.get(incoming.id))
             if night and incoming.id in night.entries:
                 total.note(replace(night.entries[incoming.id], finding=saved.finding, path=saved.path))

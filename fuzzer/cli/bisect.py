@@ -16,7 +16,7 @@ from fuzzer.errors import UsageError
 @click.option("--to", "newest", metavar="RELEASE", help="The newest release to try.  [default: the newest there is]")
 @click.option(
     "--cache",
-    type=click.Path(path_type=Path),
+    type=options.UserPath(),
     metavar="DIR",
     help="Where environments are kept.  [default: ~/.cache/jax-numerics-fuzzer/releases]",
 )

@@ -1,7 +1,6 @@
 """The `run` verb."""
 
 import time
-from pathlib import Path
 from typing import Any
 
 import click
@@ -23,7 +22,7 @@ from fuzzer.cli import options
 @click.option("--seed", type=click.IntRange(min=0), metavar="N", help="Repeat an earlier run.  [default: a fresh one]")
 @click.option(
     "--out",
-    type=click.Path(path_type=Path),
+    type=options.UserPath(),
     metavar="DIR",
     help="Replay the corpus first, and keep the campaign's state and reports here.",
 )

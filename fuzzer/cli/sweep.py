@@ -30,7 +30,7 @@ def _one(flag: str, given: tuple[str, ...], default: str) -> str:
     metavar="N",
     help="Inputs that mpmath sees in each stretch that float64 cannot settle.",
 )
-@click.option("--plot", type=click.Path(path_type=Path, dir_okay=False), help="Draw error against input to this file.")
+@click.option("--plot", type=options.UserPath(dir_okay=False), help="Draw error against input to this file.")
 @click.option(
     "--workers", type=click.IntRange(min=1), metavar="N", help="Processes to sweep in.  [default: one for each core]"
 )

@@ -234,7 +234,7 @@ def load_target(name: str, count: int, **options: Any) -> Target:
 
 def from_modules(modules: Sequence[str]) -> Loader:
     """Loads stored targets from the modules or files that the user has named. A corpus never decides an import."""
-    allowed = {os.path.relpath(name) if name.endswith(".py") else name for name in modules}
+    allowed = {os.path.relpath(os.path.expanduser(name)) if name.endswith(".py") else name for name in modules}
 
     def load(stored: Stored) -> Target | None:
         is_allowed = stored.name.rpartition(":")[0] in allowed

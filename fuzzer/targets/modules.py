@@ -21,6 +21,7 @@ from fuzzer.errors import UsageError, unknown_name
 from fuzzer.execution.releases import cache_folder
 from fuzzer.execution.runner import STARTUP_SECONDS
 from fuzzer.oracle.deadline import interrupted_after
+from fuzzer.paths import user_path
 from fuzzer.targets.naming import IMPORTABLE
 
 _OURS = ("fuzzer", "strategies")
@@ -53,6 +54,7 @@ class Module:
     def named(source: str) -> "Module":
         """A file is then named relative to the working directory. Nothing is imported yet."""
         is_file = source.endswith(".py")
+        source = str(user_path(source)) if is_file else source
         if is_file and not os.path.isfile(source):
             raise UsageError(f"there is no file {source}")
         folder = os.path.abspath(os.path.dirname(source) if is_file else ".")
