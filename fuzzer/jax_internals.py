@@ -46,12 +46,45 @@ _JAX_FOLDER = os.path.dirname(getattr(importlib.util.find_spec("jax"), "origin",
 # Part of the name of the function that waits for XLA to compile. A runner does not count that time as a hang.
 COMPILING_FRAME = "backend_compile"
 
+# The modules with numerical code, each with the package that publishes it, and those of them that only pass calls on.
+_FORMULAS = re.compile(
+    r"jax\._src\.(?:third_party\.)?((?:lax|nn|numpy|ops|scipy|tpu)(?:\.(?:linalg|special|fft|signal|stats\.\w+))?)\b"
+)
+_PLUMBING = re.compile(r"control_flow|array_methods|ufunc_api|vectorize|\.utils?$")
+# A derivative rule is named for its op, or is a lambda in the statement that registers it.
+_RULE_NAME = re.compile(r"(\w+?)_(?:jvp|transpose_rule|grad[abx]$)")
+_RULE_STATEMENT = re.compile(r"ad\.def\w+\(\s*(\w+)_p\b|(\w+)\.defjvps?\(")
+# XLA expands each key with the code of its value.
+SAME_KERNEL = {"igammac": "igamma"}
+
 # One call in a function: its code, and the offset of the instruction.
 Site = tuple[CodeType, int]
 
 
 def is_in_jax(file: str) -> bool:
     return file.startswith(_JAX_FOLDER)
+
+
+def path_in_jax(file: str) -> str:
+    """As in JAX's repository."""
+    return "jax/" + file.removeprefix(_JAX_FOLDER).replace(os.sep, "/")
+
+
+def package_in_jax(file: str) -> str | None:
+    """Such as `scipy.special`, for a file of JAX's that holds formulas or derivative rules, and None for any other."""
+    module = path_in_jax(file).removesuffix(".py").replace("/", ".")
+    match = _FORMULAS.match(module) if is_in_jax(file) and not _PLUMBING.search(module) else None
+    return match[1] if match else None
+
+
+def owner_of_rule(function: str, lines: Sequence[str]) -> str | None:
+    """Whose derivative rule a function of JAX is, if it is one. `lines` are those of its file, up to its first."""
+    if function == "<lambda>":
+        start = max((k for k, line in enumerate(lines) if line[:1].isidentifier()), default=0)
+        match = _RULE_STATEMENT.match("".join(lines[start:]))
+    else:
+        match = _RULE_NAME.match(function)
+    return next(filter(None, match.groups())) if match else None
 
 
 def traceback_of(eqn: Any) -> Any:

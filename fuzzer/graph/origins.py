@@ -22,6 +22,12 @@ class Source(NamedTuple):
         return f"{self.file}:{self.line} in {self.function}"
 
 
+def source_of(site: Site) -> Source:
+    code, instruction = site
+    line = next((line for start, end, line in code.co_lines() if start <= instruction < end), None)
+    return Source(code.co_filename, line or code.co_firstlineno, code.co_qualname)
+
+
 def is_machinery(file: str) -> bool:
     return is_in_jax(file) or file.startswith(_OURS) or (file.startswith(_STANDARD_LIBRARY) and "-packages" not in file)
 
@@ -39,6 +45,11 @@ class Origin:
         return frames_in(self.traceback)
 
     @cached_property
+    def stack(self) -> tuple[Site, ...]:
+        """Every call that was under way when the equation was made, from the outermost inward."""
+        return (*(self.caller.stack if self.caller else ()), *reversed(self._frames))
+
+    @cached_property
     def codes(self) -> frozenset[CodeType]:
         """The functions that were running when the equation was made."""
         return frozenset(code for code, _ in self._frames).union(self.caller.codes if self.caller else ())
@@ -51,8 +62,4 @@ class Origin:
 
     @cached_property
     def source(self) -> Source | None:
-        if self.site is None:
-            return None
-        code, instruction = self.site
-        line = next((line for start, end, line in code.co_lines() if start <= instruction < end), None)
-        return Source(code.co_filename, line or code.co_firstlineno, code.co_qualname)
+        return self.site and source_of(self.site)
