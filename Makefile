@@ -11,9 +11,10 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: fuzz test lint
 
-# Exit status 1 means that the campaign found something, which is its job.
+# Exit status 1 means that the campaign found something, which is its job. What it finds goes where git does not look,
+# since corpus/ holds the audited findings.
 fuzz: $(VENV)/.core
-	$(BIN)/python -m fuzzer run --time 60s || test $$? -eq 1
+	$(BIN)/python -m fuzzer run --time 60s --corpus build/corpus || test $$? -eq 1
 
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -n auto $(TESTS)

@@ -8,7 +8,7 @@ is listed, to be read.
 import argparse
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -17,16 +17,16 @@ import jax
 import numpy as np
 
 from fuzzer.checking.checker import Checker
+from fuzzer.diagnosis.namesakes import STEPS, Witness, called, differenced
 from fuzzer.execution.local import built
 from fuzzer.findings.corpus import Corpus
-from fuzzer.model import Case, Finding, Layer
+from fuzzer.model import Case, Finding
 from fuzzer.oracle.deadline import time_limit
 from fuzzer.reports.wording import call_text
 from fuzzer.targets.generated import PROGRAMS
 from strategies.formats import is_float, widen
 from tests.twins import twin_of
 
-Witness = Callable[[Sequence[np.ndarray]], np.ndarray]
 _SECONDS_FOR_A_WITNESS = 5
 _JUDGE = Checker(timeout=3)
 
@@ -41,36 +41,16 @@ def _by_jax(case: Case, output: int, inputs: Sequence[np.ndarray]) -> np.ndarray
 
 
 def _by_twin(case: Case, output: int, inputs: Sequence[np.ndarray]) -> np.ndarray:
-    program = case.program
-    args, keywords = program.target.op.arguments(program.operands, [x[()] for x in inputs], dict(program.kwargs))
-    result = twin_of(program.target.name)(*args, **keywords)
-    return np.asarray(result[int(program.view or output)] if isinstance(result, tuple) else result)
-
-
-def _differenced(inner: Witness, layer: Layer, step: float, inputs: Sequence[np.ndarray]) -> np.ndarray:
-    if layer.name == "hessian":
-        once = Layer("jacfwd", layer.wrt)
-        return _differenced(partial(_differenced, inner, once, step), once, step, inputs)
-    own, x = inputs[: -1 if layer.name in ("jvp", "vjp") else None], inputs[layer.wrt]
-
-    def slope(place: int) -> np.ndarray:
-        move = np.eye(1, x.size, place).reshape(x.shape) * (size := step * (abs(x.flat[place]) or 1))
-        ahead, behind = (inner([*own[: layer.wrt], np.asarray(y), *own[layer.wrt + 1 :]]) for y in (x + move, x - move))
-        return (ahead - behind) / (2 * size)
-
-    jacobian = np.stack([slope(place).ravel() for place in range(x.size)], axis=-1)
-    if layer.name in ("jvp", "vjp"):
-        return jacobian @ inputs[-1].ravel() if layer.name == "jvp" else inputs[-1].ravel() @ jacobian
-    return jacobian[layer.element or 0] if layer.name == "grad" else jacobian
+    return called(twin_of(case.program.target.name), case, output, inputs)
 
 
 def _witnesses(case: Case, output: int) -> Iterator[tuple[str, Witness]]:
     derivatives = [layer for layer in case.program.layers if layer.name not in ("jit", "checkpoint")]
     if case.program.target is not PROGRAMS and not any(layer.in_axes for layer in derivatives) and case.size < 200:
-        for step in (1e-4, 1e-2, 1e-6, 1e-8)[: None if derivatives else 1]:
+        for step in STEPS[: None if derivatives else 1]:
             witness: Witness = partial(_by_twin, case, output)
             for layer in derivatives:
-                witness = partial(_differenced, witness, layer, step)
+                witness = partial(differenced, witness, layer, step)
             yield "differences of NumPy or SciPy" if derivatives else "NumPy or SciPy", witness
     yield (
         "JAX one op at a time" if case.program.target is PROGRAMS else "JAX in float64",

@@ -9,8 +9,10 @@ from typing import Any
 
 from fuzzer.campaign.summary import Summary
 from fuzzer.cli import options
+from fuzzer.findings.corpus import Saved
+from fuzzer.findings.known import is_packaged
 from fuzzer.model import Verdict
-from fuzzer.reports.documents import finding_document
+from fuzzer.reports.documents import cause_documents, finding_document
 from fuzzer.reports.night import News, Night
 from fuzzer.reports.night_document import totals_document
 from fuzzer.reports.overview import snippet_or_reason, unchecked
@@ -25,6 +27,7 @@ _MOST_OF_A_CAUSE = 3
 def document(summary: Summary, night: Night, page: Path | None) -> dict[str, Any]:
     by_news = night.by_news
     return totals_document(night) | {
+        "causes": cause_documents(summary.findings.values()),
         "findings": [finding_document(saved) for saved in by_urgency(summary.findings.values())],
         "fixed": [entry.finding.id for entry in by_news[News.FIXED]],
         "not_replayed": [{"id": entry.finding.id, "reason": entry.note} for entry in by_news[News.SKIPPED]],
@@ -54,14 +57,26 @@ def _not_checked(night: Night) -> Iterator[str]:
         yield f"{counted(len(night.not_reached), 'op')} not reached before the end: {first_few(night.not_reached)}"
 
 
+def _show_urgent(urgent: list[Saved], corpus: Path | None) -> None:
+    """What nobody has met comes first. The rest is new only to this corpus."""
+    console, groups = options.console(), grouped(urgent)
+    known = [group for group in groups if all(is_packaged(each.finding) and not each.regressed for each in group)]
+    new = [group for group in groups if group not in known]
+    if new:
+        console.print(f"\n{causes_text(new)} to act on", style="bold")
+        console.print(*(group_text(group, brief, _MOST_OF_A_CAUSE) for group in new), sep="\n")
+    if known:
+        heading = f"{causes_text(known, 'known')}: new to your corpus, but the fuzzer's own has them"
+        console.print(f"\n{heading}" if new else f"\nNo new cause. {heading}", style="bold")
+        console.print(*(group_text(group, brief, _MOST_OF_A_CAUSE) for group in known), sep="\n")
+    where = f" --corpus {shlex.quote(str(corpus))}" if corpus else ""
+    console.print(f"Draft a report: python -m fuzzer report {(new or known)[0][0].finding.id}{where}")
+
+
 def _show_findings(summary: Summary, night: Night, corpus: Path | None) -> None:
     console, fail_on = options.console(), night.fail_on
-    urgent = [entry.saved for entry in night.entries if night.calls_for_action(entry)]
-    if groups := grouped(urgent):
-        console.print(f"\n{counted(len(urgent), 'finding')} to act on{causes_text(groups)}", style="bold")
-        console.print(*(group_text(group, brief, _MOST_OF_A_CAUSE) for group in groups), sep="\n")
-        where = f" --corpus {shlex.quote(str(corpus))}" if corpus else ""
-        console.print(f"Draft a report: python -m fuzzer report {groups[0][0].finding.id}{where}")
+    if urgent := [entry.saved for entry in night.entries if night.calls_for_action(entry)]:
+        _show_urgent(urgent, corpus)
     else:
         checked = summary.tally.judged_by_op.total()
         console.print(
@@ -71,13 +86,12 @@ def _show_findings(summary: Summary, night: Night, corpus: Path | None) -> None:
         console.print(f"\n{counted(len(fixed), 'finding')} fixed", style="bold")
         console.print(*(headline(entry.saved) for entry in fixed), sep="\n")
     if rest := [saved for saved in summary.findings.values() if saved not in urgent]:
-        console.print(
-            f"\n{counted(len(rest), 'other finding')}: known, flaky or below {fail_on} severity", style="bold"
-        )
         groups = grouped(rest)
+        why = f"in your corpus already, accepted, flaky or below {fail_on} severity"
+        console.print(f"\n{causes_text(groups, 'other')}: {why}", style="bold")
         console.print(*(group_text(group, headline, _MOST_OF_A_CAUSE) for group in groups[:_MOST_KNOWN]), sep="\n")
-        if more := sum(map(len, groups[_MOST_KNOWN:])):
-            console.print(f"and {more} more, which `list` shows")
+        if more := groups[_MOST_KNOWN:]:
+            console.print(f"and {causes_text(more, 'more')}, which `list` shows")
 
 
 def show(summary: Summary, night: Night, corpus: Path | None, page: Path | None) -> None:

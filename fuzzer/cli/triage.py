@@ -16,14 +16,14 @@ from fuzzer.errors import UsageError
 @options.corpus
 @options.as_json
 def list_findings(targets: tuple[str, ...], dtypes: tuple[str, ...], corpus: Path | None, as_json: bool) -> int:
-    """List the findings in the corpus, most severe first, and those of one cause together.
+    """List the causes in the corpus, the most harmful first, each with its findings.
 
     \b
     Example:
       python -m fuzzer list 'jnp.linalg.*' --dtype float32
     """
     from fuzzer.ops.catalogue import select_ops
-    from fuzzer.reports.documents import finding_document
+    from fuzzer.reports.documents import cause_documents, finding_document
     from fuzzer.reports.terminal import by_urgency, causes_text, group_text, grouped, headline
 
     store, listed = existing_corpus(corpus), [x for x in targets if ":" not in x and x != "programs"]
@@ -34,10 +34,11 @@ def list_findings(targets: tuple[str, ...], dtypes: tuple[str, ...], corpus: Pat
         if (ops is None or saved.finding.signature.op in ops) and (not dtypes or {*dtypes} & {*saved.finding.dtypes})
     ]
     if as_json:
-        options.print_json({"findings": [finding_document(saved) for saved in findings], "unreadable": store.problems})
+        documents = [finding_document(saved) for saved in findings]
+        options.print_json({"causes": cause_documents(findings), "findings": documents, "unreadable": store.problems})
     else:
         groups = grouped(findings)
-        total = f"{len(findings)} in {store.root}{causes_text(groups)}"
+        total = f"{causes_text(groups)} in {store.root}"
         options.console().print(*(group_text(group, headline) for group in groups), total, sep="\n")
     options.print_problems("error", store.problems)
     return options.BAD_USAGE if store.problems else options.NOTHING_TO_DO
@@ -83,11 +84,13 @@ def report(reference: str, form: str, corpus: Path | None, as_json: bool) -> Non
     Example:
       python -m fuzzer report 3fa9 --format py > repro.py
     """
+    from fuzzer.diagnosis.namesakes import second_opinions
+    from fuzzer.reports.diagnoses import draft_notes
     from fuzzer.reports.markdown import draft
     from fuzzer.reports.snippet import snippet
 
     finding = find_finding(reference, corpus).finding
-    text = (draft if form == "md" else snippet)(finding)
+    text = draft(finding, draft_notes(finding, second_opinions(finding))) if form == "md" else snippet(finding)
     if as_json:
         options.print_json({"id": finding.id, "format": form, "text": text})
     else:
@@ -97,7 +100,7 @@ def report(reference: str, form: str, corpus: Path | None, as_json: bool) -> Non
 @click.command()
 @click.argument("reference", metavar="ID")
 @click.option("--reason", required=True, help="Why this finding needs no action.")
-@click.option("--same-cause", is_flag=True, help="Also accept the open findings that have its cause.")
+@click.option("--same-cause", is_flag=True, help="Also accept the open findings of its cause that are no graver.")
 @options.corpus
 @options.as_json
 def accept(reference: str, reason: str, same_cause: bool, corpus: Path | None, as_json: bool) -> None:
@@ -117,10 +120,12 @@ def accept(reference: str, reason: str, same_cause: bool, corpus: Path | None, a
     named = find_finding(reference, corpus, changing=True)
     others = [
         saved.path
-        for saved in (Corpus(named.path.resolve().parents[1]).load() if same_cause and named.finding.cause else ())
+        for saved in (Corpus(named.path.resolve().parents[1]).load() if same_cause else ())
         if saved.finding.cause == named.finding.cause
         and saved.finding.status is Status.OPEN
         and saved.finding.id != named.finding.id
+        # A graver one may have a second cause, and must be read and accepted by itself.
+        and saved.finding.severity.rank <= named.finding.severity.rank
     ]
     accepted = [
         change_finding(path, lambda finding: replace(finding, status=Status.ACCEPTED, status_reason=reason))
@@ -163,4 +168,51 @@ def explain(reference: str, modules: tuple[str, ...], timeout: float | None, cor
     return options.NOTHING_CHECKED if result.verdict == "unchecked" else options.NOTHING_TO_DO
 
 
-VERBS = (list_findings, show, explain, report, accept)
+@click.command()
+@click.argument("references", nargs=-1, metavar="[ID]...")
+@click.option("--again", is_flag=True, help="Also the findings that have been diagnosed.")
+@options.modules
+@options.timeout
+@options.corpus
+@options.as_json
+def diagnose(
+    references: tuple[str, ...],
+    again: bool,
+    modules: tuple[str, ...],
+    timeout: float | None,
+    corpus: Path | None,
+    as_json: bool,
+) -> int:
+    """Name the causes of stored findings, measure their harm, and write both into their files.
+
+    `run` does this for what it finds. With no ID, this does it for the findings that lack it, such as an old corpus's.
+
+    \b
+    Example:
+      python -m fuzzer diagnose --corpus corpus
+    """
+    from fuzzer.checking.checker import Checker
+    from fuzzer.execution.runner import DEFAULT_TIMEOUT
+    from fuzzer.findings.diagnosing import diagnose_stored
+    from fuzzer.reports.documents import finding_document
+    from fuzzer.reports.wording import one_line
+
+    store, console = existing_corpus(corpus, changing=True), options.console(errors=as_json)
+    chosen = [store.find(each) for each in references] or [x for x in store.load() if again or not x.finding.harm]
+    done, skipped = [], []
+    with Checker(timeout=timeout or DEFAULT_TIMEOUT) as checker:
+        for saved in chosen:
+            try:
+                done.append(diagnose_stored(checker, saved, modules))
+                console.print(f"{saved.finding.id}  {one_line(done[-1].finding.cause)}")
+            except UsageError as error:
+                skipped.append({"id": saved.finding.id, "reason": str(error)})
+                console.print(f"{saved.finding.id}  skipped: {one_line(str(error))}")
+    console.print(f"{len(done)} diagnosed, {len(skipped)} skipped", style="bold")
+    options.print_problems("error", store.problems)
+    if as_json:
+        options.print_json({"findings": list(map(finding_document, done)), "skipped": skipped})
+    return options.BAD_USAGE if store.problems else options.NOTHING_TO_DO
+
+
+VERBS = (list_findings, show, explain, diagnose, report, accept)

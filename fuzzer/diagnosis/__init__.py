@@ -3,7 +3,10 @@
 The judge says only that an element is wrong. Here its formula is simulated step by step, with roundings turned on and
 off, until one step is found that accounts for the error.
 
-    explain, labels      the entry points: an explanation for a person, and a short name that groups findings
+    explain              the entry point for a person: an explanation
+    labels, evident      the name of a finding's root cause, which groups findings
+    guilt, call_stacks   which function of JAX must change; `idioms` knows the code that JAX repeats
+    harm, namesakes      what the fault costs near its reproducer, and what NumPy and SciPy give there
     causes               the order in which hypotheses are tried
     simulation           runs a formula with chosen roundings; `experiment` compares such a run with the failure
     formula_faults       it is wrong even in exact arithmetic

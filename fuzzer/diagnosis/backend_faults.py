@@ -9,18 +9,21 @@ registered for it, or a library function such as `erf` is itself inaccurate. Eac
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from fuzzer.checking.checker import TRYING, Checker
 from fuzzer.diagnosis.culprit import Cause, Culprit
 from fuzzer.diagnosis.experiment import MOST_TRIALS, Experiment, relative_error, relative_errors
-from fuzzer.diagnosis.inner_calls import inner_call
+from fuzzer.diagnosis.inner_calls import inner_call, is_library
 from fuzzer.diagnosis.rounding_faults import range_losses
-from fuzzer.diagnosis.simulation import Change, Occurrence, is_product
+from fuzzer.diagnosis.simulation import Change, Occurrence, Run, Simulator, is_product, to_precision, to_range
 from fuzzer.execution.backends import find_backend
-from fuzzer.graph.steps import Step
-from fuzzer.model import Verdict
+from fuzzer.graph.graph import Graph
+from fuzzer.graph.steps import Block, Step
+from fuzzer.model import Case, Verdict
 from fuzzer.tracing.registry import PRIMITIVES
 from strategies.formats import Array, FloatFormat, widen
 
@@ -51,6 +54,44 @@ def faulty_function(experiment: Experiment) -> Culprit | None:
             detail = f"called alone, it gives {got.flat[worst]:.9g} for {exact.flat[worst]:.9g}"
             return Culprit(Cause.BACKEND, detail, occurrence[0], call=call)
     return None
+
+
+def failing_alone(checker: Checker, case: Case, graph: Graph) -> Culprit | None:
+    """A primitive that fails when it is run alone, on the operands that it gets in the formula.
+
+    This needs no comparison of elements, so it also serves a failure that only a residual shows.
+    """
+    computing = [step for step in graph.steps if step.rounds or step.rule is None]
+    detail = "it fails when it is called alone"
+    if len(computing) == 1:
+        return Culprit(Cause.BACKEND, detail, computing[0], call=case)
+    calls = ((step, inner_call(case, step, operands)) for step, operands in _rounded_operands(case, graph))
+    for step, call in itertools.islice(((step, call) for step, call in calls if call), MOST_TRIALS):
+        is_suspect = is_library(step.primitive) or step.primitive == "integer_pow" or call.program.format.is_complex
+        if is_suspect and all(np.isfinite(x).all() for x in call.inputs) and checker.check(call, TRYING).failed:
+            return Culprit(Cause.BACKEND, detail, step, call=call)
+    return None
+
+
+def _rounded_operands(case: Case, graph: Graph) -> list[tuple[Step, list[Array]]]:
+    """Each step with its float operands. If one has no rule, as `eig` has none, only the first such step."""
+
+    def run(part: Graph) -> Run:
+        return Simulator(part, case).changed(lambda _, y, fmt: to_range(to_precision(y, fmt), fmt))
+
+    if not graph.unsupported:
+        return [(step, operands) for (step, _), (operands, _) in run(graph).intermediates.items()]
+    plain = list(itertools.takewhile(lambda step: step.rule, graph.steps))
+    return [
+        (
+            step,
+            run(
+                Graph(Block(list(graph.inputs), [replace(each, last_uses=()) for each in plain], step.operands))
+            ).outputs,
+        )
+        for step in graph.steps[len(plain) :][:1]
+        if is_library(step.primitive)
+    ]
 
 
 def unlike_its_reference(experiment: Experiment) -> Culprit | None:

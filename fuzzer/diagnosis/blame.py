@@ -32,21 +32,22 @@ def is_inside_jax(experiment: Experiment, culprit: Culprit) -> bool:
         branches = any(step.primitive == "select_n" for step in own) or not culprit.step.rounds
         return branches and sum(step.origin.site == site for step in primal) > 1
     if culprit.cause in (Cause.OVERFLOW, Cause.UNDERFLOW):
-        return _is_mended_by_an_exact_inside(experiment, own, steps)
+        inside = intermediates(experiment, own)
+        return bool(inside) and experiment.error(with_exact(experiment, inside, 0)) <= 1
     return culprit.cause is Cause.CANCELLATION and _cancels_its_own_roundings(experiment, culprit.step, own, steps)
 
 
-def _is_mended_by_an_exact_inside(experiment: Experiment, own: set[Step], steps: tuple[Step, ...]) -> bool:
-    """Whether the output passes once the intermediates of one call, its `own` steps, are exact.
-
-    The call's results are still rounded, and may still leave the range.
-    """
+def intermediates(experiment: Experiment, own: set[Step]) -> set[Step]:
+    """Those of one call's `own` steps whose results nothing else reads."""
     read_inside = {slot for step in own for slot in step.operands}
-    read_outside = {slot for step in steps if step not in own for slot in step.operands}
-    inside = {step for step in own if read_inside.issuperset(step.results) and read_outside.isdisjoint(step.results)}
-    rounding = experiment.rounding(0)
-    run = experiment.simulator.changed(lambda at, y, fmt: y if at[0] in inside else rounding(at, y, fmt))
-    return bool(inside) and experiment.error(run) <= 1
+    read_outside = {slot for step in experiment.simulator.graph.steps if step not in own for slot in step.operands}
+    return {step for step in own if read_inside.issuperset(step.results) and read_outside.isdisjoint(step.results)}
+
+
+def with_exact(experiment: Experiment, inside: set[Step], seed: int) -> Run:
+    """A run in which these steps are exact. The rest are still rounded, and may still leave the range."""
+    rounding = experiment.rounding(seed)
+    return experiment.simulator.changed(lambda at, y, fmt: y if at[0] in inside else rounding(at, y, fmt))
 
 
 def _cancels_its_own_roundings(experiment: Experiment, culprit: Step, own: set[Step], steps: tuple[Step, ...]) -> bool:

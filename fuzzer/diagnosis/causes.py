@@ -16,9 +16,6 @@ from fuzzer.diagnosis.formula_faults import wrong_even_exactly
 from fuzzer.diagnosis.rounding_faults import cancellation, out_of_range
 from fuzzer.diagnosis.simulation import to_range
 
-# How many are tried: to nearest, and then with random last places.
-_ROUNDINGS = 5
-
 
 def investigate(experiment: Experiment) -> Culprit:
     """The cause of the experiment's failure, with the step to blame if there is one."""
@@ -27,10 +24,7 @@ def investigate(experiment: Experiment) -> Culprit:
     # SciPy's functions stand in for JAX's in a simulation, and have faults of their own.
     if experiment.error(experiment.simulator.changed(None)) > 1 and (culprit := faulty_function(experiment)):
         return culprit
-    for seed in range(_ROUNDINGS):
-        if experiment.is_reproduced_by(run := experiment.simulator.changed(experiment.rounding(seed))):
-            break
-    else:
+    if experiment.reproduction is None:
         unexplained = Culprit(Cause.BACKEND, "rounding each step as it is written does not give this error")
         return (
             reduced_products(experiment)
@@ -38,6 +32,7 @@ def investigate(experiment: Experiment) -> Culprit:
             or faulty_function(experiment)
             or unexplained
         )
+    seed, run = experiment.reproduction
     ranged = experiment.simulator.changed(lambda _, y, fmt: to_range(y, fmt))
     unranged = experiment.rounding(seed, in_range=False)
     if experiment.is_reproduced_by(ranged) or not experiment.is_reproduced_by(experiment.simulator.changed(unranged)):

@@ -7,11 +7,13 @@ where JAX is 80 tolerances off, 10 are enough.
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from fuzzer.checking.checker import Checker
 from fuzzer.diagnosis.simulation import Change, Occurrence, Run, Simulator, to_precision, to_range
+from fuzzer.graph.graph import Graph
 from fuzzer.model import Case, Evidence, Result
 from fuzzer.targets.function import written_graph
 from strategies.formats import Array, FloatFormat
@@ -20,6 +22,9 @@ from strategies.formats import Array, FloatFormat
 _SHARE_OF_OBSERVED, _FAR_PAST = 1 / 8, 30
 # These keep quotients of errors finite.
 _LEAST_TOLERANCE, _LARGEST_ERROR = 1e-310, 1e30
+
+# How many are tried: to nearest, and then with random last places.
+_ROUNDINGS = 5
 
 # Each suspect costs a simulation or a call of JAX, so one hypothesis tries at most this many.
 MOST_TRIALS = 24
@@ -32,10 +37,12 @@ class Experiment:
     from them if the formula is wrong.
     """
 
-    def __init__(self, checker: Checker | None, case: Case, result: Result, evidence: Evidence) -> None:
+    def __init__(
+        self, checker: Checker | None, case: Case, result: Result, evidence: Evidence, graph: Graph | None = None
+    ) -> None:
         self.checker, self.case, self.result, self.evidence = checker, case, result, evidence
         self.true_values = np.array([complex(text) for text in evidence.exact])
-        self.simulator = Simulator(written_graph(case), case)
+        self.simulator = Simulator(graph or written_graph(case), case)
         self.exact = self.simulator.exact()
         self._observed = self._score([complex(text) for text in evidence.got])
 
@@ -56,6 +63,12 @@ class Experiment:
     def is_reproduced_by(self, run: Run) -> bool:
         """Whether a simulation goes wrong about as badly as JAX did, or far past the bound."""
         return self.error(run) >= min(self._observed * _SHARE_OF_OBSERVED, _FAR_PAST)
+
+    @cached_property
+    def reproduction(self) -> tuple[int, Run] | None:
+        """The first seed whose `rounding` reproduces the failure, with its run."""
+        runs = ((seed, self.simulator.changed(self.rounding(seed))) for seed in range(_ROUNDINGS))
+        return next(((seed, run) for seed, run in runs if self.is_reproduced_by(run)), None)
 
     def rounding(self, seed: int, *, in_range: bool = True, healed: Occurrence | None = None) -> Change:
         """A change that rounds each step's results to their dtype.

@@ -11,7 +11,7 @@ import numpy as np
 from fuzzer.diagnosis.culprit import Cause, Culprit
 from fuzzer.diagnosis.custom_rules import custom_rules
 from fuzzer.diagnosis.experiment import Experiment
-from fuzzer.diagnosis.simulation import Simulator
+from fuzzer.diagnosis.simulation import Run, Simulator
 from fuzzer.execution.examples import primal_of
 from fuzzer.execution.transforms import order_of
 from fuzzer.graph.steps import Step
@@ -25,7 +25,7 @@ def wrong_even_exactly(experiment: Experiment) -> Culprit:
     if experiment.evidence.name != Question.RULE and _magnifies_a_constant(experiment):
         return Culprit(Cause.CANCELLATION, "the formula magnifies the rounding of a constant, such as pi")
     has_nan = np.isnan(experiment.elements(experiment.exact)).any()
-    step = _first_nan(experiment) if has_nan else None
+    step = first_nan(experiment.exact) if has_nan else None
     if not order_of(experiment.case.program.layers):
         return Culprit(Cause.METHOD, "the formula that JAX uses gives this error even in exact arithmetic", step)
     if step:
@@ -57,9 +57,13 @@ def _magnifies_a_constant(experiment: Experiment) -> bool:
     return bool(np.all(abs(moved - written) > error / 4) and np.isfinite(written).all() and np.all(written))
 
 
-def _first_nan(experiment: Experiment) -> Step | None:
-    """The first step that makes a NaN from operands that have none."""
-    for (step, _), (operands, result) in experiment.exact.intermediates.items():
-        if np.isnan(result).any() and not any(np.isnan(x).any() for x in operands) and step.rounds:
-            return step
-    return None
+def first_nan(run: Run) -> Step | None:
+    """The step that makes the output's NaN from operands that have none. An earlier NaN may be one that is masked."""
+    spoilt = {step: xs for (step, _), (xs, y) in run.intermediates.items() if np.isnan(y).any()}
+    makers = {slot: step for step in spoilt for slot in step.results}
+    step = next(reversed(spoilt), None)
+    while step and (earlier := next((makers[slot] for slot in step.operands if slot in makers), None)):
+        step = earlier
+    # The trail ends at the edge of a loop or a branch.
+    origins = (each for each in (step, *spoilt) if each and each.rounds)
+    return next((each for each in origins if not any(np.isnan(x).any() for x in spoilt[each])), None)

@@ -11,6 +11,7 @@ import numpy as np
 from fuzzer.execution.staging import fits
 from fuzzer.graph.steps import Step
 from fuzzer.model import Case, Program, Spec
+from fuzzer.ops.catalogue import by_any_name
 from fuzzer.targets.catalogued import catalogued
 from strategies.formats import Array
 
@@ -18,12 +19,25 @@ from strategies.formats import Array
 _CORRECTLY_ROUNDED = ("add", "add_any", "sub", "mul", "square")
 
 
+def is_library(primitive: str) -> bool:
+    """Whether JAX hands it to a library of linear algebra."""
+    return f"jax.lax.linalg.{primitive}" in by_any_name()
+
+
+def _op_of(step: Step) -> str | None:
+    if is_library(step.primitive):
+        return f"jax.lax.linalg.{step.primitive}"
+    if step.primitive == "integer_pow":
+        return "jax.lax.integer_pow"
+    return step.rule.op if step.rule and step.rounds else None
+
+
 def inner_call(case: Case, step: Step, floats: Sequence[Array]) -> Case | None:
     """`floats` are the step's float operands. None if the step is no library function, or has other operands."""
     is_real = not any(slot.is_complex for slot in step.operands)
-    if not (step.rule and step.rule.op and step.rounds) or (is_real and step.primitive in _CORRECTLY_ROUNDED):
+    if not (name := _op_of(step)) or (is_real and step.primitive in _CORRECTLY_ROUNDED):
         return None
-    target = catalogued(step.rule.op)
+    target = catalogued(name)
     op = target.op
     if not len(floats) == len(step.operands) == len(op.required):
         return None
@@ -31,5 +45,6 @@ def inner_call(case: Case, step: Step, floats: Sequence[Array]) -> Case | None:
         slot.format.round(x) if slot.format and op.operand(name).kind != "int" else np.asarray(x).astype(np.int32)
         for name, slot, x in zip(op.required, step.operands, floats, strict=True)
     )
-    program = Program(target, op.required, tuple(map(Spec.of, inputs)), x64=case.program.x64)
+    keywords = tuple((key, value) for key, value in step.params.items() if op.takes_keyword(key) and value is not None)
+    program = Program(target, op.required, tuple(map(Spec.of, inputs)), keywords, x64=case.program.x64)
     return Case(program, inputs, case.backend) if fits(program) else None

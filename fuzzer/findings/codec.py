@@ -6,7 +6,7 @@ import json
 import math
 import re
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -22,6 +22,7 @@ from fuzzer.model import (
     Evidence,
     Finding,
     Layer,
+    Place,
     Program,
     Reproducer,
     Severity,
@@ -32,6 +33,7 @@ from fuzzer.model import (
     Target,
 )
 from fuzzer.model.digits import from_texts, to_texts
+from fuzzer.model.harm import Harm
 from fuzzer.model.program import FEEDS, portable_backend
 from fuzzer.targets.base import Stored
 from fuzzer.targets.catalogued import Catalogued
@@ -90,7 +92,7 @@ class _Sighting(msgspec.Struct, omit_defaults=True):
     flaky: bool = False
 
 
-class _File(msgspec.Struct, forbid_unknown_fields=True):
+class _File(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     format: int
     id: str
     signature: Signature
@@ -102,6 +104,8 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
     worst: _Reproducer | None
     others: list[_Reproducer]
     cause: Annotated[str, msgspec.Meta(max_length=1000)] = ""
+    place: Place | None = None
+    harm: Harm | None = None
 
 
 def _plain(value: Any) -> Any:
@@ -190,7 +194,9 @@ def encode(finding: Finding) -> tuple[str, dict[str, bytes]]:
         of_reproducer(finding.smallest),
         None if finding.worst is finding.smallest else of_reproducer(finding.worst),
         [of_reproducer(other) for other in finding.others],
-        finding.cause[:1000],
+        finding.cause[:1000] if finding.has_named_cause else "",
+        finding.place,
+        finding.harm,
     )
     return _laid_out(msgspec.to_builtins(stored)) + "\n", beside
 
@@ -280,4 +286,7 @@ def decode(data: bytes, read_beside: Callable[[str], bytes]) -> Finding:
         for each in stored.seen
     )
     notes = (stored.status, stored.status_reason, stored.upstream, stored.cause)
-    return with_fixes_marked(Finding(stored.signature, smallest, worst, others, seen, *notes))
+    if stored.harm and not all(0 <= (share or 0) <= 1 for share in astuple(stored.harm)):
+        raise ValueError("the numbers of its harm must lie between 0 and 1")
+    finding = Finding(stored.signature, smallest, worst, others, seen, *notes, place=stored.place, harm=stored.harm)
+    return with_fixes_marked(finding)

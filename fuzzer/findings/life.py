@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from fuzzer.execution.releases import release_key
-from fuzzer.model import Environment, Finding, Sighting, Status
+from fuzzer.model import Environment, Finding, Reproducer, Sighting, Status
 
 
 def _release(environment: Environment) -> tuple[int, ...]:
@@ -81,6 +81,22 @@ def fixed_since(finding: Finding) -> str | None:
     """The oldest release of JAX that was seen to have the fix, if it is fixed everywhere."""
     fixes = [each.environment for each in finding.seen if each.fixed and finding.status is Status.FIXED]
     return min(fixes, key=_release).jax if fixes else None
+
+
+def fails_since(finding: Finding, release: str) -> bool:
+    """Whether it has been seen to fail on this release of JAX or a later one."""
+    return any(each.failed and _release(each.environment) >= release_key(release) for each in finding.seen)
+
+
+def last_failing_release(finding: Finding) -> str | None:
+    failing = [each.environment for each in finding.seen if each.failed]
+    return max(failing, key=_release).jax if failing else None
+
+
+def better_diagnosed(stored: Finding, met: Finding, smallest: Reproducer) -> Finding:
+    """Of two copies, the one whose diagnosis holds for the reproducer that is kept."""
+    copies = (met, stored) if smallest.case.key == met.smallest.case.key else (stored, met)
+    return max(copies, key=lambda each: (each.harm is not None, each.has_named_cause))
 
 
 def with_fixes_marked(finding: Finding) -> Finding:

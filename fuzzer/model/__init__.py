@@ -1,7 +1,7 @@
 """The plain, frozen data that every other layer passes around."""
 
 from fuzzer.errors import UsageError, unknown_name
-from fuzzer.model.finding import Environment, Finding, Reproducer, Sighting, Status
+from fuzzer.model.finding import Environment, Finding, Place, Reproducer, Sighting, Status
 from fuzzer.model.program import Case, Layer, Program, Target
 from fuzzer.model.result import Evidence, Explanation, Kind, Outcome, Result, Severity, Verdict
 from fuzzer.model.signature import Signature
@@ -16,6 +16,7 @@ __all__ = [
     "Kind",
     "Layer",
     "Outcome",
+    "Place",
     "Program",
     "Reproducer",
     "Result",

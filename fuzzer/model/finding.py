@@ -6,6 +6,7 @@ from enum import StrEnum
 
 import numpy as np
 
+from fuzzer.model.harm import Harm, loss_of, right_digits
 from fuzzer.model.program import Case, Loader, Program, Target
 from fuzzer.model.result import WRONG_VALUES, Evidence, Kind, Result, Severity, names_no_number
 from fuzzer.model.signature import Signature
@@ -30,6 +31,19 @@ class Sighting:
     failed: bool
     fixed: bool = False
     flaky: bool = False
+
+
+@dataclass(frozen=True)
+class Place:
+    """The guilty line. `jax` is the release that it was read in, and is empty for a line of the user's."""
+
+    file: str
+    line: int
+    code: str
+    jax: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" + f" in JAX {self.jax}" * bool(self.jax)
 
 
 class Status(StrEnum):
@@ -65,6 +79,11 @@ class Reproducer:
     def dtype(self) -> str:
         return self.case.program.dtype
 
+    @property
+    def loss(self) -> float:
+        """The share of its dtype's digits that it loses."""
+        return loss_of(self.evidence, self.ratio, self.threshold, self.case.program.format)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Finding:
@@ -78,10 +97,25 @@ class Finding:
     status: Status = Status.OPEN
     status_reason: str = ""
     upstream: str | None = None
-    # Findings with equal words here have one cause, whatever their ops. Empty if it has not been named.
+    # Findings with equal words here have one cause, whatever their ops. Until it is diagnosed, its symptom.
     cause: str = ""
     # Shrinking was interrupted, so the signature may have needs that the cause does not. This is not stored.
     cut_short: bool = False
+    place: Place | None = None
+    # None until it is diagnosed.
+    harm: Harm | None = None
+
+    def __post_init__(self) -> None:
+        if not self.cause:
+            object.__setattr__(self, "cause", self.signature.symptom)
+
+    @property
+    def has_named_cause(self) -> bool:
+        return self.cause != self.signature.symptom
+
+    def diagnosed_as(self, other: "Finding") -> "Finding":
+        """With the cause, the place and the harm of another copy."""
+        return replace(self, cause=other.cause, place=other.place, harm=other.harm)
 
     @property
     def id(self) -> str:
@@ -126,7 +160,15 @@ class Finding:
 
     @property
     def severity(self) -> Severity:
+        """The reproducer's, but `high` only if the fault does grave harm. To compare two failures, use theirs."""
+        if self.smallest.severity is Severity.HIGH and self.harm and not self.harm.is_grave:
+            return Severity.MEDIUM
         return self.smallest.severity
+
+    @property
+    def digits(self) -> float | None:
+        """The right decimal digits in the reproducer's result, or None if it gives no number."""
+        return right_digits(self.smallest.evidence, self.smallest.case.program.format)
 
     @property
     def flaky(self) -> bool:

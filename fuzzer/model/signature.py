@@ -28,6 +28,14 @@ class Signature:
         fields = asdict(self) | {"kind": Kind.INACCURATE} if is_range else asdict(self)
         return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:12]
 
+    @property
+    def symptom(self) -> str:
+        """Words that no other signature has, which stand for a cause that is not known."""
+        derivative = ("", "the derivative of ", "the second derivative of ", f"derivative {self.order} of ")
+        where = f" at {self.region} inputs" * (self.region != "any")
+        needs = f" ({', '.join(self.needs)})" * bool(self.needs)
+        return f"untraced: {derivative[min(max(self.order, 0), 3)]}`{self.op}`, {self.kind}{where}{needs}"
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Signature) and self.id == other.id
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
@@ -9,7 +10,8 @@ import mpmath
 import numpy as np
 
 from fuzzer.findings.corpus import Saved
-from fuzzer.findings.known import known_upstream, upstream_link
+from fuzzer.findings.grouping import by_cause, harm_score
+from fuzzer.findings.known import fixed_in, is_packaged, upstream_link
 from fuzzer.model import Case, Reproducer, Result
 from fuzzer.reports.wording import call_text, program_lines, title
 from strategies.formats import widen
@@ -51,12 +53,27 @@ def finding_document(saved: Saved) -> dict[str, Any]:
         "regressed": saved.regressed,
         "status": finding.status,
         "flaky": finding.flaky,
-        "known_upstream": known_upstream(finding) is not None,
+        # The released name for "in the package's corpus". Only `upstream` says that it has been reported.
+        "known_upstream": is_packaged(finding),
+        "upstream": upstream_link(finding),
+        "fixed_in": fixed_in(finding),
         "title": title(finding),
-        "cause": finding.cause or None,
+        "cause": finding.cause,
+        "place": finding.place and asdict(finding.place),
+        "digits": finding.digits,
+        "harm": finding.harm and asdict(finding.harm) | {"score": harm_score(finding)},
         "reason": finding.smallest.reason,
         "path": str(saved.path),
     }
+
+
+def cause_documents(findings: Iterable[Saved]) -> list[dict[str, Any]]:
+    """The most harmful first, each with the ids of its findings."""
+    groups = by_cause((saved.finding for saved in findings), lambda finding: finding)
+    return [
+        {"cause": group[0].cause, "severity": group[0].severity, "findings": [each.id for each in group]}
+        for group in groups
+    ]
 
 
 def _reproducer_document(reproducer: Reproducer) -> dict[str, Any]:
@@ -78,7 +95,6 @@ def detail_document(saved: Saved) -> dict[str, Any]:
         "region": finding.signature.region,
         "needs": finding.signature.needs,
         "status_reason": finding.status_reason,
-        "upstream": upstream_link(finding),
         "seen": [
             asdict(each.environment) | {"failed": each.failed, "fixed": each.fixed, "flaky": each.flaky}
             for each in finding.seen

@@ -6,12 +6,14 @@ from rich.text import Text
 
 from fuzzer.findings.corpus import Saved
 from fuzzer.findings.grouping import by_cause
-from fuzzer.findings.known import upstream_label, upstream_link
+from fuzzer.findings.known import PACKAGED, fixed_in, is_packaged, upstream_link
+from fuzzer.findings.life import fixed_since, last_failing_release
 from fuzzer.model import Case, Reproducer, Result, Severity, Status, Verdict
 from fuzzer.reports.wording import (
     array_text,
     call_text,
     counted,
+    harm_text,
     one_line,
     program_lines,
     ratio_text,
@@ -24,21 +26,35 @@ _VERDICT_STYLES = {Verdict.PASS: "bold green", Verdict.FAIL: "bold red"}
 
 
 def by_urgency(findings: Iterable[Saved]) -> list[Saved]:
-    return sorted(
-        findings, key=lambda saved: (-saved.finding.severity.rank, saved.finding.signature.op, saved.finding.id)
-    )
+    """The most harmful first, with those of one cause together."""
+    return [saved for group in grouped(findings) for saved in group]
+
+
+def _notes(saved: Saved) -> Iterator[str]:
+    """What is so of a finding. A bare "fixed" would be misread by someone whose JAX still has the fault."""
+    finding = saved.finding
+    release, last = fixed_in(finding), last_failing_release(finding)
+    if saved.regressed:
+        yield "regressed"
+    elif finding.status is Status.ACCEPTED or finding.flaky:
+        yield "accepted" if finding.status is Status.ACCEPTED else "flaky"
+    if release and last:
+        yield f"fails on JAX {last}, fixed in {release}"
+    elif finding.status is Status.FIXED and not last:
+        yield "fixed"
+    if upstream_link(finding):
+        yield "reported upstream"
+    elif is_packaged(finding) and not saved.path.resolve().is_relative_to(PACKAGED.resolve()):
+        yield "in the fuzzer's corpus"
 
 
 def headline(saved: Saved) -> Text:
     finding = saved.finding
-    state: str = "regressed" if saved.regressed else finding.status if finding.status is not Status.OPEN else ""
-    state = state or "flaky" * finding.flaky
     return Text.assemble(
         (f"{finding.severity:<7}", _SEVERITY_STYLES[finding.severity]),
         (finding.id, "cyan"),
         f"  {title(finding)}",
-        (f" [{state}]" if state else "", "bold"),
-        (f" [{known}]" if (known := upstream_label(finding)) else "", "dim"),
+        *((f" [{note}]", "bold" if note == "regressed" else "dim") for note in _notes(saved)),
     )
 
 
@@ -46,20 +62,20 @@ def grouped(findings: Iterable[Saved]) -> list[list[Saved]]:
     return by_cause(findings, lambda saved: saved.finding)
 
 
-def causes_text(groups: Sequence[Sequence[Saved]]) -> str:
-    """What follows a count of findings, if some of them share a cause."""
-    return f", of {counted(len(groups), 'cause')}" if any(len(group) > 1 for group in groups) else ""
+def causes_text(groups: Sequence[Sequence[Saved]], adjective: str = "") -> str:
+    """Such as "2 new causes (3 findings)"."""
+    return f"{counted(len(groups), f'{adjective} cause'.lstrip())} ({counted(sum(map(len, groups)), 'finding')})"
 
 
 def group_text(group: Sequence[Saved], shown: Callable[[Saved], Text], most: int | None = None) -> Text:
-    """The first finding as `shown`, then a line for each of the next `most` with the same cause."""
-    first, others = group[0], group[1:]
-    if not others:
-        return shown(first)
-    listed = others[:most]
-    lines = [Text(f"{len(others)} more of this cause: {one_line(first.finding.cause)}", "dim"), *map(headline, listed)]
-    lines += [Text(f"and {len(others) - len(listed)} more, which `list` shows", "dim")] * (len(listed) < len(others))
-    return Text("\n       ").join([shown(first), *lines])
+    """The cause and its place, its first finding as `shown`, and then a line for each of the next `most`."""
+    first, listed = group[0], group[1:][:most]
+    place = f"  {one_line(str(first.finding.place))}" if first.finding.place else ""
+    lines = [Text.assemble((one_line(first.finding.cause), "bold"), (place, "dim")), shown(first)]
+    lines += map(headline, listed)
+    if rest := len(group) - 1 - len(listed):
+        lines.append(Text(f"       and {rest} more, which `list` shows", "dim"))
+    return Text("\n").join(lines)
 
 
 def _seen(reproducer: Reproducer) -> str:
@@ -73,7 +89,9 @@ def brief(saved: Saved) -> Text:
 def details(saved: Saved) -> Iterator[Text]:
     finding = saved.finding
     rows = [("smallest", _seen(finding.smallest)), ("why", why_not_rounding(finding.smallest, finding.kind))]
-    rows += [("cause", finding.cause)] * bool(finding.cause)
+    rows += [("cause", finding.cause)]
+    rows += [("at", f"{finding.place}: {finding.place.code}")] if finding.place else []
+    rows += [("harm", harm_text(finding))] * bool(finding.harm)
     if finding.worst is not finding.smallest:
         rows.append(("worst", f"{_seen(finding.worst)} (ratio {ratio_text(finding.worst.ratio)})"))
     rows += [("also", _seen(other)) for other in finding.others]
@@ -81,7 +99,10 @@ def details(saved: Saved) -> Iterator[Text]:
         seen = sighting.environment
         how = "flaky" if sighting.flaky else "fails" if sighting.failed else "fixed" if sighting.fixed else "passes"
         rows.append((f"{how} on", f"jax {seen.jax}, jaxlib {seen.jaxlib}, {seen.backend}, {seen.processor}"))
-    rows.append(("status", ": ".join(filter(None, (finding.status, finding.status_reason)))))
+    status = (
+        f"fixed in JAX {release}" if (release := fixed_since(finding)) and finding.target.is_jaxs else finding.status
+    )
+    rows.append(("status", ": ".join(filter(None, (status, finding.status_reason)))))
     rows += [("upstream", link)] if (link := upstream_link(finding)) else []
     yield headline(saved)
     yield from (

@@ -9,6 +9,7 @@ import numpy as np
 from fuzzer.execution.staging import staged
 from fuzzer.model import Case, Finding, Kind, Reproducer, UsageError
 from fuzzer.model.digits import element_text
+from fuzzer.model.harm import digits_of
 from fuzzer.verdict.regions import region_of
 from strategies.formats import Array
 
@@ -95,6 +96,25 @@ def call_text(case: Case) -> str:
 
 def ratio_text(ratio: float | None) -> str:
     return "-" if ratio is None else f"{ratio:.3g}"
+
+
+def harm_text(finding: Finding) -> str:
+    """Empty for a finding that has not been diagnosed."""
+    if (harm := finding.harm) is None:
+        return ""
+    digits = digits_of(finding.smallest.case.program.format)
+
+    def lost(share: float) -> str:
+        return "every digit" if share >= 0.9 else f"{share * digits:.0f} of {digits:.0f} digits"
+
+    if finding.digits is None:
+        loss = f"no usable result, at {'everyday' if harm.everyday_loss else 'rare'} inputs"
+    elif not harm.everyday_loss:
+        loss = f"loses {lost(harm.loss)} at rare inputs, and was not seen at everyday ones"
+    else:
+        loss = f"loses {lost(harm.everyday_loss)} at everyday inputs"
+        loss += f", and {lost(harm.loss)} at rare ones" * (lost(harm.loss) != lost(harm.everyday_loss))
+    return loss if harm.width is None else f"{loss}; {harm.width:.0%} of the nearby inputs that were tried fail too"
 
 
 def why_not_rounding(reproducer: Reproducer, kind: Kind) -> str:
