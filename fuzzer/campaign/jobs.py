@@ -1,11 +1,11 @@
 """The jobs that a campaign gives its workers."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from fuzzer.checking.checker import Checker
 from fuzzer.execution.inventory import present_names
 from fuzzer.findings.corpus import Saved
+from fuzzer.findings.diagnosing import diagnosed_in_campaign
 from fuzzer.findings.replay import Replayed, replay
 from fuzzer.model import Environment, Finding, Sighting
 from fuzzer.search.explorer import explore
@@ -37,15 +37,6 @@ class Recheck:
         return outcome.status, outcome.reason, outcome.sighting
 
 
-def _cause_of(checker: Checker, finding: Finding) -> str:
-    """One that is unconfirmed or unshrunk gets none: time is short, and its cause would be a poor guess."""
-    if finding.flaky or finding.cut_short or not finding.target.promises_accuracy:
-        return ""
-    from fuzzer.diagnosis.labels import cause_label
-
-    return cause_label(checker, finding)
-
-
 @dataclass(frozen=True)
 class Exploration:
     visit: Visit
@@ -59,6 +50,6 @@ class Exploration:
             finding = worker.confirmer.confirmed(finding)
             found(stored := finding.stored())
             # Naming the cause imports JAX and runs more cases, so the finding is safe before that begins.
-            found(replace(stored, cause=_cause_of(worker.checker, finding)))
+            found(stored.diagnosed_as(diagnosed_in_campaign(worker.checker, finding)))
 
         return explore(worker.checker, self.visit, confirm)

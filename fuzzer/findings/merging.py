@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fuzzer.findings.life import outweighs, regressions, still_failing, with_sightings
+from fuzzer.findings.life import better_diagnosed, outweighs, regressions, still_failing, with_sightings
 from fuzzer.model import Finding, Reproducer, Status
 from fuzzer.search.shrinking import CLEAR_MARGIN, strength
 
@@ -19,13 +19,14 @@ def is_settled(finding: Finding) -> bool:
 
 def is_new(stored: Finding, met: Finding) -> bool:
     """It has become more severe, which may be a second cause, or it has been confirmed at last."""
-    return not met.flaky and (stored.flaky or met.severity.rank > stored.severity.rank)
+    return not met.flaky and (stored.flaky or met.smallest.severity.rank > stored.smallest.severity.rank)
 
 
 def is_likely_repeat(known: Finding, met: Finding) -> bool:
     """A failure that time cut short has no true signature. Beside a known one like it, it would be a duplicate."""
     alike = (known.op, known.kind) == (met.op, met.kind) and known.order <= met.order
-    return met.cut_short and alike and known.severity.rank >= met.severity.rank and is_settled(known)
+    is_as_bad = known.smallest.severity.rank >= met.smallest.severity.rank
+    return met.cut_short and alike and is_as_bad and is_settled(known)
 
 
 def merged(stored: Finding, met: Finding) -> Finding:
@@ -52,8 +53,7 @@ def merged(stored: Finding, met: Finding) -> Finding:
         worst=worst,
         others=tuple(each for each in by_dtype.values() if each is not smallest),
         upstream=stored.upstream or met.upstream,
-        cause=(met.cause if smallest.case.key == met.smallest.case.key else "") or stored.cause or met.cause,
-    )
+    ).diagnosed_as(better_diagnosed(stored, met, smallest))
 
 
 def combined(stored: Finding, other: Finding) -> Finding:

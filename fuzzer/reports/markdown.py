@@ -1,6 +1,7 @@
 """A bug-report draft in the form of JAX's template. A person reads it, edits it and sends it."""
 
 import re
+from collections.abc import Sequence
 
 from fuzzer.findings.known import upstream_link
 from fuzzer.model import Case, Finding
@@ -34,7 +35,8 @@ def _stablehlo(case: Case) -> str:
     return f"<details><summary>StableHLO</summary>\n\n{code_block(text, 'mlir')}\n\n</details>" if text else ""
 
 
-def draft(finding: Finding) -> str:
+def draft(finding: Finding, notes: Sequence[str] = ()) -> str:
+    """`notes` are paragraphs of Markdown about the diagnosis."""
     smallest, heading = finding.smallest, title(finding)
     further = [each for each in dict.fromkeys(finding.reproducers) if each is not smallest]
     environments = [
@@ -49,7 +51,7 @@ def draft(finding: Finding) -> str:
         "### Description",
         f"{code_span(call_text(smallest.case))}: {escaped(smallest.reason)}.",
         why_not_rounding(smallest, finding.kind),
-        *[f"Likely cause: {escaped(finding.cause)}."] * ("`" in finding.cause),
+        *notes,
         *["This backend is emulated on a CPU. It has not been seen on real hardware."] * emulated,
         code_block(snippet(finding), "python"),
         _stablehlo(smallest.case),

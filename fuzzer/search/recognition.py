@@ -49,7 +49,7 @@ def same_as(
     """The finding that has this failure already, in this dtype and as severe. The first of `places` is the case's."""
     assert result.severity is not None
     for known in findings:
-        is_as_bad = case.program.dtype in known.dtypes and known.severity.rank >= result.severity.rank
+        is_as_bad = case.program.dtype in known.dtypes and known.smallest.severity.rank >= result.severity.rank
         if is_as_bad and signature in _signatures(known) and _has_been_seen(known, places[0], places[1:]):
             return known
     return None
@@ -61,6 +61,6 @@ def is_familiar(findings: Iterable[Finding], signature: Signature, result: Resul
     return any(
         known.order <= signature.order
         and (known.kind is signature.kind or {known.kind, signature.kind} <= {*WRONG_VALUES})
-        and known.severity.rank >= result.severity.rank
+        and known.smallest.severity.rank >= result.severity.rank
         for known in findings
     )
