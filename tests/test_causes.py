@@ -1,31 +1,41 @@
 """One cause gets one name, whichever op it shows in, and two causes get two."""
 
 from dataclasses import replace
+from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.scipy.special import gammaln
 
 import fuzzer
-from fuzzer.diagnosis.labels import cause_label
 from fuzzer.findings.corpus import Corpus
-from fuzzer.findings.known import known_upstream
-from fuzzer.model import Finding, Reproducer, Sighting
+from fuzzer.findings.diagnosing import diagnosed, diagnosed_in_campaign
+from fuzzer.findings.known import PACKAGED
+from fuzzer.findings.merging import is_new, merged
+from fuzzer.model import Finding, Reproducer, Severity, Sighting
 from fuzzer.search.shrinking import signature_of
 from tests.calls import case_of
+from tests.nights import finding_of
 
 f32 = np.float32
 
 
-def finding_at(checker, name, *numbers, transform="eager", **named):
-    keywords = {key: value if key == "deg" else f32(value) for key, value in named.items()}
+LOGISTIC = "cancellation in the derivative rule of `lax.logistic`"
+
+
+def undiagnosed(checker, name, *numbers, transform="eager", **named):
+    keywords = {key: f32(value) for key, value in named.items()}
     case = case_of(name, [f32(x) for x in numbers], keywords, transform=transform)
     result = checker.check(case)
     assert result.failed, result.reason
     reproducer, seen = Reproducer.of(case, result), (Sighting(checker.environment(case), failed=True),)
-    finding = Finding(signature_of(case, result), reproducer, reproducer, seen=seen)
-    return replace(finding, cause=cause_label(checker, finding))
+    return Finding(signature_of(case, result), reproducer, reproducer, seen=seen)
+
+
+def finding_at(checker, *call, **named):
+    return diagnosed(checker, undiagnosed(checker, *call, **named))
 
 
 @pytest.fixture(scope="module")
@@ -35,32 +45,56 @@ def saturated(checker):
 
 
 def test_a_shared_derivative_rule_is_one_cause_and_a_like_one_is_another(saturated):
-    sigmoid, expit, tanh = (finding.cause for finding in saturated)
-    assert sigmoid == expit == "cancellation in `1 - logistic(...)`"
-    assert tanh == "cancellation in `1 - tanh(...)`"
+    assert [finding.cause for finding in saturated] == [LOGISTIC, LOGISTIC, LOGISTIC.replace("logistic", "tanh")]
+
+
+def test_the_place_is_the_guilty_line_in_jaxs_source(saturated):
+    place = saturated[0].place
+    line = (Path(jax.__file__).parents[1] / place.file).read_text().splitlines()[place.line - 1]
+    assert (line.strip(), place.jax) == (place.code, jax.__version__)
+    assert "sub(_one(ans), ans)" in line
+
+
+def test_the_guilty_function_is_the_smallest_that_could_avoid_the_fault(checker):
+    # The variance of the first pair is out of range, so only `std` can help. That of the second is not.
+    std, sem, var = (
+        finding_at(checker, name, x).cause
+        for name, x in (("jnp.std", [1, 5e19]), ("jsp.stats.sem", [1, 5e19]), ("jnp.std", [1, 3e19]))
+    )
+    assert std == sem
+    assert (std.split()[-1], var.split()[-1]) == ("`numpy.[nan]std`", "`numpy.[nan]var`")
+
+
+def test_a_nan_belongs_to_the_function_that_masks_it_or_to_the_rule_that_makes_it(checker):
+    masked = finding_at(checker, "jsp.stats.expon.cdf", -100, transform="grad")
+    assert masked.cause == "NaN in the derivative of `scipy.stats.expon.cdf`"
+    assert finding_at(checker, "jnp.vander", [0], transform="grad").cause == "NaN in the derivative rule of `lax.pow`"
 
 
 def test_a_distribution_shares_the_fault_of_the_function_that_it_calls(checker):
     inner, outer = finding_at(checker, "jsp.special.log_ndtr", 5), finding_at(checker, "jsp.stats.norm.logsf", -5)
-    assert inner.cause == outer.cause == "`log_ndtr` itself is wrong at ordinary inputs"
+    assert inner.cause == outer.cause == "JAX's `log_ndtr` is wrong at ordinary inputs"
+    log, plain = (finding_at(checker, f"jsp.stats.vonmises.{name}", 1, 0).cause for name in ("logpdf", "pdf"))
+    assert log == plain == "wrong formula in `scipy.stats.vonmises.logpdf`"
+
+
+def test_a_primitive_that_fails_alone_is_the_cause_in_the_ops_above_it(checker):
+    alone, above = finding_at(checker, "jsp.special.gammaln", 1.4416646), finding_at(checker, "jnp.reciprocal", 1e-19, transform="grad")
+    assert alone.cause == "XLA's `lgamma` is wrong at ordinary inputs"
+    assert (above.cause, above.place) == ("XLA's `integer_pow` is wrong at extreme inputs", None)
 
 
 def test_distributions_share_a_location_that_leaves_the_range(checker):
     laplace = finding_at(checker, "jsp.stats.laplace.cdf", -1e38, loc=3e38, scale=2e38)
     expon = finding_at(checker, "jsp.stats.expon.cdf", 3e-38, loc=2e-38, scale=4e-38)
-    assert laplace.cause == expon.cause == "overflow or underflow in `x - loc` (stats)"
-    assert finding_at(checker, "jsp.stats.laplace.logpdf", 1, scale=3e38).cause != laplace.cause
+    assert laplace.cause == expon.cause == "overflow or underflow in `x - loc` of the distributions"
+    assert "`scipy.stats.laplace.logpdf`" in finding_at(checker, "jsp.stats.laplace.logpdf", 1, scale=3e38).cause
 
 
-def test_two_causes_in_one_op_stay_apart(checker):
+def test_two_causes_in_one_op_stay_apart_and_so_do_squares_in_unrelated_formulas(checker):
     overflow, cancellation = (finding_at(checker, "jax.nn.squareplus", x).cause for x in (3e19, -1e4))
     assert (overflow.split()[0], cancellation.split()[0]) == ("overflow", "cancellation")
-
-
-def test_a_square_in_unrelated_formulas_is_not_one_cause(checker):
-    assert (
-        finding_at(checker, "jax.nn.squareplus", 3e19).cause != finding_at(checker, "jnp.linalg.norm", [3e19, 1]).cause
-    )
+    assert overflow != finding_at(checker, "jnp.linalg.norm", [3e19, 1]).cause
 
 
 def test_a_rounded_constant_is_not_called_a_wrong_formula():
@@ -68,12 +102,12 @@ def test_a_rounded_constant_is_not_called_a_wrong_formula():
 
 
 def test_a_function_is_not_blamed_for_the_rounding_of_its_operand(checker):
-    assert finding_at(checker, "jsp.stats.chi2.logsf", 3e-7, 8).cause.startswith("cancellation in `log(igammac(")
+    assert finding_at(checker, "jsp.stats.chi2.logsf", 3e-7, 8).cause == "cancellation in `scipy.stats.chi2.logsf`"
 
 
-def test_a_constant_zero_is_not_an_underflow(checker):
-    assert "convert_element_type" not in finding_at(checker, "jsp.special.comb", 1e18, 2e-4).cause
-    assert "iota" not in finding_at(checker, "jnp.polyfit", [9e-20, 7e-20], [1, 1], deg=1).cause
+def test_a_constant_zero_is_not_an_underflow():
+    assert fuzzer.explain("jsp.special.comb", f32(1e18), f32(2e-4)).operation != "convert_element_type"
+    assert fuzzer.explain("jnp.polyfit", f32([9e-20, 7e-20]), f32([1, 1]), deg=1).operation != "iota"
 
 
 def test_explain_names_the_library_function_that_is_at_fault():
@@ -85,10 +119,41 @@ def test_explain_names_the_library_function_that_is_at_fault():
     assert "gammaln" in explanation.code
 
 
-def test_a_known_cause_is_known_upstream_in_an_op_that_the_package_does_not_list(saturated):
-    elsewhere = replace(saturated[0], signature=replace(saturated[0].signature, region="elsewhere"))
-    assert known_upstream(elsewhere).cause == elsewhere.cause
-    assert known_upstream(replace(elsewhere, cause="another")) is None
+def test_high_needs_half_the_digits_at_everyday_inputs(checker):
+    # At its reproducer each is barely past the threshold, or else far from everyday inputs.
+    grave = finding_at(checker, "jax.nn.standardize", [1, 1.1])
+    slight, rare = finding_at(checker, "jsp.linalg.expm", [[6]]), finding_at(checker, "jsp.special.zeta", 4000, 1)
+    assert {each.smallest.severity for each in (grave, slight, rare)} == {Severity.HIGH}
+    assert [each.severity for each in (grave, slight, rare)] == ["high", "medium", "medium"]
+    assert grave.smallest.loss < 0.5 < grave.harm.everyday_loss
+    assert (rare.harm.loss, rare.harm.everyday_loss) == (1, 0)
+
+
+def test_width_tells_a_point_from_a_region(checker, saturated):
+    assert finding_at(checker, "jsp.special.i0", 0, transform="grad").harm.width == 0
+    assert saturated[0].harm.width > 0.5
+
+
+def test_meeting_a_finding_again_neither_makes_it_new_nor_loses_its_diagnosis(checker):
+    met = undiagnosed(checker, "jsp.special.zeta", 4000, 1)
+    stored = diagnosed(checker, met)
+    assert (stored.severity, met.severity, is_new(stored, met)) == ("medium", "high", False)
+    for both in (merged(stored, met), merged(met, stored)):
+        assert (both.cause, both.harm) == (stored.cause, stored.harm)
+
+
+def test_a_campaign_repeats_no_experiment_of_the_package_and_makes_those_that_it_lacks(checker, monkeypatch):
+    packaged = Corpus(PACKAGED).find("4a6e89").finding
+    bare = replace(packaged, cause="", place=None, harm=None)
+    elsewhere = replace(bare, signature=replace(bare.signature, region="elsewhere"), cause="")
+    assert diagnosed_in_campaign(checker, elsewhere).cause == LOGISTIC
+    monkeypatch.setattr(checker, "check", lambda *_: pytest.fail("it was run"))
+    assert diagnosed_in_campaign(checker, bare).harm == packaged.harm
+    assert not diagnosed_in_campaign(checker, replace(bare, cut_short=True)).has_named_cause
+
+
+def test_every_packaged_finding_is_diagnosed():
+    assert [saved.finding.id for saved in Corpus(PACKAGED).load() if not saved.finding.harm] == []
 
 
 def test_one_cause_is_listed_together_and_accepted_together(cli, tmp_path, saturated):
@@ -96,14 +161,30 @@ def test_one_cause_is_listed_together_and_accepted_together(cli, tmp_path, satur
         Corpus(tmp_path / "corpus").add(finding)
     sigmoid, expit, tanh = (finding.id for finding in saturated)
     listing = cli("list").out
-    assert listing.index(sigmoid) < listing.index("1 more of this cause") < listing.index(expit) < listing.index(tanh)
-    assert "3 in corpus, of 2 causes" in listing
+    assert listing.count(LOGISTIC) == 1
+    assert listing.index(LOGISTIC) < listing.index(sigmoid) < listing.index(expit)
+    assert "2 causes (3 findings) in corpus" in listing
     assert cli("accept", expit, "--same-cause", "--reason", "saturated", "--json").json["also"] == [sigmoid]
-    statuses = {each["id"]: each["status"] for each in cli("list", "--json").json["findings"]}
-    assert statuses == {sigmoid: "accepted", expit: "accepted", tanh: "open"}
+    listed = cli("list", "--json").json
+    assert {each["id"]: each["status"] for each in listed["findings"]} == {sigmoid: "accepted", expit: "accepted", tanh: "open"}
+    assert [each["findings"] for each in listed["causes"]] == [[tanh], [sigmoid, expit]]
 
 
-def test_a_campaign_names_the_causes_of_its_findings(cli):
-    options = ("--dtype", "float32", "--transform", "grad", "--cases", 4, "--seed", 0, "--workers", 0, "--json")
-    findings = cli("run", "jax.nn.sigmoid", *options).json["findings"]
-    assert [each["cause"] for each in findings] == ["cancellation in `1 - logistic(...)`"]
+def test_findings_without_a_diagnosis_stand_alone_until_diagnose_finds_their_cause(cli, tmp_path, saturated):
+    healthy = replace(finding_of("jnp.sin"), seen=())
+    for finding in (*saturated[:2], healthy):
+        Corpus(tmp_path / "corpus").add(replace(finding, cause="", place=None, harm=None))
+    assert len({each["cause"] for each in cli("list", "--json").json["findings"]}) == 3
+    done = cli("diagnose", "--json").json
+    assert [(each["cause"], each["place"]["file"]) for each in done["findings"]] == [(LOGISTIC, "jax/_src/lax/lax.py")] * 2
+    assert done["skipped"] == [{"id": healthy.id, "reason": "it does not fail here"}]
+    assert "2 causes (3 findings)" in cli("list").out
+
+
+def test_a_campaign_names_causes_and_tells_known_ones_from_new(cli, tmp_path):
+    options = ("--dtype", "float32", "--cases", 4, "--seed", 0, "--workers", 0, "--fail-on", "low")
+    known = cli("run", "jax.nn.sigmoid", "--transform", "grad", *options).out
+    assert f"No new cause. 1 known cause (1 finding): new to your corpus, but the fuzzer's own has them\n{LOGISTIC}" in known
+    (tmp_path / "mine.py").write_text("import jax.numpy as jnp\ndef f(x):\n    return 1 - jnp.cos(x)\n")
+    new = cli("run", "mine.py:f", "--arg", "f32[] in 1e-4..1e-2", "--transform", "eager", *options).out
+    assert "to act on\ncancellation at `sub` in mine.py, f: `return 1 - jnp.cos(x)`  mine.py:3" in new

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import linecache
 import os
 import sys
 from contextlib import closing
@@ -382,3 +383,13 @@ def test_the_jaxprs_in_parameters_can_be_listed():
 def test_a_primitive_of_ours_gets_its_rules_for_each_transform():
     marked = register_reference(sine, lambda m, x: m.sin(x))
     np.testing.assert_allclose(jax.jit(jax.vmap(jax.grad(marked)))(np.full(2, X)), np.cos(X), rtol=1e-6)
+
+
+def test_the_stack_of_a_derivative_names_its_rule_and_no_plumbing():
+    with jax.disable_jit():
+        jaxpr = jax.make_jaxpr(jax.grad(jax.nn.sigmoid))(X).jaxpr
+    codes = {code for eqn in jaxpr.eqns for code, _ in internals.frames_in(internals.traceback_of(eqn))}
+    named = {code: package for code in codes if (package := internals.package_in_jax(code.co_filename))}
+    assert set(named.values()) == {"nn", "lax"}
+    lines = {code: linecache.getlines(code.co_filename)[: code.co_firstlineno] for code in named}
+    assert {internals.owner_of_rule(code.co_name, lines[code]) for code in named} == {None, "logistic"}

@@ -100,7 +100,7 @@ def report(reference: str, form: str, corpus: Path | None, as_json: bool) -> Non
 @click.command()
 @click.argument("reference", metavar="ID")
 @click.option("--reason", required=True, help="Why this finding needs no action.")
-@click.option("--same-cause", is_flag=True, help="Also accept the open findings of its cause that are no graver.")
+@click.option("--same-cause", is_flag=True, help="Also accept the open findings that have its cause.")
 @options.corpus
 @options.as_json
 def accept(reference: str, reason: str, same_cause: bool, corpus: Path | None, as_json: bool) -> None:
@@ -124,8 +124,6 @@ def accept(reference: str, reason: str, same_cause: bool, corpus: Path | None, a
         if saved.finding.cause == named.finding.cause
         and saved.finding.status is Status.OPEN
         and saved.finding.id != named.finding.id
-        # A graver one may have a second cause, and must be read and accepted by itself.
-        and saved.finding.severity.rank <= named.finding.severity.rank
     ]
     accepted = [
         change_finding(path, lambda finding: replace(finding, status=Status.ACCEPTED, status_reason=reason))
