@@ -38,8 +38,8 @@ def element_error(batch: Batch, row: int, element: int) -> ElementError:
         return ElementError(exact, error, size)
     tolerances = Tolerances(example, [element])
     steps, inputs = (float(each.in_full()[element]) for each in (tolerances.steps, tolerances.inputs))
-    assert tolerances.sensitivity is not None
-    condition = (
-        float(tolerances.sensitivity[element]) / spec.input_allowance(spec.program.format) / size if size else None
-    )
+    # A composed program answers only for question A, so its inputs are never moved.
+    if tolerances.sensitivity is None or not size:
+        return ElementError(exact, error, size, steps, inputs)
+    condition = float(tolerances.sensitivity[element]) / spec.input_allowance(spec.program.format) / size
     return ElementError(exact, error, size, steps, inputs, condition)
