@@ -93,15 +93,25 @@ class Directory:
                 self._summary.warnings[str(error)] = 1
 
     def finish(
-        self, fail_on: Severity, plot_seconds: float = 0, workers: Workers | None = None, modules: Sequence[str] = ()
+        self,
+        fail_on: Severity,
+        plot_seconds: float = 0,
+        workers: Workers | None = None,
+        modules: Sequence[str] = (),
+        earlier: Sequence[Path] = (),
     ) -> Path:
-        """Returns the page."""
+        """Returns the page. `earlier` are the directories of other campaigns, whose plots need no measuring again."""
         summary, finished, start = self._summary, not self._summary.interrupted, time.monotonic()
         write_state(self.path, self._request, summary, finished=False, reported=False)
         self._copy_findings()
         plot_seconds -= time.monotonic() - start
         page, *_ = write_reports(
-            summary.night(fail_on), self.path, plot_seconds=plot_seconds, workers=workers, modules=modules
+            summary.night(fail_on),
+            self.path,
+            plot_seconds=plot_seconds,
+            workers=workers,
+            modules=modules,
+            earlier=earlier,
         )
         write_state(self.path, self._request, summary, finished=finished, reported=True)
         return page

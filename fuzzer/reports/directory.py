@@ -10,13 +10,14 @@ from fuzzer.reports.documents import to_json
 from fuzzer.reports.junit import junit
 from fuzzer.reports.night import Night
 from fuzzer.reports.night_document import night_document
-from fuzzer.reports.overview import snippet_or_reason
+from fuzzer.reports.overview import draft_of, snippet_or_reason
+from fuzzer.reports.plots.keeping import kept_profiles
 from fuzzer.reports.plots.profile import Profile
 from fuzzer.reports.plots.scheduling import measure_profiles
 from fuzzer.reports.web_page import web_page
 from fuzzer.workers.pool import Workers
 
-PAGE = "report.html"
+PAGE, DOCUMENT = "report.html", "report.json"
 
 
 def _write_all(directory: Path, texts: Mapping[str, str]) -> list[Path]:
@@ -41,27 +42,30 @@ def write_reports(
     plot_seconds: float = 0,
     workers: Workers | None = None,
     modules: Sequence[str] = (),
+    earlier: Sequence[Path] = (),
 ) -> list[Path]:
     """The files written, the page first.
 
-    They are written at once without plots, and again with those that `workers` can measure while leaving
-    time to finish within `plot_seconds`. `modules` are those that the user has named, and so the only ones imported
-    to measure a user's function.
+    They are written at once with the plots that still hold, from the reports in this directory and the `earlier` ones.
+    They are written again with those that `workers` can measure while leaving time to finish within `plot_seconds`.
+    `modules` are those that the user has named, and so the only ones imported to measure a user's function.
     """
-    start, entries = time.monotonic(), night.by_urgency
-    snippets = {entry.finding.id: snippet_or_reason(entry) for entry in entries}
+    start = time.monotonic()
+    snippets = {entry.finding.id: snippet_or_reason(entry) for entry in night.entries}
+    drafts = {key: draft_of(cause) for cause in night.causes if snippets[key := cause.first.finding.id][0]}
+    kept = kept_profiles(night, [each / DOCUMENT for each in (directory, *earlier)])
 
     def with_plots(profiles: Mapping[str, Profile | str]) -> dict[str, str]:
         return {
-            PAGE: web_page(night, profiles, snippets),
-            "report.json": to_json(night_document(night, profiles)) + "\n",
+            PAGE: web_page(night, profiles, snippets, drafts),
+            DOCUMENT: to_json(night_document(night, profiles)) + "\n",
         }
 
     others = {"summary.md": digest(night), "junit.xml": junit(night, snippets)}
-    before_writing, none_yet = time.monotonic(), measure_profiles(entries)
+    before_writing, none_yet = time.monotonic(), measure_profiles(night, kept)
     paths = _write_all(directory, with_plots(none_yet) | others)
     now = time.monotonic()
-    profiles = measure_profiles(entries, plot_seconds - (now - start) - (now - before_writing), workers, modules)
+    profiles = measure_profiles(night, kept, plot_seconds - (now - start) - (now - before_writing), workers, modules)
     if profiles != none_yet:
         _write_all(directory, with_plots(profiles))
     return paths

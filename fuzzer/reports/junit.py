@@ -26,7 +26,7 @@ def _add_finding(suite: Element, night: Night, entry: Entry, snippet: str) -> No
     if night.calls_for_action(entry):
         text = f"{snippet}\n# Draft a report: {overview.command('report', entry)}"
         _add_case(suite, group, name, "failure", f"{state}: {seen}", text)
-    elif entry.news is News.FIXED:
+    elif entry.news is News.FIXED and not overview.left_failing(entry):
         _add_case(suite, group, name)
     else:
         why = entry.note or (finding.status_reason if finding.status is Status.ACCEPTED else "") or seen

@@ -1,11 +1,15 @@
 """A bug-report draft in the form of JAX's template. A person reads it, edits it and sends it."""
 
 import re
+from collections.abc import Sequence
 
 from fuzzer.findings.known import upstream_link
 from fuzzer.model import Case, Finding
+from fuzzer.reports.facets import is_web_address
 from fuzzer.reports.snippet import snippet
 from fuzzer.reports.wording import call_text, one_line, title, why_not_rounding
+
+_MOST_OF_A_CAUSE = 20
 
 
 def escaped(text: str) -> str:
@@ -16,6 +20,22 @@ def code_span(text: str) -> str:
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     padding = " " * ("`" in text)
     return f"{fence}{padding}{one_line(text)}{padding}{fence}"
+
+
+def prose(text: str) -> str:
+    """Text in which `this` is code. So is any word that GitHub would make a link or a mention of, even if escaped."""
+
+    def word(match: re.Match[str]) -> str:
+        if code := re.fullmatch(r"`([^`]+)`([.,:;]?)", match[0]):
+            return code_span(code[1]) + code[2]
+        return code_span(match[0]) if re.search(r"[`@]|#\d|://|www\.", match[0]) else escaped(match[0])
+
+    return re.sub(r"(?:`[^`]*`|\S)+", word, one_line(text).strip())
+
+
+def link(text: str) -> str:
+    """A link if it is a web address, and otherwise code."""
+    return f"<{text}>" if is_web_address(text) else code_span(text)
 
 
 def code_block(text: str, language: str = "") -> str:
@@ -34,7 +54,14 @@ def _stablehlo(case: Case) -> str:
     return f"<details><summary>StableHLO</summary>\n\n{code_block(text, 'mlir')}\n\n</details>" if text else ""
 
 
-def draft(finding: Finding) -> str:
+def _same_cause(findings: Sequence[Finding]) -> str:
+    shown = [each.smallest for each in findings[:_MOST_OF_A_CAUSE]]
+    lines = [f"- {code_span(call_text(each.case))}: {escaped(each.reason)}" for each in shown]
+    lines += [f"- and {len(findings) - len(shown):,} more"] * (len(shown) < len(findings))
+    return "These seem to have the same cause:\n\n" + "\n".join(lines) if lines else ""
+
+
+def draft(finding: Finding, same_cause: Sequence[Finding] = (), *, with_stablehlo: bool = True) -> str:
     smallest, heading = finding.smallest, title(finding)
     further = [each for each in dict.fromkeys(finding.reproducers) if each is not smallest]
     environments = [
@@ -52,10 +79,11 @@ def draft(finding: Finding) -> str:
         *[f"Likely cause: {escaped(finding.cause)}."] * ("`" in finding.cause),
         *["This backend is emulated on a CPU. It has not been seen on real hardware."] * emulated,
         code_block(snippet(finding), "python"),
-        _stablehlo(smallest.case),
+        _stablehlo(smallest.case) if with_stablehlo else "",
         *["It also fails here:"] * bool(further),
         "\n".join(f"- {code_span(call_text(each.case))}: {escaped(each.reason)}" for each in further),
-        f"Related: {escaped(link)}" if (link := upstream_link(finding)) else "",
+        _same_cause(same_cause),
+        f"Related: {link(upstream)}" if (upstream := upstream_link(finding)) else "",
         "### System info (python version, jaxlib version, accelerator, etc.)",
         "\n".join(environments),
         "<!-- Add the output of jax.print_environment_info(), and search for an existing report before sending. -->",

@@ -1,12 +1,14 @@
 """What one campaign saw, as the plain data that every report in its directory is made from."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from pathlib import Path
 
 from fuzzer.findings.corpus import Saved
+from fuzzer.findings.grouping import by_cause
 from fuzzer.model import Environment, Finding, Severity, Status, Verdict
 
 
@@ -36,6 +38,30 @@ class Entry:
     @property
     def saved(self) -> Saved:
         return Saved(self.finding, self.path or Path(), self.news is News.NEW, self.news is News.REGRESSED)
+
+
+@dataclass(frozen=True)
+class Cause:
+    """The entries that have one cause and the same news. The first shows it best."""
+
+    entries: Sequence[Entry]
+
+    @property
+    def first(self) -> Entry:
+        return self.entries[0]
+
+    @property
+    def others(self) -> Sequence[Entry]:
+        return self.entries[1:]
+
+    @property
+    def news(self) -> News:
+        return self.first.news
+
+
+def causes_among(entries: Iterable[Entry]) -> list[Cause]:
+    """Worst first."""
+    return [Cause(group) for group in by_cause(entries, lambda entry: entry.finding)]
 
 
 @dataclass(frozen=True)
@@ -75,13 +101,18 @@ class Night:
             totals[verdict] += cases
         return totals
 
+    @cached_property
+    def causes_by_news(self) -> dict[News, list[Cause]]:
+        """A cause is under each news that some finding of it has, since its ops are broken and fixed one by one."""
+        return {news: causes_among(entry for entry in self.entries if entry.news is news) for news in News}
+
+    @property
+    def causes(self) -> list[Cause]:
+        return [cause for causes in self.causes_by_news.values() for cause in causes]
+
     @property
     def by_urgency(self) -> list[Entry]:
-        order = list(News)
-        return sorted(
-            self.entries,
-            key=lambda each: (order.index(each.news), -each.finding.severity.rank, each.finding.op, each.finding.id),
-        )
+        return [entry for cause in self.causes for entry in cause.entries]
 
     @property
     def by_news(self) -> dict[News, list[Entry]]:

@@ -5,8 +5,11 @@ from dataclasses import asdict
 from typing import Any
 
 from fuzzer.model import Verdict
+from fuzzer.reports import overview
 from fuzzer.reports.documents import detail_document
+from fuzzer.reports.facets import error_size, newer_fix
 from fuzzer.reports.night import Entry, Night
+from fuzzer.reports.omissions import omissions
 from fuzzer.reports.plots.profile import Profile
 
 
@@ -16,6 +19,8 @@ def _entry_document(night: Night, entry: Entry, profile: Profile | str) -> dict[
         "news": entry.news,
         "note": entry.note,
         "act_on": night.calls_for_action(entry),
+        "relative_error": error_size(entry.finding.smallest).relative,
+        "fixed_in_newer_jax": newer_fix(entry.finding),
         "plot": None if isinstance(profile, str) else asdict(profile),
         "no_plot": profile if isinstance(profile, str) else None,
     }
@@ -59,6 +64,17 @@ def night_document(night: Night, profiles: Mapping[str, Profile | str]) -> dict[
         "fail_on": night.fail_on,
         "environments": list(map(asdict, night.environments)),
         "news": {news: len(entries) for news, entries in night.by_news.items()},
+        "causes": [
+            {
+                "cause": overview.heading(cause),
+                "news": cause.news,
+                "severity": cause.first.finding.severity,
+                "act_on": any(map(night.calls_for_action, cause.entries)),
+                "findings": [entry.finding.id for entry in cause.entries],
+            }
+            for cause in night.causes
+        ],
+        "not_checked": list(map(asdict, omissions(night))),
         "findings": [_entry_document(night, entry, profiles[entry.finding.id]) for entry in night.by_urgency],
         "coverage": [
             {"op": op, "dtype": dtype, "transform": transform, "verdicts": counts}

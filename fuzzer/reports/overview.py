@@ -2,16 +2,20 @@
 
 import shlex
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from fuzzer.errors import UsageError, own_fault
 from fuzzer.findings.known import upstream_label
-from fuzzer.model import Environment, Finding, Status, Verdict
+from fuzzer.findings.life import still_failing
+from fuzzer.model import Environment, Finding, Severity, Status, Verdict
 from fuzzer.model.program import portable_backend
-from fuzzer.reports.night import Entry, News, Night
+from fuzzer.reports.facets import newer_fix
+from fuzzer.reports.markdown import draft
+from fuzzer.reports.night import Cause, Entry, News, Night, causes_among
 from fuzzer.reports.snippet import snippet
-from fuzzer.reports.wording import counted, one_line
+from fuzzer.reports.wording import counted, one_line, title
 
 MEANINGS = {
     News.NEW: "Not in the corpus before, or more severe than it was.",
@@ -20,6 +24,11 @@ MEANINGS = {
     News.FLAKY: "Failed, but no fresh process has repeated that.",
     News.KNOWN: "In the corpus already, and still failing.",
     News.SKIPPED: "In the corpus, but not judged this time. They may still fail.",
+}
+SEVERITIES = {
+    Severity.HIGH: "Many digits are lost, at inputs that real programs meet.",
+    Severity.MEDIUM: "Fewer digits are lost, or it takes extreme or narrowly chosen inputs.",
+    Severity.LOW: "The error is marginal or negligible, or it takes inf, NaN or a signed zero.",
 }
 _MOST_SNIPPET_CHARACTERS = 20_000
 
@@ -40,21 +49,33 @@ def checked_nothing(night: Night) -> bool:
 
 
 def headline(night: Night) -> str:
-    urgent = Counter(entry.news for entry in night.entries if night.calls_for_action(entry))
-    if urgent:
-        parts = " and ".join(f"{urgent[news]:,} {news}" for news in News if urgent[news])
-        return f"{parts} finding{'s' * (urgent.total() != 1)} to act on"
+    if urgent := list(filter(night.calls_for_action, night.entries)):
+        counts = Counter(entry.news for entry in urgent)
+        parts = " and ".join(f"{counts[news]:,} {news}" for news in News if counts[news])
+        return f"{counted(len(causes_among(urgent)), 'cause')} to act on, in {parts} finding{'s' * (len(urgent) != 1)}"
     if checked_nothing(night):
         return "Nothing could be checked"
     return f"Nothing new at {night.fail_on} severity or above"
 
 
 def work_text(night: Night) -> str:
-    ops = len({op for op, *_ in night.coverage})
+    """A state that an earlier release wrote has no count of examples."""
+    judged = {op for op, _, _, verdict in night.coverage if verdict is not Verdict.UNCHECKED}
+    targets = max(night.targets, len({*(op for op, *_ in night.coverage), *night.skipped, *night.not_reached}))
+    examples = f" with {counted(night.examples, 'example')}" * bool(night.examples)
     return (
-        f"{counted(night.verdicts.total(), 'case')} of {counted(ops, 'op')} in {duration_text(night.seconds)}, "
-        f"with seed {night.seed}"
+        f"{len(judged):,} of {counted(targets, 'target')} judged, by {counted(night.verdicts.total(), 'case')}"
+        f"{examples}, in {duration_text(night.seconds)} with seed {night.seed}"
     )
+
+
+def heading(cause: Cause) -> str:
+    return one_line(cause.first.finding.cause) or title(cause.first.finding)
+
+
+def amount(causes: Sequence[Cause]) -> str:
+    """Such as "2 causes, 5 findings"."""
+    return f"{counted(len(causes), 'cause')}, {counted(sum(len(cause.entries) for cause in causes), 'finding')}"
 
 
 def cautions(night: Night) -> list[str]:
@@ -69,13 +90,22 @@ def backends_of(finding: Finding) -> list[str]:
     return sorted({portable_backend(own), *failing})
 
 
+def left_failing(entry: Entry) -> list[str]:
+    """The backends on which a finding that was fixed tonight is still open."""
+    places = still_failing(entry.finding) if entry.news is News.FIXED else []
+    return sorted({one_line(place.backend) for place in places})
+
+
 def labels(entry: Entry) -> list[str]:
     finding, case = entry.finding, entry.finding.smallest.case
+    known, fix, left = upstream_label(finding), newer_fix(finding), left_failing(entry)
     applying = {
+        f"still open on {', '.join(left)}": bool(left),
         "flaky": entry.news is News.FLAKY or finding.flaky,
         "emulated": case.backend.startswith("emulated"),
         "accepted": finding.status is Status.ACCEPTED,
-        upstream_label(finding): True,
+        known: True,
+        f"fixed by JAX {fix}": fix is not None and fix not in known,
         "your function": not finding.target.is_jaxs,
     }
     return [label for label, applies in applying.items() if label and applies]
@@ -98,6 +128,13 @@ def snippet_or_reason(entry: Entry) -> tuple[str, str]:
     if len(text) > _MOST_SNIPPET_CHARACTERS:
         return "", f"its inputs are too large to show; `{command('report', entry)} --format py` prints it"
     return text, ""
+
+
+def draft_of(cause: Cause) -> str:
+    """For a cause whose first finding has a snippet. Lowering would load JAX, so StableHLO is left to `report`."""
+    if cause.news is News.FIXED:
+        return ""
+    return draft(cause.first.finding, [entry.finding for entry in cause.others], with_stablehlo=False)
 
 
 @dataclass(frozen=True)
@@ -129,5 +166,5 @@ def unchecked(night: Night) -> list[Gap]:
         Gap("skipped", reason, sorted(op for op, why in night.skipped.items() if why == reason))
         for reason in dict.fromkeys(night.skipped.values())
     ]
-    unreached = Gap("not reached", "the campaign ended before any case was judged", sorted(night.not_reached))
+    unreached = Gap("not reached", "no case had a verdict when the campaign ended", sorted(night.not_reached))
     return [*[unreached] * bool(night.not_reached), *skipped, *gaps(night, Verdict.UNCHECKED)]

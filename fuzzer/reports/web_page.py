@@ -2,9 +2,7 @@
 
 import base64
 import hashlib
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -12,55 +10,28 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from fuzzer.execution.transforms import TRANSFORMS
-from fuzzer.findings.grouping import by_cause
-from fuzzer.model import Reproducer, Severity, Verdict
+from fuzzer.model import Kind, Severity, Verdict
+from fuzzer.ops.catalogue import full_name
 from fuzzer.reports import overview
-from fuzzer.reports.night import Entry, News, Night
+from fuzzer.reports.cards import card_of, figure
+from fuzzer.reports.facets import is_web_address, names_of
+from fuzzer.reports.night import News, Night, causes_among
+from fuzzer.reports.omissions import (
+    ALL_TRANSFORMS,
+    cell_parts,
+    never_tried_by_axis,
+    never_tried_text,
+    of_gap,
+    omissions,
+    transforms_in,
+)
 from fuzzer.reports.plots import chart
 from fuzzer.reports.plots.profile import Profile
-from fuzzer.reports.wording import call_text, one_line, ratio_text, title, why_not_rounding
+from fuzzer.reports.wording import one_line
 from strategies.formats import FORMATS
 
-_MOST_CHARACTERS_OF_A_CALL = 400
-
-
-@dataclass(frozen=True)
-class _Comparison:
-    """Got against exact. `agreed` is the start of `got` that `exact` shares, and `wrong` is the rest."""
-
-    call: str
-    reason: str
-    ratio: str
-    agreed: str = ""
-    wrong: str = ""
-    exact: str = ""
-    allowed: str = ""
-
-
-def _short_call(reproducer: Reproducer) -> str:
-    text = call_text(reproducer.case)
-    return text if len(text) <= _MOST_CHARACTERS_OF_A_CALL else f"{text[:300]} ... {text[-80:]}"
-
-
-def _comparison(reproducer: Reproducer) -> _Comparison:
-    evidence, about = reproducer.evidence, (_short_call(reproducer), reproducer.reason, ratio_text(reproducer.ratio))
-    if evidence is None or not (evidence.got and evidence.exact):
-        return _Comparison(*about)
-    if evidence.check == "type":
-        return _Comparison(*about, wrong=", ".join(evidence.got), exact=", ".join(evidence.exact))
-    got, exact = evidence.got[0], evidence.exact[0]
-    same_exponent = len({re.sub(r"^[^e]*e?([+-]?)0*", r"\1", text) for text in (got, exact)}) == 1
-    same_scale = same_exponent and got.find(".") == exact.find(".")
-    shared = next((k for k, pair in enumerate(zip(got, exact, strict=False)) if len({*pair}) > 1), 0) * same_scale
-    allowed = f"{evidence.tolerance[0]:.3g}" if evidence.tolerance else ""
-    return _Comparison(*about, got[:shared], got[shared:], exact, allowed)
-
-
-def _causes_first(entries: list[Entry]) -> list[tuple[Entry, Entry]]:
-    """Each entry with the first of its cause. Repeats of a cause come after every first one, and bury none."""
-    groups = by_cause(entries, lambda entry: entry.finding)
-    return [*((group[0], group[0]) for group in groups), *((each, group[0]) for group in groups for each in group[1:])]
+# Each uses what those before it define.
+_SCRIPTS = ("common.js", "findings.js", "coverage.js", "view.js")
 
 
 def _in_order(names: set[str], order: list[str]) -> list[str]:
@@ -68,24 +39,31 @@ def _in_order(names: set[str], order: list[str]) -> list[str]:
 
 
 def _coverage(night: Night) -> dict[str, Any]:
-    """For the script. A cell is four positions in the other lists, then a count, and all cells are in one list."""
+    """For the script. A cell is four positions in the other lists, then a count, and all cells are in one list.
+
+    `neverTried` has for each op some positions in `grid`.
+    """
     lists = {
-        "ops": sorted({key[0] for key in night.coverage} | {*night.skipped, *night.not_reached}),
+        "ops": sorted({key[0] for key in night.coverage} | {*night.skipped, *night.not_reached, *night.never_tried}),
         "dtypes": _in_order({key[1] for key in night.coverage}, list(FORMATS)),
-        "stacks": _in_order({key[2] for key in night.coverage}, ["eager", *TRANSFORMS]),
+        "stacks": _in_order({key[2] for key in night.coverage}, list(ALL_TRANSFORMS)),
         "verdicts": list(map(str, Verdict)),
     }
     places = [{name: place for place, name in enumerate(names)} for names in lists.values()]
     cells = [n for key, cases in night.coverage.items() for n in (*map(dict.get, places, key), cases)]
-    layers = {name for stack in lists["stacks"] for name in re.findall(r"\w+", stack)}
+    layers = {name for stack in lists["stacks"] for name in transforms_in(stack)}
+    untried = sorted({cell for own in night.never_tried.values() for cell in own})
+    grid = {cell: place for place, cell in enumerate(untried)}
     absent = dict.fromkeys(night.not_reached, "not reached") | {
         op: f"skipped: {why}" for op, why in night.skipped.items()
     }
     return {
         **{name: list(map(one_line, names)) for name, names in lists.items()},
-        "transforms": _in_order(layers, ["eager", *TRANSFORMS]),
+        "transforms": _in_order(layers, list(ALL_TRANSFORMS)),
         "absent": [one_line(absent.get(op, "")) for op in lists["ops"]],
         "cells": cells,
+        "grid": [cell_parts(one_line(cell)) for cell in grid],
+        "neverTried": [sorted(grid[cell] for cell in night.never_tried.get(op, ())) for op in lists["ops"]],
     }
 
 
@@ -116,37 +94,55 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.filters["number"] = "{:,}".format
-    style, script = _source("report.css"), _source("report.js")
+    environment.filters |= {"number": "{:,}".format, "figure": figure}
+    environment.tests["web_address"] = is_web_address
+    style, script = _source("report.css"), "\n".join(map(_source, _SCRIPTS))
     environment.globals |= {
         "style": Markup(style),
         "script": Markup(script),
         "policy": f"default-src 'none'; img-src data:; style-src {_allowing(style)}; script-src {_allowing(script)}",
         "overview": overview,
         "chart": chart,
-        "title": title,
-        "comparison": _comparison,
-        "causes_first": _causes_first,
-        "why_not_rounding": why_not_rounding,
+        "short_forms": {start: full_name(start) for start in ("jnp.", "jsp.", "lax.", "nn.")},
         "Verdict": Verdict,
         "Severity": Severity,
     }
     return environment.get_template("report.html")
 
 
-def web_page(night: Night, profiles: Mapping[str, Profile | str], snippets: Mapping[str, tuple[str, str]]) -> str:
-    entries, coverage = night.by_urgency, _coverage(night)
+def web_page(
+    night: Night,
+    profiles: Mapping[str, Profile | str],
+    snippets: Mapping[str, tuple[str, str]],
+    drafts: Mapping[str, str],
+) -> str:
+    """The mappings are by a finding's id. Only the first finding of a cause has a draft."""
+    entries, coverage = night.entries, _coverage(night)
     findings = [entry.finding for entry in entries]
+    # Across all news, unlike the causes of a section.
+    causes = {entry.finding.id: cause for cause in causes_among(entries) for entry in cause.entries}
+    cards = {
+        key: card_of(entry, causes[key].first.finding.id, profiles[key], snippets[key], drafts.get(key, ""))
+        for entry in entries
+        for key in [entry.finding.id]
+    }
+    names = {op: names_of(op) for op in {*coverage["ops"], *(one_line(finding.op) for finding in findings)}}
     return _template().render(
         night=night,
         verdicts=night.verdicts,
         by_news=night.by_news,
         is_urgent=any(map(night.calls_for_action, entries)),
         lesser=sum(entry.news in (News.NEW, News.REGRESSED) and not night.calls_for_action(entry) for entry in entries),
-        profiles=profiles,
-        snippets=snippets,
+        cards=cards,
+        cause_sizes={key: len(cause.entries) for key, cause in causes.items()},
+        omissions=omissions(night),
+        aside=list(map(of_gap, overview.gaps(night, Verdict.ILL_POSED, Verdict.DOCUMENTED))),
+        never_tried=never_tried_text(night),
+        never_tried_by_axis=never_tried_by_axis(night),
         coverage=coverage,
-        ops=sorted({*coverage["ops"], *(finding.op for finding in findings)}),
-        dtypes=_in_order({*coverage["dtypes"], *(name for each in findings for name in each.dtypes)}, list(FORMATS)),
+        names={op: each for op, each in sorted(names.items()) if len(each) > 1},
+        ops=sorted({name for each in names.values() for name in each}),
+        kinds=[kind for kind in Kind if any(finding.kind is kind for finding in findings)],
+        dtypes=_in_order({name for finding in findings for name in finding.dtypes}, list(FORMATS)),
         backends=sorted({name for finding in findings for name in overview.backends_of(finding)}),
     )

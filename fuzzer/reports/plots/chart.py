@@ -90,6 +90,8 @@ def chart_of(profile: Profile) -> Chart:
     across = _Axis((p.x for p in points if not x_lane(p)), LEFT, RIGHT, lanes("0"), lanes("inf"))
     # The bound soars where a result nears zero, so only its typical height is sure to be in view.
     shown = [p.error for p in points if p.error and not y_lane(p)] + sorted(bounds)[: 1 + 3 * len(bounds) // 4]
+    # So is its height at the finding, which the text gives.
+    shown += [p.bound for p in points if p.stored and p.bound and _is_plain(p.bound)]
     up = _Axis(shown, BOTTOM, TOP, lanes("none", "\N{ALMOST EQUAL TO} 0"), lanes("inf, NaN", "huge"))
 
     def place(point: Point) -> tuple[float, float]:

@@ -28,6 +28,8 @@ _HALVINGS = 5
 # After each of these halvings, so many more steps close in on the edges of the failure.
 _REFINEMENTS = {3: 2, 5: 5}
 _FEWEST_POINTS, _POINTS_FOR_AN_OUTLINE = 4, 10
+# An outline gets this long, however little is left for the finer steps.
+_SECONDS_FOR_AN_OUTLINE = 2.0
 # Past this many inputs, one element's own bound costs too much, and the judge's ratio is shown in its place.
 _MOST_INPUTS_FOR_A_BOUND = 128
 _LEAST_SPREAD_OF_CONDITION = 30
@@ -63,7 +65,7 @@ def _element_reading(batch: Batch, place: tuple[int, int], evidence: Evidence, f
     ):
         return _Reading(_ELEMENT, math.inf if failed else None)
     # The bound of the question that the finding fails.
-    bound = reading.steps if evidence.name == Question.STEPS else reading.inputs
+    bound = reading.steps if evidence.name == Question.STEPS or not batch.spec.asks_inputs else reading.inputs
     return _Reading(_ELEMENT, reading.error if np.isfinite(got) else math.inf, bound, reading.size, reading.condition)
 
 
@@ -72,6 +74,12 @@ def _residual_reading(batch: Batch, evidence: Evidence) -> _Reading:
     residual = next(each for each in spec.op.residuals if each.measure.__name__ == evidence.name)
     error = float(measured(spec, residual, [*batch.inputs_of(example), *batch.outputs_of(example)], Precise().load))
     return _Reading(_RESIDUAL, None if math.isnan(error) else error, residual.threshold * spec.coarsest.unit_roundoff)
+
+
+def _judges_bound(result: Result, check: str) -> float | None:
+    """The tolerance that a failure's own text gives, if it is about one number and of this kind of check."""
+    evidence = result.evidence
+    return evidence.tolerance[0] if evidence and evidence.check == check and len(evidence.tolerance) == 1 else None
 
 
 class _Measurer:
@@ -90,6 +98,11 @@ class _Measurer:
             return result, _Reading(self.measure)
         if self.measure == _RATIO:
             return result, self._ratio_reading(result)
+        reading, bound = self._reading(case, result), _judges_bound(result, self._evidence.check)
+        # Before it fails an element, the judge widens the linear tolerance by what nearby inputs really give.
+        return result, reading if bound is None or reading.bound is None else replace(reading, bound=bound)
+
+    def _reading(self, case: Case, result: Result) -> _Reading:
         # Another element than the finding's may be the one that fails here.
         own = result.evidence if result.evidence and result.evidence.check == self._evidence.check else self._evidence
         with (
@@ -101,11 +114,9 @@ class _Measurer:
             split_spec = self._checker.split_specification(case)
             batch = split_spec.batch(case.inputs, result.outputs, _EFFORT)
             if self.measure == _RESIDUAL:
-                return result, _residual_reading(batch, own)
-            return result, _element_reading(
-                batch, _place(split_spec, own), self._evidence, result.kind is Kind.NONFINITE
-            )
-        return result, _Reading(self.measure)
+                return _residual_reading(batch, own)
+            return _element_reading(batch, _place(split_spec, own), self._evidence, result.kind is Kind.NONFINITE)
+        return _Reading(self.measure)
 
     def _ratio_reading(self, result: Result) -> _Reading:
         # The ratio of a pass is that of its worst element, which cannot stand beside a failure's RMS error.
@@ -150,7 +161,7 @@ def _profile(trail: Trail, readings: dict[float, tuple[Result, _Reading]], metho
 
 
 def measure(checker: Checker, reproducer: Reproducer, seconds: float) -> Profile | str:
-    """The profile, or why there is none. It takes about `seconds`, or up to three times that for an outline."""
+    """The profile, or why there is none. An outline comes first, and finer steps until `seconds` are up."""
     case, evidence = reproducer.case, reproducer.evidence
     assert evidence is not None
     here, measurer = checker.environment(case), _Measurer(checker, reproducer, evidence)
@@ -166,10 +177,12 @@ def measure(checker: Checker, reproducer: Reproducer, seconds: float) -> Profile
     if trail is None or not trail.low < trail.high:
         return "it has no finite, continuous operand to vary"
     readings, failed, seen = {trail.stored: (result, reading)}, {trail.stored: result.failed}, {case.key}
-    start, ending = time.monotonic(), ""
+    allowed = _judges_bound(result, evidence.check) if measurer.measure == _RATIO else reading.bound
+    start, ending, cut_after = time.monotonic(), "", None
     for position in _positions(trail, failed):
-        if time.monotonic() - start > seconds * (1 if len(readings) >= _POINTS_FOR_AN_OUTLINE else 3):
-            ending = " Time ran out before the finer steps."
+        limit = seconds if len(readings) >= _POINTS_FOR_AN_OUTLINE else max(seconds, _SECONDS_FOR_AN_OUTLINE)
+        if len(readings) >= _FEWEST_POINTS and time.monotonic() - start > limit:
+            ending, cut_after = " Time ran out before the finer steps.", seconds
             break
         near = trail.case_at(position)
         if near.key not in seen and not math.isclose(position, trail.stored):
@@ -182,4 +195,5 @@ def measure(checker: Checker, reproducer: Reproducer, seconds: float) -> Profile
                 break
     if len(readings) < _FEWEST_POINTS:
         return f"too few inputs near it could be measured.{ending}".removesuffix(".")
-    return _profile(trail, readings, f"Measured on JAX {here.jax} ({here.backend}) by {trail.method}.{ending}")
+    profile = _profile(trail, readings, f"Measured on JAX {here.jax} ({here.backend}) by {trail.method}.{ending}")
+    return replace(profile, allowed=allowed, cut_after=cut_after, environment=here)

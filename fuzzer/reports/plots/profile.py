@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fuzzer.model import Verdict
+from fuzzer.model import Environment, Verdict
 
 RELATIVE_ERROR = "relative error"
 
@@ -29,3 +29,15 @@ class Profile:
     negative: bool = False
     # How the inputs were chosen, and what ran them.
     method: str = ""
+    # The bound at the finding's own input, in the unit of its got and exact. The text beside the plot gives this one.
+    allowed: float | None = None
+    # The seconds after which measuring was cut off. None if it ran to its end.
+    cut_after: float | None = None
+    # Where it was measured, and a digest of what. By these a later night knows whether it still holds.
+    environment: Environment | None = None
+    subject: str = ""
+
+    @property
+    def own(self) -> Point | None:
+        """The point of the finding's own input."""
+        return next((point for point in self.points if point.stored), None)

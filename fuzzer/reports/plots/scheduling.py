@@ -1,31 +1,37 @@
-"""Share the time for plots among the findings. Each profile is one job for the campaign's own workers."""
+"""Share the time for plots among the findings. Each profile is one job for the campaign's own workers.
+
+An outline of ten points costs about a third of a whole plot. So every finding gets an outline before any gets more
+than its share of the time, and what is then left goes to finer steps.
+"""
 
 import time
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from fuzzer.checking.checker import Checker
 from fuzzer.errors import UsageError
 from fuzzer.model import Kind, Reproducer
-from fuzzer.reports.night import Entry, News
+from fuzzer.reports.night import Entry, News, Night
+from fuzzer.reports.plots.keeping import subject_of
 from fuzzer.reports.plots.measuring import measure
 from fuzzer.reports.plots.profile import Profile
 from fuzzer.targets.function import from_modules
 from fuzzer.workers.jobs import Done, Found, Worker
 from fuzzer.workers.pool import Workers
 
-OUT_OF_TIME = "the time for plots ran out first"
+OUT_OF_TIME = "the time for plots ran out first; the next night with this --out goes on with them"
 _WITHOUT_SIZE = {
     Kind.HANG: "a hang has no error to measure",
     Kind.CRASH: "a crash has no error to measure",
     Kind.ERROR: "an exception has no error to measure",
     Kind.WRONG_TYPE: "a wrong shape or dtype has no error to measure",
 }
+# About what compiling and an outline take, and the most that one plot may.
 _SECONDS_FOR_ONE = (0.7, 10.0)
 # Less than a campaign allows, since a point that is given up costs only itself.
 _SECONDS_FOR_A_CALL = 4.0
+_WITH_NEWS = (News.NEW, News.REGRESSED, News.FIXED)
 
 
 @dataclass(frozen=True)
@@ -38,57 +44,101 @@ class _Measuring:
         return measure(Checker(worker.checker.runners, _SECONDS_FOR_A_CALL), self.reproducer, self.seconds)
 
 
-def _why_none(entry: Entry) -> str | None:
+def _why_none(entry: Entry, night: Night) -> str | None:
+    finding = entry.finding
+    if reason := _WITHOUT_SIZE.get(finding.kind):
+        return reason
     if entry.news is News.SKIPPED:
-        return "it was not run here"
-    lacking = "no comparison was saved with it" if entry.finding.smallest.evidence is None else None
-    return _WITHOUT_SIZE.get(entry.finding.kind, lacking)
+        # One that only lacked the time for a replay can still be measured.
+        backends = {each.backend for each in night.environments} or {"cpu"}
+        if finding.smallest.case.backend not in backends:
+            return "it was not run here"
+    return "no comparison was saved with it" if finding.smallest.evidence is None else None
 
 
-def _wait_for(workers: Workers, most_busy: int, deadline: float) -> None:
-    while workers.busy > most_busy and time.monotonic() < deadline:
-        workers.wait(deadline - time.monotonic())
+def _most_wanted_first(night: Night) -> list[Entry]:
+    """News, then the first finding of each other cause, and last those that only repeat a cause."""
+    firsts = {cause.first.finding.id for cause in night.causes}
+    return sorted(night.by_urgency, key=lambda entry: (entry.news not in _WITH_NEWS, entry.finding.id not in firsts))
 
 
-def _measure_all(
-    entries: Sequence[Entry],
-    deadline: float,
-    workers: Workers,
-    modules: Sequence[str],
-    answers: dict[str, Profile | str],
-) -> None:
-    def note(finding_id: str, done: Done) -> None:
-        answers[finding_id] = done.answer or done.lost or str(done.refusal)
+class _Plotter:
+    """Puts what it measures into `answers`, by id."""
 
-    (least, most), waiting = _SECONDS_FOR_ONE, Counter(entry.news for entry in entries)
-    for entry in entries:
-        _wait_for(workers, workers.count - 1, deadline)
-        if (left := deadline - time.monotonic()) < least:
-            break
-        # Hundreds of known findings must not thin out the plots of a few new ones.
-        seconds = min(max(left * workers.count / (waiting[entry.news] + 1), least), most, left / 3)
-        waiting[entry.news] -= 1
+    def __init__(
+        self, workers: Workers, seconds: float, modules: Sequence[str], answers: dict[str, Profile | str]
+    ) -> None:
+        self._workers, self._modules, self._answers = workers, modules, answers
+        self._deadline = time.monotonic() + seconds
+
+    def outline(self, entries: Sequence[Entry]) -> None:
+        (least, most), waiting = _SECONDS_FOR_ONE, [each for each in entries if each.finding.id not in self._answers]
+        with_news = sum(entry.news in _WITH_NEWS for entry in waiting)
+        for place, entry in enumerate(waiting):
+            if not (left := self._seconds_left_for_a_job()):
+                break
+            # Hundreds of known findings must not thin out the plots of a few new ones.
+            sharing = (with_news if place < with_news else len(waiting)) - place
+            share = left * self._workers.count / (sharing + 1)
+            self._submit(entry, max(min(share - least, most, left / 3), 0))
+        self._wait_for(0)
+
+    def refine(self, entries: Sequence[Entry]) -> None:
+        for entry in entries:
+            profile = self._answers.get(entry.finding.id)
+            if isinstance(profile, Profile) and profile.cut_after is not None:
+                seconds = min(self._seconds_left_for_a_job() / 3, _SECONDS_FOR_ONE[1])
+                # Measuring starts over, which pays only with far more time than it had.
+                if seconds > 2 * max(profile.cut_after, _SECONDS_FOR_ONE[0] / 2):
+                    self._submit(entry, seconds)
+        self._wait_for(0)
+
+    def _wait_for(self, most_busy: int) -> None:
+        while self._workers.busy > most_busy and (left := self._deadline - time.monotonic()) > 0:
+            self._workers.wait(left)
+
+    def _seconds_left_for_a_job(self) -> float:
+        """Once a worker is free. 0 if they are too few for an outline."""
+        self._wait_for(self._workers.count - 1)
+        left = self._deadline - time.monotonic()
+        return left if left >= _SECONDS_FOR_ONE[0] else 0
+
+    def _submit(self, entry: Entry, seconds: float) -> None:
         try:
-            smallest = entry.finding.restored(from_modules(modules)).smallest
+            smallest = entry.finding.restored(from_modules(self._modules)).smallest
         except UsageError as error:
-            answers[entry.finding.id] = str(error)
+            self._note(entry, Done(refusal=error))
         else:
-            workers.submit(_Measuring(smallest, (smallest.case.backend,), seconds), partial(note, entry.finding.id))
-    _wait_for(workers, 0, deadline)
+            self._workers.submit(_Measuring(smallest, (smallest.case.backend,), seconds), partial(self._note, entry))
+
+    def _note(self, entry: Entry, done: Done) -> None:
+        key = entry.finding.id
+        if not isinstance(profile := done.answer, Profile):
+            self._answers.setdefault(key, done.answer or done.lost or str(done.refusal))
+        elif isinstance(earlier := self._answers.get(key), Profile) and len(earlier.points) > len(profile.points):
+            self._answers[key] = replace(earlier, cut_after=profile.cut_after)
+        else:
+            self._answers[key] = replace(profile, subject=subject_of(entry.finding))
 
 
 def measure_profiles(
-    entries: Sequence[Entry], seconds: float = 0, workers: Workers | None = None, modules: Sequence[str] = ()
+    night: Night,
+    kept: Mapping[str, Profile],
+    seconds: float = 0,
+    workers: Workers | None = None,
+    modules: Sequence[str] = (),
 ) -> dict[str, Profile | str]:
-    """For each finding's id its profile, or why it has none. Entries are taken in order, until `seconds` are up."""
-    reasons, unfinished = {entry.finding.id: _why_none(entry) for entry in entries}, OUT_OF_TIME
-    wanted = [entry for entry in entries if not reasons[entry.finding.id]]
-    answers: dict[str, Profile | str] = {}
+    """For each finding's id its profile, or why it has none. Those `kept` are at most refined."""
+    reasons, unfinished = {entry.finding.id: _why_none(entry, night) for entry in night.entries}, OUT_OF_TIME
+    answers: dict[str, Profile | str] = dict(kept)
     try:
         if workers and seconds > 0:
-            _measure_all(wanted, time.monotonic() + seconds, workers, modules, answers)
+            wanted = [entry for entry in _most_wanted_first(night) if not reasons[entry.finding.id]]
+            plotter = _Plotter(workers, seconds, modules, answers)
+            plotter.outline(wanted)
+            plotter.refine(wanted)
     except KeyboardInterrupt:
         unfinished = "measuring was interrupted"
     except UsageError as error:
         unfinished = f"measuring could not go on: {error}"
-    return {key: reason or answers.get(key, unfinished) for key, reason in reasons.items()}
+    return {key: answers.get(key) or reason or unfinished for key, reason in reasons.items()}
