@@ -56,7 +56,7 @@ def merge(
         if out:
             workers = stack.enter_context(closing(Pool(options.cores(), DEFAULT_TIMEOUT)))
             directory = nightly.Directory(out, Request(seed=summary.seed, seconds=summary.seconds or 1), summary)
-            page = directory.finish(Severity(fail_on), seconds or 60, workers, modules)
+            page = directory.finish(Severity(fail_on), seconds or 60, workers, modules, directories)
     options.print_problems("warning", (text for text in summary.warnings if text not in problems))
     options.print_problems("error", dict.fromkeys(problems))
     if as_json:
