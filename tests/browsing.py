@@ -13,6 +13,8 @@ FLAGS = (
     "--disable-sync",
     "--disable-dev-shm-usage",
 )
+# WebDriver's codes for these keys.
+ENTER, CONTROL = "\ue007", "\ue009"
 
 
 def chromium(profile):
@@ -33,3 +35,50 @@ def chromium(profile):
         options.add_argument(flag)
     # With the driver's path given, selenium downloads nothing.
     return webdriver.Chrome(options, webdriver.ChromeService(driver))
+
+
+class Page:
+    """The report, as a user sees and handles it."""
+
+    def __init__(self, browser):
+        self.browser = browser
+
+    def open(self, path, width=1200, fragment=""):
+        size = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False}
+        self.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+        self.browser.get("about:blank")
+        self.browser.get(path.as_uri() + fragment)
+
+    def __getitem__(self, selector):
+        return self.browser.find_element("css selector", selector)
+
+    def visible(self, selector, what="each.innerText"):
+        shown = "[...document.querySelectorAll(arguments[0])].filter((each) => each.checkVisibility())"
+        return self.browser.execute_script(f"return {shown}.map((each) => {what})", selector)
+
+    def ops(self):
+        return [op.removeprefix("jax.numpy.") for op in self.visible(".finding", "each.dataset.op")]
+
+    def rows(self, table):
+        return self.visible(f"{table} tbody tr", "[...each.cells].map((cell) => cell.textContent)")
+
+    def choose(self, name, text):
+        self.browser.find_element("xpath", f"//select[@name='{name}']/option[.='{text}']").click()
+
+    def focused(self, what):
+        return self.browser.execute_script(f"const each = document.activeElement; return {what}")
+
+    def pasted(self):
+        area = self.browser.execute_script("return document.body.appendChild(document.createElement('textarea'))")
+        area.send_keys(f"{CONTROL}v")
+        return area.get_property("value")
+
+    @property
+    def fragment(self):
+        """Once the browser has reported what was folded or unfolded, which it does in a later task."""
+        return self.browser.execute_async_script("setTimeout(() => arguments[0](location.hash.slice(1)), 10)")
+
+    def view(self):
+        """The address, and all that is to be seen at it."""
+        fields = "each.type === 'checkbox' ? each.checked : each.value"
+        return self.fragment, (self.visible("main"), self.visible("select, input", fields))

@@ -30,6 +30,8 @@ AWKWARD = (
     "</script></pre>\"'><img src=x onerror=\"document.title='ran'\"> {{ 7*7 }} ]]> <!-- &amp; [a](b) **c** `d` | @e"
     "\n# heading\nraise SystemExit(7)\r\x00\x1b[31m\x0b\u202e\ud800\uffff end"
 )
+# What each op gives, where 2 is exact.
+SHARING = {"sin": "2.00002", "cos": "3.0", "tan": "2.2", "exp": "2.5"}
 
 
 def finding_of(op, severity=Severity.HIGH, dtype="float32", backend="cpu", region="small", kind=Kind.INACCURATE):
@@ -67,6 +69,42 @@ def small_night():
     )
 
 
+def _failing(op, cause, got, exact, **options):
+    finding = finding_of(op, **options)
+    evidence = replace(finding.smallest.evidence, got=(got,), exact=(exact,))
+    reproducer = replace(finding.smallest, reason=f"got {got}, exact {exact}", evidence=evidence)
+    return replace(finding, smallest=reproducer, worst=reproducer, cause=cause)
+
+
+def night_of_causes():
+    """Three new findings share a cause with a known one. Their region keeps their ids apart from the package's own."""
+    shared, low = "overflow in `x - loc` of a test", {"severity": Severity.LOW, "region": "made up"}
+    atan = _failing("jnp.atan", "a made-up rule", "1.001", "1.0", region="made up")
+    fix = Sighting(replace(HERE, jax="0.12.2"), failed=False, fixed=True)
+    atan = replace(atan, seen=(*atan.seen, fix), status=Status.FIXED, upstream="https://example.org/issues/1?a=b&c=d")
+    silu = replace(_failing("jax.nn.silu", "a made-up kernel", "nan", "1.0", **low), upstream="javascript:alert(1)")
+    sharing = [_failing(f"jnp.{op}", shared, got, "2.0", **low) for op, got in SHARING.items()]
+    return Night(
+        seed=3,
+        seconds=60.0,
+        environments=[HERE],
+        entries=[*(Entry(each, News.NEW) for each in (*sharing[:3], silu, atan)), Entry(sharing[3], News.KNOWN)],
+        coverage={("jax.numpy.sin", "float32", "jit(grad)", Verdict.PASS): 4},
+        not_reached=["jax.numpy.cos"],
+        examples=4096,
+        targets=2,
+        never_tried={
+            "jax.numpy.sin": ["float16/0/jit/cpu", "float16/0/vmap/cpu", "float64/1/jit/cpu"],
+            "jax.numpy.cos": ["float16/0/jit/cpu"],
+        },
+    )
+
+
+def ids_of(night):
+    """By the last part of the op's name."""
+    return {entry.finding.op.rpartition(".")[2]: entry.finding.id for entry in night.entries}
+
+
 def awkward_night():
     """AWKWARD stands wherever text can come from a user, a file or an error."""
     name, x = f"{AWKWARD}.py:loss".replace("\ud800", ""), np.float32(0.5)
@@ -76,6 +114,7 @@ def awkward_night():
     seen = Environment(AWKWARD, AWKWARD, AWKWARD, AWKWARD)
     signature = Signature(name, 0, Kind.INACCURATE, "any", (AWKWARD,))
     finding = Finding(signature, reproducer, reproducer, (), (Sighting(seen, True),), upstream=AWKWARD)
+    finding = replace(finding, cause=AWKWARD)
     accepted = replace(finding_of("jnp.cos"), status=Status.ACCEPTED, status_reason=AWKWARD)
     return Night(
         seed=1,
@@ -88,6 +127,7 @@ def awkward_night():
         not_reached=[f"{AWKWARD}3"],
         warnings=[AWKWARD],
         started=AWKWARD,
+        never_tried={AWKWARD: [AWKWARD]},
     )
 
 

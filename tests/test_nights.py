@@ -1,6 +1,7 @@
 """Campaigns with --out: what one night says, and what it leaves for the next."""
 
 import json
+import re
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -10,6 +11,7 @@ from fuzzer.campaign.settings import Shard
 from fuzzer.campaign.state import Request, read_state, write_state
 from fuzzer.campaign.summary import Summary
 from fuzzer.findings.corpus import Corpus
+from fuzzer.jax_internals import NO_FUSION
 from fuzzer.reports.night import Entry, News
 from fuzzer.targets.catalogued import select_catalogued
 from fuzzer.targets.generated import PROGRAMS
@@ -37,6 +39,20 @@ def news_in(directory):
     return {each["op"]: each["news"] for each in json.loads((directory / "report.json").read_text())["findings"]}
 
 
+def findings_in(directory):
+    return json.loads((directory / "report.json").read_text())["findings"]
+
+
+def told_by_all(directory):
+    """The one finding's news and its outcome in JUnit, once the page and the summary are seen to agree on the news."""
+    (finding,) = findings_in(directory)
+    page, summary = ((directory / name).read_text() for name in ("report.html", "summary.md"))
+    assert re.findall(r'<details class="(?:news|finding)" id="(\w+)"', page) == [finding["news"], finding["id"]]
+    assert f"## {finding['news'].capitalize()} (1 cause, 1 finding)" in summary
+    case = ElementTree.parse(directory / "junit.xml").find(".//testsuite[@name='findings']/testcase")
+    return finding["news"], next((child.tag for child in case), "pass")
+
+
 def test_a_finding_is_new_then_known_then_fixed_then_regressed(cli, plant, tmp_path, monkeypatch):
     monkeypatch.setenv("CI", "true")
     out, seeds = tmp_path / "night", set()
@@ -46,26 +62,48 @@ def test_a_finding_is_new_then_known_then_fixed_then_regressed(cli, plant, tmp_p
         ran = cli("run", "jnp.exp", "--cases", 1, "--out", out, *QUICK)
         assert f"--seed {ran.json['seed']}" in ran.err
         seeds.add(ran.json["seed"])
-        return ran.status, news_in(out).get("jax.numpy.exp")
+        if not findings_in(out):
+            return ran.status, None
+        (own,) = (point for point in findings_in(out)[0]["plot"]["points"] if point["stored"])
+        return ran.status, *told_by_all(out), own["verdict"]
 
-    assert night(SPOILED_EXP) == (1, "new")
-    assert len(json.loads((out / "report.json").read_text())["findings"][0]["plot"]["points"]) > 5
-    assert ElementTree.parse(out / "junit.xml").find(".//failure") is not None
-    assert night(SPOILED_EXP) == (0, "known")
-    assert night("") == (0, "fixed")
+    assert night(SPOILED_EXP) == (1, "new", "failure", "fail")
+    assert len(findings_in(out)[0]["plot"]["points"]) > 5
+    assert night(SPOILED_EXP) == (0, "known", "skipped", "fail")
+    assert night("") == (0, "fixed", "pass", "pass")
     assert night("") == (0, None)
-    assert night(SPOILED_EXP) == (1, "regressed")
+    assert night(SPOILED_EXP) == (1, "regressed", "failure", "fail")
     assert len(seeds) == 5
 
 
-def test_a_failure_that_a_fresh_process_does_not_repeat_is_flaky(cli, plant):
+def test_a_failure_that_a_fresh_process_does_not_repeat_is_flaky(cli, plant, tmp_path):
     plant("""
         exp, calls = jnp.exp, []
         jnp.exp = lambda x: calls.append(0) or exp(x) * (1.001 if len(calls) > 1 else 1)
     """)
-    ran = cli("run", "jnp.exp", "--cases", 3, "--seed", 0, *QUICK)
+    ran = cli("run", "jnp.exp", "--cases", 3, "--seed", 0, "--out", "night", *QUICK)
     assert (ran.status, [(each["flaky"], each["new"]) for each in ran.json["findings"]]) == (0, [(True, False)])
     assert "[flaky]" in cli("list").out
+    assert told_by_all(tmp_path / "night") == ("flaky", "skipped")
+    assert "so the snippet may pass" in (tmp_path / "night/report.html").read_text()
+
+
+def test_a_fault_is_followed_on_each_backend(cli, plant, tmp_path):
+    out, elsewhere = tmp_path / "night", f"if {NO_FUSION.flag!r} in os.environ['XLA_FLAGS']: exec({SPOILED_EXP!r})"
+
+    def night(fault):
+        plant(fault)
+        ran = cli("run", "jnp.exp", "--backend", "cpu,cpu-no-fusion", "--cases", 2, "--seed", 0, "--out", out, *QUICK)
+        failing = {each["backend"] for each in findings_in(out)[0]["seen"] if each["failed"]}
+        assert f'data-backend="{" ".join(sorted(failing))}"' in (out / "report.html").read_text()
+        return ran.status, *told_by_all(out), failing
+
+    assert night(elsewhere) == (1, "new", "failure", {"cpu-no-fusion"})
+    assert night(SPOILED_EXP) == (0, "known", "skipped", {"cpu", "cpu-no-fusion"})
+    # Mended on one backend only, which must not read as a pass.
+    assert night(elsewhere) == (0, "fixed", "skipped", {"cpu-no-fusion"})
+    summary = (out / "summary.md").read_text()
+    assert ("still open on cpu-no-fusion" in summary, summary.count("- On JAX")) == (True, 2)
 
 
 def test_another_processor_or_a_missing_backend_is_not_a_fix(cli, tmp_path):
@@ -157,6 +195,8 @@ def test_shards_merge_into_one_corpus_and_one_report(cli, plant, tmp_path):
     merged = cli("merge", "shard1", "shard2", "--out", "night", "--time", "0.1s", "--json")
     report = json.loads((tmp_path / "night/report.json").read_text())
     assert (merged.status, news_in(tmp_path / "night"), report["cases"]) == (0, {"jax.numpy.exp": "new"}, 4)
+    # There was no time to measure it again.
+    assert report["findings"][0]["plot"]["points"]
     assert report["warnings"] == ["shard 3/3 is absent, so its ops are not covered"]
     (path,) = Corpus(tmp_path / "corpus").paths()
     before = path.read_bytes()

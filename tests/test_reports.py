@@ -79,9 +79,9 @@ def test_junit_fails_what_needs_action_and_passes_only_what_passed(small):
 
 def test_the_summary_leads_with_what_to_act_on(small):
     lines = small["summary.md"].splitlines()
-    assert lines[0] == "# JAX numerics: 1 new and 1 regressed findings to act on"
+    assert lines[0] == "# JAX numerics: 2 causes to act on, in 1 new and 1 regressed findings"
     headings = [line.split()[1] for line in lines if line.startswith("## ")]
-    assert headings == ["New", "Regressed", "Fixed", "Flaky", "Not"]
+    assert headings == ["New", "Regressed", "Fixed", "Flaky", "Known", "Not"]
     for said in ("(emulated)", "(flaky)", "mpmath gave up", "this JAX lacks it", "jax.numpy.cbrt"):
         assert said in small["summary.md"]
 
@@ -152,7 +152,7 @@ def test_text_stays_text_in_html(awkward):
 def test_text_stays_text_in_markdown(awkward):
     page = Parsed(MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(awkward["summary.md"]))
     assert not {"a", "img", "script", "pre", "em"} & {*page.tags}
-    assert (page.tags.count("h1"), page.tags.count("strong"), page.tags.count("td")) == (1, 1, len(News))
+    assert (page.tags.count("h1"), page.tags.count("strong"), page.tags.count("td")) == (1, 2, 2 * (1 + len(News)))
     assert page.text.count(AWKWARD.partition("\n")[0]) >= 8
 
 
