@@ -65,18 +65,21 @@ class Page:
     def choose(self, name, text):
         self.browser.find_element("xpath", f"//select[@name='{name}']/option[.='{text}']").click()
 
+    def _settled(self, expression):
+        """Folding is reported, and a link is followed, in a later task than the click."""
+        return self.browser.execute_async_script(f"setTimeout(() => arguments[0]({expression}), 10)")
+
     def focused(self, what):
-        return self.browser.execute_script(f"const each = document.activeElement; return {what}")
+        return self._settled(f"((each) => {what})(document.activeElement)")
 
     def pasted(self):
         area = self.browser.execute_script("return document.body.appendChild(document.createElement('textarea'))")
         area.send_keys(f"{CONTROL}v")
-        return area.get_property("value")
+        return self.browser.execute_script("arguments[0].remove(); scrollTo(0, 0); return arguments[0].value", area)
 
     @property
     def fragment(self):
-        """Once the browser has reported what was folded or unfolded, which it does in a later task."""
-        return self.browser.execute_async_script("setTimeout(() => arguments[0](location.hash.slice(1)), 10)")
+        return self._settled("location.hash.slice(1)")
 
     def view(self):
         """The address, and all that is to be seen at it."""

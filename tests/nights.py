@@ -43,6 +43,7 @@ def finding_of(op, severity=Severity.HIGH, dtype="float32", backend="cpu", regio
 
 
 def small_night():
+    fixed = replace(finding_of("jnp.exp"), seen=(Sighting(HERE, failed=False, fixed=True),), status=Status.FIXED)
     return Night(
         seed=41,
         seconds=90.0,
@@ -52,7 +53,7 @@ def small_night():
             Entry(finding_of("jnp.cos", Severity.MEDIUM, "float64"), News.REGRESSED),
             Entry(finding_of("jnp.sinh", Severity.LOW, "bfloat16", "emulated-bf16"), News.NEW),
             Entry(finding_of("jnp.sin"), News.NEW),
-            Entry(finding_of("jnp.exp"), News.FIXED),
+            Entry(fixed, News.FIXED),
             Entry(finding_of("jnp.log", kind=Kind.CRASH), News.FLAKY),
             Entry(finding_of("jnp.sqrt", backend="gpu"), News.SKIPPED, "the backend gpu is not available"),
         ],

@@ -6,9 +6,10 @@ import os
 import pytest
 
 from fuzzer.model import Verdict
+from fuzzer.reports.cards import cards_of
 from fuzzer.reports.directory import write_reports
 from fuzzer.reports.night import Night
-from fuzzer.reports.overview import SEVERITIES, snippet_or_reason
+from fuzzer.reports.overview import SEVERITIES
 from fuzzer.reports.plots.profile import RELATIVE_ERROR, Point, Profile
 from fuzzer.reports.snippet import snippet
 from fuzzer.reports.web_page import web_page
@@ -49,8 +50,7 @@ def page(browser):
 def report(tmp_path_factory):
     night, path = small_night(), tmp_path_factory.mktemp("page") / "report.html"
     profiles = {entry.finding.id: PROFILE if entry.news == "new" else "no time" for entry in night.entries}
-    snippets = {entry.finding.id: snippet_or_reason(entry) for entry in night.entries}
-    path.write_text(web_page(night, profiles, snippets, {}), "utf-8")
+    path.write_text(web_page(night, cards_of(night), profiles), "utf-8")
     return path
 
 

@@ -64,6 +64,20 @@ def test_short_nights_add_up_to_whole_plots_and_then_measure_nothing(tmp_path, m
     assert worker.jobs == before
 
 
+def test_a_finding_that_gave_no_plot_waits_for_the_others(tmp_path, monkeypatch):
+    worker, night = Simulated(monkeypatch), night_with(*[News.KNOWN] * 3)
+    slow, submit = night.by_urgency[0].finding.smallest.case.inputs[0], worker.submit
+
+    def stalling(job, then):
+        if job.reproducer.case.inputs[0] is not slow:
+            return submit(job, then)
+        worker.now += 60
+        return then(Done("the oracle needed more time"))
+
+    worker.submit = stalling
+    assert [sum(map(bool, plots(night, tmp_path, worker, 8))) for _ in range(2)] == [0, 2]
+
+
 @pytest.mark.parametrize("change", ["nothing", "release", "news", "inputs", "file"])
 def test_a_plot_is_kept_only_while_it_holds(tmp_path, monkeypatch, change):
     night = night_with(News.KNOWN)
@@ -71,7 +85,7 @@ def test_a_plot_is_kept_only_while_it_holds(tmp_path, monkeypatch, change):
     finding = night.entries[0].finding
     moved = replace(finding.smallest, case=finding.smallest.case.changed([x * 2 for x in finding.inputs]))
     if change == "file":
-        (tmp_path / "report.json").write_text('{"findings": [{"plot": {"points": 3}}]}')
+        (tmp_path / "report.json").write_text('{"findings": [{"id": "a", "plot": {"points": 3}}]}')
     later = {
         "release": replace(night, environments=[replace(HERE, jax="0.12.2")]),
         "news": night_with(News.FIXED),

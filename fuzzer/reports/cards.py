@@ -1,16 +1,21 @@
-"""What the page shows of one finding, ready for its template."""
+"""All that the reports say of one finding.
+
+Wording a finding stages its program, which is slow and only briefly cached. So each is worded once, for all reports.
+"""
 
 import math
 import re
 from dataclasses import dataclass, replace
+from typing import Any
 
-from fuzzer.findings.known import upstream_link
-from fuzzer.model import Reproducer
+from fuzzer.model import Finding, Reproducer
 from fuzzer.reports import overview
-from fuzzer.reports.facets import error_size, newer_fix
-from fuzzer.reports.night import Entry
+from fuzzer.reports.documents import detail_document
+from fuzzer.reports.facets import ErrorSize, error_size, newer_fix
+from fuzzer.reports.markdown import draft
+from fuzzer.reports.night import Cause, Entry, News, Night, causes_among
 from fuzzer.reports.plots.profile import RELATIVE_ERROR, Profile
-from fuzzer.reports.wording import call_text, title, why_not_rounding
+from fuzzer.reports.wording import call_text, why_not_rounding
 
 _MOST_CHARACTERS_OF_A_CALL = 400
 # Bounds are estimated by sampling, so two that are this near are the same.
@@ -32,22 +37,24 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Card:
-    """`facets` are what the script filters and sorts by. `saved_bound` is the snippet's, if that is not the plot's."""
+    """`facets` are what the page filters and sorts by. Only the first finding of a cause has a `draft`."""
 
     entry: Entry
-    title: str
+    # As `show --json` gives it.
+    details: dict[str, Any]
     labels: list[str]
-    size: str
+    size: ErrorSize
     facets: dict[str, str]
+    # The findings of its cause, under any news.
+    cause_size: int
     first: Comparison
     why: str
     further: list[Comparison]
-    upstream: str | None
-    profile: Profile | str
     snippet: str
     no_snippet: str
-    saved_bound: str
     draft: str
+    # The snippet's bound, if that is not the plot's.
+    saved_bound: str = ""
 
 
 def figure(value: float) -> str:
@@ -73,24 +80,8 @@ def _comparison(reproducer: Reproducer) -> Comparison:
     return Comparison(*about, got[:shared], got[shared:], exact, allowed)
 
 
-def _with_plotted_bound(reproducer: Reproducer, profile: Profile | str) -> tuple[Reproducer, str]:
-    """A bound that was saved may be an earlier judge's. It is the second result, if it differs from the plot's."""
-    evidence = reproducer.evidence
-    if isinstance(profile, str) or profile.allowed is None or not evidence or len(evidence.tolerance) != 1:
-        return reproducer, ""
-    (saved,) = evidence.tolerance
-    differs = not math.isclose(saved, profile.allowed, rel_tol=_SAME_BOUND)
-    return replace(reproducer, evidence=replace(evidence, tolerance=(profile.allowed,))), figure(saved) * differs
-
-
-def card_of(entry: Entry, cause_id: str, profile: Profile | str, snippet: tuple[str, str], draft: str) -> Card:
-    """`cause_id` is the same for all findings of a cause. `snippet` is as `overview.snippet_or_reason` gives it."""
-    finding, size = entry.finding, error_size(entry.finding.smallest)
-    smallest, saved_bound = _with_plotted_bound(finding.smallest, profile)
-    first = _comparison(smallest)
-    if isinstance(profile, Profile) and profile.y_label == RELATIVE_ERROR and profile.allowed and profile.own:
-        first = replace(first, allowed=f"{first.allowed} (relative: {figure(profile.own.bound or 0)})")
-    facets = {
+def _facets(finding: Finding, cause_id: str, size: ErrorSize) -> dict[str, str]:
+    return {
         "cause": cause_id,
         "op": finding.op,
         "severity": finding.severity,
@@ -100,19 +91,51 @@ def card_of(entry: Entry, cause_id: str, profile: Profile | str, snippet: tuple[
         "newer": "fixed" if newer_fix(finding) else "open",
         "error": "" if size.relative is None else figure(size.relative).replace("inf", "Infinity"),
     }
-    further = [_comparison(each) for each in dict.fromkeys(finding.reproducers) if each is not finding.smallest]
+
+
+def _card(entry: Entry, cause: Cause, whole_cause: Cause) -> Card:
+    finding, size = entry.finding, error_size(entry.finding.smallest)
+    snippet, no_snippet = overview.snippet_or_reason(entry)
+    is_to_send = bool(snippet) and entry is cause.first and entry.news is not News.FIXED
     return Card(
         entry,
-        title(finding),
+        detail_document(entry.saved),
         overview.labels(entry),
-        size.text,
-        facets,
-        first,
-        why_not_rounding(smallest, finding.kind),
-        further,
-        upstream_link(finding),
-        profile,
-        *snippet,
-        saved_bound,
-        draft,
+        size,
+        _facets(finding, whole_cause.first.finding.id, size),
+        len(whole_cause.entries),
+        _comparison(finding.smallest),
+        why_not_rounding(finding.smallest, finding.kind),
+        [_comparison(each) for each in dict.fromkeys(finding.reproducers) if each is not finding.smallest],
+        snippet,
+        no_snippet,
+        # Lowering would load JAX, so StableHLO is left to `report`.
+        draft(finding, [each.finding for each in cause.others], with_stablehlo=False) if is_to_send else "",
+    )
+
+
+def cards_of(night: Night) -> dict[str, Card]:
+    """By id, in the order of urgency."""
+    whole_causes = {entry.finding.id: cause for cause in causes_among(night.entries) for entry in cause.entries}
+    return {
+        entry.finding.id: _card(entry, cause, whole_causes[entry.finding.id])
+        for cause in night.causes
+        for entry in cause.entries
+    }
+
+
+def beside_plot(card: Card, profile: Profile | str) -> Card:
+    """With the plot's bound in its text, since the one that was saved may be an earlier judge's."""
+    finding, evidence = card.entry.finding, card.entry.finding.smallest.evidence
+    if isinstance(profile, str) or profile.allowed is None or not evidence or len(evidence.tolerance) != 1:
+        return card
+    allowed, (saved,) = figure(profile.allowed), evidence.tolerance
+    if profile.y_label == RELATIVE_ERROR and profile.own and profile.own.bound:
+        allowed += f" (relative: {figure(profile.own.bound)})"
+    plotted = replace(finding.smallest, evidence=replace(evidence, tolerance=(profile.allowed,)))
+    return replace(
+        card,
+        first=replace(card.first, allowed=allowed),
+        why=why_not_rounding(plotted, finding.kind),
+        saved_bound="" if math.isclose(saved, profile.allowed, rel_tol=_SAME_BOUND) else figure(saved),
     )

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fuzzer.findings.files import write_whole, writing_to
+from fuzzer.reports.cards import cards_of
 from fuzzer.reports.digest import digest
 from fuzzer.reports.documents import to_json
 from fuzzer.reports.junit import junit
 from fuzzer.reports.night import Night
 from fuzzer.reports.night_document import night_document
-from fuzzer.reports.overview import draft_of, snippet_or_reason
-from fuzzer.reports.plots.keeping import kept_profiles
+from fuzzer.reports.plots.keeping import kept_plots
 from fuzzer.reports.plots.profile import Profile
 from fuzzer.reports.plots.scheduling import measure_profiles
 from fuzzer.reports.web_page import web_page
@@ -51,17 +51,16 @@ def write_reports(
     `modules` are those that the user has named, and so the only ones imported to measure a user's function.
     """
     start = time.monotonic()
-    snippets = {entry.finding.id: snippet_or_reason(entry) for entry in night.entries}
-    drafts = {key: draft_of(cause) for cause in night.causes if snippets[key := cause.first.finding.id][0]}
-    kept = kept_profiles(night, [each / DOCUMENT for each in (directory, *earlier)])
+    cards = cards_of(night)
+    kept = kept_plots(night, [each / DOCUMENT for each in (directory, *earlier)])
 
     def with_plots(profiles: Mapping[str, Profile | str]) -> dict[str, str]:
         return {
-            PAGE: web_page(night, profiles, snippets, drafts),
-            DOCUMENT: to_json(night_document(night, profiles)) + "\n",
+            PAGE: web_page(night, cards, profiles),
+            DOCUMENT: to_json(night_document(night, cards, profiles)) + "\n",
         }
 
-    others = {"summary.md": digest(night), "junit.xml": junit(night, snippets)}
+    others = {"summary.md": digest(night), "junit.xml": junit(night, cards)}
     before_writing, none_yet = time.monotonic(), measure_profiles(night, kept)
     paths = _write_all(directory, with_plots(none_yet) | others)
     now = time.monotonic()

@@ -61,8 +61,8 @@ def newer_fix(finding: Finding) -> str | None:
     known = known_upstream(finding)
     # A fix is claimed only for the very same finding, since ops are fixed one by one.
     fix = fixed_since(finding) or (fixed_since(known) if known and known.id == finding.id else None)
-    failing = (each.environment.jax for each in finding.seen if each.failed)
-    return fix if fix and all(release_key(release) < release_key(fix) for release in failing) else None
+    failing = [each.environment.jax for each in finding.seen if each.failed]
+    return fix if fix and failing and all(release_key(release) < release_key(fix) for release in failing) else None
 
 
 def _meaning(op: Op) -> tuple[object, ...]:

@@ -6,8 +6,9 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from fuzzer.model import Status, Verdict
 from fuzzer.reports import overview
-from fuzzer.reports.night import Entry, News, Night
-from fuzzer.reports.wording import call_text, one_line, title
+from fuzzer.reports.cards import Card
+from fuzzer.reports.night import News, Night
+from fuzzer.reports.wording import one_line
 
 
 def _add_case(suite: Element, group: str, name: str, outcome: str = "", message: str = "", text: str = "") -> None:
@@ -18,13 +19,13 @@ def _add_case(suite: Element, group: str, name: str, outcome: str = "", message:
         detail.text = "\n".join(map(one_line, text.split("\n"))) or None
 
 
-def _add_finding(suite: Element, night: Night, entry: Entry, snippet: str) -> None:
-    finding = entry.finding
-    state = ", ".join(dict.fromkeys([entry.news, f"{finding.severity} severity", *overview.labels(entry)]))
-    seen = f"{call_text(finding.smallest.case)}: {finding.smallest.reason}"
-    group, name = f"findings.{finding.op}", f"{finding.id} {title(finding)}"
+def _add_finding(suite: Element, night: Night, card: Card) -> None:
+    entry, finding = card.entry, card.entry.finding
+    state = ", ".join(dict.fromkeys([entry.news, f"{finding.severity} severity", *card.labels]))
+    seen = f"{card.details['smallest']['call']}: {finding.smallest.reason}"
+    group, name = f"findings.{finding.op}", f"{finding.id} {card.details['title']}"
     if night.calls_for_action(entry):
-        text = f"{snippet}\n# Draft a report: {overview.command('report', entry)}"
+        text = f"{card.snippet}\n# Draft a report: {overview.command('report', entry)}"
         _add_case(suite, group, name, "failure", f"{state}: {seen}", text)
     elif entry.news is News.FIXED and not overview.left_failing(entry):
         _add_case(suite, group, name)
@@ -52,7 +53,7 @@ def _count(element: Element) -> None:
         element.set(key, str(sum(1 for _ in element.iter(tag))))
 
 
-def junit(night: Night, snippets: Mapping[str, tuple[str, str]]) -> str:
+def junit(night: Night, cards: Mapping[str, Card]) -> str:
     root = Element("testsuites", name="jax-numerics-fuzzer", time=f"{night.seconds:.2f}")
     campaign, findings, ops = (SubElement(root, "testsuite", name=name) for name in ("campaign", "findings", "ops"))
     campaign.set("time", f"{night.seconds:.2f}")
@@ -63,8 +64,8 @@ def junit(night: Night, snippets: Mapping[str, tuple[str, str]]) -> str:
     outcome = "error" if overview.checked_nothing(night) else "skipped" if night.interrupted else ""
     _add_case(campaign, "campaign", "ran to its end", outcome, " ".join(overview.cautions(night)[:1]) or "no verdicts")
     SubElement(campaign, "system-err").text = "\n".join(overview.cautions(night))
-    for entry in night.by_urgency:
-        _add_finding(findings, night, entry, snippets[entry.finding.id][0])
+    for card in cards.values():
+        _add_finding(findings, night, card)
     _add_ops(ops, night)
     for element in (root, *root):
         _count(element)

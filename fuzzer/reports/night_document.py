@@ -4,24 +4,27 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
+import msgspec
+
 from fuzzer.model import Verdict
 from fuzzer.reports import overview
-from fuzzer.reports.documents import detail_document
-from fuzzer.reports.facets import error_size, newer_fix
-from fuzzer.reports.night import Entry, Night
+from fuzzer.reports.cards import Card
+from fuzzer.reports.facets import newer_fix
+from fuzzer.reports.night import Night
 from fuzzer.reports.omissions import omissions
 from fuzzer.reports.plots.profile import Profile
 
 
-def _entry_document(night: Night, entry: Entry, profile: Profile | str) -> dict[str, Any]:
-    return detail_document(entry.saved) | {
+def _entry_document(night: Night, card: Card, profile: Profile | str) -> dict[str, Any]:
+    entry = card.entry
+    return card.details | {
         "path": entry.path and str(entry.path),
         "news": entry.news,
         "note": entry.note,
         "act_on": night.calls_for_action(entry),
-        "relative_error": error_size(entry.finding.smallest).relative,
+        "relative_error": card.size.relative,
         "fixed_in_newer_jax": newer_fix(entry.finding),
-        "plot": None if isinstance(profile, str) else asdict(profile),
+        "plot": None if isinstance(profile, str) else msgspec.to_builtins(profile),
         "no_plot": profile if isinstance(profile, str) else None,
     }
 
@@ -55,7 +58,7 @@ def totals_document(night: Night) -> dict[str, Any]:
     }
 
 
-def night_document(night: Night, profiles: Mapping[str, Profile | str]) -> dict[str, Any]:
+def night_document(night: Night, cards: Mapping[str, Card], profiles: Mapping[str, Profile | str]) -> dict[str, Any]:
     cells: dict[tuple[str, ...], dict[Verdict, int]] = {}
     for (*cell, verdict), cases in sorted(night.coverage.items()):
         cells.setdefault(tuple(map(str, cell)), {})[verdict] = cases
@@ -75,7 +78,7 @@ def night_document(night: Night, profiles: Mapping[str, Profile | str]) -> dict[
             for cause in night.causes
         ],
         "not_checked": list(map(asdict, omissions(night))),
-        "findings": [_entry_document(night, entry, profiles[entry.finding.id]) for entry in night.by_urgency],
+        "findings": [_entry_document(night, card, profiles[key]) for key, card in cards.items()],
         "coverage": [
             {"op": op, "dtype": dtype, "transform": transform, "verdicts": counts}
             for (op, dtype, transform), counts in cells.items()

@@ -12,7 +12,6 @@ from fuzzer.findings.life import still_failing
 from fuzzer.model import Environment, Finding, Severity, Status, Verdict
 from fuzzer.model.program import portable_backend
 from fuzzer.reports.facets import newer_fix
-from fuzzer.reports.markdown import draft
 from fuzzer.reports.night import Cause, Entry, News, Night, causes_among
 from fuzzer.reports.snippet import snippet
 from fuzzer.reports.wording import counted, one_line, title
@@ -128,13 +127,6 @@ def snippet_or_reason(entry: Entry) -> tuple[str, str]:
     if len(text) > _MOST_SNIPPET_CHARACTERS:
         return "", f"its inputs are too large to show; `{command('report', entry)} --format py` prints it"
     return text, ""
-
-
-def draft_of(cause: Cause) -> str:
-    """For a cause whose first finding has a snippet. Lowering would load JAX, so StableHLO is left to `report`."""
-    if cause.news is News.FIXED:
-        return ""
-    return draft(cause.first.finding, [entry.finding for entry in cause.others], with_stablehlo=False)
 
 
 @dataclass(frozen=True)

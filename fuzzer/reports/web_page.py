@@ -13,9 +13,9 @@ from markupsafe import Markup
 from fuzzer.model import Kind, Severity, Verdict
 from fuzzer.ops.catalogue import full_name
 from fuzzer.reports import overview
-from fuzzer.reports.cards import card_of, figure
+from fuzzer.reports.cards import Card, beside_plot, figure
 from fuzzer.reports.facets import is_web_address, names_of
-from fuzzer.reports.night import News, Night, causes_among
+from fuzzer.reports.night import News, Night
 from fuzzer.reports.omissions import (
     ALL_TRANSFORMS,
     cell_parts,
@@ -110,22 +110,9 @@ def _template() -> jinja2.Template:
     return environment.get_template("report.html")
 
 
-def web_page(
-    night: Night,
-    profiles: Mapping[str, Profile | str],
-    snippets: Mapping[str, tuple[str, str]],
-    drafts: Mapping[str, str],
-) -> str:
-    """The mappings are by a finding's id. Only the first finding of a cause has a draft."""
+def web_page(night: Night, cards: Mapping[str, Card], profiles: Mapping[str, Profile | str]) -> str:
     entries, coverage = night.entries, _coverage(night)
     findings = [entry.finding for entry in entries]
-    # Across all news, unlike the causes of a section.
-    causes = {entry.finding.id: cause for cause in causes_among(entries) for entry in cause.entries}
-    cards = {
-        key: card_of(entry, causes[key].first.finding.id, profiles[key], snippets[key], drafts.get(key, ""))
-        for entry in entries
-        for key in [entry.finding.id]
-    }
     names = {op: names_of(op) for op in {*coverage["ops"], *(one_line(finding.op) for finding in findings)}}
     return _template().render(
         night=night,
@@ -133,8 +120,8 @@ def web_page(
         by_news=night.by_news,
         is_urgent=any(map(night.calls_for_action, entries)),
         lesser=sum(entry.news in (News.NEW, News.REGRESSED) and not night.calls_for_action(entry) for entry in entries),
-        cards=cards,
-        cause_sizes={key: len(cause.entries) for key, cause in causes.items()},
+        cards={key: beside_plot(card, profiles[key]) for key, card in cards.items()},
+        profiles=profiles,
         omissions=omissions(night),
         aside=list(map(of_gap, overview.gaps(night, Verdict.ILL_POSED, Verdict.DOCUMENTED))),
         never_tried=never_tried_text(night),

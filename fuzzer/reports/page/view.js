@@ -141,6 +141,12 @@ function onClear() {
   });
 }
 
+function leadTo(target) {
+  focusOn(target);
+  // A cause's heading belongs with its first finding.
+  (target.matches(".finding:first-child") ? target.closest(".cause") : target).scrollIntoView();
+}
+
 function onArrival() {
   typingIn = null;
   const view = draw();
@@ -149,9 +155,10 @@ function onArrival() {
   history.replaceState("seen", "");
   const target = view.missing.length ? byId("no-such") : view.opened.at(-1) ?? (view.field("cause") && byId("findings"));
   if (!target) return;
-  focusOn(target);
-  // A cause's heading belongs with its first finding.
-  (target.matches(".finding:first-child") ? target.closest(".cause") : target).scrollIntoView();
+  // The browser's own jump to an id is still to come, and would take the focus away.
+  const soon = () => setTimeout(leadTo, 0, target);
+  if (document.readyState === "complete") soon();
+  else addEventListener("load", soon);
 }
 
 for (const form of all("form")) {

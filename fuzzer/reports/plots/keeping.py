@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -11,13 +12,22 @@ import msgspec
 from fuzzer.findings.files import bytes_of
 from fuzzer.model import Finding, Verdict
 from fuzzer.reports.night import Entry, News, Night
-from fuzzer.reports.plots.profile import Profile
-from fuzzer.reports.wording import call_text
+from fuzzer.reports.plots.profile import OUT_OF_TIME, Profile
 from fuzzer.version import VERSION
 
 
+@dataclass(frozen=True)
+class Kept:
+    """By id: the `profiles` that still hold, and why the findings that were `tried` gave none."""
+
+    profiles: Mapping[str, Profile]
+    tried: Mapping[str, str]
+
+
 class _Plotted(msgspec.Struct):
+    id: str
     plot: Profile | None = None
+    no_plot: str | None = None
 
 
 class _Report(msgspec.Struct):
@@ -26,17 +36,18 @@ class _Report(msgspec.Struct):
 
 def subject_of(finding: Finding) -> str:
     """A digest of all that decides a plot, but for the JAX that runs it."""
-    case = finding.smallest.case
-    about = repr((VERSION, finding.id, call_text(case), case.program.layers, case.program.inputs))
+    case, program = finding.smallest.case, finding.smallest.case.program
+    call = (program.target.describe(program), program.operands, program.inputs, program.layers, program.view)
+    about = repr((VERSION, finding.id, case.backend, call))
     return hashlib.sha256(b"".join([about.encode(), *(x.tobytes() for x in case.inputs)])).hexdigest()[:16]
 
 
-def _profiles_in(path: Path) -> Iterator[Profile]:
-    """None from a file that cannot be read, as they can be measured again."""
+def _findings_in(path: Path) -> list[_Plotted]:
+    """Empty for a file that cannot be read, as plots can be measured again."""
     with suppress(OSError, ValueError, RecursionError, msgspec.ValidationError):
         # Not strictly, since JSON holds an infinity as text.
-        report = msgspec.convert(json.loads(bytes_of(path)), _Report, strict=False)
-        yield from (each.plot for each in report.findings if each.plot)
+        return msgspec.convert(json.loads(bytes_of(path)), _Report, strict=False).findings
+    return []
 
 
 def _still_holds(profile: Profile, entry: Entry, night: Night) -> bool:
@@ -50,12 +61,14 @@ def _still_holds(profile: Profile, entry: Entry, night: Night) -> bool:
     return entry.news in (News.SKIPPED, News.FLAKY) or has_failed != (entry.news is News.FIXED)
 
 
-def kept_profiles(night: Night, reports: Iterable[Path]) -> dict[str, Profile]:
-    """By id, the finest profile that still holds. A user's function may have been edited, so it keeps none."""
+def kept_plots(night: Night, reports: Iterable[Path]) -> Kept:
+    """Of several profiles the finest is kept. A user's function may have been edited, so it keeps none."""
     entries = {subject_of(entry.finding): entry for entry in night.entries if entry.finding.target.is_jaxs}
-    profiles = sorted((each for path in reports for each in _profiles_in(path)), key=lambda each: len(each.points))
-    return {
+    earlier = [each for path in reports for each in _findings_in(path)]
+    profiles = {
         entry.finding.id: profile
-        for profile in profiles
+        for profile in sorted((each.plot for each in earlier if each.plot), key=lambda each: len(each.points))
         if (entry := entries.get(profile.subject)) and _still_holds(profile, entry, night)
     }
+    tried = {each.id: each.no_plot for each in earlier if each.no_plot and each.no_plot != OUT_OF_TIME}
+    return Kept(profiles, tried)

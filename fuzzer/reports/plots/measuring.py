@@ -28,8 +28,8 @@ _HALVINGS = 5
 # After each of these halvings, so many more steps close in on the edges of the failure.
 _REFINEMENTS = {3: 2, 5: 5}
 _FEWEST_POINTS, _POINTS_FOR_AN_OUTLINE = 4, 10
-# An outline gets this long, however little is left for the finer steps.
-_SECONDS_FOR_AN_OUTLINE = 2.0
+# However little time is given, each of those two gets this long.
+_SECONDS_FOR_THE_FEWEST, _SECONDS_FOR_AN_OUTLINE = 3.0, 1.0
 # Past this many inputs, one element's own bound costs too much, and the judge's ratio is shown in its place.
 _MOST_INPUTS_FOR_A_BOUND = 128
 _LEAST_SPREAD_OF_CONDITION = 30
@@ -160,6 +160,12 @@ def _profile(trail: Trail, readings: dict[float, tuple[Result, _Reading]], metho
     return Profile("condition number" if by_condition else trail.label, y_label, ordered, trail.negative, method)
 
 
+def _least_seconds(points: int) -> float:
+    if points < _FEWEST_POINTS:
+        return _SECONDS_FOR_THE_FEWEST
+    return _SECONDS_FOR_AN_OUTLINE if points < _POINTS_FOR_AN_OUTLINE else 0
+
+
 def measure(checker: Checker, reproducer: Reproducer, seconds: float) -> Profile | str:
     """The profile, or why there is none. An outline comes first, and finer steps until `seconds` are up."""
     case, evidence = reproducer.case, reproducer.evidence
@@ -180,8 +186,7 @@ def measure(checker: Checker, reproducer: Reproducer, seconds: float) -> Profile
     allowed = _judges_bound(result, evidence.check) if measurer.measure == _RATIO else reading.bound
     start, ending, cut_after = time.monotonic(), "", None
     for position in _positions(trail, failed):
-        limit = seconds if len(readings) >= _POINTS_FOR_AN_OUTLINE else max(seconds, _SECONDS_FOR_AN_OUTLINE)
-        if len(readings) >= _FEWEST_POINTS and time.monotonic() - start > limit:
+        if time.monotonic() - start > max(seconds, _least_seconds(len(readings))):
             ending, cut_after = " Time ran out before the finer steps.", seconds
             break
         near = trail.case_at(position)

@@ -1,11 +1,11 @@
 """Share the time for plots among the findings. Each profile is one job for the campaign's own workers.
 
-An outline of ten points costs about a third of a whole plot. So every finding gets an outline before any gets more
+An outline of ten points costs little beyond compiling. So every finding gets an outline before any gets more
 than its share of the time, and what is then left goes to finer steps.
 """
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,14 +13,13 @@ from fuzzer.checking.checker import Checker
 from fuzzer.errors import UsageError
 from fuzzer.model import Kind, Reproducer
 from fuzzer.reports.night import Entry, News, Night
-from fuzzer.reports.plots.keeping import subject_of
+from fuzzer.reports.plots.keeping import Kept, subject_of
 from fuzzer.reports.plots.measuring import measure
-from fuzzer.reports.plots.profile import Profile
+from fuzzer.reports.plots.profile import OUT_OF_TIME, Profile
 from fuzzer.targets.function import from_modules
 from fuzzer.workers.jobs import Done, Found, Worker
 from fuzzer.workers.pool import Workers
 
-OUT_OF_TIME = "the time for plots ran out first; the next night with this --out goes on with them"
 _WITHOUT_SIZE = {
     Kind.HANG: "a hang has no error to measure",
     Kind.CRASH: "a crash has no error to measure",
@@ -56,10 +55,17 @@ def _why_none(entry: Entry, night: Night) -> str | None:
     return "no comparison was saved with it" if finding.smallest.evidence is None else None
 
 
-def _most_wanted_first(night: Night) -> list[Entry]:
-    """News, then the first finding of each other cause, and last those that only repeat a cause."""
+def _most_wanted_first(night: Night, kept: Kept) -> list[Entry]:
+    """News goes first, and the first finding of a cause before its repeats.
+
+    One that gave no plot before is often slow. It goes last, or it would use up the time of every night.
+    """
     firsts = {cause.first.finding.id for cause in night.causes}
-    return sorted(night.by_urgency, key=lambda entry: (entry.news not in _WITH_NEWS, entry.finding.id not in firsts))
+
+    def lateness(entry: Entry) -> tuple[bool, ...]:
+        return entry.news not in _WITH_NEWS, entry.finding.id in kept.tried, entry.finding.id not in firsts
+
+    return sorted(night.by_urgency, key=lateness)
 
 
 class _Plotter:
@@ -123,17 +129,17 @@ class _Plotter:
 
 def measure_profiles(
     night: Night,
-    kept: Mapping[str, Profile],
+    kept: Kept,
     seconds: float = 0,
     workers: Workers | None = None,
     modules: Sequence[str] = (),
 ) -> dict[str, Profile | str]:
     """For each finding's id its profile, or why it has none. Those `kept` are at most refined."""
     reasons, unfinished = {entry.finding.id: _why_none(entry, night) for entry in night.entries}, OUT_OF_TIME
-    answers: dict[str, Profile | str] = dict(kept)
+    answers: dict[str, Profile | str] = dict(kept.profiles)
     try:
         if workers and seconds > 0:
-            wanted = [entry for entry in _most_wanted_first(night) if not reasons[entry.finding.id]]
+            wanted = [entry for entry in _most_wanted_first(night, kept) if not reasons[entry.finding.id]]
             plotter = _Plotter(workers, seconds, modules, answers)
             plotter.outline(wanted)
             plotter.refine(wanted)
@@ -141,4 +147,4 @@ def measure_profiles(
         unfinished = "measuring was interrupted"
     except UsageError as error:
         unfinished = f"measuring could not go on: {error}"
-    return {key: answers.get(key) or reason or unfinished for key, reason in reasons.items()}
+    return {key: answers.get(key) or reason or kept.tried.get(key, unfinished) for key, reason in reasons.items()}
