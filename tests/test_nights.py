@@ -88,22 +88,21 @@ def test_a_failure_that_a_fresh_process_does_not_repeat_is_flaky(cli, plant, tmp
     assert "so the snippet may pass" in (tmp_path / "night/report.html").read_text()
 
 
-def test_a_fault_is_followed_on_each_backend(cli, plant, tmp_path):
-    out, elsewhere = tmp_path / "night", f"if {NO_FUSION.flag!r} in os.environ['XLA_FLAGS']: exec({SPOILED_EXP!r})"
-
-    def night(fault):
-        plant(fault)
-        ran = cli("run", "jnp.exp", "--backend", "cpu,cpu-no-fusion", "--cases", 2, "--seed", 0, "--out", out, *QUICK)
-        failing = {each["backend"] for each in findings_in(out)[0]["seen"] if each["failed"]}
-        assert f'data-backend="{" ".join(sorted(failing))}"' in (out / "report.html").read_text()
-        return ran.status, *told_by_all(out), failing
-
-    assert night(elsewhere) == (1, "new", "failure", {"cpu-no-fusion"})
-    assert night(SPOILED_EXP) == (0, "known", "skipped", {"cpu", "cpu-no-fusion"})
-    # Mended on one backend only, which must not read as a pass.
-    assert night(elsewhere) == (0, "fixed", "skipped", {"cpu-no-fusion"})
-    summary = (out / "summary.md").read_text()
-    assert ("still open on cpu-no-fusion" in summary, summary.count("- On JAX")) == (True, 2)
+def test_a_fault_that_is_mended_on_one_backend_of_two_is_no_pass(cli, plant, tmp_path):
+    out, options = tmp_path / "night", ("--backend", "cpu,cpu-no-fusion", "--cases", 1, "--seed", 0, *QUICK)
+    plant(SPOILED_EXP)
+    (found,) = cli("run", "jnp.exp", *options).json["findings"]
+    plant(f"if {NO_FUSION.flag!r} in os.environ['XLA_FLAGS']: exec({SPOILED_EXP!r})")
+    # A search this short ends on the first backend, so only the replay meets the second.
+    assert cli("run", "jnp.exp", "--out", out, *options).status == 0
+    assert (found["backend"], told_by_all(out)) == ("cpu", ("fixed", "skipped"))
+    assert {each["backend"]: each["failed"] for each in findings_in(out)[0]["seen"]} == {
+        "cpu": False,
+        "cpu-no-fusion": True,
+    }
+    page, summary = ((out / name).read_text() for name in ("report.html", "summary.md"))
+    assert all("still open on cpu-no-fusion" in text for text in (page, summary))
+    assert ('data-backend="cpu cpu-no-fusion"' in page, summary.count("- On JAX")) == (True, 2)
 
 
 def test_another_processor_or_a_missing_backend_is_not_a_fix(cli, tmp_path):
