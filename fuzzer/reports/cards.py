@@ -97,6 +97,7 @@ def _card(entry: Entry, cause: Cause, whole_cause: Cause) -> Card:
     finding, size = entry.finding, error_size(entry.finding.smallest)
     snippet, no_snippet = overview.snippet_or_reason(entry)
     is_to_send = bool(snippet) and entry is cause.first and entry.news is not News.FIXED
+    others = [each.finding for each in cause.others]
     return Card(
         entry,
         detail_document(entry.saved),
@@ -110,7 +111,7 @@ def _card(entry: Entry, cause: Cause, whole_cause: Cause) -> Card:
         snippet,
         no_snippet,
         # Lowering would load JAX, so StableHLO is left to `report`.
-        draft(finding, [each.finding for each in cause.others], with_stablehlo=False) if is_to_send else "",
+        draft(finding, same_cause=others, with_stablehlo=False) if is_to_send else "",
     )
 
 

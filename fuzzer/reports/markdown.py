@@ -61,7 +61,7 @@ def _same_cause(findings: Sequence[Finding]) -> str:
     return "These seem to have the same cause:\n\n" + "\n".join(lines) if lines else ""
 
 
-def draft(finding: Finding, same_cause: Sequence[Finding] = (), *, with_stablehlo: bool = True) -> str:
+def draft(finding: Finding, *, same_cause: Sequence[Finding] = (), with_stablehlo: bool = True) -> str:
     smallest, heading = finding.smallest, title(finding)
     further = [each for each in dict.fromkeys(finding.reproducers) if each is not smallest]
     environments = [

@@ -23,7 +23,7 @@ def _entry_document(night: Night, card: Card, profile: Profile | str) -> dict[st
         "note": entry.note,
         "act_on": night.calls_for_action(entry),
         "relative_error": card.size.relative,
-        "fixed_in_newer_jax": newer_fix(entry.finding),
+        "fixed_in": newer_fix(entry.finding),
         "plot": None if isinstance(profile, str) else msgspec.to_builtins(profile),
         "no_plot": profile if isinstance(profile, str) else None,
     }

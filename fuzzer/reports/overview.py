@@ -104,7 +104,7 @@ def labels(entry: Entry) -> list[str]:
         "emulated": case.backend.startswith("emulated"),
         "accepted": finding.status is Status.ACCEPTED,
         known: True,
-        f"fixed by JAX {fix}": fix is not None and fix not in known,
+        f"fixed in JAX {fix}": fix is not None and fix not in known,
         "your function": not finding.target.is_jaxs,
     }
     return [label for label, applies in applying.items() if label and applies]

@@ -39,16 +39,21 @@ function fill(table, heading, rows) {
   table.replaceChildren(make("thead", {}, make("tr", {}, ...head)), make("tbody", {}, ...(rows.length ? rows : [none])));
 }
 
-// An op's cells that were never tried, such as "float16 value: jit, vmap", with a line for each backend.
+function grouped(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) groups.set(keyOf(item), [...(groups.get(keyOf(item)) ?? []), item]);
+  return [...groups];
+}
+
+// An op's cells that were never tried. Dtypes that lack the same share a line: "float16, float64: value (jit, vmap)".
 function untriedRows(op) {
-  const backends = new Map();
-  for (const [dtype, order, transform, backend] of coverage.neverTried[op].map((place) => coverage.grid[place])) {
-    const pairs = backends.get(backend) ?? backends.set(backend, new Map()).get(backend);
-    pairs.set(`${dtype} ${order}`, [...(pairs.get(`${dtype} ${order}`) ?? []), transform]);
-  }
-  return [...backends].map(([backend, pairs]) => {
-    const text = [...pairs].map(([pair, transforms]) => `${pair}: ${transforms.join(", ")}`).join("; ");
-    return row(`never tried on ${backend}`, [across(text, "cell why")], "inner");
+  const cells = coverage.neverTried[op].map((place) => coverage.grid[place]);
+  const lacking = (own) =>
+    grouped(own, ([, order]) => order).map(([order, each]) => `${order} (${each.map(([, , name]) => name).join(", ")})`).join(", ");
+  return grouped(cells, ([, , , backend]) => backend).map(([backend, own]) => {
+    const alike = grouped(grouped(own, ([dtype]) => dtype), ([, each]) => lacking(each));
+    const lines = alike.map(([text, dtypes]) => `${dtypes.map(([dtype]) => dtype).join(", ")}: ${text}`);
+    return row(`never tried on ${backend}`, [across(lines.join("\n"), "cell why")], "inner");
   });
 }
 

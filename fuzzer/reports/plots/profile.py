@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fuzzer.model import Environment, Verdict
 
 RELATIVE_ERROR = "relative error"
-OUT_OF_TIME = "the time for plots ran out first; the next night with this --out goes on with them"
+OUT_OF_TIME = "the time for plots ran out first; the next night in this directory goes on with them"
 
 
 @dataclass(frozen=True)
