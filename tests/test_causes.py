@@ -79,7 +79,10 @@ def test_a_distribution_shares_the_fault_of_the_function_that_it_calls(checker):
 
 
 def test_a_primitive_that_fails_alone_is_the_cause_in_the_ops_above_it(checker):
-    alone, above = finding_at(checker, "jsp.special.gammaln", 1.4416646), finding_at(checker, "jnp.reciprocal", 1e-19, transform="grad")
+    alone, above = (
+        finding_at(checker, "jsp.special.gammaln", 1.4416646),
+        finding_at(checker, "jnp.reciprocal", 1e-19, transform="grad"),
+    )
     assert alone.cause == "XLA's `lgamma` is wrong at ordinary inputs"
     assert (above.cause, above.place) == ("XLA's `integer_pow` is wrong at extreme inputs", None)
 
@@ -166,7 +169,11 @@ def test_one_cause_is_listed_together_and_accepted_together(cli, tmp_path, satur
     assert "2 causes (3 findings) in corpus" in listing
     assert cli("accept", expit, "--same-cause", "--reason", "saturated", "--json").json["also"] == [sigmoid]
     listed = cli("list", "--json").json
-    assert {each["id"]: each["status"] for each in listed["findings"]} == {sigmoid: "accepted", expit: "accepted", tanh: "open"}
+    assert {each["id"]: each["status"] for each in listed["findings"]} == {
+        sigmoid: "accepted",
+        expit: "accepted",
+        tanh: "open",
+    }
     assert [each["findings"] for each in listed["causes"]] == [[tanh], [sigmoid, expit]]
 
 
@@ -176,7 +183,9 @@ def test_findings_without_a_diagnosis_stand_alone_until_diagnose_finds_their_cau
         Corpus(tmp_path / "corpus").add(replace(finding, cause="", place=None, harm=None))
     assert len({each["cause"] for each in cli("list", "--json").json["findings"]}) == 3
     done = cli("diagnose", "--json").json
-    assert [(each["cause"], each["place"]["file"]) for each in done["findings"]] == [(LOGISTIC, "jax/_src/lax/lax.py")] * 2
+    assert [(each["cause"], each["place"]["file"]) for each in done["findings"]] == [
+        (LOGISTIC, "jax/_src/lax/lax.py")
+    ] * 2
     assert done["skipped"] == [{"id": healthy.id, "reason": "it does not fail here"}]
     assert "2 causes (3 findings)" in cli("list").out
 
@@ -184,7 +193,10 @@ def test_findings_without_a_diagnosis_stand_alone_until_diagnose_finds_their_cau
 def test_a_campaign_names_causes_and_tells_known_ones_from_new(cli, tmp_path):
     options = ("--dtype", "float32", "--cases", 4, "--seed", 0, "--workers", 0, "--fail-on", "low")
     known = cli("run", "jax.nn.sigmoid", "--transform", "grad", *options).out
-    assert f"No new cause. 1 known cause (1 finding): new to your corpus, but the fuzzer's own has them\n{LOGISTIC}" in known
+    assert (
+        f"No new cause. 1 known cause (1 finding): new to your corpus, but the fuzzer's own has them\n{LOGISTIC}"
+        in known
+    )
     (tmp_path / "mine.py").write_text("import jax.numpy as jnp\ndef f(x):\n    return 1 - jnp.cos(x)\n")
     new = cli("run", "mine.py:f", "--arg", "f32[] in 1e-4..1e-2", "--transform", "eager", *options).out
     assert "to act on\ncancellation at `sub` in mine.py, f: `return 1 - jnp.cos(x)`  mine.py:3" in new

@@ -71,8 +71,9 @@ def test_a_cluster_finds_what_one_machine_finds_and_routes_by_backend(cli, clust
     assert (absent.status, "no worker of" in absent.err) == (2, True)
 
 
-def test_a_scheduler_that_does_not_answer_is_named(cli, monkeypatch):
+def test_a_scheduler_that_does_not_answer_is_named_and_reported(cli, monkeypatch, tmp_path):
     monkeypatch.setattr("fuzzer.workers.cluster._SECONDS_TO_ANSWER", 0.5)
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        ran = cli("run", "jnp.exp", "--scheduler", f"tcp://127.0.0.1:{silent.getsockname()[1]}")
+        ran = cli("run", "jnp.exp", "--scheduler", f"tcp://127.0.0.1:{silent.getsockname()[1]}", "--out", "night")
     assert (ran.status, "cannot be reached" in ran.err) == (2, True)
+    assert all("cannot be reached" in (tmp_path / "night" / name).read_text() for name in ("report.html", "summary.md"))

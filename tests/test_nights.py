@@ -139,6 +139,20 @@ def test_the_news_of_a_night_that_was_cut_off_is_told_by_the_next(cli, tmp_path)
     assert "which was cut off" in (tmp_path / "night/summary.md").read_text()
 
 
+@pytest.mark.parametrize(("fault", "status", "news"), [(SPOILED_EXP, 1, "new"), ("", 0, "flaky")])
+def test_resuming_confirms_the_finding_that_was_being_shrunk(cli, plant, tmp_path, fault, status, news):
+    plant(SPOILED_EXP)
+    cli("run", "jnp.exp", "--cases", 1, "--corpus", "elsewhere", *QUICK)
+    found, summary = Corpus(tmp_path / "elsewhere").load()[0].finding, Summary(5, seconds=1)
+    saved = Corpus(tmp_path / "corpus").add(replace(found, seen=(replace(found.seen[0], flaky=True),), cut_short=True))
+    summary.note(Entry(saved.finding, News.FLAKY, path=saved.path))
+    # Its time is spent, so nothing but the replay can meet the fault.
+    write_state(tmp_path / "night", Request(("jnp.exp",), seed=5, seconds=1), summary, finished=False, reported=True)
+    plant(fault)
+    ran = cli("run", "--resume", "--out", "night", "--workers", 0)
+    assert (ran.status, news_in(tmp_path / "night")) == (status, {"jax.numpy.exp": news})
+
+
 @pytest.mark.parametrize(
     ("request_", "given", "hint"),
     [

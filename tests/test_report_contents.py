@@ -7,10 +7,11 @@ from dataclasses import replace
 import pytest
 from markdown_it import MarkdownIt
 
+from fuzzer.findings.known import fixed_in
 from fuzzer.model import Evidence, Sighting, Verdict
 from fuzzer.reports.digest import digest
 from fuzzer.reports.directory import write_reports
-from fuzzer.reports.facets import ErrorSize, error_size, names_of, newer_fix
+from fuzzer.reports.facets import ErrorSize, error_size, names_of
 from fuzzer.reports.markdown import draft, link, prose
 from fuzzer.reports.night import Night
 from fuzzer.reports.omissions import omissions
@@ -92,7 +93,7 @@ def test_the_size_of_an_error(check, got, exact, size):
 def test_a_fix_is_not_newer_once_a_later_release_fails():
     fixed = next(entry.finding for entry in night_of_causes().entries if entry.finding.status == "fixed")
     again = replace(fixed, seen=(*fixed.seen, Sighting(replace(HERE, jax="0.13.0", backend="gpu"), failed=True)))
-    assert (newer_fix(fixed), newer_fix(again)) == ("0.12.2", None)
+    assert (fixed_in(fixed), fixed_in(again)) == ("0.12.2", None)
 
 
 def test_an_op_is_known_by_the_names_that_mean_the_same():

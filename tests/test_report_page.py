@@ -226,7 +226,10 @@ def test_cells_that_were_never_tried_are_counted_and_listed_by_op(page, causes):
     page.open(causes, fragment="#op=jnp.sin&row=jax.numpy.sin")
     assert page["#unchecked h3"].text == "4 cells of 2 ops never tried"
     assert page["#never-tried dd"].text == "float16 3 float64 1"
-    assert page.rows("#by-op")[-1] == ["never tried on cpu", "float16: value (jit, vmap)\nfloat64: first derivative (jit)"]
+    assert page.rows("#by-op")[-1] == [
+        "never tried on cpu",
+        "float16: value (jit, vmap)\nfloat64: first derivative (jit)",
+    ]
 
 
 def test_awkward_text_is_shown_and_fits_a_phone(page, tmp_path):

@@ -136,7 +136,12 @@ def test_a_quick_visit_puts_a_failure_off_and_a_known_one_is_not_shrunk_again(pl
 def test_what_was_put_off_waits_for_every_first_visit_and_then_gets_only_a_share():
     ops = select_catalogued(["jax.nn.*", "jax.lax.*"])
     schedule, backlog = schedule_of(ops), Backlog(is_wide=True)
-    leads = [Lead("familiar", Severity.HIGH, True), Lead("slow"), Lead("low", Severity.LOW), Lead("high", Severity.HIGH)]
+    leads = [
+        Lead("familiar", Severity.HIGH, True),
+        Lead("slow"),
+        Lead("low", Severity.LOW),
+        Lead("high", Severity.HIGH),
+    ]
     backlog.note(Visit(ops[0], Cell("float32"), 0), Report(set(), postponed=leads, seconds=10))
     assert backlog.take(schedule, is_late=True) is None
     turns(schedule, len(ops))

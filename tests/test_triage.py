@@ -88,7 +88,11 @@ def test_a_diagnosis_is_stored_and_an_impossible_one_is_refused():
 
 def test_only_a_link_makes_a_finding_reported_upstream():
     linked, unlinked, new = packaged("554001"), packaged("760316"), finding_of("jnp.sin")
-    assert [upstream_label(each) for each in (linked, unlinked, new)] == ["reported upstream", "in the fuzzer's corpus", ""]
+    assert [upstream_label(each) for each in (linked, unlinked, new)] == [
+        "reported upstream",
+        "in the fuzzer's corpus",
+        "",
+    ]
     assert [marks(each) for each in (linked, unlinked, new)] == [["reported upstream"], ["in the fuzzer's corpus"], []]
 
 
@@ -123,7 +127,10 @@ def test_a_draft_says_when_the_fault_is_scipy_s():
     if np.isclose(scipy.linalg.eigvals(np.float32([[3e-13]]))[0], 3e-13, atol=0):
         pytest.skip("this SciPy's LAPACK is right")
     opinions = second_opinions(finding)
-    assert [(each.function, each.is_as_jaxs) for each in opinions] == [("numpy.linalg.eig", False), ("scipy.linalg.eig", True)]
+    assert [(each.function, each.is_as_jaxs) for each in opinions] == [
+        ("numpy.linalg.eig", False),
+        ("scipy.linalg.eig", True),
+    ]
     assert f"the fault is that of SciPy {scipy.__version__}" in draft_notes(finding, opinions)[0]
 
 

@@ -64,10 +64,14 @@ def resumed(earlier: State, corpus: Corpus) -> Summary:
 
 
 def to_replay(settings: Settings, corpus: Corpus, summary: Summary, *, everything: bool) -> list[Finding]:
-    """The stored findings about the campaign's ops, or `everything`, that it has no word on yet."""
+    """The stored findings about the campaign's ops, or `everything`, that it has no firm word on yet.
+
+    A finding that was being shrunk when the campaign was stopped is flaky until a replay confirms it.
+    """
+    settled = {key for key, entry in summary.entries.items() if entry.news is not News.FLAKY}
     names = {target.name for target in settings.targets}
     stored = [saved.finding for saved in corpus.load() if everything or saved.finding.op in names]
-    return [each for each in settings.shard.findings_among(stored, settings.targets) if each.id not in summary.entries]
+    return [each for each in settings.shard.findings_among(stored, settings.targets) if each.id not in settled]
 
 
 def seconds_for_plots(settings: Settings, summary: Summary) -> float:

@@ -17,7 +17,7 @@ from fuzzer.cli import options
 from fuzzer.cli import summary as summaries
 from fuzzer.cli.progress import progress_display
 from fuzzer.cli.targets import targets_to_fuzz
-from fuzzer.errors import UsageError, unknown_name
+from fuzzer.errors import UsageError, WorkersLost, unknown_name
 from fuzzer.execution.backends import find_backend
 from fuzzer.execution.runner import DEFAULT_TIMEOUT
 from fuzzer.execution.transforms import parse_stack
@@ -115,7 +115,15 @@ def _carry_out(request: Request, how: RunOptions, summary: Summary, store: Corpu
     store.require_writable()
     stored = nightly.to_replay(settings, store, summary, everything=not request.targets) if out else []
     directory = nightly.Directory(out, request, summary) if out else None
-    with closing(workers_for(settings, summary, stored)) as workers:
+    try:
+        workers = workers_for(settings, summary, stored)
+    except WorkersLost as error:
+        if not directory:
+            raise
+        # Last night's reports must not pass for tonight's.
+        summary.trouble, summary.ops = str(error), [target.name for target in settings.targets]
+        return directory.finish(Severity(how.fail_on))
+    with closing(workers):
         with progress_display(settings, summary, directory) as listener:
             Campaign(settings, Ledger(summary, store, listener), workers, start).run(stored)
         summary.warnings |= dict.fromkeys(store.problems, 1)

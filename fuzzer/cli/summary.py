@@ -15,6 +15,7 @@ from fuzzer.model import Verdict
 from fuzzer.reports.documents import cause_documents, finding_document
 from fuzzer.reports.night import News, Night
 from fuzzer.reports.night_document import totals_document
+from fuzzer.reports.omissions import never_tried_text
 from fuzzer.reports.overview import snippet_or_reason, unchecked
 from fuzzer.reports.terminal import brief, by_urgency, causes_text, group_text, grouped, headline
 from fuzzer.reports.wording import counted, first_few, one_line
@@ -55,6 +56,8 @@ def _not_checked(night: Night) -> Iterator[str]:
         yield f"{counted(count, 'stored finding')}: {reason}"
     if night.not_reached:
         yield f"{counted(len(night.not_reached), 'op')} not reached before the end: {first_few(night.not_reached)}"
+    if never_tried := never_tried_text(night):
+        yield f"{never_tried}: a cell is a dtype, an order of derivative, a transform and a backend (see --json)"
 
 
 def _show_urgent(urgent: list[Saved], corpus: Path | None) -> None:

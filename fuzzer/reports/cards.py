@@ -8,10 +8,12 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
+from fuzzer.findings.known import fixed_in
 from fuzzer.model import Finding, Reproducer
 from fuzzer.reports import overview
+from fuzzer.reports.diagnoses import draft_notes
 from fuzzer.reports.documents import detail_document
-from fuzzer.reports.facets import ErrorSize, error_size, newer_fix
+from fuzzer.reports.facets import ErrorSize, error_size
 from fuzzer.reports.markdown import draft
 from fuzzer.reports.night import Cause, Entry, News, Night, causes_among
 from fuzzer.reports.plots.profile import RELATIVE_ERROR, Profile
@@ -88,7 +90,7 @@ def _facets(finding: Finding, cause_id: str, size: ErrorSize) -> dict[str, str]:
         "kind": finding.kind,
         "dtype": " ".join(finding.dtypes),
         "backend": " ".join(overview.backends_of(finding)),
-        "newer": "fixed" if newer_fix(finding) else "open",
+        "newer": "fixed" if fixed_in(finding) else "open",
         "error": "" if size.relative is None else figure(size.relative).replace("inf", "Infinity"),
     }
 
@@ -110,8 +112,8 @@ def _card(entry: Entry, cause: Cause, whole_cause: Cause) -> Card:
         [_comparison(each) for each in dict.fromkeys(finding.reproducers) if each is not finding.smallest],
         snippet,
         no_snippet,
-        # Lowering would load JAX, so StableHLO is left to `report`.
-        draft(finding, same_cause=others, with_stablehlo=False) if is_to_send else "",
+        # Lowering would load JAX, so StableHLO and the values of NumPy and SciPy are left to `report`.
+        draft(finding, draft_notes(finding, ()), same_cause=others, with_stablehlo=False) if is_to_send else "",
     )
 
 

@@ -7,10 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import cache
 
-from fuzzer.execution.releases import release_key
-from fuzzer.findings.known import known_upstream
-from fuzzer.findings.life import fixed_since
-from fuzzer.model import Finding, Reproducer
+from fuzzer.model import Reproducer
 from fuzzer.model.result import names_no_number
 from fuzzer.ops.catalogue import all_ops
 from fuzzer.ops.record import Op
@@ -54,15 +51,6 @@ def error_size(reproducer: Reproducer) -> ErrorSize:
         if evidence and evidence.check in ("elements", "finite"):
             return _size(evidence.got[0], evidence.exact[0] if evidence.exact else "0")
     return ErrorSize()
-
-
-def newer_fix(finding: Finding) -> str | None:
-    """The release of JAX that has its fix, if that is newer than every release on which it has failed."""
-    known = known_upstream(finding)
-    # A fix is claimed only for the very same finding, since ops are fixed one by one.
-    fix = fixed_since(finding) or (fixed_since(known) if known and known.id == finding.id else None)
-    failing = [each.environment.jax for each in finding.seen if each.failed]
-    return fix if fix and failing and all(release_key(release) < release_key(fix) for release in failing) else None
 
 
 def _meaning(op: Op) -> tuple[object, ...]:

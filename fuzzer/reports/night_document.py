@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
+from fuzzer.findings.known import fixed_in
 from fuzzer.model import Verdict
 from fuzzer.reports import overview
 from fuzzer.reports.cards import Card
-from fuzzer.reports.facets import newer_fix
 from fuzzer.reports.night import Night
 from fuzzer.reports.omissions import omissions
 from fuzzer.reports.plots.profile import Profile
@@ -23,7 +23,7 @@ def _entry_document(night: Night, card: Card, profile: Profile | str) -> dict[st
         "note": entry.note,
         "act_on": night.calls_for_action(entry),
         "relative_error": card.size.relative,
-        "fixed_in": newer_fix(entry.finding),
+        "fixed_in": fixed_in(entry.finding),
         "plot": None if isinstance(profile, str) else msgspec.to_builtins(profile),
         "no_plot": profile if isinstance(profile, str) else None,
     }

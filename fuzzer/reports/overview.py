@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fuzzer.errors import UsageError, own_fault
-from fuzzer.findings.known import upstream_label
+from fuzzer.findings.known import fixed_in, upstream_label
 from fuzzer.findings.life import still_failing
 from fuzzer.model import Environment, Finding, Severity, Status, Verdict
 from fuzzer.model.program import portable_backend
-from fuzzer.reports.facets import newer_fix
 from fuzzer.reports.night import Cause, Entry, News, Night, causes_among
 from fuzzer.reports.snippet import snippet
 from fuzzer.reports.wording import counted, one_line, title
@@ -25,7 +24,7 @@ MEANINGS = {
     News.SKIPPED: "In the corpus, but not judged this time. They may still fail.",
 }
 SEVERITIES = {
-    Severity.HIGH: "Many digits are lost, at inputs that real programs meet.",
+    Severity.HIGH: "Half the digits or more are lost, at inputs that real programs meet.",
     Severity.MEDIUM: "Fewer digits are lost, or it takes extreme or narrowly chosen inputs.",
     Severity.LOW: "The error is marginal or negligible, or it takes inf, NaN or a signed zero.",
 }
@@ -97,7 +96,7 @@ def left_failing(entry: Entry) -> list[str]:
 
 def labels(entry: Entry) -> list[str]:
     finding, case = entry.finding, entry.finding.smallest.case
-    known, fix, left = upstream_label(finding), newer_fix(finding), left_failing(entry)
+    known, fix, left = upstream_label(finding), fixed_in(finding), left_failing(entry)
     applying = {
         f"still open on {', '.join(left)}": bool(left),
         "flaky": entry.news is News.FLAKY or finding.flaky,
