@@ -110,7 +110,7 @@ class Checker:
     def stack_results(self, stack: Stack, effort: Effort, timeout: float | None = None) -> list[Result] | None:
         """Run and judge all the members of a stack, or give None if some gave no result.
 
-        A failure here is a lead. Its member, run as a case, shows whether the backend's products or the like explain it.
+        A failure here is a lead. Its member, run as a case, shows whether the backend's arithmetic explains it.
         """
         outcome = self.runners.run_stack(stack, timeout or self.timeout)
         return None if outcome.problem else self.judge_outputs(stack.whole, outcome.outputs, effort)

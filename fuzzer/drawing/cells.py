@@ -1,7 +1,7 @@
 """Where each of an op's visits looks.
 
-An op's grid has a cell for each dtype, order of derivative and mode (eager, jit or vmap). The ledger notes when each was
-last tried on each backend. Cells that were never tried come first, the likeliest first, and after them those that have
+An op's grid has a cell for each dtype, order of derivative and mode (eager, jit or vmap). The ledger notes when each
+was last tried on each backend. Cells that were never tried come first, the likeliest first, and then those that have
 gone longest untried. In between come drawn visits, whose transforms, layouts and sizes are free.
 """
 

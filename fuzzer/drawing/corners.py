@@ -1,7 +1,7 @@
 """Plant in each array one of the things that random data never has, and that algorithms treat apart.
 
 A stack has hundreds of examples, so each can have a corner of its own: one special value among ordinary ones, a tie, a
-row or a column that makes a pivot exactly zero, or a scale at which squares or the entries themselves nearly leave the range.
+row or a column that makes a pivot exactly zero, or a scale at which squares or the entries nearly leave the range.
 """
 
 import math

@@ -12,6 +12,7 @@ underflows, and at 2.4e-4 where the difference becomes 0.
 This only aims the search. The values have no say in any verdict, so a step that is not understood is simply left out.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -109,9 +110,7 @@ def _facts(listing: Listing, inputs: Sequence[Array]) -> Iterator[tuple[bool, Ar
         if each.primitive in _ORDERING:
             yield True, result
         elif each.primitive in _COMPARING:
-            yield from (
-                (True, a.real < b.real) for a, b in zip(operands, operands[1:], strict=False) if a.ndim or b.ndim
-            )
+            yield from ((True, a.real < b.real) for a, b in itertools.pairwise(operands) if a.ndim or b.ndim)
         elif fmt := FORMATS.get(each.dtype):
             yield from ((False, fact) for fact in (np.isfinite(result), abs(result) < fmt.smallest_normal))
             yield from [(False, result.real < 0)] * (each.primitive in _ADDING)
@@ -167,7 +166,7 @@ class _Lines:
 
 
 def _chosen_facts(changes: Array, is_branch: Array) -> Array:
-    """For each line, a fact that changes on it: that which has the fewest lines so far. Branches get several times more."""
+    """For each line, a fact that changes on it: that with the fewest lines so far. Branches get more."""
     lines, chosen = np.zeros(len(changes)), []
     for changing in np.transpose(changes.any(2)):
         chosen.append(int(np.argmin(np.where(changing, (lines + 1) / (1 + 7 * is_branch), np.inf))))

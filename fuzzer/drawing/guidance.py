@@ -1,4 +1,4 @@
-"""Inputs that are aimed: at the places where a program branches or leaves the range, and at the neighbours of a near miss."""
+"""Aimed inputs: at the places where a program branches or leaves the range, and at the neighbours of a near miss."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -62,7 +62,7 @@ def at_branch_points(case: Case, points: Sequence[float], rng: Generator) -> Cas
 
 
 def at_edges(case: Case, listing: Listing, rng: Generator) -> Case | None:
-    """For a program on scalars: its examples at the edges that lie among this case's, and at every distance from them."""
+    """For a program on scalars: examples at the edges that lie among this case's, and at all distances from them."""
     split, free = staged(case.program).meaning.split, free_operands(case)
     if not free or any(place.example_shape for place in split.inputs):
         return None

@@ -106,7 +106,7 @@ class Runner:
     ) -> Outcome:
         """`setup` follows the target's own, to define objects that no text of its own leads to.
 
-        If it `is_stack`, each input has one more axis than the program takes, and there is a call for each entry of that.
+        If it `is_stack`, each input has one more axis than the program takes, with a call for each of its entries.
         """
         stage = staged(case.program)
         if case.program not in self._programs and self._is_old():

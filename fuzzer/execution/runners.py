@@ -97,7 +97,7 @@ class Runners:
 
     @contextmanager
     def caching(self, backends: Iterable[str]) -> Iterator[None]:
-        """In this block, the runners keep what they compile for later campaigns, and use what earlier ones have kept."""
+        """In this block, the runners keep what they compile for later campaigns, and use what earlier ones kept."""
         # An executable is made for one kind of processor. Another interpreter's JAX may have no such cache.
         folder = cache_folder() / "compiled" / re.sub(r"\W+", "-", processor())
         runners = [self[name] for name in backends if not name.startswith(INTERPRETER)]
@@ -110,7 +110,7 @@ class Runners:
                 runner.cache = ""
 
     def listing(self, program: Program, backend: str) -> Listing:
-        """Its jaxpr as that backend's JAX traces it. Empty if it cannot be traced there, which its own run will show."""
+        """Its jaxpr as that backend's JAX traces it. Empty if it cannot be traced there, as its own run will show."""
         stage = staged(program)
         if stage.code.is_local or stage.semantics.stall:
             return Listing.read(None)

@@ -47,7 +47,7 @@ class Stack:
 
 
 def one_at_a_time(function: Callable[..., Any], takes_numpy: bool) -> Callable[..., Any]:
-    """The source of this is sent to the runner. NumPy's arrays reach a compiled function far sooner than JAX's are made."""
+    """Its source is sent to the runner. NumPy's arrays reach a compiled function far sooner than JAX's are made."""
     import jax
     import numpy as np
 

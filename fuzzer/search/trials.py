@@ -37,7 +37,7 @@ _COMPILING = (0.2, 0.6)
 _STACKS, _SECONDS_A_STACK = (16, 64, 256, 1024, 4096), 0.1
 # A case with more numbers than this is a stack's worth already.
 _MOST_IN_A_MEMBER, _MOST_IN_A_STACK = 400, 2**18
-# But mpmath's sample costs the same for a row of any length, so rows that the sieve makes short work of are stacked too.
+# But mpmath's sample costs the same for a row of any length, so rows that can be sieved are stacked too.
 _MOST_SIEVED = 2**20
 
 Trial = tuple[Case | Stack, Sequence[Recipe]]
@@ -67,8 +67,9 @@ class Trials:
             self._nearest = _Miss(result, *self._latest)
 
     def __iter__(self) -> Iterator[Case | Stack]:
-        for self._latest in self._in_order():
-            yield self._latest[0]
+        for trial in self._in_order():
+            self._latest = trial
+            yield trial[0]
 
     def _from(self, row: Sequence[Recipe], members: int = 1, *, has_corners: bool = False) -> Trial:
         program = self._program

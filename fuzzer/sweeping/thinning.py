@@ -51,7 +51,7 @@ def _kept(lanes: Sieved, fmt: FloatFormat) -> tuple[Array, Array]:
         for sizes in (errors / ulp_at(values, fmt), errors / abs(values)):
             # A piece with no clear lane gives its first.
             is_kept[pieces, (sizes if is_clear.all() else np.where(is_clear, sizes, -1)).argmax(1)] = True
-    return is_kept.ravel(), is_flat
+    return is_kept.ravel(), np.asarray(is_flat)
 
 
 def _thinned(checker: Checker, plan: Plan, positions: range) -> _Thinned | None:
