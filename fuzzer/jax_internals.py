@@ -56,6 +56,9 @@ _RULE_NAME = re.compile(r"(\w+?)_(?:jvp|transpose_rule|grad[abx]$)")
 _RULE_STATEMENT = re.compile(r"ad\.def\w+\(\s*(\w+)_p\b|(\w+)\.defjvps?\(")
 # XLA expands each key with the code of its value.
 SAME_KERNEL = {"igammac": "igamma"}
+SAME_COMPLEX_KERNEL = {"cos": "sin", "atanh": "atan"}
+# These only call a function that they are given.
+CALLERS_OF_FORMULAS = ("piecewise", "_piecewise")
 
 # One call in a function: its code, and the offset of the instruction.
 Site = tuple[CodeType, int]

@@ -68,7 +68,7 @@ def test_the_guilty_function_is_the_smallest_that_could_avoid_the_fault(checker)
 def test_a_nan_belongs_to_the_function_that_masks_it_or_to_the_rule_that_makes_it(checker):
     masked = finding_at(checker, "jsp.stats.expon.cdf", -100, transform="grad")
     assert masked.cause == "NaN in the derivative of `scipy.stats.expon.cdf`"
-    assert finding_at(checker, "jnp.vander", [0], transform="grad").cause == "NaN in the derivative rule of `lax.pow`"
+    assert finding_at(checker, "jnp.vander", [0], transform="vjp").cause == "NaN in the derivative rule of `lax.pow`"
 
 
 def test_a_distribution_shares_the_fault_of_the_function_that_it_calls(checker):
@@ -110,7 +110,7 @@ def test_a_function_is_not_blamed_for_the_rounding_of_its_operand(checker):
 
 def test_a_constant_zero_is_not_an_underflow():
     assert fuzzer.explain("jsp.special.comb", f32(1e18), f32(2e-4)).operation != "convert_element_type"
-    assert fuzzer.explain("jnp.polyfit", f32([9e-20, 7e-20]), f32([1, 1]), deg=1).operation != "iota"
+    assert fuzzer.explain("jnp.polyfit", f32([9e-20, 7e-20]), f32([1, 1]), kwargs={"deg": 1}).operation != "iota"
 
 
 def test_explain_names_the_library_function_that_is_at_fault():

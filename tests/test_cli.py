@@ -176,7 +176,7 @@ def test_a_real_fault_is_found_shrunk_and_shown(cli, tmp_path):
         "run", "jax.scipy.special.i0", "--dtype", "float64", "--cases", 20, "--seed", 0, "--workers", 0, "--json"
     )
     found = {(each["order"], each["kind"], each["severity"]): each for each in summary.json["findings"]}
-    assert found[0, "nonfinite", "high"]["size"] == found[1, "inaccurate", "high"]["size"] == 1
+    assert found[0, "nonfinite", "medium"]["size"] == found[1, "inaccurate", "high"]["size"] == 1
     shown = cli("show", found[1, "inaccurate", "high"]["id"]).out
     assert "grad(jax.scipy.special.i0)(0.0) in float64" in shown
     draft = cli("report", found[0, "nonfinite", "high"]["id"]).out

@@ -3,7 +3,9 @@
 import doctest
 import inspect
 import re
+from functools import partial
 
+import hypothesis
 import jax
 import jax.numpy as jnp
 import pytest
@@ -11,6 +13,7 @@ import pytest
 import fuzzer
 import strategies
 
+SEEDED = hypothesis.settings(database=None, derandomize=True, max_examples=2000)
 PUBLIC = {name: getattr(package, name) for package in (fuzzer, strategies) for name in package.__all__}
 FUNCTIONS = sorted(name for name, thing in PUBLIC.items() if inspect.isfunction(thing))
 
@@ -27,7 +30,9 @@ def test_each_argument_is_documented(name):
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_its_example_runs(name):
+def test_its_example_runs(name, monkeypatch):
+    # Hypothesis cannot tell the lambdas of doctests apart, and would replay one's example for another.
+    monkeypatch.setattr(hypothesis, "find", partial(hypothesis.find, settings=SEEDED))
     namespace = {"__name__": "__main__", "jax": jax, "jnp": jnp, **PUBLIC}
     test = doctest.DocTestParser().get_doctest(inspect.getdoc(PUBLIC[name]), namespace, name, None, None)
     results = doctest.DocTestRunner(verbose=False).run(test)

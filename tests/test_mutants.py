@@ -9,8 +9,9 @@ from benchmarks.mutants.edits import EDITS
 from benchmarks.mutants.mutant import KINDS, Mutant
 from benchmarks.mutants.rewriting import mutated, sites_of
 from benchmarks.mutants.screening import EQUAL, why_dropped
+from fuzzer.drawing.edges import compared_constants
 from fuzzer.execution.cases import case_for
-from fuzzer.execution.jaxprs import compared_constants
+from fuzzer.execution.jaxprs import Listing, listed
 from fuzzer.targets.catalogued import catalogued
 
 X = np.float32([-2.5, 1e-9, 0.3, 7])
@@ -50,7 +51,7 @@ def test_a_derivative_mutant_keeps_the_value_and_transposes():
 
 def test_the_jaxpr_shows_a_shifted_threshold():
     f = mutated(jax.nn.relu6, 0, "threshold", "min", 0, 0.5)
-    assert compared_constants(jax.make_jaxpr(f)(X)) == [9]
+    assert compared_constants(Listing.read(listed(jax.make_jaxpr(f)(X)))) == [9]
 
 
 @pytest.mark.parametrize("order", [0, 1])

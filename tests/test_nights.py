@@ -139,7 +139,7 @@ def test_the_news_of_a_night_that_was_cut_off_is_told_by_the_next(cli, tmp_path)
     assert "which was cut off" in (tmp_path / "night/summary.md").read_text()
 
 
-@pytest.mark.parametrize(("fault", "status", "news"), [(SPOILED_EXP, 1, "new"), ("", 0, "flaky")])
+@pytest.mark.parametrize(("fault", "status", "news"), [(SPOILED_EXP, 1, "new"), ("", 3, "flaky")])
 def test_resuming_confirms_the_finding_that_was_being_shrunk(cli, plant, tmp_path, fault, status, news):
     plant(SPOILED_EXP)
     cli("run", "jnp.exp", "--cases", 1, "--corpus", "elsewhere", *QUICK)

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from fuzzer.reports import poison
+
 SMALL_ERROR = """
 exp = jnp.exp
 jnp.exp = lambda x: exp(x) * (1 + 1e-4)
@@ -53,7 +55,7 @@ def fuzz(cli, *arguments, cases=10, dtype="float32", transform="eager"):
 def snippet_status(cli, finding, tmp_path, most_lines=25):
     script = tmp_path / "snippet.py"
     script.write_text(cli("report", finding["id"], "--format", "py").out)
-    assert len(script.read_text().splitlines()) <= most_lines
+    assert len([line for line in script.read_text().splitlines() if line not in poison.LINES]) <= most_lines
     return subprocess.run([sys.executable, script], capture_output=True, check=False).returncode
 
 
@@ -68,7 +70,9 @@ def test_a_small_relative_error_is_one_finding_with_a_life(cli, plant, tmp_path)
     first = fuzz(cli, "jnp.exp", transform="jit(vmap)")
     (finding,) = first.json["findings"]
     assert first.status == 1
-    expected = {"op": "jax.numpy.exp", "kind": "inaccurate", "severity": "high", "order": 0, "size": 1, "new": True}
+    expected = {"op": "jax.numpy.exp", "kind": "inaccurate", "order": 0, "size": 1, "new": True}
+    # Four of float32's seven digits are left.
+    expected["severity"] = "medium"
     assert finding.items() >= {**expected, "transform": "eager"}.items()
 
     again = fuzz(cli, "jnp.exp")

@@ -210,8 +210,11 @@ def test_the_corpus_is_listed_as_it_was(cli, home, record):
     ran, columns = cli("list", "--json"), record["listed"]["columns"].split()
     assert (ran.status, ran.json["unreadable"]) == (0, [])
     released = {row[0]: dict(zip(columns, row, strict=True)) for row in record["listed"]["rows"]}
+    # A finding that had no cause has its symptom as one.
+    released = {key: row | {"cause": row["cause"] or "untraced"} for key, row in released.items()}
+    listed = {each["id"]: each | {"cause": each["cause"].partition(": `programs")[0]} for each in ran.json["findings"]}
     assert len(ran.json["findings"]) == len(released) == len(list(home.glob("corpus/*/*.json")))
-    assert lost(released, {each["id"]: each for each in ran.json["findings"]}) == []
+    assert lost(released, listed) == []
 
 
 def test_each_finding_is_shown_and_reported(cli, home):

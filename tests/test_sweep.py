@@ -116,14 +116,14 @@ def test_a_wrong_dtype_is_as_severe_as_at_an_ordinary_input(checker, monkeypatch
 
 
 def test_ctrl_c_reports_the_blocks_that_are_complete(cli, monkeypatch, checker):
-    sweep_block = run.sweep_block
+    sweep_span = run.sweep_span
 
-    def interrupted_at_zero(_, plan, block):
-        if block.start == position_of(0.0, F16):
+    def interrupted_at_zero(_, plan, blocks):
+        if blocks[0].start == position_of(0.0, F16):
             raise KeyboardInterrupt
-        return sweep_block(checker, plan, block)
+        return sweep_span(checker, plan, blocks)
 
-    monkeypatch.setattr(run, "sweep_block", interrupted_at_zero)
+    monkeypatch.setattr(run, "sweep_span", interrupted_at_zero)
     ran = cli("sweep", "jnp.exp", "--dtype", "f16", "--range", "-1..1")
     assert ran.status == 130
     assert "Interrupted after 15,361 of 30,722 inputs" in ran.out

@@ -30,7 +30,7 @@ def statuses(replay):
 
 
 def test_a_new_kind_of_target_takes_one_file(cli, tmp_path):
-    ran = cli("run", "horner.py:EXPANDED", "horner.py:FACTORED", "--cases", 12, "--seed", 1, "--workers", 1, "--json")
+    ran = cli("run", "horner.py:EXPANDED", "horner.py:FACTORED", "--cases", 24, "--seed", 1, "--workers", 1, "--json")
     finding = ran.json["findings"][0]
     assert {each["op"] for each in ran.json["findings"]} == {"horner.py:EXPANDED"}
     assert (finding["kind"], finding["size"], ran.json["not_judged"]) == ("inaccurate", 1, [])

@@ -19,7 +19,7 @@ from fuzzer.execution.local import built
 from fuzzer.graph.graph import Graph
 from fuzzer.graph.origins import Source, source_of
 from fuzzer.graph.steps import Step
-from fuzzer.jax_internals import Site, owner_of_rule, package_in_jax
+from fuzzer.jax_internals import CALLERS_OF_FORMULAS, Site, owner_of_rule, package_in_jax
 from fuzzer.model import Program
 from fuzzer.tracing.trace import trace
 
@@ -61,9 +61,9 @@ def unjitted_graph(program: Program) -> Graph:
 @cache
 def _function_of(code: CodeType, file: str) -> Function | None:
     """A nested function counts as the one around it, and `_std` as `std`, so that names outlast refactorings."""
-    if (package := package_in_jax(file)) is None:
-        return None
     name = code.co_qualname.partition(".")[0]
+    if (package := package_in_jax(file)) is None or name in CALLERS_OF_FORMULAS:
+        return None
     owner = owner_of_rule(name, linecache.getlines(file)[: code.co_firstlineno])
     return Function(f"{package}.{(owner or name).strip('_').removesuffix('_impl')}", is_rule=bool(owner))
 

@@ -4,23 +4,27 @@ The program is compiled already, so each neighbour costs one call and one verdic
 just past the threshold, and its neighbours show whether that is the worst of it.
 """
 
+import itertools
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from fuzzer.checking.checker import SKIMMING, Checker
+from fuzzer.diagnosis.evident import is_at_the_supports_edge
 from fuzzer.errors import own_fault
 from fuzzer.execution.runner import SHORT_TIMEOUT
+from fuzzer.execution.transforms import order_of
 from fuzzer.model import Case, Finding, Reproducer, Severity, Verdict
 from fuzzer.model.harm import Harm
 from fuzzer.model.result import WRONG_VALUES, names_no_number
 from fuzzer.ops.data import inside_domains
 from fuzzer.ops.record import Op
 from fuzzer.verdict.thresholds import ABOVE_BOUND, BELOW_BOUND
-from strategies.formats import Array, format_of, is_float, real_parts, widen
+from strategies.formats import FORMATS, Array, format_of, is_float, real_parts, widen
 
 _NEIGHBOURS, _SECONDS = 9, 1.0
 # A neighbour's operand is up to this many times larger or smaller.
@@ -35,31 +39,40 @@ _GAMMA_FUNCTIONS = re.compile(r"special\.(beta|\w*gamma|poch|factorial|comb)")
 _NEED_32_BITS = (*_WITH_PARAMETERS, "fourier", "sampled-functions")
 # A region that holds under this share of its neighbours is met only by chance, unless it is a point such as 0 or 1.
 _NARROW = 0.2
+_SCALED, _NUDGED, _SHIFTED = _WAYS = range(3)
+# A program notices an error only if it is this share of the true result, and of everyday size itself.
+_NOTICED = 1e-4
+
+
+class _Neighbour(NamedTuple):
+    case: Case
+    # Its first operand has lost its ties, zeros and structure.
+    is_generic: bool
 
 
 def _moved(x: Array, way: int, rng: np.random.Generator) -> Array:
     """Scaled, which keeps a matrix's structure; or off a tie or a zero; or given a mean far above its spread."""
     sizes = abs(x) + (x == 0)
     with np.errstate(all="ignore"):
-        if way == 1 or not x.any():
+        if way == _NUDGED or not x.any():
             return np.asarray(x + rng.uniform(-0.1, 0.1, x.shape) * sizes)
-        if way == 2 and x.size > 1:
+        if way == _SHIFTED and x.size > 1:
             return np.asarray(x + sizes.max() * _REACH ** rng.uniform(1, 2))
         return np.asarray(x * _REACH ** rng.uniform(-1, 1))
 
 
-def _neighbours(case: Case) -> Iterator[Case]:
+def _neighbours(case: Case) -> Iterator[_Neighbour]:
     """One operand is moved at a time, within its domain. Each call gives the same ones."""
     op, names, rng = case.program.target.op, case.program.operands, np.random.default_rng(0)
     floats = [k for k, x in enumerate(case.inputs[: len(names)]) if is_float(x.dtype)]
     for attempt in range(4 * _NEIGHBOURS if floats else 0):
         turn, k = divmod(attempt, len(floats))
-        k, inputs = floats[k], list(case.inputs)
-        moved = _moved(widen(inputs[k]), turn % 3, rng)
+        k, inputs, way = floats[k], list(case.inputs), _WAYS[turn % len(_WAYS)]
+        moved = _moved(widen(inputs[k]), way, rng)
         inputs[k] = format_of(inputs[k].dtype).round(np.rint(moved) if op.operand(names[k]).domain.whole else moved)
         is_another = np.isfinite(inputs[k]).all() and np.any(inputs[k] != case.inputs[k])
         if is_another and inside_domains(op, dict(zip(names, inputs, strict=False)), dict(case.program.kwargs)):
-            yield case.changed(inputs)
+            yield _Neighbour(case.changed(inputs), k == 0 and way == _NUDGED)
 
 
 def _is_everyday_operand(op: Op, name: str, x: Array) -> bool:
@@ -77,8 +90,24 @@ def _is_everyday_operand(op: Op, name: str, x: Array) -> bool:
     return bool(np.all((sizes >= _LEAST * BELOW_BOUND) & (sizes <= most * ABOVE_BOUND)))
 
 
+def _is_noticed(seen: Reproducer) -> bool:
+    """Whether the true result is finite and not huge, and the error is large both beside it and in itself."""
+    evidence, program = seen.evidence, seen.case.program
+    if evidence is None or evidence.check != "elements":
+        return True
+    if any(map(names_no_number, evidence.exact)):
+        return False
+    exact, (least, most) = np.array(list(map(complex, evidence.exact))), FORMATS["float32"].ordinary
+    # Outside its support a distribution is constant, and nobody follows that slope.
+    is_flat = program.target.op.family.startswith("stats") and order_of(program.layers) > 0 and not exact.any()
+    if is_flat or abs(exact).max() > most:
+        return False
+    errors = abs(np.array(list(map(complex, evidence.got))) - exact)
+    return not np.all(errors < np.maximum(least, _NOTICED * abs(exact)))
+
+
 def is_everyday(seen: Reproducer) -> bool:
-    """Whether real programs meet this failure: its inputs and its true result are of everyday size."""
+    """Whether real programs meet this failure: its inputs are of everyday size, and it would be noticed."""
     program, op = seen.case.program, seen.case.program.target.op
     if seen.severity is not Severity.HIGH:
         return False
@@ -87,37 +116,45 @@ def is_everyday(seen: Reproducer) -> bool:
         return True
     if program.format.bits < 32 and op.family.startswith(_NEED_32_BITS):
         return False
-    exact = seen.evidence.exact if seen.evidence and seen.evidence.check == "elements" else ()
-    if any(not names_no_number(text) and abs(complex(text)) > program.format.ordinary[1] for text in exact):
-        return False
-    return all(_is_everyday_operand(op, *pair) for pair in zip(program.operands, seen.case.inputs, strict=False))
+    operands = zip(program.operands, seen.case.inputs, strict=False)
+    return _is_noticed(seen) and all(_is_everyday_operand(op, *pair) for pair in operands)
 
 
-def _nearby(checker: Checker, case: Case) -> tuple[list[Reproducer], int]:
-    """The neighbours that fail, and how many were judged."""
-    failures, judged, deadline = list[Reproducer](), 0, time.monotonic() + _SECONDS
-    for neighbour, _ in zip(_neighbours(case), range(_NEIGHBOURS), strict=False):
+def _nearby(checker: Checker, case: Case) -> Iterator[tuple[_Neighbour, Reproducer | None]]:
+    """The neighbours that were judged, each with its failure if it has one."""
+    deadline = time.monotonic() + _SECONDS
+    for neighbour in itertools.islice(_neighbours(case), _NEIGHBOURS):
         try:
-            result = checker.check(neighbour, replace(SKIMMING, leaves_marginal=False), SHORT_TIMEOUT)
+            result = checker.check(neighbour.case, replace(SKIMMING, leaves_marginal=False), SHORT_TIMEOUT)
         except Exception as error:
             # A measure is not worth the rest of a visit.
             own_fault(error)
-            break
-        if result.kind in WRONG_VALUES:
-            failures.append(Reproducer.of(neighbour, result))
-        judged += result.verdict is Verdict.PASS or result.kind in WRONG_VALUES
+            return
+        if result.kind in WRONG_VALUES or result.verdict is Verdict.PASS:
+            yield neighbour, Reproducer.of(neighbour.case, result) if result.failed else None
         if result.got is None or time.monotonic() > deadline:
-            break
-    return failures, judged
+            return
+
+
+def _is_met(finding: Finding, width: float | None, generic: Sequence[Reproducer | None]) -> bool:
+    """Whether programs come upon the failing region. `generic` has what the generic neighbours gave."""
+    is_at_a_point = bool(generic) and not any(generic)
+    # A singular matrix or a repeated eigenvalue is a textbook's case, and so is the Hessian at one point.
+    is_of_matrix = finding.op.rpartition(".")[0].endswith("linalg")
+    if is_at_a_point and (is_of_matrix or finding.order > 1):
+        return False
+    if is_at_the_supports_edge(finding.smallest.case):
+        return False
+    is_plain = all(np.all(widen(x).real % 1 == 0) for x in finding.inputs if np.isfinite(x).all())
+    return is_plain or width is None or width >= _NARROW
 
 
 def harm_of(checker: Checker, finding: Finding) -> Harm:
     """Only wrong values are tried again: each crash or hang would cost a process."""
     is_probed = finding.kind in WRONG_VALUES and finding.target.is_jaxs and finding.target.promises_accuracy
-    failures, judged = _nearby(checker, finding.smallest.case) if is_probed else ([], 0)
-    seen = [*finding.reproducers, *failures]
-    width = round(len(failures) / judged, 2) if judged else None
-    is_plain = all(np.all(widen(x).real % 1 == 0) for x in finding.inputs if np.isfinite(x).all())
-    is_met = is_plain or width is None or width >= _NARROW
+    judged = list(_nearby(checker, finding.smallest.case)) if is_probed else []
+    failures = [failure for _, failure in judged if failure]
+    seen, width = [*finding.reproducers, *failures], round(len(failures) / len(judged), 2) if judged else None
+    is_met = _is_met(finding, width, [failure for neighbour, failure in judged if neighbour.is_generic])
     everyday_loss = max((each.loss for each in seen if is_met and is_everyday(each)), default=0.0)
     return Harm(max(each.loss for each in seen), everyday_loss, width)

@@ -13,6 +13,10 @@ from fuzzer.jax_internals import SAME_KERNEL
 # Functions that are written as mirror images of one another, and the name for both.
 _TWINS = (
     (r"\.(nan)?(std|var|mean)$", r".[nan]\2"),
+    (r"\.(vector_)?norm$", ".[vector_]norm"),
+    (r"^numpy\.astype$", "lax.convert_element_type"),
+    (r"^scipy\.(algdiv|betaln)$", "scipy.special.betaln"),
+    (r"\.logaddexp2$", ".logaddexp"),
     (r"\.boxcox(1p)?$", ".boxcox[1p]"),
     (r"\.xlog(1p)?y$", ".xlog[1p]y"),
     (r"^(numpy|scipy\.special)\.i[01]$", "{i0,i1}"),
@@ -52,7 +56,13 @@ def idiom_of(experiment: Experiment, stacks: CallStacks, guilty: Function, culpr
         text = f"`log({SAME_KERNEL.get(primitive, primitive)}(...))`"
     elif method in ("logpdf", "logpmf") and culprit.cause not in (Cause.METHOD, Cause.DERIVATIVE_RULE) and not text:
         text = "the `lgamma` terms" if _has_large_lgammas(experiment, stacks.steps_in[guilty]) else None
+    if not text and _is_outside_the_support(experiment):
+        text = "the branch outside the support"
     return text and f"{text} of the distributions"
+
+
+def _is_outside_the_support(experiment: Experiment) -> bool:
+    return experiment.evidence.got == ("nan",) and not experiment.true_values.any()
 
 
 def _has_large_lgammas(experiment: Experiment, own: set[Step]) -> bool:

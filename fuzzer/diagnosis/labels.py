@@ -30,10 +30,11 @@ from fuzzer.diagnosis.formula_faults import wrong_even_exactly
 from fuzzer.diagnosis.guilt import guilty_function, main_function
 from fuzzer.diagnosis.idioms import idiom_of, with_twins
 from fuzzer.diagnosis.inner_calls import is_library
+from fuzzer.diagnosis.rounding_faults import narrowing
 from fuzzer.errors import UsageError, own_fault
 from fuzzer.graph.graph import Graph
 from fuzzer.graph.origins import Source
-from fuzzer.jax_internals import SAME_KERNEL, is_in_jax, path_in_jax
+from fuzzer.jax_internals import SAME_COMPLEX_KERNEL, SAME_KERNEL, is_in_jax, path_in_jax
 from fuzzer.model import Case, Finding, Kind, Place, Result, Verdict
 from fuzzer.model.program import INTERPRETER
 from fuzzer.model.result import WRONG_VALUES
@@ -45,7 +46,8 @@ from fuzzer.verdict.regions import region_of
 from fuzzer.verdict.verdicts import Question
 from strategies.formats import is_float
 
-_SECONDS = 2
+# A formula with so few calls is one line, and one rewrite mends whichever of its steps leaves the range.
+_ONE_LINE = 6
 _WRONG_FORMULA = "wrong formula"
 # Kinds of cause that one change mends share their words: scaling mends both ends of the range.
 _MECHANISMS = {
@@ -95,7 +97,8 @@ def _of_primitive(primitive: str, case: Case) -> str:
         # XLA computes in float32, so it is that range which counts.
         case = case.changed([x.astype(np.float32) if is_float(x.dtype) else x for x in case.inputs])
     owner = "JAX's" if primitive in FUNCTIONS_IN_JAX else "XLA's"
-    return f"{owner} `{SAME_KERNEL.get(primitive, primitive)}` is wrong {_inputs(case, by_sign=True)}"
+    kernels = SAME_COMPLEX_KERNEL if case.program.format.is_complex else SAME_KERNEL
+    return f"{owner} `{kernels.get(primitive, primitive)}` is wrong {_inputs(case, by_sign=True)}"
 
 
 def _subject(finding: Finding, function: Function, *, is_of_derivative: bool) -> str:
@@ -117,10 +120,11 @@ def _of_step(finding: Finding, experiment: Experiment, stacks: CallStacks, culpr
         return f"{'NaN in the derivative of' if is_nan else f'{what} in'} {idiom}", source
     if is_nan:
         return f"NaN in {_subject(finding, function, is_of_derivative=True)}", source
-    # A value that leaves the range spoils its derivatives too, and is still one cause.
-    is_of_value = is_range and not any(frame.function.is_rule for frame in stacks.frames[step])
-    subject = _subject(finding, function, is_of_derivative=not is_of_value)
-    if is_range and not function.is_rule:
+    # A value that cancels or leaves the range spoils its derivatives too, and is still one cause.
+    is_short = stacks.calls_in(function) <= _ONE_LINE
+    is_of_rule = what == _WRONG_FORMULA or any(frame.function.is_rule for frame in stacks.frames[step])
+    subject = _subject(finding, function, is_of_derivative=is_of_rule and not (is_range and is_short))
+    if is_range and not (function.is_rule or is_short):
         return f"{what} of {_OPERATIONS.get(step.primitive, f'`{step.primitive}`')} in {subject}", source
     return f"{what} in {subject}{_conditions(finding, is_exact=True) * (what == _WRONG_FORMULA)}", source
 
@@ -144,15 +148,16 @@ def _of_whole(finding: Finding, stacks: CallStacks, culprit: Culprit | None) -> 
     if finding.kind not in WRONG_VALUES:
         return f"{subject} {_SYMPTOMS[finding.kind]}{_setting(finding)}", source
     if culprit and (what := _MECHANISMS.get(culprit.cause)):
+        subject = _subject(finding, function, is_of_derivative=what == _WRONG_FORMULA)
         return f"{what} in {subject}{_conditions(finding, is_exact=True) * (what == _WRONG_FORMULA)}", source
     return f"{subject} is wrong{_conditions(finding, is_exact=False)}", source
 
 
 @contextmanager
-def _attempt() -> Iterator[None]:
+def _attempt(seconds: float) -> Iterator[None]:
     """A label is not worth the rest of a visit."""
     try:
-        with time_limit(_SECONDS), np.errstate(all="ignore"):
+        with time_limit(seconds), np.errstate(all="ignore"):
             yield
     except (OracleGaveUp, TimeoutError, UsageError):
         pass
@@ -166,6 +171,9 @@ def _by_experiment(checker: Checker, finding: Finding, graph: Graph, stacks: Cal
         result = Result(Verdict.FAIL, seen.reason, evidence=seen.evidence)
         experiment = Experiment(checker, seen.case, result, seen.evidence, graph)
         culprit = wrong_even_exactly(experiment) if seen.evidence.name == Question.RULE else investigate(experiment)
+        if culprit.cause is Cause.CANCELLATION and experiment.reproduction:
+            # Any formula cancels somewhere if JAX computes it in fewer bits than it was given.
+            culprit = narrowing(experiment, experiment.reproduction[1]) or culprit
         if not culprit.call and (label := _of_step(finding, experiment, stacks, culprit)):
             return label
     if culprit is None or (culprit.cause is Cause.BACKEND and not culprit.call):
@@ -175,9 +183,9 @@ def _by_experiment(checker: Checker, finding: Finding, graph: Graph, stacks: Cal
     return _of_whole(finding, stacks, culprit)
 
 
-def _of_op(checker: Checker, finding: Finding) -> Label:
+def _of_op(checker: Checker, finding: Finding, seconds: float) -> Label:
     label: Label = finding.signature.symptom, None
-    with _attempt():
+    with _attempt(seconds):
         stacks = CallStacks(graph := unjitted_graph(finding.smallest.case.program))
         # This stands if the experiments run out of time.
         label = _of_whole(finding, stacks, None)
@@ -186,12 +194,12 @@ def _of_op(checker: Checker, finding: Finding) -> Label:
     return label
 
 
-def _of_users_function(checker: Checker, finding: Finding) -> Label:
+def _of_users_function(checker: Checker, finding: Finding, seconds: float) -> Label:
     """The line is the unit here, since its owner can change it. Functions that share a helper share its name."""
     seen = finding.smallest
     if finding.kind not in WRONG_VALUES:
         return finding.signature.symptom, None
-    culprit = culprit_of(checker, seen.case, Result(Verdict.FAIL, seen.reason, evidence=seen.evidence), _SECONDS)
+    culprit = culprit_of(checker, seen.case, Result(Verdict.FAIL, seen.reason, evidence=seen.evidence), seconds)
     source = culprit.step.source if culprit.step else culprit.source
     if culprit.step and culprit.call:
         return _of_primitive(culprit.step.primitive, culprit.call), source
@@ -214,18 +222,21 @@ def _place(source: Source) -> Place:
     return Place(os.path.basename(file) if file.startswith("..") else file, source.line, _code_at(source))
 
 
-def _label(checker: Checker, finding: Finding) -> Label:
+def _label(checker: Checker, finding: Finding, seconds: float) -> Label:
     # Another interpreter's JAX may have another formula than the one that would be traced here.
     if finding.smallest.case.backend.startswith(INTERPRETER):
         return finding.signature.symptom, None
     if finding.target.is_jaxs:
-        return _of_op(checker, finding)
-    with _attempt():
-        return _of_users_function(checker, finding)
+        return _of_op(checker, finding, seconds)
+    with _attempt(seconds):
+        return _of_users_function(checker, finding, seconds)
     return finding.signature.symptom, None
 
 
-def with_cause(checker: Checker, finding: Finding) -> Finding:
-    """The finding with its cause and place. One that cannot be traced is named by its symptom, and so stands alone."""
-    cause, source = _label(checker, finding)
+def with_cause(checker: Checker, finding: Finding, seconds: float) -> Finding:
+    """The finding with its cause and place. One that cannot be traced is named by its symptom, and so stands alone.
+
+    The experiments get so many `seconds`. After that, only the op's own function is named.
+    """
+    cause, source = _label(checker, finding, seconds)
     return replace(finding, cause=cause, place=source and _place(source))

@@ -84,10 +84,10 @@ def cancellation(experiment: Experiment, run: Run, seed: int) -> Culprit:
             else:
                 detail = "its operand was rounded, and what matters to it lay in the digits that were lost"
             return Culprit(Cause.CANCELLATION, detail, step)
-    return _narrowing(experiment, run) or _accumulation(experiment, run)
+    return narrowing(experiment, run) or _accumulation(experiment, run)
 
 
-def _narrowing(experiment: Experiment, run: Run) -> Culprit | None:
+def narrowing(experiment: Experiment, run: Run) -> Culprit | None:
     """A cast to a narrower dtype whose rounding alone reproduces the failure."""
     casts = dict.fromkeys(step for step, _ in run.intermediates if step.primitive == "convert_element_type")
     for step in [step for step in casts if _narrows(step)][:MOST_TRIALS]:

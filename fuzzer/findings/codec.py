@@ -103,7 +103,8 @@ class _File(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     smallest: _Reproducer
     worst: _Reproducer | None
     others: list[_Reproducer]
-    cause: Annotated[str, msgspec.Meta(max_length=1000)] = ""
+    # It may be absent, but is always written.
+    cause: Annotated[str, msgspec.Meta(max_length=1000)] | msgspec.UnsetType = msgspec.UNSET
     place: Place | None = None
     harm: Harm | None = None
 
@@ -285,7 +286,7 @@ def decode(data: bytes, read_beside: Callable[[str], bytes]) -> Finding:
         Sighting(each.environment, each.failed, each.fixed and not each.failed, each.flaky and each.failed)
         for each in stored.seen
     )
-    notes = (stored.status, stored.status_reason, stored.upstream, stored.cause)
+    notes = (stored.status, stored.status_reason, stored.upstream, stored.cause or "")
     if stored.harm and not all(0 <= (share or 0) <= 1 for share in astuple(stored.harm)):
         raise ValueError("the numbers of its harm must lie between 0 and 1")
     finding = Finding(stored.signature, smallest, worst, others, seen, *notes, place=stored.place, harm=stored.harm)

@@ -11,15 +11,18 @@ from fuzzer.findings.known import packaged_copy
 from fuzzer.findings.replay import runnable_cases
 from fuzzer.model import Finding, Reproducer, UsageError
 
+# For the experiments on one finding: in a campaign, and where a diagnosis is all that was asked for.
+_SECONDS, _PATIENT_SECONDS = 2, 10
 
-def diagnosed(checker: Checker, finding: Finding) -> Finding:
+
+def diagnosed(checker: Checker, finding: Finding, seconds: float = _SECONDS) -> Finding:
     """By experiment. The finding must be ready to run, and this JAX must have its fault."""
     finding = replace(finding, harm=harm_of(checker, finding))
     if cause := evident_cause(finding):
         return replace(finding, cause=cause, place=None)
     from fuzzer.diagnosis.labels import with_cause
 
-    return with_cause(checker, finding)
+    return with_cause(checker, finding, seconds)
 
 
 def diagnosed_in_campaign(checker: Checker, finding: Finding) -> Finding:
@@ -42,7 +45,7 @@ def diagnose_stored(checker: Checker, saved: Saved, modules: Sequence[str]) -> S
     # A user's function may have changed since it was seen to fail.
     if not (finding.target.is_jaxs and _fails_on(checker, finding)) and not checker.check(case, REPLAYING).failed:
         raise UsageError("it does not fail here")
-    finding = diagnosed(checker, finding)
+    finding = diagnosed(checker, finding, _PATIENT_SECONDS)
     return change_finding(saved.path, lambda stored: stored.diagnosed_as(finding))
 
 
