@@ -41,7 +41,8 @@ class Backlog:
             due = (
                 each
                 for each in self._waiting
-                if is_late or schedule.explored[each[1].target.name].visits >= PLAIN_VISITS
+                # What is like a known fault waits longer.
+                if is_late or schedule.explored[each[1].target.name].visits >= PLAIN_VISITS * (1 + each[0][0])
             )
             if entry := min(due, default=None):
                 self._waiting.remove(entry)

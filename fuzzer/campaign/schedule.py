@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from fuzzer.campaign.settings import Settings
-from fuzzer.drawing.cells import untried
+from fuzzer.drawing.cells import is_glance, untried
 from fuzzer.model import Target
 from fuzzer.model.cells import Explored, Turn
 from fuzzer.search.visits import OPENING_ROUNDS, Report, Visit
@@ -89,7 +89,9 @@ class Schedule:
         turns = before.turns + self._steps[target.name]
         self.explored[target.name] = replace(before, visits=before.visits + 1, turns=turns, cells=cells, tried=tried)
         has_gaps = before.visits < OPENING_ROUNDS if turn.stacks or target.share else bool(untried(target.op, turn))
-        return Visit(target, cell, 0, backends, number=before.visits, is_quick=self._is_wide and has_gaps)
+        is_first_glance = self._is_timed and is_glance(cell) and before.last_tried(cell, backends) < 0
+        is_quick = has_gaps if self._is_wide else is_first_glance and before.visits >= OPENING_ROUNDS
+        return Visit(target, cell, 0, backends, number=before.visits, is_quick=is_quick)
 
     def learn(self, visit: Visit, report: Report) -> None:
         """In a timed campaign, a slow op sits some turns out, and a promising one gets an early turn."""

@@ -27,6 +27,11 @@ _LIKELIEST = (
     ("float64", 1),
 )
 PLAIN_VISITS = 6
+# A run of a few ops gives float32 whole visits, and between them has a quick look at each of these.
+_GLANCES = (
+    *((dtype, 0) for dtype in ("float64", "float16", "bfloat16", "complex64")),
+    *((dtype, 1) for dtype in ("float64", "float16", "bfloat16")),
+)
 # While a campaign of many ops has cells that it never tried, one visit in so many is a drawn one.
 _WIDE_PERIOD = 8
 _DTYPE_WEIGHTS = {"float32": 4, "float64": 2}
@@ -73,8 +78,23 @@ def grid_of(op: Op, dtypes: tuple[str, ...], is_wide: bool) -> tuple[Cell, ...]:
 
     first_order = [pair for pair in dict.fromkeys([*likely, *pairs]) if pair[1] < 2]
     every_mode = [cell for pair in first_order for mode in MODES[::-1] for cell in cells([pair], mode)]
-    early = [*cells(likely[:PLAIN_VISITS]), *cells(first_order[:1], "vmap"), *cells(first_order)]
+    early = cells(likely[:PLAIN_VISITS])
+    if not is_wide:
+        # A batched call costs no more to compile, so the glances try the layouts of a batch on the way.
+        glances = cells([pair for pair in _GLANCES if pair in pairs and pair not in likely[:2]], "vmap")
+        whole = [*early[:2], *(cell for cell in early if cell.order == 2)]
+        # Each order's glances come after the next order's whole visit.
+        early = [*sorted([*whole, *glances], key=lambda cell: cell.order + 1.5 * is_glance(cell)), *early]
+    early += [*cells(first_order[:1], "vmap"), *cells(first_order)]
     return tuple(dict.fromkeys([*early, *every_mode, *cells(pairs)]))
+
+
+def is_glance(cell: Cell) -> bool:
+    return cell.mode == "vmap" and (cell.dtype, cell.order) in _GLANCES
+
+
+def _is_opening(cell: Cell) -> bool:
+    return is_glance(cell) or (cell.dtype, cell.order) == ("float32", 2)
 
 
 def untried(op: Op, turn: Turn) -> list[Cell]:
@@ -109,7 +129,7 @@ def cell_for(op: Op, turn: Turn) -> Cell | None:
     oldest = min(grid, key=lambda cell: turn.explored.last_tried(cell, turn.backends))
     is_new = turn.explored.last_tried(oldest, turn.backends) < 0
     period = _WIDE_PERIOD if turn.is_wide and is_new else 2
-    if (is_new and number < PLAIN_VISITS) or (number - PLAIN_VISITS + 1) % period:
+    if (is_new and (number < PLAIN_VISITS or (not turn.is_wide and _is_opening(oldest)))) or (number - PLAIN_VISITS + 1) % period:
         return oldest
     if number // period % 2 and not op.is_elementwise:
         # Faults of shapes and keywords show in any dtype, so the likeliest one gets more of those, at any size.

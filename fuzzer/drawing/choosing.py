@@ -113,6 +113,7 @@ def draw_one(target: Target, draw: Draw) -> Drawn:
         return _is_trivial(program) == wants_trivial, len(traits_of(program) - draw.tried)
 
     is_fixed = op.is_elementwise and (cell.plain or cell.stack is not None) and not op.optional
+    is_fixed &= cell.mode != "vmap" or cell.order > 0 or draw.is_quick
     count, number = (
         1 if is_fixed else _QUICK_CANDIDATES if draw.is_quick else _CANDIDATES,
         0 if draw.recurs else draw.seed,

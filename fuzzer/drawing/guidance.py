@@ -46,6 +46,7 @@ def _factors(rng: Generator, shape: tuple[int, ...], least: float, most: float) 
     return np.asarray(np.exp(distances * (2.0 * rng.integers(2, size=shape) - 1)))
 
 
+@np.errstate(all="ignore")
 def at_branch_points(case: Case, points: Sequence[float], rng: Generator) -> Case:
     """Puts elements at the points and to either side. What is compared is often a square or a reciprocal."""
     own, values, free = np.array(points), {}, free_operands(case)
@@ -57,8 +58,7 @@ def at_branch_points(case: Case, points: Sequence[float], rng: Generator) -> Cas
         if x.dtype.kind == "c":
             aimed = aimed + 1j * x.imag * rng.choice((0, 1e-3, 1), x.shape)
         values[index] = np.where(rng.random(x.shape) < 0.9 / len(free), aimed, x)
-    with np.errstate(all="ignore"):
-        return _with_values(case, values)
+    return _with_values(case, values)
 
 
 def at_edges(case: Case, listing: Listing, rng: Generator) -> Case | None:

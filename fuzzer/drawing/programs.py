@@ -23,6 +23,8 @@ _FIRST_ORDER = ("vjp", "jvp", "grad", "vjp", "jvp", "grad", "jacfwd", "jacrev")
 _DEEPEST = 3
 _MOST_EVALUATIONS = 400
 _JOINED_LANES = 8
+# Under vmap, an elementwise op gets operands of this shape, so that the batch can lie on any of three axes.
+_TILE = (2, 4)
 
 
 def lanes_for(op: Op, fmt: FloatFormat, order: int, *, plain: bool = False) -> int:
@@ -116,6 +118,9 @@ def _batch(draw: st.DrawFn, program: Program, name: str, most: int, fixed_size: 
     layout = BatchLayout(most, (0,) * len(shapes))
     if not fixed_size:
         layout = draw(batch_layouts(shapes, out_rank=out_rank, max_size=most))
+    elif set(shapes) == {_TILE} and program.target.op.is_elementwise:
+        axis = draw(st.sampled_from((1, 2, 0)))
+        layout = BatchLayout(max(2, most // math.prod(_TILE)), (axis,) * len(shapes), axis)
     if TRANSFORMS[name].batches == "leading":
         layout = BatchLayout(layout.size, tuple(None if axis is None else 0 for axis in layout.in_axes))
     if name == "shard_map" and order_of(program.layers):
@@ -165,7 +170,8 @@ def _program(draw: st.DrawFn, target: Target, cell: Cell) -> Program:
         # A derivative over that batch joins lanes into small arrays, which are judged one by one.
         lanes = _JOINED_LANES
     if in_bulk:
-        shapes = dict.fromkeys(shapes, () if needs_scalars or batches else (lanes,))
+        has_tiles = not needs_scalars and batches and cell.stack is None
+        shapes = dict.fromkeys(shapes, _TILE if has_tiles else () if needs_scalars or batches else (lanes,))
     inputs = tuple(Spec(shape, dtype_for(op.operand(name), fmt)) for name, shape in shapes.items())
     program = Program(target, tuple(shapes), inputs, tuple(sorted(call.kwargs.items())), exact=op.exact)
     if cell.batched_elements:
