@@ -106,6 +106,12 @@ def test_a_formula_fails_where_float64_loses_it_too(cli, tmp_path):
     assert (interval["severity"], ran.status) == ("low", 0)
 
 
+def test_a_nan_for_each_of_a_million_nans_is_checked(checker):
+    plan = plan_for("jnp.exp", "float32")
+    totals = sweep_span(checker, plan, plan.blocks()[1:3])
+    assert totals.count("pass") == totals.swept == 2**20
+
+
 def test_a_wrong_dtype_is_as_severe_as_at_an_ordinary_input(checker, monkeypatch):
     run_case = checker.run
     monkeypatch.setattr(checker, "run", lambda case, timeout=None: Outcome([widen(run_case(case).outputs[0])]))

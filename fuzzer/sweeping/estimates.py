@@ -79,6 +79,7 @@ class Estimates:
         excess = np.fmax(self.ratios[lanes] / self.threshold, batch.verdicts.step_shares[lanes, 0])
         if batch.spec.is_exact or batch.spec.discrete[0]:
             excess = np.where(self.ulps[lanes] > 0, np.inf, 0)
+        excess = np.where(np.isnan(self.got[lanes]) & np.isnan(self.values[lanes]), 0, excess)
         looks = informed * (np.int16(1) + (excess > 1))
         for values in (widen(batch.inputs[0][lanes]), self.got[lanes], self.values[lanes]):
             sizes = abs(values)
