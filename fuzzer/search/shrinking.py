@@ -34,6 +34,8 @@ from strategies.formats import Array, widen
 Acceptance = Callable[[Case, Result], bool]
 
 _ATTEMPTS_FOR_A_PROGRAM = 7
+# The oracle may take a second over a long row, which so counts as an attempt for each so many numbers, up to a limit.
+_NUMBERS_FOR_AN_ATTEMPT, _MOST_FOR_A_ROW = 256, 10
 _MOST_IN_WORST = 64
 # Each of these costs a wait or a new process.
 _MOST_DEATHS = 16
@@ -101,7 +103,7 @@ class Shrinker:
         self._programs = {case.program}
         self._compiled: dict[Program, Program] = {}
         self._deaths, self._effort, self._is_finished = 0, SEARCHING, False
-        self._compiler_part = ""
+        self._compiler_part, self._attempts = "", 0
         self._others: list[Reproducer] = []
 
     @property
@@ -322,7 +324,7 @@ class Shrinker:
         programs = max(self._moves.most_programs, self._original[0].program.target.moves.most_programs)
         attempts = _ATTEMPTS_FOR_A_PROGRAM * programs
         return (
-            len(self._tried) > attempts / (3 if order_of(candidate.program.layers) and candidate.size > 4 else 1)
+            self._attempts > attempts / (3 if order_of(candidate.program.layers) and candidate.size > 4 else 1)
             or (candidate.program not in self._programs and len(self._programs) > programs)
             or self._deaths > _MOST_DEATHS
             or time.monotonic() > self._deadline
@@ -334,6 +336,8 @@ class Shrinker:
             if (self._is_spent(candidate) and not whatever_the_cost) or not fits(candidate.program):
                 return []
             self._programs.add(candidate.program)
+            lanes = candidate.size * candidate.program.target.op.is_elementwise
+            self._attempts += min(1 + lanes // _NUMBERS_FOR_AN_ATTEMPT, _MOST_FOR_A_ROW)
             timeout = min(SHORT_TIMEOUT, self._checker.timeout) if self.result.kind is Kind.HANG else None
             if twin := self._compiled.get(candidate.program):
                 results = self._guessed(candidate, twin)
