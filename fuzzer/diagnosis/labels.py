@@ -19,7 +19,7 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from fuzzer.checking.checker import Checker
+from fuzzer.checking.checker import TRYING, Checker
 from fuzzer.diagnosis.backend_faults import failing_alone
 from fuzzer.diagnosis.call_stacks import CallStacks, Function, unjitted_graph
 from fuzzer.diagnosis.causes import investigate
@@ -32,6 +32,7 @@ from fuzzer.diagnosis.idioms import idiom_of, with_twins
 from fuzzer.diagnosis.inner_calls import is_library
 from fuzzer.diagnosis.rounding_faults import narrowing
 from fuzzer.errors import UsageError, own_fault
+from fuzzer.execution.examples import primal_of
 from fuzzer.graph.graph import Graph
 from fuzzer.graph.origins import Source
 from fuzzer.jax_internals import SAME_COMPLEX_KERNEL, SAME_KERNEL, is_in_jax, path_in_jax
@@ -108,6 +109,10 @@ def _subject(finding: Finding, function: Function, *, is_of_derivative: bool) ->
     )
 
 
+def _spoils_the_value(checker: Checker | None, finding: Finding) -> bool:
+    return not finding.order or bool(checker and checker.check(primal_of(finding.smallest.case), TRYING).failed)
+
+
 def _of_step(finding: Finding, experiment: Experiment, stacks: CallStacks, culprit: Culprit) -> Label | None:
     function, step = guilty_function(experiment, stacks, culprit), culprit.step
     if function is None or step is None:
@@ -122,8 +127,11 @@ def _of_step(finding: Finding, experiment: Experiment, stacks: CallStacks, culpr
         return f"NaN in {_subject(finding, function, is_of_derivative=True)}", source
     # A value that cancels or leaves the range spoils its derivatives too, and is still one cause.
     is_short = stacks.calls_in(function) <= _ONE_LINE
-    is_of_rule = what == _WRONG_FORMULA or any(frame.function.is_rule for frame in stacks.frames[step])
-    subject = _subject(finding, function, is_of_derivative=is_of_rule and not (is_range and is_short))
+    if is_range:
+        is_of_value = is_short or not any(frame.function.is_rule for frame in stacks.frames[step])
+    else:
+        is_of_value = what != _WRONG_FORMULA and _spoils_the_value(experiment.checker, finding)
+    subject = _subject(finding, function, is_of_derivative=not is_of_value)
     if is_range and not (function.is_rule or is_short):
         return f"{what} of {_OPERATIONS.get(step.primitive, f'`{step.primitive}`')} in {subject}", source
     return f"{what} in {subject}{_conditions(finding, is_exact=True) * (what == _WRONG_FORMULA)}", source
@@ -137,7 +145,7 @@ def _conditions(finding: Finding, *, is_exact: bool) -> str:
     return _setting(finding) + f" {inputs}" * ("non-finite" in inputs)
 
 
-def _of_whole(finding: Finding, stacks: CallStacks, culprit: Culprit | None) -> Label:
+def _of_whole(checker: Checker, finding: Finding, stacks: CallStacks, culprit: Culprit | None) -> Label:
     """With no step to blame, the symptom and the inputs tell the faults of one function apart."""
     if (function := main_function(stacks)) is None:
         return finding.signature.symptom, None
@@ -148,7 +156,8 @@ def _of_whole(finding: Finding, stacks: CallStacks, culprit: Culprit | None) -> 
     if finding.kind not in WRONG_VALUES:
         return f"{subject} {_SYMPTOMS[finding.kind]}{_setting(finding)}", source
     if culprit and (what := _MECHANISMS.get(culprit.cause)):
-        subject = _subject(finding, function, is_of_derivative=what == _WRONG_FORMULA)
+        if what != _WRONG_FORMULA and _spoils_the_value(checker, finding):
+            subject = _subject(finding, function, is_of_derivative=False)
         return f"{what} in {subject}{_conditions(finding, is_exact=True) * (what == _WRONG_FORMULA)}", source
     return f"{subject} is wrong{_conditions(finding, is_exact=False)}", source
 
@@ -180,7 +189,7 @@ def _by_experiment(checker: Checker, finding: Finding, graph: Graph, stacks: Cal
         culprit = failing_alone(checker, seen.case, graph) or culprit
     if culprit and culprit.call and culprit.step:
         return _of_primitive(culprit.step.primitive, culprit.call), None
-    return _of_whole(finding, stacks, culprit)
+    return _of_whole(checker, finding, stacks, culprit)
 
 
 def _of_op(checker: Checker, finding: Finding, seconds: float) -> Label:
@@ -188,7 +197,7 @@ def _of_op(checker: Checker, finding: Finding, seconds: float) -> Label:
     with _attempt(seconds):
         stacks = CallStacks(graph := unjitted_graph(finding.smallest.case.program))
         # This stands if the experiments run out of time.
-        label = _of_whole(finding, stacks, None)
+        label = _of_whole(checker, finding, stacks, None)
         if finding.kind in WRONG_VALUES:
             label = _by_experiment(checker, finding, graph, stacks)
     return label
