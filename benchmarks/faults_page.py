@@ -7,7 +7,8 @@ from pathlib import Path
 
 from fuzzer.execution.releases import release_key
 from fuzzer.findings.corpus import Corpus
-from fuzzer.findings.grouping import cause_key
+from fuzzer.findings.grouping import by_cause
+from fuzzer.findings.known import upstream_link
 from fuzzer.model import Finding, Severity
 from fuzzer.reports.markdown import code_span, escaped
 from fuzzer.reports.wording import call_text
@@ -15,28 +16,28 @@ from fuzzer.reports.wording import call_text
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs/faults.md"
 _TABLE = re.compile(r"(?<=<!-- table -->\n).*(?=<!-- end of table -->)", re.DOTALL)
-# Model-labelled: silent wrong answers and crashes in code that many programs run come first.
+# Model-labelled, each read against JAX's source. Silent wrong answers and crashes in common code come first.
 _THAT_MATTER_MOST = {
-    "1f68e4": "A loop that should run once is skipped",
-    "8daf15": "Two slices are merged, and the clamping of the first is lost",
-    "59ce76": "A product that is then summed is miscompiled at large sizes",
-    "5588a0": "A cast beside a large `min` or `max` rounds where it should truncate",
-    "458df9": "`log_softmax` of scaled logits is infinite under `jit`",
-    "8c8884": "A convolution with negative padding reads the wrong elements",
-    "c392b8": "`reduce_window` with negative padding aborts the process",
-    "554001": "`standardize` takes its variance in one pass",
-    "4763d3": "`squareplus` cancels to zero at negative inputs",
-    "9bcf64": "The gradient of a clipped scatter is infinite",
-    "9cb69c": "`logsumexp` has no gradient in a weight that is zero",
-    "c6fc8b": "The gradient of `sinc` cancels near zero",
-    "5ee5b6": "The gradient of `i0` at zero is 1",
-    "c0753b": "The closed form of a 3-by-3 determinant cancels",
+    "458df9": "`log_softmax` of a large product is -inf under `jit`",
+    "5588a0": "A cast to int8 before a large `min` rounds where it should truncate",
+    "318039": "A convolution with `lhs_dilation` and uneven padding aborts the process",
+    "4ca94b": "`standardize` gets the variance wrong when it is given a mean",
+    "760316": "`expm` rounds its number of squarings down, and loses three digits",
+    "9cb69c": "`logsumexp` has a zero gradient in a weight that is zero",
+    "17c669": "The gradients of `xlogy` and `xlog1py` take 0/0, so that of `bernoulli.logpmf` is NaN at p = 1",
+    "554001": "`standardize` takes its variance in one pass by default",
+    "bbf93b": "`matrix_rank` treats `rtol` as an absolute tolerance",
+    "ee64f6": "`scipy.linalg.eigh` averages the two triangles where it should read one",
     "094638": "`solve` for a symmetric matrix reads both triangles",
-    "760316": "`expm` loses three digits at a modest norm",
-    "a7c8b2": "The eigenvalues of a very small matrix have the wrong scale",
-    "097d55": "`poch` overflows on the way to a small result",
-    "6076a7": "`hyp1f1` uses its asymptotic form where that does not hold",
-    "9b07f2": "A batch of multinomial counts is summed as one",
+    "703d23": "The gradient of `lstsq` is wrong when `rcond` drops a singular value",
+    "3540e1": "`eigh_tridiagonal` differentiates its bisection, and not its eigenvalues",
+    "2dc598": "The gradient of a full `qr` is NaN for a tall matrix that is already triangular",
+    "0c12f3": "`bessel_jn` overflows to NaN at z = 1 in float32",
+    "418fa8": "`linalg.norm` squares without scaling, and overflows at 3e19",
+    "0ed2de": "The gradient of `gumbel_r.logpdf` in `scale` raises a TypeError",
+    "d44ffc": "The gradient of `vander` is NaN at zero, through a float power of 0",
+    "9eb6bc": "`nanquantile` has a zero gradient in `q` where `q` lands on a sample",
+    "6076a7": "`hyp1f1` uses its asymptotic form from x = 100, whatever its parameters",
 }
 
 
@@ -46,15 +47,16 @@ def _releases(finding: Finding, *, failed: bool) -> str:
 
 def _rows(corpus: Corpus) -> Iterator[str]:
     findings = [saved.finding for saved in corpus.load()]
-    counts = ", ".join(f"{sum(each.severity is level for each in findings)} {level}" for level in reversed(Severity))
-    causes, linked = len(set(map(cause_key, findings))), sum(bool(each.upstream) for each in findings)
-    yield f"The corpus has {len(findings)} findings of {causes} named causes: {counts}. {linked} link to a report.\n"
+    worst = [group[0].severity for group in by_cause(findings, lambda finding: finding)]
+    counts = ", ".join(f"{worst.count(level)} {level}" for level in reversed(Severity))
+    linked = sum(bool(each.upstream) for each in findings)
+    yield f"The corpus has {len(worst)} causes: {counts}. Of their {len(findings)} findings, {linked} are reported.\n"
     yield "| Id | Fault | Call | Result | Fails in | Passes in | Upstream |\n|---|---|---|---|---|---|---|"
     for prefix, fault in _THAT_MATTER_MOST.items():
         finding = corpus.find(prefix).finding
         call = code_span(textwrap.shorten(call_text(finding.smallest.case), 90, placeholder=" ..."))
         result = escaped(re.split(" after |: ", finding.smallest.reason)[0])
-        link = f"[report]({finding.upstream})" if finding.upstream else "no report found"
+        link = f"[report]({upstream})" if (upstream := upstream_link(finding)) else "no report found"
         releases = (_releases(finding, failed=True), _releases(finding, failed=False))
         yield f"| `{prefix}` | {' | '.join((fault, call, result, *releases, link))} |"
 

@@ -57,8 +57,8 @@ _RULE_STATEMENT = re.compile(r"ad\.def\w+\(\s*(\w+)_p\b|(\w+)\.defjvps?\(")
 # XLA expands each key with the code of its value.
 SAME_KERNEL = {"igammac": "igamma"}
 SAME_COMPLEX_KERNEL = {"cos": "sin", "atanh": "atan"}
-# These only call a function that they are given.
-CALLERS_OF_FORMULAS = ("piecewise", "_piecewise")
+# How the names of those functions end that only pass a call on.
+CALLERS_OF_FORMULAS = ("piecewise", "_batching_rule")
 
 # One call in a function: its code, and the offset of the instruction.
 Site = tuple[CodeType, int]

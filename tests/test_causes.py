@@ -10,6 +10,7 @@ import pytest
 from jax.scipy.special import gammaln
 
 import fuzzer
+from fuzzer.diagnosis.harm import is_everyday
 from fuzzer.findings.corpus import Corpus
 from fuzzer.findings.diagnosing import diagnosed, diagnosed_in_campaign
 from fuzzer.findings.known import PACKAGED
@@ -67,7 +68,7 @@ def test_the_guilty_function_is_the_smallest_that_could_avoid_the_fault(checker)
 
 def test_a_nan_belongs_to_the_function_that_masks_it_or_to_the_rule_that_makes_it(checker):
     masked = finding_at(checker, "jsp.stats.expon.cdf", -100, transform="grad")
-    assert masked.cause == "NaN in the derivative of `scipy.stats.expon.cdf`"
+    assert masked.cause == "NaN in the derivative of the branch outside the support of the distributions"
     assert finding_at(checker, "jnp.vander", [0], transform="vjp").cause == "NaN in the derivative rule of `lax.pow`"
 
 
@@ -100,6 +101,16 @@ def test_two_causes_in_one_op_stay_apart_and_so_do_squares_in_unrelated_formulas
     assert overflow != finding_at(checker, "jnp.linalg.norm", [3e19, 1]).cause
 
 
+def test_a_derivative_shares_the_name_of_its_value_only_if_that_fails_too(checker):
+    alone = finding_at(checker, "jnp.sinc", 0.002, transform="grad")
+    assert alone.cause == "cancellation in the derivative of `numpy.sinc`"
+    value, slope = (
+        finding_at(checker, "jsp.stats.cauchy.logcdf", -4, loc=1, scale=0.0002, transform=name)
+        for name in ("jit", "grad")
+    )
+    assert value.cause == slope.cause
+
+
 def test_a_rounded_constant_is_not_called_a_wrong_formula():
     assert "rounding of a constant" in fuzzer.explain("jsp.stats.cauchy.ppf", f32(1e-6)).detail
 
@@ -123,13 +134,29 @@ def test_explain_names_the_library_function_that_is_at_fault():
 
 
 def test_high_needs_half_the_digits_at_everyday_inputs(checker):
-    # At its reproducer each is barely past the threshold, or else far from everyday inputs.
+    # At its reproducer the first is barely past the threshold, and the second far from everyday inputs.
     grave = finding_at(checker, "jax.nn.standardize", [1, 1.1])
-    slight, rare = finding_at(checker, "jsp.linalg.expm", [[6]]), finding_at(checker, "jsp.special.zeta", 4000, 1)
-    assert {each.smallest.severity for each in (grave, slight, rare)} == {Severity.HIGH}
-    assert [each.severity for each in (grave, slight, rare)] == ["high", "medium", "medium"]
+    rare = finding_at(checker, "jsp.special.zeta", 4000, 1)
+    assert [(each.smallest.severity, each.severity) for each in (grave, rare)] == [("high", "high"), ("high", "medium")]
     assert grave.smallest.loss < 0.5 < grave.harm.everyday_loss
     assert (rare.harm.loss, rare.harm.everyday_loss) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "numbers", "expected"),
+    [
+        ("jsp.special.i0", [0], True),
+        # The whole slope is lost, but it is only 1e-13.
+        ("jnp.expm1", [-30], False),
+        ("jsp.stats.bernoulli.logpmf", [1, 1], True),
+        # Outside the support there is no slope to follow.
+        ("jsp.stats.expon.cdf", [-100], False),
+    ],
+)
+def test_an_error_is_everyday_only_if_a_program_would_notice_it(checker, name, numbers, expected):
+    case = case_of(name, [f32(x) for x in numbers], {}, transform="grad", wrt=len(numbers) - 1)
+    result = replace(checker.check(case), severity=Severity.HIGH)
+    assert (result.failed, is_everyday(Reproducer.of(case, result))) == (True, expected)
 
 
 def test_width_tells_a_point_from_a_region(checker, saturated):

@@ -10,7 +10,9 @@ import pytest
 
 from benchmarks import faults_page
 from fuzzer.cli import VERBS
+from fuzzer.execution.releases import release_key
 from fuzzer.findings.corpus import Corpus
+from fuzzer.findings.life import fails_since
 from fuzzer.verdict.exemptions import EXEMPTIONS
 from tests.nights import finding_of
 
@@ -80,6 +82,14 @@ def test_links_lead_somewhere(page):
 def test_the_manual_lists_every_exemption():
     rows = re.findall(r"^\| (.*?) \|", (ROOT / "docs/verdicts.md").read_text(), re.MULTILINE)
     assert set(EXEMPTIONS) <= {name for row in rows for name in row.split(", ")}
+
+
+def test_the_page_of_faults_has_20_causes_that_the_newest_jax_still_has():
+    corpus, ids = Corpus(ROOT / "corpus"), re.findall(r"^\| `(\w{6})`", faults_page.PAGE.read_text(), re.MULTILINE)
+    findings = [corpus.find(each).finding for each in ids]
+    newest = max((each.environment.jax for finding in findings for each in finding.seen), key=release_key)
+    assert len({finding.cause for finding in findings}) == 20
+    assert all(fails_since(finding, newest) for finding in findings)
 
 
 def test_the_page_of_faults_is_that_of_the_corpus():

@@ -62,7 +62,7 @@ def unjitted_graph(program: Program) -> Graph:
 def _function_of(code: CodeType, file: str) -> Function | None:
     """A nested function counts as the one around it, and `_std` as `std`, so that names outlast refactorings."""
     name = code.co_qualname.partition(".")[0]
-    if (package := package_in_jax(file)) is None or name in CALLERS_OF_FORMULAS:
+    if (package := package_in_jax(file)) is None or name.endswith(CALLERS_OF_FORMULAS):
         return None
     owner = owner_of_rule(name, linecache.getlines(file)[: code.co_firstlineno])
     return Function(f"{package}.{(owner or name).strip('_').removesuffix('_impl')}", is_rule=bool(owner))

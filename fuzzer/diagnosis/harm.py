@@ -109,7 +109,7 @@ def _is_noticed(seen: Reproducer) -> bool:
 def is_everyday(seen: Reproducer) -> bool:
     """Whether real programs meet this failure: its inputs are of everyday size, and it would be noticed."""
     program, op = seen.case.program, seen.case.program.target.op
-    if seen.severity is not Severity.HIGH:
+    if seen.severity is not Severity.HIGH or not all(x.size for x in seen.case.inputs):
         return False
     # A user has said which inputs are ordinary, and a miscompilation does not depend on them.
     if not (program.target.is_jaxs and program.target.promises_accuracy):

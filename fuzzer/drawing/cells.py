@@ -129,7 +129,9 @@ def cell_for(op: Op, turn: Turn) -> Cell | None:
     oldest = min(grid, key=lambda cell: turn.explored.last_tried(cell, turn.backends))
     is_new = turn.explored.last_tried(oldest, turn.backends) < 0
     period = _WIDE_PERIOD if turn.is_wide and is_new else 2
-    if (is_new and (number < PLAIN_VISITS or (not turn.is_wide and _is_opening(oldest)))) or (number - PLAIN_VISITS + 1) % period:
+    if (is_new and (number < PLAIN_VISITS or (not turn.is_wide and _is_opening(oldest)))) or (
+        number - PLAIN_VISITS + 1
+    ) % period:
         return oldest
     if number // period % 2 and not op.is_elementwise:
         # Faults of shapes and keywords show in any dtype, so the likeliest one gets more of those, at any size.
