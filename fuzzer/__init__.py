@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from fuzzer.api.checking import explain as explain
     from fuzzer.api.fuzzing import fuzz as fuzz
     from fuzzer.api.gradients import check_grads as check_grads
+    from fuzzer.api.profiling import profile as profile
     from fuzzer.model import Explanation as Explanation
     from fuzzer.model import Finding as Finding
     from fuzzer.model import Result as Result
@@ -32,6 +33,7 @@ _HOMES = {
     "accuracy": "api.accuracy",
     "check_grads": "api.gradients",
     "fuzz": "api.fuzzing",
+    "profile": "api.profiling",
     "OracleGaveUp": "oracle.numbers",
     "register_reference": "tracing.registry",
 }

@@ -20,7 +20,9 @@ of JAX can use it, and the command line starts without that import. Three kinds 
 import importlib.util
 import os
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from types import CodeType
@@ -95,6 +97,23 @@ def traceback_of(eqn: Any) -> Any:
     return eqn.source_info.traceback
 
 
+def names_of(eqn: Any) -> Any:
+    """The scopes and transforms around an equation, for `scopes_in` and `is_transposed`."""
+    return eqn.source_info.name_stack
+
+
+def scopes_in(names: Any) -> list[str]:
+    """From the outermost inward."""
+    return [each.name for each in (names.stack if names else ()) if type(each).__name__ == "Scope"]
+
+
+def is_transposed(names: Any) -> bool:
+    """Whether the equation belongs to a backward pass."""
+    return any(
+        type(each).__name__ == "Transform" and each.name == "transpose" for each in (names.stack if names else ())
+    )
+
+
 def frames_in(traceback: Any) -> list[Site]:
     """The calls in an equation's traceback, from the innermost out to the function that was traced.
 
@@ -116,6 +135,8 @@ _CUSTOM_GRADIENT_CALLS = ("custom_jvp_call", "custom_vjp_call")
 CALLS = (*_CUSTOM_GRADIENT_CALLS, "jit", "call", "closed_call", "eval_jaxpr", "remat2", "composite", "custom_vmap_call")
 # The one primitive for all of JAX's high-level operations, which hold an object with a method in place of a jaxpr.
 HIGH_LEVEL_CALL = "call_hi_primitive"
+KERNEL_CALL = "pallas_call"
+_PALLAS_TPU = "jax.experimental.pallas.tpu"
 # As `class_in_jax` gives them. JAX 0.12 uses the last by default, and the others under options of its own.
 _CUSTOM_GRADIENT_CLASSES = ("customjvptraced", "customvjptraced", "customroot")
 # What `name_in_jax` gives for the call that turns random bits into floats, by a bit trick that has no exact meaning.
@@ -154,6 +175,24 @@ def portable_branch(name: str, params: Mapping[str, Any]) -> int | None:
 def expansion_of(eqn: Any) -> Callable[..., Any]:
     """The function of ordinary primitives that JAX compiles for a HIGH_LEVEL_CALL."""
     return partial(eqn.primitive.to_lojax, **eqn.params)
+
+
+def interpretation_of(eqn: Any) -> Callable[..., Any]:
+    """The function of ordinary primitives that Pallas runs for a KERNEL_CALL in interpret mode: a loop over its grid.
+
+    JAX has been imported by the time that there is an equation.
+    """
+    interpret = importlib.import_module("jax._src.pallas.hlo_interpreter").pallas_call_hlo_interpret
+    return partial(interpret, **{key: value for key, value in eqn.params.items() if key != "interpret"})
+
+
+def interpreting_kernels() -> AbstractContextManager[Any]:
+    """In this block every Pallas kernel runs in interpret mode, which is the only one that a CPU has."""
+    if "jax.experimental.pallas" not in sys.modules:
+        return nullcontext()
+    # It takes what a call's `interpret` takes, and is not for TPU kernels alone.
+    manager: AbstractContextManager[Any] = importlib.import_module(_PALLAS_TPU).force_tpu_interpret_mode(True)
+    return manager
 
 
 def name_in_jax(callee: Any) -> str | None:

@@ -13,7 +13,8 @@ import pytest
 from fuzzer.cli import VERBS
 from fuzzer.cli.options import UserPath
 from fuzzer.findings.corpus import Corpus
-from fuzzer.targets.function import from_modules, load_target
+from fuzzer.targets.function import load_target
+from fuzzer.targets.loading import from_modules
 from tests.test_corpus import finding_at
 
 ROOT = Path(__file__).parent.parent

@@ -1,6 +1,5 @@
 """Judge one call."""
 
-import re
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -109,9 +108,8 @@ def _checked(call: Call, got: Any = None, **how: bool) -> Result:
 
 def _in_callers_terms(subject: Subject, result: Result) -> Result:
     restored = {name: subject.restore(flat) for name in ("got", "exact") if (flat := getattr(result, name)) is not None}
-    if place := subject.place_of(result):
-        restored["report"] = re.sub(r"(?<=\n  at )flat index \d+", lambda _: place, result.report, count=1)
-    return replace(result, leaves=subject.leaves_of(result), **restored)
+    report = "\n".join(line.plain for line in result_lines(subject.case, result, subject.naming(result)))
+    return replace(result, report=report, leaves=subject.leaves_of(result), **restored)
 
 
 def check(
@@ -124,6 +122,7 @@ def check(
     output: int | str | None = None,
     custom_gradients: str = "check",
     got: Any = None,
+    reference: Callee | None = None,
     exact: Sequence[int] | int = (),
     timeout: float | str | None = None,
 ) -> Result:
@@ -144,11 +143,15 @@ def check(
         custom_gradients: "trust" takes custom_jvp and custom_vjp rules as meant, as for a straight-through estimator.
         got: outputs to judge in place of JAX's, in the pytree that `result.got` has. Nothing is run. Floats are
             rounded to the dtypes that the call gives.
+        reference: a plain JAX function of the same arguments, or its name, which says what `fn` should compute. It is
+            evaluated exactly. `fn` need then only run, as a kernel or a callback does.
         exact: the positions of float arguments that carry no rounding, such as labels.
         timeout: the processor time, in seconds or as text such as "3s", after which the call has hung. If it is given
             it also limits the oracle, and a call that outlasts that is `unchecked`.
     """
-    return _checked(Call(fn, args, kwargs, transform, wrt, output, backend, custom_gradients, exact, timeout), got)
+    return _checked(
+        Call(fn, args, kwargs, transform, wrt, output, backend, custom_gradients, exact, timeout, reference), got
+    )
 
 
 def explain(
@@ -160,6 +163,7 @@ def explain(
     backend: str = "cpu",
     output: int | str | None = None,
     custom_gradients: str = "check",
+    reference: Callee | None = None,
     exact: Sequence[int] | int = (),
     timeout: float | str | None = None,
 ) -> Explanation | None:
@@ -169,9 +173,9 @@ def explain(
     <Cause.CANCELLATION: 'cancellation'>
 
     Args:
-        fn, *args, kwargs, transform, wrt, backend, output, custom_gradients, exact, timeout: as for `check`.
+        fn, *args, kwargs, transform, wrt, backend, output, custom_gradients, reference, exact, timeout: as for `check`.
     """
-    call = Call(fn, args, kwargs, transform, wrt, output, backend, custom_gradients, exact, timeout)
+    call = Call(fn, args, kwargs, transform, wrt, output, backend, custom_gradients, exact, timeout, reference)
     result = _checked(call, explaining=True, with_exact=False)
     if result.verdict is Verdict.UNCHECKED:
         raise OracleGaveUp(result.reason)
@@ -230,6 +234,7 @@ def assert_accurate(
     output: int | str | None = None,
     custom_gradients: str = "check",
     got: Any = None,
+    reference: Callee | None = None,
     exact: Sequence[int] | int = (),
     fail_on: str = "medium",
     strict: bool = False,
@@ -241,13 +246,14 @@ def assert_accurate(
     <Verdict.PASS: 'pass'>
 
     Args:
-        fn, *args, kwargs, transform, wrt, backend, output, custom_gradients, got, exact, timeout: as for `check`.
+        fn, *args, kwargs, transform, wrt, backend, output, custom_gradients, got, reference, exact, timeout: as for
+            `check`.
         fail_on: the least severity that raises. Milder failures warn with `AccuracyWarning`.
         strict: raise also for `ill-posed` and `documented`, which otherwise warn.
     """
     __tracebackhide__ = True
     least = severity_named(fail_on)
-    call = Call(fn, args, kwargs, transform, wrt, output, backend, custom_gradients, exact, timeout)
+    call = Call(fn, args, kwargs, transform, wrt, output, backend, custom_gradients, exact, timeout, reference)
     result = _checked(call, got, with_exact=False)
     raise_or_warn(result, least, strict=strict)
     return result

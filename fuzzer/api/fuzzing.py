@@ -42,6 +42,7 @@ class Search:
     custom_gradients: str = "check"
     exact: Sequence[int] | int = ()
     timeout: float | str = DEFAULT_TIMEOUT
+    reference: Callee | None = None
     name: str = ""
 
     def settings(self) -> Settings:
@@ -63,9 +64,9 @@ class Search:
     def _target(self, stacks: Sequence[Sequence[str]]) -> Target:
         fn, like, operands = self.fn, self.like, self.strategies
         count = len(operands) if like is None else len(like) if isinstance(like, tuple) else 1
-        listed, exact = catalogued_as(fn), exact_positions(self.exact, count)
+        listed, exact = self.reference is None and catalogued_as(fn), exact_positions(self.exact, count)
         name = self.name or ("" if isinstance(fn, str) else name_of(fn))
-        described = Described(fn, name, self.kwargs or {}, trusts(self.custom_gradients), exact)
+        described = Described(fn, name, self.kwargs or {}, trusts(self.custom_gradients), exact, self.reference)
         if any(isinstance(each, st.SearchStrategy) for each in operands):
             if like is not None:
                 raise UsageError("Hypothesis strategies say what the arguments are like, so leave out like=")
@@ -110,6 +111,7 @@ def fuzz(
     transform: str | Sequence[str] = (),
     backend: str | Sequence[str] = "cpu",
     custom_gradients: str = "check",
+    reference: Callee | None = None,
     exact: Sequence[int] | int = (),
     timeout: float | str = DEFAULT_TIMEOUT,
 ) -> list[Finding]:
@@ -131,11 +133,12 @@ def fuzz(
             not, with and without jit.
         backend: one name, or several.
         custom_gradients: "trust" takes custom_jvp and custom_vjp rules as meant.
+        reference: a plain JAX function of the same arguments, which says what `fn` should compute.
         exact: the positions of float arguments that carry no rounding, such as labels.
         timeout: the processor time after which one call has hung.
     """
     search = Search(
-        fn, strategies, like, time, seed, cases, kwargs, transform, backend, custom_gradients, exact, timeout
+        fn, strategies, like, time, seed, cases, kwargs, transform, backend, custom_gradients, exact, timeout, reference
     )
     with session():
         found = searched(search.settings(), Memory())

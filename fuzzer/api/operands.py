@@ -23,6 +23,7 @@ from fuzzer.ops.record import Op, Operand
 from fuzzer.targets.base import BaseTarget
 from fuzzer.targets.function import Function, load_target
 from fuzzer.targets.records import record_for
+from fuzzer.targets.referenced import with_reference
 from strategies.domains import Domain
 from strategies.formats import Array, is_float, real_parts
 from strategies.values import arrays
@@ -40,6 +41,7 @@ class Described:
     trusts_its_rules: bool = False
     # The positions of the arguments that carry no rounding.
     exact: tuple[int, ...] = ()
+    reference: Callee | None = None
 
     @cached_property
     def _loaded(self) -> Any:
@@ -56,7 +58,7 @@ class Described:
         function: Any = self._loaded.function if self._loaded else self.fn
         flat = Flattened(function, args, self.kwargs)
         target = as_function(self.full_name, function, flat, trusts_its_rules=self.trusts_its_rules)
-        return flat, replace(target, exact=flat.operands_of(self.exact))
+        return flat, with_reference(replace(target, exact=flat.operands_of(self.exact)), self.reference, flat.calling)
 
 
 def _spec_of(given: Any, like: Array | None) -> OperandSpec:
@@ -82,7 +84,7 @@ def target_with_ranges(described: Described, operands: Sequence[Any], like: Any)
         options = {"trusts_its_rules": described.trusts_its_rules, "exact": described.exact}
         target = load_target(described.fn, len(specs), specs=specs, kwargs=described.kwargs, **options)
         if target.op.required:
-            return target
+            return with_reference(target, described.reference)
     if like is None and not operands:
         raise UsageError(f"say what {described.full_name} takes: give a strategy or a range for each operand, or like=")
     if like is None:
@@ -120,7 +122,7 @@ class FromStrategies(BaseTarget):
     def __init__(self, described: Described, strategies: Sequence[Any], stacks: Sequence[Sequence[str]]) -> None:
         self._described, self._stacks = described, stacks
         self._strategy = st.tuples(*map(_as_strategy, strategies))
-        self._catalogued = catalogued_as(described.fn)
+        self._catalogued = catalogued_as(described.fn) if described.reference is None else None
         self.op: Op = record_for(self._catalogued.name if self._catalogued else described.full_name, ())
 
     def cell(self, turn: Turn) -> Cell:

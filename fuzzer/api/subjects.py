@@ -13,9 +13,11 @@ from fuzzer.execution.staging import staged
 from fuzzer.execution.transforms import TRANSFORMS, parse_stack
 from fuzzer.model import Case, Result, Target
 from fuzzer.ops.catalogue import by_any_name
+from fuzzer.reports.terminal import Naming
 from fuzzer.targets.catalogued import catalogued
 from fuzzer.targets.function import Function, load_target
 from fuzzer.targets.naming import is_function_name, operand_names
+from fuzzer.targets.referenced import loaded_reference, with_reference
 from strategies.formats import Array
 
 # A function, or the name of one.
@@ -65,6 +67,9 @@ class Call:
     custom_gradients: str = "check"
     exact: Sequence[int] | int = ()
     timeout: float | str | None = None
+    reference: Callee | None = None
+    # For reports, if it is not the function's own.
+    name: str = ""
 
 
 @dataclass(frozen=True)
@@ -103,7 +108,18 @@ class Subject:
             path: replace(leaf, got=got[path], exact=exact.get(path)) for path, leaf in zip(got, leaves, strict=True)
         }
 
-    def place_of(self, result: Result) -> str | None:
+    @property
+    def gives_a_dict(self) -> bool:
+        outputs = tuple(np.zeros(place.shape, bool) for place in staged(self.case.program).meaning.split.outputs)
+        return isinstance(self.restore(outputs if len(outputs) > 1 else outputs[0]), dict)
+
+    def naming(self, result: Result) -> Naming:
+        """For a result whose outputs are still flat."""
+        paths = list(self._by_path(result.got)) if result.got is not None else []
+        leaves = dict(zip(paths, result.leaves.values(), strict=False)) if len(paths) > 1 else {}
+        return Naming(self._place_of(result), leaves)
+
+    def _place_of(self, result: Result) -> str | None:
         """The element of a user's function that failed, as the caller would index it, such as `['w'][0, 2]`."""
         evidence = result.evidence
         if self.case.program.target.is_jaxs or evidence is None or evidence.check != "elements":
@@ -120,7 +136,9 @@ def subject_of(call: Call) -> Subject:
     fn, args, kwargs = call.fn, call.args, call.kwargs or {}
     trusting, exact = trusts(call.custom_gradients), exact_positions(call.exact, len(args))
     options = CallOptions(call.transform, call.wrt, call.output, call.backend, exact=exact)
-    if target := catalogued_as(fn):
+    if call.reference is not None and isinstance(fn, str):
+        fn = fn if is_function_name(fn) else loaded_reference(fn).function
+    if (target := catalogued_as(fn)) and call.reference is None:
         try:
             return Subject(case_for(target, args, kwargs, options))
         except BeyondRecord:
@@ -128,7 +146,8 @@ def subject_of(call: Call) -> Subject:
             if isinstance(fn, str):
                 raise
     if isinstance(fn, str):
-        return Subject(case_for(load_target(fn, len(args), trusts_its_rules=trusting), args, kwargs, options))
+        target = with_reference(load_target(fn, len(args), trusts_its_rules=trusting), call.reference)
+        return Subject(case_for(target, args, kwargs, options))
     import jax
 
     from fuzzer.execution.pytrees import Flattened
@@ -139,7 +158,8 @@ def subject_of(call: Call) -> Subject:
     if order and not 0 <= call.wrt < len(args):
         raise UsageError(f"wrt is {call.wrt}, but the arguments are numbered 0 to {len(args) - 1}")
     flat = Flattened(fn, args, kwargs, [call.wrt] if order else [], batch_axes, join_outputs=call.output is None)
-    own = as_function(name_of(fn), fn, flat, trusts_its_rules=trusting, leaf_sizes=flat.joined_sizes)
+    own = as_function(call.name or name_of(fn), fn, flat, trusts_its_rules=trusting, leaf_sizes=flat.joined_sizes)
+    own = with_reference(own, call.reference, flat.calling)
     options = replace(options, wrt=flat.wrt, exact=flat.operands_of(exact), x64=jax.config.read("jax_enable_x64"))
     try:
         case = case_for(own, flat.operands, {}, options)

@@ -20,7 +20,7 @@ from fuzzer.findings.corpus import Corpus, Saved
 from fuzzer.findings.replay import Replayed, replay
 from fuzzer.model import Finding, Severity, Status, Target
 from fuzzer.reports.terminal import by_urgency, details
-from fuzzer.targets.function import from_target
+from fuzzer.targets.loading import from_target
 
 # Enough for the value and the gradient, each with and without jit.
 DEFAULT_CASES = 40

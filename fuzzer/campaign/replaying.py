@@ -9,7 +9,7 @@ from fuzzer.execution.runner import DEFAULT_TIMEOUT
 from fuzzer.findings.corpus import Saved
 from fuzzer.findings.replay import Replay, Replayed
 from fuzzer.model import Finding, UsageError
-from fuzzer.targets.function import from_modules
+from fuzzer.targets.loading import from_modules
 from fuzzer.workers.jobs import Done
 from fuzzer.workers.pool import Then, Workers, finish_all, local_workers
 

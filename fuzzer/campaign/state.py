@@ -42,6 +42,7 @@ class Request:
     cases: Count | None = None
     seed: Count | None = None
     shard: str | None = None
+    reference: str | None = None
 
     @property
     def parsed_shard(self) -> Shard:

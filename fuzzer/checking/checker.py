@@ -149,9 +149,8 @@ class Checker:
         split_spec = self.split_specification(case)
         spec = split_spec.spec
         if granted or (spec.traced and not were_run):
-            spec = replace(
-                spec, granted_roundoff=granted, traced=spec.traced and replace(spec.traced, was_run=were_run)
-            )
+            traced = spec.traced and replace(spec.traced, was_run=were_run and spec.traced.was_run)
+            spec = replace(spec, granted_roundoff=granted, traced=traced)
         verdicts = judge(spec, split_spec.stacked_inputs(case.inputs), split_spec.stacked_outputs(outputs), effort)
         return Reporter(case, outputs, split_spec, verdicts).results(in_detail=effort.thorough)
 

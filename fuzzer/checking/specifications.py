@@ -19,7 +19,6 @@ from fuzzer.execution.transforms import TRANSFORMS, order_of
 from fuzzer.model import Case, Layer, Program, Spec
 from fuzzer.model.semantics import Reading
 from fuzzer.oracle.operations import Rounding
-from fuzzer.oracle.references import Reference
 from fuzzer.oracle.splitting import Split
 from fuzzer.targets.function import as_one_function, as_written
 from fuzzer.verdict.batch import Batch
@@ -75,10 +74,11 @@ def without_guards(program: Program) -> Program:
     return replace(program, reading=Reading(guards=0))
 
 
-def _written(program: Program, split: Split) -> Reference | None:
+def _written(program: Program) -> Program | None:
     """One example's program as JAX runs it. Batching, jit and sharding are under test, and so are left out."""
+    split = _split_of(program)
     if not split.core.order:
-        return _split_of(program).core
+        return program
     if split.plain:
         layers = tuple(layer for layer in program.layers if TRANSFORMS[layer.name].order)
         inputs = tuple(
@@ -89,30 +89,48 @@ def _written(program: Program, split: Split) -> Reference | None:
         layers = tuple(Layer("vmap", in_axes=each.in_axes) if each.name == "shard_map" else each for each in kept)
         inputs = program.inputs
     try:
-        stage = staged(as_one_function(replace(program, layers=layers, inputs=inputs, compiler_options=())))
+        whole = as_one_function(replace(program, layers=layers, inputs=inputs, compiler_options=()))
+        return None if staged(whole).semantics.unchecked else whole
     except (UsageError, ValueError):
         return None
-    return None if stage.semantics.unchecked else stage.meaning.split.core
+
+
+def _traced(program: Program, meant: Program, split: Split) -> TracedProgram | None:
+    stage = staged(meant)
+    if (graph := stage.graph) is None:
+        return None
+    referencing = stage.semantics.referencing
+    for target in referencing.followed if referencing else [program.target]:
+        if written := _written(replace(program, target=target)):
+            break
+    members = sum(1 for _ in split.calls([np.zeros(place.example_shape, np.int8) for place in split.inputs]))
+    traced = TracedProgram(
+        written and _split_of(written).core,
+        graph.formats,
+        graph.cost * members,
+        graph.longest_sum * members,
+        has_wide_integers=graph.has_wide_integers,
+        has_special_functions=any(step.operation.rounding is Rounding.SPECIAL for step in graph.steps),
+        graph=staged(written).graph if written and written.view is None else None,
+    )
+    if referencing:
+        return replace(
+            traced,
+            cost=max(graph.cost, referencing.graph.cost) * members,
+            was_run=target is not referencing.stand_in,
+            has_reference=True,
+            is_quantised=len(graph.quantisers) > len(referencing.graph.quantisers),
+        )
+    if not graph.guards:
+        return traced
+    unguarded, reguarded = (_split_of(replace(meant, reading=meant.reading._replace(guards=k))).core for k in (0, 2))
+    return replace(traced, unguarded=unguarded, reguarded=reguarded)
 
 
 @lru_cache(maxsize=64)
 def _of_program(program: Program, reading: Reading, release: tuple[int, ...], is_tpu: bool) -> SplitSpecification:
     meant = replace(program, reading=reading)
     stage, split = staged(meant), _split_of(meant)
-    traced = None
-    if graph := stage.graph:
-        members = sum(1 for _ in split.calls([np.zeros(place.example_shape, np.int8) for place in split.inputs]))
-        traced = TracedProgram(
-            _written(program, split),
-            graph.formats,
-            graph.cost * members,
-            graph.longest_sum * members,
-            has_wide_integers=graph.has_wide_integers,
-            has_special_functions=any(step.operation.rounding is Rounding.SPECIAL for step in graph.steps),
-        )
-        if graph.guards:
-            unguarded, reguarded = (_split_of(replace(meant, reading=reading._replace(guards=k))).core for k in (0, 2))
-            traced = replace(traced, unguarded=unguarded, reguarded=reguarded)
     derivatives = [layer for layer in program.layers if TRANSFORMS[layer.name].order]
     is_gradient = len(derivatives) == 1 and derivatives[0].name in ("grad", "vjp")
     spec = Specification(
@@ -124,7 +142,7 @@ def _of_program(program: Program, reading: Reading, release: tuple[int, ...], is
         ),
         (stage.sites[0].inner if stage.sites else stage.meaning).split.core,
         split.calls,
-        traced,
+        _traced(program, meant, split),
         wrt=derivatives[0].wrt if derivatives else 0,
         has_tangent=bool(derivatives) and derivatives[-1].name == "jvp",
         leaf_sizes=stage.semantics.leaf_sizes if is_gradient else (),

@@ -8,7 +8,7 @@ from typing import NoReturn
 import click
 
 from fuzzer import __version__
-from fuzzer.cli import accuracy, bisect, check, inventory, merge, replay, run, sweep, triage
+from fuzzer.cli import accuracy, bisect, check, inventory, merge, profile, replay, run, sweep, triage
 from fuzzer.cli.config import project_defaults
 from fuzzer.cli.options import BAD_USAGE, INTERRUPTED
 from fuzzer.errors import UsageError
@@ -17,6 +17,7 @@ VERBS = (
     run.run,
     replay.replay,
     check.check,
+    profile.profile,
     accuracy.accuracy,
     sweep.sweep,
     *triage.VERBS,

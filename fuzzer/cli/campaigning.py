@@ -57,8 +57,11 @@ def _settings(request: Request, how: RunOptions) -> Settings:
     assert request.seed is not None
     # An interpreter's path means something only on the machine that runs it.
     backends = [x if how.scheduler and x.startswith(INTERPRETER) else find_backend(x).name for x in request.backends]
+    named = (*request.targets, request.reference or "")
     return Settings(
-        targets_to_fuzz(request.targets, request.operands, request.keywords, trusting=request.trusting),
+        targets_to_fuzz(
+            request.targets, request.operands, request.keywords, trusting=request.trusting, reference=request.reference
+        ),
         request.seed,
         request.seconds,
         request.cases,
@@ -70,7 +73,7 @@ def _settings(request: Request, how: RunOptions) -> Settings:
         workers=options.cores() if how.workers is None else how.workers,
         scheduler=how.scheduler,
         shard=request.parsed_shard,
-        modules=(*how.modules, *(name.rpartition(":")[0] for name in request.targets if is_function_name(name))),
+        modules=(*how.modules, *(name.rpartition(":")[0] for name in named if is_function_name(name))),
     )
 
 
@@ -87,6 +90,8 @@ def _to_resume(earlier: Request, given: Mapping[str, Any], out: Path) -> Request
     for key in ("targets", "backends"):
         if key not in named and (code := next(filter(is_function_name, getattr(earlier, key)), None)):
             raise UsageError(f"the campaign in {out} runs {code}; to resume it, give its {_FLAGS[key]} again")
+    if earlier.reference and "reference" not in named:
+        raise UsageError(f"the campaign in {out} runs {earlier.reference}; to resume it, give its --reference again")
     return replace(earlier, **named)
 
 

@@ -54,6 +54,8 @@ def refuse_lost(given: Any, stored: Array) -> None:
 
 def in_dtype(value: Any, dtype: str | None) -> Any:
     """An array keeps its dtype, unless one was asked for. Plain numbers are left for the case to round."""
+    if isinstance(value, dict):
+        return {name: in_dtype(tensor, dtype) for name, tensor in value.items()}
     if isinstance(value, PrintedList):
         value = value.array
     if not isinstance(value, np.ndarray):

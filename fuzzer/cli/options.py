@@ -80,6 +80,9 @@ operands = click.option(
     metavar="SPEC",
     help="An operand of your function, such as 'f32[4,V] in 0..1'. Once for each.",
 )
+reference = click.option(
+    "--reference", metavar="TARGET", help="A plain JAX function that says what yours should compute."
+)
 trusting = click.option(
     "--trust-custom-gradients", "trusting", is_flag=True, help="Take your function's custom derivative rules as meant."
 )

@@ -13,6 +13,7 @@ from fuzzer.cli import options
 @options.operands
 @options.keywords
 @options.trusting
+@options.reference
 @options.dtypes
 @options.transforms
 @options.backends

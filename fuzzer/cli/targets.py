@@ -12,13 +12,15 @@ from fuzzer.targets.catalogued import catalogued, select_catalogued
 from fuzzer.targets.function import load_target
 from fuzzer.targets.generated import PROGRAMS
 from fuzzer.targets.naming import is_function_name
+from fuzzer.targets.referenced import with_reference
 
 
-def target_for(name: str, count: int, *, trusting: bool = False) -> Target:
+def target_for(name: str, count: int, *, trusting: bool = False, reference: str | None = None) -> Target:
     """`count` is the number of operands, which a user's function does not tell."""
     if name == PROGRAMS.name:
         raise UsageError("programs is a target of `run` alone; to check a program, give it as file.py:function")
-    return load_target(name, count, trusts_its_rules=trusting) if is_function_name(name) else catalogued(name)
+    target = load_target(name, count, trusts_its_rules=trusting) if is_function_name(name) else catalogued(name)
+    return with_reference(target, reference)
 
 
 def keywords_from(
@@ -39,7 +41,12 @@ def _frozen(value: Any) -> Any:
 
 
 def targets_to_fuzz(
-    names: Sequence[str], operands: Sequence[str], keywords: Sequence[str], *, trusting: bool
+    names: Sequence[str],
+    operands: Sequence[str],
+    keywords: Sequence[str],
+    *,
+    trusting: bool,
+    reference: str | None = None,
 ) -> list[Target]:
     functions = [name for name in names if is_function_name(name)]
     patterns = [name for name in names if name not in (*functions, PROGRAMS.name)]
@@ -60,4 +67,4 @@ def targets_to_fuzz(
         targets += select_catalogued(patterns)
     if PROGRAMS.name in names or not names:
         targets.append(PROGRAMS)
-    return targets
+    return [with_reference(target, reference) for target in targets]

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors
 import webencodings
 
 from fuzzer.cli.dtypes import PrintedList, as_floats, as_integers, refuse_lost
@@ -31,6 +32,16 @@ _INTEGER_PREFIX = "i32:"
 _EXACT_INTEGERS = 2**53
 # What np.save calls float8_e5m2, and np.load does not know.
 _SAVED_E5M2 = "'<f1'"
+_SAFETENSORS_DTYPES = {
+    **{f"{kind[0].upper()}{bits}": f"{kind}{bits}" for kind in ("float", "int", "uint") for bits in (16, 32, 64)},
+    "I8": "int8",
+    "U8": "uint8",
+    "BOOL": "bool",
+    "C64": "complex64",
+    "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+}
 # NumPy's names for the dtypes that can be judged, with aliases such as `double`.
 _PRINTED_DTYPES = {name for name, scalar in np.sctypeDict.items() if is_float(scalar) or np.dtype(scalar).kind in "biu"}
 # np.array([...], dtype=float32), as NumPy and JAX print it.
@@ -143,6 +154,22 @@ def _read_npz(path: Path) -> list[Array]:
         return [arrays[name] for name in arrays.files]
 
 
+def _read_safetensors(path: Path) -> Array | dict[str, Array]:
+    """A lone tensor is an array, and several are a dict. They may be a whole model, so their size has no limit."""
+    try:
+        tensors = dict(safetensors.deserialize(path.read_bytes()))
+    except safetensors.SafetensorError as error:
+        raise UsageError(f"it is not a whole .safetensors file ({error})") from None
+    arrays = {}
+    for name in sorted(tensors):
+        if (dtype := _SAFETENSORS_DTYPES.get(tensors[name]["dtype"])) is None:
+            raise UsageError(f"its tensor {name!r} has the dtype {tensors[name]['dtype']}, which cannot be judged")
+        arrays[name] = np.frombuffer(tensors[name]["data"], dtype).reshape(tensors[name]["shape"])
+    if not arrays:
+        raise UsageError("it has no tensor")
+    return arrays if len(arrays) > 1 else arrays.popitem()[1]
+
+
 def _lines(data: bytes, encoding: str) -> dict[int, str]:
     """By their numbers, without comments and empty rows. A byte-order mark overrules `encoding`."""
     if webencodings.lookup(encoding) is None:
@@ -158,6 +185,8 @@ def _lines(data: bytes, encoding: str) -> dict[int, str]:
 
 
 def _read_file(path: Path, text_format: TextFormat) -> list[Any]:
+    if path.suffix.lower() == ".safetensors":
+        return [_read_safetensors(path)]
     data = bytes_of(path)
     if data.startswith(b"PK"):
         return _read_npz(path)

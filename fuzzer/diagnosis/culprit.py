@@ -18,6 +18,7 @@ class Cause(StrEnum):
     UNDERFLOW = "underflow"
     ROUNDING = "accumulated rounding"
     NARROWING = "conversion to a narrower dtype"
+    QUANTISATION = "quantisation"
     DERIVATIVE_RULE = "wrong derivative rule"
     METHOD = "wrong formula or approximation"
     REDUCED_PRODUCTS = "reduced-precision products"

@@ -7,7 +7,6 @@
 
 import linecache
 import math
-import os
 from dataclasses import replace
 
 import numpy as np
@@ -18,10 +17,12 @@ from fuzzer.diagnosis.causes import investigate
 from fuzzer.diagnosis.culprit import Cause, Culprit
 from fuzzer.diagnosis.experiment import Experiment
 from fuzzer.diagnosis.formula_faults import wrong_even_exactly
+from fuzzer.diagnosis.model_faults import by_share, unlike_reference
 from fuzzer.diagnosis.remedies import working_remedies
 from fuzzer.diagnosis.switches import mending_switches
 from fuzzer.errors import UsageError
 from fuzzer.execution.staging import staged
+from fuzzer.graph.origins import shown_path
 from fuzzer.model import Case, Evidence, Explanation, Kind, Result
 from fuzzer.oracle.deadline import time_limit
 from fuzzer.oracle.numbers import OracleGaveUp
@@ -47,6 +48,8 @@ def culprit_of(checker: Checker | None, case: Case, result: Result, seconds: flo
     if checker is None and evidence.name == Question.STEPS:
         return Culprit(Cause.BACKEND, "no rounding of the program as it is written gives these outputs")
     with time_limit(seconds), np.errstate(all="ignore"):
+        if culprit := unlike_reference(case, evidence) or by_share(case, evidence):
+            return culprit
         experiment = Experiment(checker, case, result, evidence)
         culprit = wrong_even_exactly(experiment) if evidence.name == Question.RULE else investigate(experiment)
         return replace(culprit, is_in_jax=bool(graph) and is_inside_jax(experiment, culprit))
@@ -79,15 +82,15 @@ def explanation_of(checker: Checker | None, case: Case, result: Result) -> Expla
         working = working_remedies(checker, case) if checker else ()
         return Explanation(None, f"the cause could not be traced: {error}", result.blame, left, bits, working)
     # More precision cannot mend a rule that is wrong in exact arithmetic.
-    working = working_remedies(checker, case) if checker and culprit.cause is not Cause.DERIVATIVE_RULE else ()
+    is_wrong = culprit.cause is Cause.DERIVATIVE_RULE or (result.evidence and result.evidence.name == Question.RULE)
+    working = working_remedies(checker, case) if checker and not is_wrong else ()
     switches = mending_switches(checker, case, result) if checker and culprit.cause is Cause.BACKEND else []
     if switches:
         culprit = replace(culprit, detail=f"{culprit.detail}, and it goes away without XLA's {switches[0].name}")
         working = (*(f"set XLA_FLAGS={switch.flag}" for switch in switches), *working)
     # A catalogued op's formula is JAX's own.
     is_users = not (is_jaxs or culprit.is_in_jax or culprit.cause in (Cause.BACKEND, Cause.REDUCED_PRODUCTS))
-    source = culprit.step.source if culprit.step and not is_jaxs else culprit.source
-    inside = source is not None and not os.path.relpath(source.file).startswith("..")
+    source = culprit.step.origin.users_source if culprit.step and not is_jaxs else culprit.source
     return Explanation(
         culprit.cause,
         culprit.detail,
@@ -96,7 +99,7 @@ def explanation_of(checker: Checker | None, case: Case, result: Result) -> Expla
         bits,
         working,
         operation=culprit.step.primitive if culprit.step else None,
-        file=source and (os.path.relpath(source.file) if inside else source.file),
+        file=source and shown_path(source.file),
         line=source.line if source else None,
         code=linecache.getline(source.file, source.line).strip() if source else None,
     )

@@ -200,7 +200,7 @@ def _of_users_function(checker: Checker, finding: Finding, seconds: float) -> La
     if finding.kind not in WRONG_VALUES:
         return finding.signature.symptom, None
     culprit = culprit_of(checker, seen.case, Result(Verdict.FAIL, seen.reason, evidence=seen.evidence), seconds)
-    source = culprit.step.source if culprit.step else culprit.source
+    source = culprit.step.origin.users_source if culprit.step else culprit.source
     if culprit.step and culprit.call:
         return _of_primitive(culprit.step.primitive, culprit.call), source
     if source is None or not (code := _code_at(source)):

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -15,6 +16,7 @@ from fuzzer.execution.jaxprs import fingerprint
 from fuzzer.execution.runner import processor
 from fuzzer.execution.staging import staged
 from fuzzer.execution.text import FUNCTION, IMPORTS, definition_lines, setup_lines
+from fuzzer.jax_internals import interpreting_kernels
 from fuzzer.model import Case, Environment, Outcome, Program
 from fuzzer.tracing.trace import jaxpr_of
 
@@ -63,6 +65,7 @@ def run_here(case: Case) -> Outcome:
         jax.default_device(_device(backend)),
         jax.enable_x64(case.program.x64),
         warnings.catch_warnings(action="ignore"),
+        interpreting_kernels() if backend.platform == "cpu" else nullcontext(),
     ):
         try:
             return Outcome(child.outputs_of(built(case.program, backend.epilogue), case.inputs))

@@ -1,5 +1,6 @@
 """A function of pytrees, as a function of flat arrays."""
 
+import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -140,6 +141,12 @@ class Flattened:
         if self._join_outputs and len(outputs) > 1:
             return jnp.concatenate([y.ravel() for y in outputs if is_float(y.dtype)])
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def calling(self, function: Callable[..., Any]) -> "Flattened":
+        """Another function of the same arguments, flattened in the same way."""
+        other = copy.copy(self)
+        other._function = function
+        return other
 
     @property
     def bare(self) -> Callable[..., Any] | None:

@@ -64,6 +64,7 @@ class _Function(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     importable: bool
     trusts_custom_gradients: bool
     source: tuple[str, ...] = ()
+    reference: str = ""
 
 
 class _Reproducer(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -129,7 +130,7 @@ def _function_of(program: Program) -> _Function | None:
     target = program.target.stored(program)
     if not isinstance(target, Stored):
         return None
-    return _Function(target.results, target.is_importable, target.trusts_its_rules, target.source)
+    return _Function(target.results, target.is_importable, target.trusts_its_rules, target.source, target.reference)
 
 
 def _target(stored: _Reproducer) -> Target:
@@ -140,7 +141,9 @@ def _target(stored: _Reproducer) -> Target:
     if not all(map(is_free, stored.operands)):
         raise ValueError(f"the operands' names {list(stored.operands)} are not plain identifiers")
     trusts = about.trusts_custom_gradients
-    return Stored(stored.target, stored.operands, about.results, about.importable, trusts, about.source)
+    return Stored(
+        stored.target, stored.operands, about.results, about.importable, trusts, about.source, about.reference
+    )
 
 
 def encode(finding: Finding) -> tuple[str, dict[str, bytes]]:

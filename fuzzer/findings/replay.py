@@ -11,7 +11,7 @@ from fuzzer.findings.confirming import Confirmer
 from fuzzer.findings.corpus import Saved, change_finding
 from fuzzer.findings.life import has_regressed, still_failing, why_not_fixed, with_sightings
 from fuzzer.model import Case, Finding, Sighting, UsageError, Verdict
-from fuzzer.targets.function import from_modules
+from fuzzer.targets.loading import from_modules
 
 
 class Replayed(StrEnum):

@@ -103,6 +103,7 @@ class Graph:
         self.formats: tuple[FloatFormat, ...] = tuple(dict.fromkeys(filter(None, passed)))
         self.unsupported = unsupported
         self.guards = guards
+        self.quantisers = tuple(step for step in self.steps if step.levels)
         self.may_not_end = _may_not_end(block)
         self.cost = (
             _cost(block) + sum(math.prod(slot.shape) for slot in block.inputs) + sum(x.size for x in self.constants)
@@ -149,6 +150,11 @@ class Graph:
         with _computing_in(m):
             arrays = self._loaded(m, inputs)
             return tuple(Machine(m, self._constants.load(m, constants), observer).run_plainly(self._block, arrays))
+
+    def recorded(self, m: Arithmetic, inputs: Sequence[Num], tape: Tape, observer: Observer) -> list[Value]:
+        """As `evaluate`, with the steps that the tape follows noted on it."""
+        with _computing_in(m):
+            return Machine(m, self._constants.load(m), observer, tape).run(self._block, self._loaded(m, inputs))
 
     def _taped(
         self, m: Arithmetic, inputs: Sequence[Num], wrt: int, constants: Sequence[Num] | None

@@ -67,7 +67,7 @@ class Machine:
         self, linearise: Callable[[], Linear], operands: Sequence[Value], slots: Sequence[Slot], arrays: Sequence[Array]
     ) -> Sequence[Value]:
         """The results, put on the tape if some operand is active."""
-        if self.tape is None or not any(isinstance(value, Active) for value in operands):
+        if self.tape is None or not self.tape.follows(operands):
             return arrays
         results = [Active(x, slot.is_complex) if slot.format else x for slot, x in zip(slots, arrays, strict=True)]
         self.tape.note(linearise, operands, results)

@@ -82,6 +82,8 @@ class Step:
     last_uses: Sequence[Slot] = ()
     # It was written in one of JAX's own functions.
     is_jaxs: bool = False
+    # Nonzero for a step that quantises; see `quantisers`.
+    levels: float = 0
 
     @property
     def source(self) -> Source | None:
@@ -113,6 +115,8 @@ class Step:
     def operation(self) -> Operation:
         """How it rounds."""
         fmt = next(filter(None, self.formats), None)
+        if self.levels:
+            return Operation(Rounding.NONE, levels=self.levels, truncates=fmt is None)
         if self.primitive in ("eq", "ne"):
             return Operation(Rounding.NONE, equates=self.operands[0].format)
         if fmt is None or not self.rounds:

@@ -37,6 +37,13 @@ class Tape:
         self._m = m
         self._entries: list[tuple[Callable[[], Linear], list[Active | None], list[Active | None]]] = []
 
+    def follows(self, operands: Sequence[Value]) -> bool:
+        """Whether a step with these operands is to be noted."""
+        return any(isinstance(value, Active) for value in operands)
+
+    def passing(self, value: Active, cotangent: Array) -> None:
+        """A backward sweep has the whole cotangent of this value."""
+
     def note(self, linearise: Callable[[], Linear], operands: Sequence[Value], results: Sequence[Value]) -> None:
         self._entries.append((linearise, _active(operands), _active(results)))
 
@@ -72,7 +79,13 @@ class Tape:
         for linearise, operands, results in reversed(self._entries):
             if not any(result in cotangents for result in results):
                 continue
-            outgoing = [result and cotangents.pop(result, zeros(m, result.array.shape)) for result in results]
+            outgoing: list[Any] = [
+                result and cotangents.pop(result, zeros(m, result.array.shape)) for result in results
+            ]
+            if results[0]:
+                self.passing(results[0], outgoing[0])
+            if not any(operands):
+                continue
             changes = linearise().pull(outgoing, [operand is not None for operand in operands])
             for operand, change in zip(operands, changes, strict=True):
                 add(operand, change)

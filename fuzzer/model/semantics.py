@@ -40,6 +40,19 @@ class Reading(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
+class Referencing:
+    """Of a function whose meaning is another's, whose `graph` this is.
+
+    The rounding to allow is that of the first of the `followed` targets whose steps can be followed. The last of them
+    is the `stand_in`: the reference itself, in the arguments' dtypes.
+    """
+
+    graph: Graph
+    followed: tuple[Any, ...]
+    stand_in: Any
+
+
+@dataclass(frozen=True, eq=False)
 class Semantics:
     """What a program with no transforms should give. Without a `graph`, it is judged as a black box."""
 
@@ -53,6 +66,7 @@ class Semantics:
     trusts_its_rules: bool = False
     # The sizes of the leaves that the differentiated operand was joined from.
     leaf_sizes: tuple[int, ...] = ()
+    referencing: Referencing | None = None
 
 
 @dataclass(frozen=True, eq=False)

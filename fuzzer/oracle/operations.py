@@ -54,3 +54,6 @@ class Operation:
     hidden_terms: Callable[..., Any] | None = None
     # For == and != on floats: their format.
     equates: FloatFormat | None = None
+    # For a step that rounds to whole numbers: how many there are to either side of zero, and whether it is a cast.
+    levels: float = 0
+    truncates: bool = False

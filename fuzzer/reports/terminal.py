@@ -1,6 +1,8 @@
 """Findings and results for a terminal. Everything is rich `Text`, so nothing is read as markup."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from rich.text import Text
 
@@ -22,6 +24,7 @@ from fuzzer.reports.wording import (
 )
 
 _SEVERITY_STYLES = {Severity.HIGH: "bold red", Severity.MEDIUM: "yellow", Severity.LOW: "dim"}
+_MOST_LEAVES = 5
 _VERDICT_STYLES = {Verdict.PASS: "bold green", Verdict.FAIL: "bold red"}
 
 
@@ -111,23 +114,43 @@ def details(saved: Saved) -> Iterator[Text]:
     yield from (Text(f"  {line}") for line in program_lines(finding.smallest.case))
 
 
-def result_lines(case: Case, result: Result) -> Iterator[Text]:
+class Naming(NamedTuple):
+    """A result in the caller's terms: the failing element, such as `['w'][0, 2]`, and the leaves by their paths."""
+
+    element: str | None = None
+    leaves: Mapping[str, Result] = {}
+
+
+_UNNAMED = Naming()
+
+
+def _leaf_lines(leaves: Mapping[str, Result]) -> Iterator[Text]:
+    """The gravest first, and among equals those with the fewest digits."""
+
+    def gravity(leaf: Result) -> tuple[int, int, float]:
+        return -leaf.verdict.rank, -leaf.severity.rank if leaf.severity else 0, leaf.digits or 0
+
+    counts = Counter(leaf.verdict for leaf in leaves.values())
+    yield Text(f"  {len(leaves)} leaves: {', '.join(f'{counts[each]} {each}' for each in Verdict if counts[each])}")
+    for path, leaf in sorted(leaves.items(), key=lambda item: gravity(item[1]))[:_MOST_LEAVES]:
+        digits = "" if leaf.digits is None else f"{leaf.digits:.1f} digits"
+        yield Text(f"    {leaf.verdict:<11}{digits:<13}{one_line(path)}")
+
+
+def result_lines(case: Case, result: Result, naming: Naming = _UNNAMED) -> Iterator[Text]:
     label = f"{result.verdict}" + (f" ({result.kind}, {result.severity} severity)" if result.failed else "")
     yield Text.assemble((label, _VERDICT_STYLES.get(result.verdict, "bold yellow")), f": {call_text(case)}")
     if result.failed and result.kind:
-        place = (
-            result.evidence.indices
-            if result.evidence
-            and result.evidence.check == "elements"
-            and result.values > 1
-            and "RMS" not in result.reason
-            else ()
-        )
-        yield Text(f"  {f'at flat index {place[0]}: ' if len(place) == 1 else ''}{one_line(result.reason)}")
+        evidence, place = result.evidence, ""
+        is_one = evidence and evidence.check == "elements" and len(evidence.indices) == 1 and "RMS" not in result.reason
+        if evidence and is_one and result.values > 1:
+            place = f"at {naming.element or f'flat index {evidence.indices[0]}'}: "
+        yield Text(f"  {one_line(place + result.reason)}")
         yield Text(f"  {why_not_rounding(Reproducer.of(case, result), result.kind)}")
         yield from (Text(f"  {one_line(line)}") for line in str(result.explanation or "").splitlines())
-        return
-    if result.got is not None:
-        yield Text(f"  got {', '.join(map(array_text, result.outputs))}")
-    bound = f": ratio {ratio_text(result.ratio)}, where up to {ratio_text(result.threshold)} passes"
-    yield Text(f"  {one_line(result.reason)}{bound if result.verdict is Verdict.PASS and result.threshold else ''}")
+    else:
+        if result.got is not None and len(naming.leaves) <= _MOST_LEAVES:
+            yield Text(f"  got {', '.join(map(array_text, result.outputs))}")
+        bound = f": ratio {ratio_text(result.ratio)}, where up to {ratio_text(result.threshold)} passes"
+        yield Text(f"  {one_line(result.reason)}{bound if result.verdict is Verdict.PASS and result.threshold else ''}")
+    yield from _leaf_lines(naming.leaves) if naming.leaves else ()

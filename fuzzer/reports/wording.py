@@ -7,11 +7,11 @@ from contextlib import suppress
 import numpy as np
 
 from fuzzer.execution.staging import staged
-from fuzzer.model import Case, Finding, Kind, Reproducer, UsageError
+from fuzzer.model import Case, Finding, Kind, Program, Reproducer, UsageError
 from fuzzer.model.digits import element_text
 from fuzzer.model.harm import digits_of
 from fuzzer.verdict.regions import region_of
-from strategies.formats import Array
+from strategies.formats import Array, FloatFormat
 
 _DERIVATIVES = ("", "the derivative of ", "the second derivative of ", "the third derivative of ")
 _SYMPTOMS = {
@@ -23,6 +23,7 @@ _SYMPTOMS = {
     Kind.HANG: "hangs",
     Kind.CRASH: "crashes the process",
 }
+_MOST_ARGUMENTS = 6
 _MOST_SHOWN = 9
 _MOST_NAMED = 3
 
@@ -72,6 +73,11 @@ def program_lines(case: Case) -> tuple[str, ...]:
     return case.program.target.describe(case.program).listing
 
 
+def _narrower_dtypes(program: Program, formats: Sequence[FloatFormat]) -> str:
+    """Such as " and bfloat16", for a model that keeps its weights in float32."""
+    return "".join(f" and {fmt.name}" for fmt in formats if fmt.unit_roundoff > program.format.unit_roundoff)
+
+
 def call_text(case: Case) -> str:
     """The case in one line, such as `grad(jnp.sinc)(0.001) in float32`."""
     program = case.program
@@ -79,19 +85,23 @@ def call_text(case: Case) -> str:
     function = description.function
     for layer in program.layers:
         function = f"{layer.name}({function})"
+    dtype = program.dtype
     try:
         stage = staged(program)
+        dtype += _narrower_dtypes(program, stage.graph.formats if stage.graph and not program.target.is_jaxs else ())
         by_position = set(program.operands) - set(stage.op.optional)
         names = ["" if name in by_position else f"{name}=" for name in stage.names]
     except ValueError:
         names = [""] * len(case.inputs)
     arguments = [name + array_text(x) for name, x in zip(names, case.inputs, strict=True)]
+    if len(arguments) > _MOST_ARGUMENTS and not program.target.is_jaxs:
+        arguments = [f"<{len(arguments)} arrays of {counted(case.size, 'number')}>"]
     arguments += [f"{name}={value!r}" for name, value in description.keywords]
     view = (
         "" if program.view is None else f", {'output' if program.view.isdecimal() else 'seen through'} {program.view}"
     )
     backend = f" on {case.backend}" if case.backend != "cpu" else ""
-    return one_line(f"{function}({', '.join(arguments)}) in {program.dtype}{view}{backend}")
+    return one_line(f"{function}({', '.join(arguments)}) in {dtype}{view}{backend}")
 
 
 def ratio_text(ratio: float | None) -> str:
@@ -137,8 +147,10 @@ def why_not_rounding(reproducer: Reproducer, kind: Kind) -> str:
     if evidence.check == "direction":
         return "The function has a kink here. Any subgradient would do, but this result is none of them."
     if evidence.name == "rule":
+        return "Its formula differs from the true one even in exact arithmetic, so no dtype would mend it."
+    if evidence.name == "avoidable":
         return (
-            "The derivative that JAX builds differs from the true one in exact arithmetic, so no dtype would mend it."
+            f"Neither the dtype nor the inputs call for this error: it is {ratio_text(ratio)} times what they explain."
         )
     if evidence.name == "guard":
         return "A constant that comes from the dtype, such as finfo.eps or finfo.tiny, decides this result."

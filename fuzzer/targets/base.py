@@ -141,6 +141,8 @@ class _Facts:
     trusts_its_rules: bool = False
     # Lines that define a copy of it. A snippet shows them, and nothing here runs them.
     source: tuple[str, ...] = ()
+    # The name of the function that it was judged against, if there was one.
+    reference: str = ""
 
 
 class Stored(_Facts, BaseTarget):

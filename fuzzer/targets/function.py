@@ -6,7 +6,6 @@ object is pickled if it has to travel. JAX is imported only when a function is t
 
 import copy
 import itertools
-import os
 import pickle
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
@@ -25,7 +24,6 @@ from fuzzer.execution.text import call_expression
 from fuzzer.graph.graph import Graph
 from fuzzer.model import Case, Kind, Outcome, Program, Spec, Target
 from fuzzer.model.cells import Cell, Turn
-from fuzzer.model.program import Loader
 from fuzzer.model.semantics import Code, Particulars, Reading, Semantics
 from fuzzer.ops.record import Op, Operand
 from fuzzer.oracle.deadline import interrupted_after, time_limit
@@ -99,9 +97,9 @@ class Function(_Parts, BaseTarget):
     def code(self, program: Program) -> Code:
         callee = callee_for(self.name, self.operands)
         setup = import_lines(self.name, callee, self.module.at_hand().folder) if self.module else ()
-        return Code(call_expression(callee, program), setup, objects={callee: self._called})
+        return Code(call_expression(callee, program), setup, objects={callee: self.called})
 
-    def _called(self, *args: Any, **kwargs: Any) -> Any:
+    def called(self, *args: Any, **kwargs: Any) -> Any:
         with printing_aside() if self.module else nullcontext():
             return self.function(*args, **kwargs)
 
@@ -147,13 +145,13 @@ class Function(_Parts, BaseTarget):
         return bytes(cloudpickle.dumps({part.name: getattr(self, part.name) for part in fields(self)}))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self._pickled,)
+        return _unpickled, (type(self), self._pickled)
 
 
 @lru_cache(maxsize=64)
-def _unpickled(data: bytes) -> Function:
+def _unpickled(kind: type[Function], data: bytes) -> Function:
     """Each job that names a function gets the same object, and so what has been traced for it."""
-    function = Function(**pickle.loads(data))
+    function = kind(**pickle.loads(data))
     vars(function)["_pickled"] = data
     return function
 
@@ -230,27 +228,3 @@ def load_target(name: str, count: int, **options: Any) -> Target:
     if not callable(found):
         raise UsageError(f"{name} is not a function")
     return Function(name, operand_names(found, count), module=module, **options)
-
-
-def from_modules(modules: Sequence[str]) -> Loader:
-    """Loads stored targets from the modules or files that the user has named. A corpus never decides an import."""
-    allowed = {os.path.relpath(os.path.expanduser(name)) if name.endswith(".py") else name for name in modules}
-
-    def load(stored: Stored) -> Target | None:
-        is_allowed = stored.name.rpartition(":")[0] in allowed
-        return from_target(load_target(stored.name, len(stored.operands)))(stored) if is_allowed else None
-
-    return load
-
-
-def from_target(target: Target) -> Loader:
-    """Takes this one for whichever is asked for. A parameter may have been renamed since that was stored."""
-
-    def load(stored: Stored) -> Target:
-        if not isinstance(target, Function):
-            return target
-        return Function(
-            stored.name, stored.operands, target.given, target.module, trusts_its_rules=stored.trusts_its_rules
-        )
-
-    return load

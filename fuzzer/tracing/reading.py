@@ -33,6 +33,14 @@ def _expanded(eqn: Any) -> Any:
     return jax.make_jaxpr(jax_internals.expansion_of(eqn))(*(atom.aval for atom in eqn.invars))
 
 
+def _interpreted(eqn: Any) -> Any:
+    """A kernel's body in a loop over its grid, or None if it has steps that only a device can take."""
+    try:
+        return jax.make_jaxpr(jax_internals.interpretation_of(eqn))(*(atom.aval for atom in eqn.invars))
+    except NotImplementedError:
+        return None
+
+
 @dataclass
 class Reader:
     x64: bool
@@ -64,7 +72,8 @@ class Reader:
             return [literal(atom) if isinstance(atom, core.Literal) else slots[atom] for atom in atoms]
 
         for eqn in jaxpr.eqns:
-            here = replace(scope, origin=Origin(jax_internals.traceback_of(eqn), scope.origin))
+            origin = Origin(jax_internals.traceback_of(eqn), scope.origin, jax_internals.names_of(eqn))
+            here = replace(scope, origin=origin)
             if eqn.primitive is registry.MARK and isinstance(eqn.params["reference"], CatalogueDefinition):
                 marked = self._catalogued_call(eqn, read(eqn.invars), here)
                 slots.update(
@@ -105,6 +114,8 @@ class Reader:
             return self._call(eqn, callee, jax_internals.name_in_jax(callee), operands, scope)
         if name == jax_internals.HIGH_LEVEL_CALL and (expanded := _expanded(eqn)) is not None:
             return self._call(eqn, expanded, jax_internals.class_in_jax(eqn), operands, scope)
+        if name == jax_internals.KERNEL_CALL and (interpreted := _interpreted(eqn)) is not None:
+            return self._call(eqn, interpreted, name, operands, scope)
         if name == "stop_gradient" and not (scope.holds and operands[0].format and operands[0].moves):
             return operands
         if (branch := jax_internals.portable_branch(name, params)) is not None:

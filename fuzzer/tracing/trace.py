@@ -10,6 +10,7 @@ import numpy as np
 
 from fuzzer.errors import EndsTheProgram, Untraceable
 from fuzzer.graph.graph import Graph
+from fuzzer.graph.quantisers import mark_quantisers
 from fuzzer.graph.steps import Block
 from fuzzer.model import Spec
 from fuzzer.model.semantics import Reading
@@ -63,6 +64,7 @@ def trace(fn: Callable[..., Any], specs: Sequence[Spec], *, x64: bool, reading: 
         # A jitted function that JAX had traced before made its casts unseen.
         with _UNCACHED(object()):
             block, _ = read()
+    mark_quantisers(block)
     doubt = lost.restore(block)
     if reading.guards != 1:
         scale_guards(block, reading.guards)

@@ -22,6 +22,7 @@ from fuzzer.oracle.stacks import over_stack
 from fuzzer.verdict import thresholds
 from fuzzer.verdict.batch import Batch
 from fuzzer.verdict.noise import EVERY_STEP, Noise, NoiseModel
+from fuzzer.verdict.quantisation import quantisation_tolerances
 from strategies.formats import FORMATS, Array, FloatFormat, format_of, widen
 
 # A value within this factor of its doubt may be all noise, and one sample of the noise is too few to tell.
@@ -201,6 +202,12 @@ class Example:
         except OracleGaveUp:
             return None
         return evaluation
+
+    @cached_property
+    def of_levels(self) -> tuple[Array, Array]:
+        """What questions A and B allow for the quantisation that the program declares."""
+        assert self.written is not None
+        return quantisation_tolerances(self.written)
 
     def distances(self, values: Array) -> Array:
         """|got - values|, subtracted in the evaluation's own arithmetic and returned as hardware floats."""

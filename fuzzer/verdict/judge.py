@@ -12,6 +12,7 @@ The work goes from cheap to costly, and each stage sees only what the earlier on
 3. `elements` takes the rest to mpmath, tries nearby inputs, applies the table of `exemptions`, and confirms failures.
 4. `residuals` judges solves and factorisations as a whole, and `typical` the RMS error of each leaf.
 5. A function with guards such as `finfo.eps` is judged again without them.
+6. In a function with narrow dtypes, `avoidable` looks for one line whose rounding makes most of a large error.
 """
 
 import time
@@ -30,6 +31,7 @@ from fuzzer.oracle.evaluation import WORKING_BITS, QuickEvaluation
 from fuzzer.oracle.numbers import OracleGaveUp, mp
 from fuzzer.oracle.references import Reference
 from fuzzer.verdict import thresholds
+from fuzzer.verdict.avoidable import judge_avoidable_errors
 from fuzzer.verdict.batch import Batch
 from fuzzer.verdict.conditioning import clearly_regular, is_singular
 from fuzzer.verdict.elements import decide_in_hardware, decide_in_mpmath, passes_at_once, pending
@@ -76,6 +78,9 @@ def judge(spec: Specification, inputs: Sequence[Array], outputs: Sequence[Array]
         _judge_leaves(batch)
         if spec.traced and spec.traced.unguarded:
             _judge_without_guards(batch, outputs)
+        has_failed = any(failure.severity is not Severity.LOW for failure in batch.verdicts.failures)
+        if effort.thorough and spec.traced and spec.traced.graph and spec.asks_inputs and not has_failed:
+            batch.attempt(partial(judge_avoidable_errors, batch))
     batch.verdicts.failures.sort(key=lambda failure: failure.gravity, reverse=True)
     return batch.verdicts
 

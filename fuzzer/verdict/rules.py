@@ -2,7 +2,7 @@
 
 The derivative's own jaxpr is evaluated in float64 and compared with the exact derivative, which comes from the primal
 alone. What differs, beyond the rounding of the rules' literals, is a wrong rule, however narrow the dtype. So a rule
-that is 2% off does not hide in bfloat16's noise.
+that is 2% off does not hide in bfloat16's noise. A function with a reference has its whole formula tested in this way.
 """
 
 from dataclasses import replace
@@ -20,7 +20,9 @@ from fuzzer.verdict.verdicts import Failure, Question
 def wrong_rules(example: Example, tolerances: Tolerances) -> list[Failure]:
     """For an example in hardware floats, with its ordinary tolerances. Marks the elements that a wrong rule reaches."""
     spec, written = example.spec, example.written
-    if not (spec.order and spec.traced and spec.traced.was_run and written):
+    if not (spec.traced and spec.traced.was_run and written) or spec.traced.is_quantised:
+        return []
+    if not (spec.order or spec.traced.has_reference):
         return []
     values = written.values if np.iscomplexobj(example.got) else written.values.real
     as_written = example.with_result(values)
@@ -49,6 +51,7 @@ def _of_rule(comparison: Comparison, failure: Failure) -> Failure:
     """The failure, worded as a wrong rule's, with a tolerance that leaves room for JAX's rounding."""
     example, i = comparison.example, failure.places[0][1]
     exact = exact_text(example, failure.exact[0])
-    reason = f"got {{got}}, exact {exact}; without any rounding, the rules give {example.got[i]:.9g}"
+    subject = "it gives" if example.spec.traced and example.spec.traced.has_reference else "the rules give"
+    reason = f"got {{got}}, exact {exact}; without any rounding, {subject} {example.got[i]:.9g}"
     tolerance = max(failure.tolerance[0], float(comparison.errors[i]) / 2)
     return replace(failure, reason=reason, tolerance=(tolerance,), question=Question.RULE, condition=None)

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from fuzzer.graph.graph import Graph
 from fuzzer.model import Program, Spec
 from fuzzer.model.semantics import Particulars
 from fuzzer.ops.record import Bound, Op
@@ -48,6 +49,12 @@ class TracedProgram:
     has_wide_integers: bool = False
     # A step such as lgamma, which is worth many roundings.
     has_special_functions: bool = False
+    # The meaning is another function's, so `written` may differ from it even without rounding.
+    has_reference: bool = False
+    # It rounds to whole numbers where its reference does not.
+    is_quantised: bool = False
+    # The steps of `written`, for one example.
+    graph: Graph | None = None
 
 
 @dataclass(frozen=True, eq=False)

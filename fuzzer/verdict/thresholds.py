@@ -50,6 +50,13 @@ NARROW_SUM_TERMS = 96
 # from another. What is left over after this much is the rule's own error.
 LITERAL_LIMIT = 2.5
 
+# A rounding to whole levels has a standard deviation of 0.29 of one. The limit is this many levels, so 8.6 deviations
+# out, which leaves room for estimating their spread from 16 samples.
+LEVEL_LIMIT = 2.5
+# A quantiser may keep this many times its typical entry in range. Normal data need 4 or 5, and heavy tails 10 or 20.
+# Past this, a typical int8 is under 4, with two of its seven bits left.
+MOST_HEADROOM = 32.0
+
 # LAPACK's allowance for a backward error, in roundoffs: a matrix this near to singular may break down.
 BREAKDOWN = 30.0
 
@@ -63,6 +70,15 @@ NO_DIGIT = 0.1
 # An entry counts toward its leaf's RMS with at most this many times the median, so that one huge entry does not
 # make light of the errors of all the others.
 OUTLIER = 8.0
+
+# --- Errors that one line could avoid -------------------------------------------------------------------------------
+
+# A line of a narrow program is at fault only if the RMS error is this many roundoffs of its dtype, which is what some
+# 90 independent roundings add up to, and widening the line cuts that by this factor, so that it had 8/9 of the square.
+AVOIDABLE_ROUNDOFFS = 4.0
+AVOIDABLE_GAIN = 3.0
+# The RMS of one correct rounding, in roundoffs.
+TYPICAL_ROUNDING = 0.43
 
 # --- Severity ------------------------------------------------------------------------------------------------------
 

@@ -30,6 +30,7 @@ from fuzzer.oracle.perturbation import Scale
 from fuzzer.oracle.references import Wanted
 from fuzzer.oracle.summations import Magnitudes
 from fuzzer.verdict import thresholds
+from fuzzer.verdict.batch import robust_rms
 from fuzzer.verdict.conditioning import loss_by_condition
 from fuzzer.verdict.example import Example
 from fuzzer.verdict.noise import CASTS, EVERY_STEP, LINEAR_ALGEBRA, SUMS, Noise, NoiseModel
@@ -78,17 +79,25 @@ class Tolerances:
         self.sensitivity: Array | None = None
         self._spread_of_chosen: Array | float = 0.0
         self._slopes: dict[object, tuple[Array, float]] = {}
+        # Its 0.1 is then the reference's, which the function has rounded.
+        self._has_reference = bool(self._spec.traced and self._spec.traced.has_reference)
 
     @cached_property
     def steps(self) -> Tolerance:
-        return Tolerance(self._of_written_steps() if self._spec.traced else self._of_textbook_steps())
+        estimates = self._of_written_steps() if self._spec.traced else self._of_textbook_steps()
+        return Tolerance(self._with_levels(estimates, 0))
 
     @cached_property
     def inputs(self) -> Tolerance:
         if self._spec.asks_inputs:
-            return Tolerance(self._of_inputs())
+            return Tolerance(self._with_levels(self._of_inputs(), 1))
         # All that is left to B is to tell a clear failure of A from a marginal one.
         return Tolerance(self._spec.margin() * estimate for estimate in self._of_written_steps())
+
+    def _with_levels(self, estimates: Iterator[Array], question: int) -> Iterator[Array]:
+        if not (self._spec.traced and self._spec.traced.is_quantised and self.example.written):
+            return estimates
+        return (estimate + self.example.of_levels[question] for estimate in estimates)
 
     def of_result(self, allowance: Allowance, *, by_rms: bool = False) -> Array:
         """The rounding of the result alone, which at the bottom of the range is a number of last places."""
@@ -111,13 +120,15 @@ class Tolerances:
         """The noise of question A: every step and literal is rounded as the program says."""
         allowance = self._spec.step_allowance
         model = self.noise_model(allowance, EVERY_STEP, as_written=True, sums=_of_a_sum, literals=allowance)
-        return replace(model, moves_decimals=not self._spec.asks_inputs)
+        return replace(model, moves_decimals=not self._spec.asks_inputs or self._has_reference)
 
     @cached_property
     def chosen_noise(self) -> NoiseModel:
         """The noise that question B allows beside the inputs: that of casts, linear algebra and literals."""
         allowance = self._spec.input_allowance
-        return self.noise_model(allowance, CASTS | LINEAR_ALGEBRA, literals=allowance)
+        return self.noise_model(
+            allowance, CASTS | LINEAR_ALGEBRA, literals=allowance, moves_decimals=self._has_reference
+        )
 
     @cached_property
     def sum_noise(self) -> NoiseModel:
@@ -329,6 +340,14 @@ class RuleTolerances(Tolerances):
         """The allowance for an approximation that is good to float32, or to this format if it is finer."""
         return thresholds.INPUT_LIMIT[32] * min(fmt.unit_roundoff, FORMATS["float32"].unit_roundoff)
 
+    def _of_approximating(self) -> Array | float:
+        """Beside a reference, a formula may be off by what one rounding in its narrowest dtype would hide."""
+        if not self._has_reference:
+            return 0.0
+        values, leaves = self.example.values, self._spec.leaves
+        scales = np.array([robust_rms(values[leaf]) for leaf in leaves])[self._spec.leaf_of]
+        return np.asarray(self._spec.coarsest.unit_roundoff * np.fmax(self.example.magnitudes(values), scales))
+
     @cached_property
     def inputs(self) -> Tolerance:
         return self.steps
@@ -340,7 +359,7 @@ class RuleTolerances(Tolerances):
         def literal(fmt: FloatFormat) -> float:
             return max(thresholds.LITERAL_LIMIT * fmt.unit_roundoff, self._fine(fmt))
 
-        yield (total := (base := self.of_result(self._fine)))
+        yield (total := (base := self.of_result(self._fine) + self._of_approximating()))
         for spread in self._probe(self._fine, written).rms():
             yield (total := base + self._spread(spread))
         model = self.noise_model(literal, frozenset(), literals=literal, moves_decimals=True)

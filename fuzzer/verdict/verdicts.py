@@ -33,6 +33,8 @@ class Question(StrEnum):
     RULE = "rule"
     # Is the result the same without the guards that depend on the dtype?
     GUARD = "guard"
+    # In a narrow dtype: is the error about the same if any one line is widened?
+    AVOIDABLE = "avoidable"
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from fuzzer.reports.night import Entry, News, Night
 from fuzzer.reports.plots.keeping import Kept, subject_of
 from fuzzer.reports.plots.measuring import measure
 from fuzzer.reports.plots.profile import OUT_OF_TIME, Profile
-from fuzzer.targets.function import from_modules
+from fuzzer.targets.loading import from_modules
 from fuzzer.workers.jobs import Done, Found, Worker
 from fuzzer.workers.pool import Workers
 

@@ -1,0 +1,68 @@
+"""The `profile` verb."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fuzzer.cli import options
+from fuzzer.cli.check import DEFAULT_TIMEOUT, text_options
+from fuzzer.cli.tables import TextFormat
+from fuzzer.errors import UsageError
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("target")
+@click.argument("values", nargs=-1, metavar="VALUE...")
+@click.option("--dtype", metavar="NAME", help="Round the values to this, such as bfloat16.")
+@click.option("--transform", default="eager", metavar="NAME", help="Such as grad or 'jit(vjp)'.")
+@options.keywords
+@options.wrt
+@click.option("--output", metavar="K", help="Profile only this one of several outputs.")
+@click.option("--page", type=options.UserPath(), metavar="FILE", help="Also write a page, whose name ends in .html.")
+@text_options
+@options.timeout
+@options.as_json
+def profile(
+    target: str,
+    values: tuple[str, ...],
+    dtype: str | None,
+    transform: str,
+    keywords: tuple[str, ...],
+    wrt: int,
+    output: str | None,
+    page: Path | None,
+    timeout: float | None,
+    as_json: bool,
+    **text: Any,
+) -> int:
+    """Show which lines and layers make a call's rounding error. VALUEs are as for `check`.
+
+    \b
+    Example:
+      python -m fuzzer profile model.py:loss weights.safetensors batch.npy --dtype bfloat16 --page loss.html
+    """
+    from fuzzer.checking.checker import Checker
+    from fuzzer.cli.calls import TypedCall
+    from fuzzer.errors import Untraceable
+    from fuzzer.execution.cases import CallOptions
+    from fuzzer.oracle.numbers import OracleGaveUp
+    from fuzzer.profiling.measuring import profile_of
+
+    if page and page.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"--page takes a file whose name ends in .html, not {page.name!r}")
+    call = TypedCall.read(target, values, keywords, TextFormat(**text))
+    with Checker(timeout=timeout or DEFAULT_TIMEOUT) as checker:
+        try:
+            subject = call.subject(dtype and options.dtype_name(dtype), CallOptions(transform, wrt, output))
+            found = profile_of(checker, subject.case)
+        except (OracleGaveUp, Untraceable) as error:
+            options.print_problems("error", [f"it cannot be profiled: {error}"])
+            return options.NOTHING_CHECKED
+    if as_json:
+        options.print_json(found.to_dict())
+    else:
+        options.console().print(str(found))
+    if page:
+        options.console(errors=as_json).print(f"Page: {found.save(page)}")
+    return options.NOTHING_TO_DO

@@ -1,0 +1,42 @@
+"""A profile as one HTML file that needs no other, and has no script."""
+
+import linecache
+from collections import defaultdict
+from collections.abc import Iterator
+from importlib.resources import files
+
+import jinja2
+
+from fuzzer.profiling.profile import Part, Profile
+from fuzzer.profiling.table import gain_text, place_text, summary_text
+
+# Lines of source to either side of one that has a share or a flag.
+_CONTEXT = 4
+
+
+def _listing(file: str, marked: set[int]) -> Iterator[tuple[int | None, str]]:
+    """Numbered lines, with None where some are left out."""
+    source, last = linecache.getlines(file), 0
+    for number, text in enumerate(source, 1):
+        if not marked.isdisjoint(range(number - _CONTEXT, number + _CONTEXT + 1)):
+            yield from [(None, "")] * (0 < last < number - 1)
+            yield (last := number), text.rstrip()
+
+
+def profile_page(profile: Profile) -> str:
+    marked: dict[str, set[int]] = defaultdict(set)
+    for each in (*profile.lines, *profile.flags):
+        marked[each.file].add(each.line)
+    scopes: dict[str, Part] = {part.scope: part for part in profile.scopes}
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    template = environment.from_string(files("fuzzer.reports").joinpath("page/profile.html").read_text("utf-8"))
+    return template.render(
+        profile=profile,
+        summary=summary_text(profile),
+        layers=[scopes[name] for name in profile.layers],
+        listings={file: listing for file, lines in marked.items() if (listing := list(_listing(file, lines)))},
+        by_place={(part.file, part.line): part for part in profile.lines},
+        flagged={(flag.file, flag.line): flag for flag in profile.flags},
+        gain_text=gain_text,
+        place_text=place_text,
+    )
