@@ -18,6 +18,9 @@ import jax.numpy as jnp
 import numpy as np
 
 import fuzzer
+from fuzzer.api.session import session
+from fuzzer.api.subjects import Call, subject_of
+from fuzzer.model import Result
 
 F32 = jnp.float32
 
@@ -153,7 +156,13 @@ PLANTS = [
 ]
 
 
-def _is_serious(result: fuzzer.Result) -> bool:
+def _verdict(function: Callable[..., Any], args: list[Any]) -> Result:
+    """As `check` gives it under jit, without the explanation and the exact values."""
+    with session() as checker:
+        return checker.check(subject_of(Call(function, args, transform="jit")).case)
+
+
+def _is_serious(result: Result) -> bool:
     return result.failed and result.severity != "low"
 
 
@@ -167,14 +176,14 @@ def main(arguments: list[str] | None = None) -> None:
         if options.words and not any(word in str(plant) for word in options.words):
             continue
         start, (function, args) = time.monotonic(), plant.call(0, options.widths[0], is_faulty=True)
-        result, top = fuzzer.check(function, *args), fuzzer.profile(function, *args).lines[0]
+        result, top = _verdict(function, args), fuzzer.profile(function, *args, transform="jit").lines[0]
         caught.append(_is_serious(result) and plant.fault in top.code.partition("  # ")[2])
         seen = f"{result.verdict} {result.severity or ''}, {result.digits} digits; {top.share:.0%} at line {top.line}"
         print(f"{'caught' if caught[-1] else 'MISSED'} {plant.model}, {plant.fault}, {plant.dtype}: {seen}", end="")
         widths = itertools.islice(itertools.cycle(options.widths), number, None)
         for seed, width in zip(range(number, number + options.seeds), widths, strict=False):
             function, args = plant.call(seed, width, is_faulty=False)
-            accused.append(_is_serious(result := fuzzer.check(function, *args)))
+            accused.append(_is_serious(result := _verdict(function, args)))
             print(f"; twin {result.verdict}{f' ACCUSED at width {width}: {result.reason}' * accused[-1]}", end="")
         print(f" ({time.monotonic() - start:.0f} s)", flush=True)
     print(f"{sum(caught)} of {len(caught)} caught and placed; {sum(accused)} of {len(accused)} healthy twins accused")

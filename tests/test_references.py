@@ -83,7 +83,11 @@ def test_healthy_int8_is_no_fault_but_an_outlier_or_a_wrong_scale_is():
     assert outcome(fuzzer.check(partial(int8_product, gain=1.1), x, w, reference=jnp.dot)) == "fault"
     x[0, 0] = 200
     ruined = fuzzer.check(int8_product, x, w, reference=jnp.dot)
-    assert (outcome(ruined), ruined.explanation.cause, ruined.explanation.operation) == ("fault", "quantisation", "round")
+    assert (outcome(ruined), ruined.explanation.cause, ruined.explanation.operation) == (
+        "fault",
+        "quantisation",
+        "round",
+    )
 
 
 def test_one_element_that_is_five_levels_off_fails():

@@ -173,7 +173,8 @@ def explain(
     <Cause.CANCELLATION: 'cancellation'>
 
     Args:
-        fn, *args, kwargs, transform, wrt, backend, output, custom_gradients, reference, exact, timeout: as for `check`.
+        fn, *args, kwargs, transform, wrt, backend, output, custom_gradients, reference, exact, timeout: as for
+            `check`.
     """
     call = Call(fn, args, kwargs, transform, wrt, output, backend, custom_gradients, exact, timeout, reference)
     result = _checked(call, explaining=True, with_exact=False)

@@ -37,3 +37,5 @@ class Culprit:
     call: Case | None = None
     # In a user's function, it lies inside one call into JAX.
     is_in_jax: bool = False
+    # Its step is the one with the largest share of a model's error, whose line has been widened in a simulation.
+    is_by_share: bool = False

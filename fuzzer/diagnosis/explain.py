@@ -23,6 +23,7 @@ from fuzzer.diagnosis.switches import mending_switches
 from fuzzer.errors import UsageError
 from fuzzer.execution.staging import staged
 from fuzzer.graph.origins import shown_path
+from fuzzer.graph.simulated import rounding_format
 from fuzzer.model import Case, Evidence, Explanation, Kind, Result
 from fuzzer.oracle.deadline import time_limit
 from fuzzer.oracle.numbers import OracleGaveUp
@@ -81,9 +82,12 @@ def explanation_of(checker: Checker | None, case: Case, result: Result) -> Expla
     except (OracleGaveUp, TimeoutError, UsageError) as error:
         working = working_remedies(checker, case) if checker else ()
         return Explanation(None, f"the cause could not be traced: {error}", result.blame, left, bits, working)
-    # More precision cannot mend a rule that is wrong in exact arithmetic.
+    if culprit.is_by_share and culprit.step and (fmt := rounding_format(culprit.step)):
+        bits = min(bits, round(-math.log2(fmt.unit_roundoff)))
+        left = _bits_left(result.evidence, bits)
+    # More precision cannot mend a rule that is wrong in exact arithmetic, and a model's remedy is in its detail.
     is_wrong = culprit.cause is Cause.DERIVATIVE_RULE or (result.evidence and result.evidence.name == Question.RULE)
-    working = working_remedies(checker, case) if checker and not is_wrong else ()
+    working = working_remedies(checker, case) if checker and not (is_wrong or culprit.is_by_share) else ()
     switches = mending_switches(checker, case, result) if checker and culprit.cause is Cause.BACKEND else []
     if switches:
         culprit = replace(culprit, detail=f"{culprit.detail}, and it goes away without XLA's {switches[0].name}")

@@ -98,4 +98,4 @@ def by_share(case: Case, evidence: Evidence) -> Culprit | None:
     before = "inf" if best.before == np.inf else f"{best.before:.2g}"
     detail = f"this line{f', in {scope},' * bool(scope)} computes in {fmt.name}; simulated without that rounding, "
     detail += f"the RMS error falls from {before} of the result to {best.after:.2g}"
-    return Culprit(_kind_of(best.step, best.before), detail, best.step)
+    return Culprit(_kind_of(best.step, best.before), detail, best.step, is_by_share=True)

@@ -83,7 +83,13 @@ class Origin:
     @cached_property
     def scope(self) -> str:
         """Such as `Block_0/Dense_1`, from `jax.named_scope` and the frameworks that use it."""
-        return "/".join(filter(None, (self.caller and self.caller.scope, *scopes_in(self.names))))
+        path = "/".join(filter(None, (self.caller and self.caller.scope, *scopes_in(self.names))))
+        names = path.split("/")
+        # Flax names a method `Block_0.attention`, inside `Block_0`.
+        return "/".join(
+            name.partition(".")[2] if name.partition(".")[0] in names[:k] and "." in name else name
+            for k, name in enumerate(names)
+        )
 
     @cached_property
     def is_backward(self) -> bool:
