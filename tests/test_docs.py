@@ -64,7 +64,9 @@ def test_commands(cli, tmp_path, monkeypatch, page):
             assert ran.status in (0, 1) or "not available" in ran.err or verb == "backends", (command, ran)
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/accuracy.md", "docs/programs.md", "docs/verdicts.md"])
+@pytest.mark.parametrize(
+    "name", ["README.md", "docs/accuracy.md", "docs/models.md", "docs/programs.md", "docs/verdicts.md"]
+)
 def test_code(name, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / name).read_text(), re.DOTALL)

@@ -22,8 +22,7 @@ def two_layers(x):
     with jax.named_scope("first"):
         x = x.astype(bf16).astype(f32)
     with jax.named_scope("<second>"):
-        y = (x * 1.7).astype(jnp.float16).astype(f32)
-    return y
+        return (x * 1.7).astype(jnp.float16).astype(f32)
 
 
 @pytest.mark.newest

@@ -105,7 +105,7 @@ def _traced(program: Program, meant: Program, split: Split) -> TracedProgram | N
             break
     members = sum(1 for _ in split.calls([np.zeros(place.example_shape, np.int8) for place in split.inputs]))
     traced = TracedProgram(
-        written and _split_of(written).core,
+        _split_of(written).core if written else None,
         graph.formats,
         graph.cost * members,
         graph.longest_sum * members,

@@ -83,7 +83,7 @@ class Origin:
     @cached_property
     def scope(self) -> str:
         """Such as `Block_0/Dense_1`, from `jax.named_scope` and the frameworks that use it."""
-        path = "/".join(filter(None, (self.caller and self.caller.scope, *scopes_in(self.names))))
+        path = "/".join(filter(None, (self.caller.scope if self.caller else "", *scopes_in(self.names))))
         names = path.split("/")
         # Flax names a method `Block_0.attention`, inside `Block_0`.
         return "/".join(

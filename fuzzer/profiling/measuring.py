@@ -42,7 +42,7 @@ def _digits(case: Case, got: Sequence[Array], exact: Sequence[Array]) -> float |
     """Of the worst element, relative to its own size or, if that is larger, to its leaf's RMS."""
     stage, digits = staged(case.program), []
     is_gradient = [layer.name for layer in case.program.layers if layer.name != "jit"] in (["grad"], ["vjp"])
-    ends = np.cumsum(stage.semantics.leaf_sizes)[:-1] if is_gradient else []
+    ends = np.cumsum(stage.semantics.leaf_sizes if is_gradient else (), dtype=int)[:-1]
     for y, true in zip(got, exact, strict=True):
         if fmt := FORMATS.get(y.dtype.name):
             for ours, leaf in zip(np.split(widen(y).ravel(), ends), np.split(np.ravel(true), ends), strict=True):

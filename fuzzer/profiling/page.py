@@ -7,7 +7,7 @@ from importlib.resources import files
 
 import jinja2
 
-from fuzzer.profiling.profile import Part, Profile
+from fuzzer.profiling.profile import Flag, Part, Profile
 from fuzzer.profiling.table import gain_text, place_text, summary_text
 
 # Lines of source to either side of one that has a share or a flag.
@@ -25,7 +25,8 @@ def _listing(file: str, marked: set[int]) -> Iterator[tuple[int | None, str]]:
 
 def profile_page(profile: Profile) -> str:
     marked: dict[str, set[int]] = defaultdict(set)
-    for each in (*profile.lines, *profile.flags):
+    places: list[Part | Flag] = [*profile.lines, *profile.flags]
+    for each in places:
         marked[each.file].add(each.line)
     scopes: dict[str, Part] = {part.scope: part for part in profile.scopes}
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)

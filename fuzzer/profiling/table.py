@@ -47,7 +47,8 @@ def _table(parts: Sequence[Part], *, of_lines: bool) -> Iterator[str]:
         )
     yield from _aligned(rows)
     if rest := parts[len(shown) :]:
-        yield f"{sum(part.share for part in rest):.1%} in {counted(len(rest), 'other ' + ('line' if of_lines else 'layer'))}"
+        others = counted(len(rest), "other line" if of_lines else "other layer")
+        yield f"{sum(part.share for part in rest):6.1%} in {others}"
 
 
 def profile_text(profile: Profile) -> str:

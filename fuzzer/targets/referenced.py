@@ -86,7 +86,7 @@ class Referenced(Function):
 
 @lru_cache(maxsize=16)
 def _sides(program: Program) -> tuple[Semantics | None, Function, Function]:
-    """The function's own semantics if it can be traced, and two targets for the reference: to round, and to be exact."""
+    """The function's own semantics if it can be traced, and the reference as two targets: rounded, and exact."""
     target, own = program.target, None
     assert isinstance(target, Referenced)
     with suppress(Untraceable):
@@ -136,7 +136,7 @@ def with_reference(target: T, reference: Any, adapt: Adapter = lambda function: 
     if not isinstance(target, Function):
         raise UsageError(f"{target.name} has a definition of its own; to hold it to another, give it as module:name")
     loaded = loaded_reference(reference)
-    parts = {part.name: getattr(target, part.name) for part in fields(Function)} | {"trusts_its_rules": False}
+    parts = {part.name: getattr(target, part.name) for part in fields(Function) if part.name != "trusts_its_rules"}
     forms = adapt(loaded.called), adapt(partial(_widened, loaded.called))
     return Referenced(**parts, reference_name=loaded.name, forms=forms)
 
