@@ -85,6 +85,15 @@ def test_a_flag_is_raised_only_where_something_is_lost(kind):
     assert [[flag.kind for flag in each] for each in flags] == [[], [kind]]
 
 
+def test_an_overflow_that_ends_in_a_finite_number_has_the_whole_error():
+    def normalised(x):
+        squares = x * x
+        return x * jax.lax.rsqrt(squares.astype(f32).mean())
+
+    top = fuzzer.profile(normalised, (200 * normal(64)).astype(np.float16)).lines[0]
+    assert (top.code, top.share) == ("squares = x * x", 1)
+
+
 def turned(x, positions, dtype):
     x = jnp.tanh(x)
     angles = positions.astype(dtype)[:, None] * jnp.asarray(0.7 ** np.arange(8), dtype)

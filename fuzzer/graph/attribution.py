@@ -5,6 +5,8 @@ number a weight, whose square is on average that of its whole effect on the outp
 added in quadrature, as independent roundings are. Where their plain sum is far larger than that, they have fallen the
 same way, as those of an accumulator do, and that sum counts instead.
 
+A run that has lost its first digit says little of sensitivities. Then each step is rounded from exact operands instead.
+
 In `(x + 1e4) - 1e4` in float32, the sum errs by up to 5e-4 and the difference by nothing, so the sum has it all.
 """
 
@@ -16,9 +18,9 @@ from typing import TypeVar
 import numpy as np
 
 from fuzzer.graph.graph import Graph
-from fuzzer.graph.simulated import Rounder, Watcher, arithmetic_for, rounding_format
+from fuzzer.graph.simulated import Rounder, Watcher, arithmetic_for, rounded_outputs, rounding_format
 from fuzzer.graph.steps import Linear, Step
-from fuzzer.graph.tape import Active, Tape, Value, plain
+from fuzzer.graph.tape import Active, Tape, Value
 from fuzzer.oracle.arithmetic import Arithmetic
 from strategies.formats import Array
 
@@ -27,6 +29,8 @@ K = TypeVar("K", bound=Hashable)
 _SWEEPS = 4
 # By chance, the mean square of four plain sums is this many times that in quadrature once in some 300 steps.
 _COHERENT = 4
+# A run with a smaller relative error has about the sensitivities of an exact one.
+_LINEAR = 0.1
 
 
 @dataclass
@@ -47,7 +51,6 @@ class _ErrorTape(Tape):
         super().__init__(m)
         self.sums: dict[Step, _Sums] = defaultdict(_Sums)
         self.sweep = 0
-        self.first_overflow: Step | None = None
         self._pending: tuple[Step, Array] | None = None
         self._errors: dict[Active, tuple[Step, Array]] = {}
 
@@ -55,10 +58,7 @@ class _ErrorTape(Tape):
         self._pending = None
         if rounding_format(step) and step.rule and step.rule.linearise:
             error = rounded - exact
-            if not (is_finite := np.isfinite(error)).all():
-                if self.first_overflow is None and np.any(np.isfinite(exact) & ~is_finite):
-                    self.first_overflow = step
-                error = np.where(is_finite, error, 0)
+            error = np.where(np.isfinite(error), error, 0)
             self._pending = (step, error) if error.any() else None
 
     def follows(self, operands: Sequence[Value]) -> bool:
@@ -85,32 +85,47 @@ def norm(y: Array) -> float:
     return largest * float(np.sqrt(np.sum((sizes / largest) ** 2))) if largest else 0.0
 
 
-def error_shares(
-    graph: Graph, stored: Sequence[Array], exact: Sequence[Array], watcher: Watcher | None = None
+def _squared_errors(
+    graph: Graph, stored: Sequence[Array], exact: Sequence[Array], *, is_carried: bool
 ) -> dict[Step, float]:
-    """They add up to 1, and are empty if nothing rounds. Each output's error is relative to the norm of `exact`'s.
-
-    If an overflow reaches an output, the first step that overflows has it all. `watcher` also hears of each step.
-    """
+    """What each step adds to the squares of the outputs' relative errors. A carried rounding reaches later steps."""
     m, rng = arithmetic_for(graph), np.random.default_rng(0)
     tape = _ErrorTape(m)
+    rounder = Rounder(m, watcher=tape.hear)
 
-    def hear(step: Step, operands: Sequence[Array], before: Array, after: Array) -> None:
-        tape.hear(step, operands, before, after)
-        if watcher:
-            watcher(step, operands, before, after)
+    def observer(step: Step, operands: Sequence[Array], results: Sequence[Array]) -> Sequence[Array]:
+        rounded = rounder(step, operands, results)
+        return rounded if is_carried else results
 
     with np.errstate(all="ignore"):
-        ends = graph.recorded(m, [m.load(x) for x in stored], tape, Rounder(m, watcher=hear))
-        pairs = [(plain(end), y) for end, y in zip(ends, exact, strict=True) if y.dtype.kind in "fc"]
-        if tape.first_overflow and any(np.any(np.isfinite(y) & ~np.isfinite(end)) for end, y in pairs):
-            return {tape.first_overflow: 1.0}
+        ends = graph.recorded(m, [m.load(x) for x in stored], tape, observer)
         for tape.sweep in range(_SWEEPS):
             signs = [rng.choice((-1, 1), y.shape) * np.isfinite(y) / (norm(y) or 1) for y in exact]
             tape.backward(Active(m.numbers(0), is_complex=False), ends, signs)
-    squares = {step: sums.squared_error for step, sums in tape.sums.items() if 0 < sums.squared_error < np.inf}
+    return {step: sums.squared_error for step, sums in tape.sums.items() if 0 < sums.squared_error < np.inf}
+
+
+def error_shares(
+    graph: Graph, stored: Sequence[Array], exact: Sequence[Array], watcher: Watcher | None = None
+) -> tuple[dict[Step, float], float]:
+    """The shares, which add up to 1 unless nothing rounds, and the RMS relative error of the simulated run.
+
+    If roundings do not explain a large error, the first step that overflows has it all. `watcher` hears of each step.
+    """
+    overflowing: list[Step] = []
+
+    def hear(step: Step, operands: Sequence[Array], before: Array, after: Array) -> None:
+        if after is not before and not overflowing and np.any(np.isfinite(before) & ~np.isfinite(after)):
+            overflowing.append(step)
+        if watcher:
+            watcher(step, operands, before, after)
+
+    error = relative_error(rounded_outputs(graph, stored, watcher=hear), exact)
+    squares = _squared_errors(graph, stored, exact, is_carried=error < _LINEAR)
     total = sum(squares.values())
-    return {step: square / total for step, square in squares.items()}
+    if overflowing and error >= _LINEAR and total < (_LINEAR * error) ** 2:
+        return {overflowing[0]: 1.0}, error
+    return {step: square / total for step, square in squares.items()}, error
 
 
 def grouped(shares: Mapping[Step, float], key: Callable[[Step], K]) -> dict[K, list[Step]]:

@@ -68,10 +68,12 @@ class Rounder:
         return rounded
 
 
-def rounded_outputs(graph: Graph, stored: Sequence[Array], widened: Collection[Step] = ()) -> list[Array]:
+def rounded_outputs(
+    graph: Graph, stored: Sequence[Array], widened: Collection[Step] = (), watcher: Watcher | None = None
+) -> list[Array]:
     """The outputs are stored in their own dtypes, whichever steps are widened."""
     m = arithmetic_for(graph)
-    outputs = graph.evaluate(m, [m.load(x) for x in stored], observer=Rounder(m, widened))
+    outputs = graph.evaluate(m, [m.load(x) for x in stored], observer=Rounder(m, widened, watcher))
     formats = (FORMATS.get(spec.dtype) for spec in graph.outputs)
     with np.errstate(all="ignore"):
         return [stored_in(y, fmt) if fmt else y for y, fmt in zip(outputs, formats, strict=True)]

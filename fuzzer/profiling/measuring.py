@@ -74,9 +74,11 @@ def _parts(shares: Mapping[Step, float], key: Callable[[Step], object]) -> list[
     return parts
 
 
-def _with_gains(lines: Sequence[tuple[Part, Step]], graph: Graph, case: Case, exact: Sequence[Array]) -> list[Part]:
+def _with_gains(
+    lines: Sequence[tuple[Part, Step]], graph: Graph, case: Case, exact: Sequence[Array], before: float
+) -> list[Part]:
     chosen = [(part, top) for part, top in lines[:_WIDENED] if part.share >= _WORTH_WIDENING]
-    before, gains = relative_error(rounded_outputs(graph, case.inputs), exact) if chosen else 0, {}
+    gains = {}
     for part, top in chosen:
         widened = {step for step in graph.steps if _line_of(step) == _line_of(top)}
         after = relative_error(rounded_outputs(graph, case.inputs, widened), exact)
@@ -104,12 +106,12 @@ def profile_of(checker: Checker, case: Case) -> Profile:
         raise OracleGaveUp(graph.unsupported)
     with np.errstate(all="ignore"):
         exact, watch = _exact_outputs(graph, case), FlagWatch(graph)
-        shares = error_shares(graph, case.inputs, exact, watch)
+        shares, simulated = error_shares(graph, case.inputs, exact, watch)
         return Profile(
             call_text(case),
             _digits(case, outcome.outputs, exact),
             relative_error(outcome.outputs, exact),
-            _with_gains(_parts(shares, _line_of), graph, case, exact),
+            _with_gains(_parts(shares, _line_of), graph, case, exact, simulated),
             [part for part, _ in _parts(shares, _scope_of)],
             _flags(watch),
             list(dict.fromkeys(_scope_of(step) for step in graph.steps if step in shares)),

@@ -38,13 +38,13 @@ class Widening:
 
 def best_widening(graph: Graph, stored: Sequence[Array], exact: Sequence[Array]) -> Widening | None:
     """Of the line with the largest share. None if nothing rounds."""
-    lines = grouped(error_shares(graph, stored, exact), lambda step: step.source)
+    shares, before = error_shares(graph, stored, exact)
+    lines = grouped(shares, lambda step: step.source)
     if not lines:
         return None
     source, (step, *_) = next(iter(lines.items()))
     widened = {each for each in graph.steps if each.source == source}
-    before, after = (relative_error(rounded_outputs(graph, stored, steps), exact) for steps in ((), widened))
-    return Widening(step, before, after)
+    return Widening(step, before, relative_error(rounded_outputs(graph, stored, widened), exact))
 
 
 def _of_rounded_inputs(batch: Batch, graph: Graph, row: int, exact: Sequence[Array], roundoff: float) -> float:
