@@ -18,6 +18,7 @@ class Cause(StrEnum):
     UNDERFLOW = "underflow"
     ROUNDING = "accumulated rounding"
     NARROWING = "conversion to a narrower dtype"
+    QUANTISATION = "quantisation"
     DERIVATIVE_RULE = "wrong derivative rule"
     METHOD = "wrong formula or approximation"
     REDUCED_PRODUCTS = "reduced-precision products"
@@ -36,3 +37,5 @@ class Culprit:
     call: Case | None = None
     # In a user's function, it lies inside one call into JAX.
     is_in_jax: bool = False
+    # Its step is the one with the largest share of a model's error, whose line has been widened in a simulation.
+    is_by_share: bool = False
