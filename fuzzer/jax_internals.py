@@ -103,8 +103,9 @@ def names_of(eqn: Any) -> Any:
 
 
 def scopes_in(names: Any) -> list[str]:
-    """From the outermost inward."""
-    return [each.name for each in (names.stack if names else ()) if type(each).__name__ == "Scope"]
+    """From the outermost inward. `einsum` opens one that is named for its subscripts, and is no layer."""
+    scopes = (each.name for each in (names.stack if names else ()) if type(each).__name__ == "Scope")
+    return [name for name in scopes if "->" not in name]
 
 
 def is_transposed(names: Any) -> bool:

@@ -86,6 +86,9 @@ def _is_everyday_operand(op: Op, name: str, x: Array) -> bool:
             return False
     elif not is_float(x.dtype):
         return True
+    elif name == "beta":
+        # The shape of a Kaiser window is a Bessel function's parameter.
+        most = _MOST_PARAMETER
     sizes = abs(values[values != 0])
     return bool(np.all((sizes >= _LEAST * BELOW_BOUND) & (sizes <= most * ABOVE_BOUND)))
 
