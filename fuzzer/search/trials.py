@@ -34,7 +34,7 @@ _GAIN = 1.25
 _MOST_EFFORT = 6
 _COMPILING = (0.2, 0.6)
 # The sizes of stacks. The next is taken while a stack takes less than these seconds, and most of it gets a verdict.
-_STACKS, _SECONDS_A_STACK = (16, 64, 512, 4096), 0.1
+_STACKS, _SECONDS_A_STACK = (16, 64, 256, 1024, 4096), 0.1
 # A case with more numbers than this is a stack's worth already.
 _MOST_IN_A_MEMBER, _MOST_IN_A_STACK = 400, 2**18
 # But mpmath's sample costs the same for a row of any length, so rows that can be sieved are stacked too.
@@ -141,19 +141,18 @@ class Trials:
         visit, first = self._visit, len(self._rows)
         effort = min(visit.number // 2 / (1 if visit.cell.stack is not None else 2), _MOST_EFFORT)
         stop_at = time.monotonic() + effort * float(np.clip(compiling, *_COMPILING))
-        is_timed, most = visit.most_cases is None, max(self._most_members, self._most_rows)
+        is_timed, rung, most = visit.most_cases is None, 0, max(self._most_members, self._most_rows)
         for number in itertools.count(first) if is_timed else range(first, first + int(first * effort)):
+            if is_timed and (start := time.monotonic()) >= stop_at:
+                return
             row = recipe_row(self._program, number, self._pick, visit.families)
             has_corners = not visit.families and self._pick((False, False, False, True))
-            largest = self._most_members if has_corners or not is_timed else most
-            # Some families of values cost a thousand times more to judge than others, so each starts small.
-            for members in dict.fromkeys(min(largest, size) for size in _STACKS[: None if is_timed else 1]):
-                if (start := time.monotonic()) >= stop_at and is_timed:
-                    return
-                yield self._from(row, members, has_corners=has_corners)
-                if time.monotonic() - start > _SECONDS_A_STACK or self._judged_share <= 1 / 2:
-                    break
-                row = [replace(recipe, seed=recipe.seed + members) for recipe in row]
+            members = min(self._most_members if has_corners or not is_timed else most, _STACKS[rung])
+            yield self._from(row, members, has_corners=has_corners)
+            if is_timed:
+                seconds = time.monotonic() - start
+                step = (seconds < _SECONDS_A_STACK and self._judged_share > 1 / 2) - (seconds > 4 * _SECONDS_A_STACK)
+                rung = min(max(rung + step, 0), len(_STACKS) - 1)
 
     def _climb(self) -> Iterator[Trial]:
         for _ in range(_MOST_STEPS):
