@@ -54,8 +54,8 @@ def shapes(
     """Array shapes, with axes from `sides`. Shrinks toward few, short axes.
 
     >>> from hypothesis import find
-    >>> find(shapes(min_rank=2, min_side=3), lambda shape: True)
-    (3, 3)
+    >>> find(shapes(min_rank=2, min_side=3), lambda shape: shape[0] > 3)
+    (4, 3)
 
     Args:
         min_rank, max_rank: bounds on the number of axes.

@@ -134,7 +134,7 @@ def test_values_and_modules_may_be_in_the_home_directory(cli, home):
     (home / "at_home.py").write_text("def double(x): return 2 * x")
     target = load_target("~/at_home.py:double", 1)
     assert target.name == "home/at_home.py:double"
-    stored = SimpleNamespace(name=target.name, operands=("x",), trusts_its_rules=False)
+    stored = SimpleNamespace(name=target.name, operands=("x",), trusts_its_rules=False, reference="")
     assert from_modules(["~/at_home.py"])(stored).name == target.name
 
 
@@ -180,5 +180,5 @@ def test_a_real_fault_is_found_shrunk_and_shown(cli, tmp_path):
     assert found[0, "nonfinite", "medium"]["size"] == found[1, "inaccurate", "high"]["size"] == 1
     shown = cli("show", found[1, "inaccurate", "high"]["id"]).out
     assert "grad(jax.scipy.special.i0)(0.0) in float64" in shown
-    draft = cli("report", found[0, "nonfinite", "high"]["id"]).out
+    draft = cli("report", found[0, "nonfinite", "medium"]["id"]).out
     assert all(part in draft for part in ("### Description", "```python", "### System info", "jax 0.10.2"))

@@ -31,7 +31,6 @@ def test_each_argument_is_documented(name):
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_its_example_runs(name, monkeypatch):
-    # Hypothesis cannot tell the lambdas of doctests apart, and would replay one's example for another.
     monkeypatch.setattr(hypothesis, "find", partial(hypothesis.find, settings=SEEDED))
     namespace = {"__name__": "__main__", "jax": jax, "jnp": jnp, **PUBLIC}
     test = doctest.DocTestParser().get_doctest(inspect.getdoc(PUBLIC[name]), namespace, name, None, None)

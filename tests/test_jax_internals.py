@@ -386,6 +386,31 @@ def test_a_primitive_of_ours_gets_its_rules_for_each_transform():
     np.testing.assert_allclose(jax.jit(jax.vmap(jax.grad(marked)))(np.full(2, X)), np.cos(X), rtol=1e-6)
 
 
+def test_an_equation_knows_its_scopes_and_its_pass():
+    def scoped(x):
+        with jax.named_scope("layer"):
+            return jnp.sin(x)
+
+    names = [internals.names_of(eqn) for eqn in jax.make_jaxpr(jax.grad(scoped))(X).eqns]
+    seen = {(*internals.scopes_in(each), internals.is_transposed(each)) for each in names}
+    assert seen == {("layer", False), ("layer", True)}
+
+
+def test_a_kernel_for_a_device_is_interpreted_and_read():
+    from jax.experimental import pallas as pl
+
+    def kernel(x, y):
+        y[...] = 2 * x[...]
+
+    def doubled(x):
+        return pl.pallas_call(kernel, jax.ShapeDtypeStruct(x.shape, x.dtype))(x)
+
+    with internals.interpreting_kernels():
+        assert doubled(x := jnp.ones(2)).tolist() == [2, 2]
+    (eqn,) = jax.make_jaxpr(doubled)(x).eqns
+    assert (eqn.primitive.name, internals.interpretation_of(eqn)(x)[0].tolist()) == (internals.KERNEL_CALL, [2, 2])
+
+
 def test_the_stack_of_a_derivative_names_its_rule_and_no_plumbing():
     with jax.disable_jit():
         jaxpr = jax.make_jaxpr(jax.grad(jax.nn.sigmoid))(X).jaxpr
