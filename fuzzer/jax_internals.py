@@ -89,7 +89,7 @@ def owner_of_rule(function: str, lines: Sequence[str]) -> str | None:
         match = _RULE_STATEMENT.match("".join(lines[start:]))
     else:
         match = _RULE_NAME.match(function)
-    return next(filter(None, match.groups())) if match else None
+    return next(filter(None, match.groups())).strip("_") if match else None
 
 
 def traceback_of(eqn: Any) -> Any:

@@ -405,8 +405,9 @@ def test_a_kernel_for_a_device_is_interpreted_and_read():
     def doubled(x):
         return pl.pallas_call(kernel, jax.ShapeDtypeStruct(x.shape, x.dtype))(x)
 
+    x = jnp.ones(2)
     with internals.interpreting_kernels():
-        assert doubled(x := jnp.ones(2)).tolist() == [2, 2]
+        assert doubled(x).tolist() == [2, 2]
     (eqn,) = jax.make_jaxpr(doubled)(x).eqns
     assert (eqn.primitive.name, internals.interpretation_of(eqn)(x)[0].tolist()) == (internals.KERNEL_CALL, [2, 2])
 

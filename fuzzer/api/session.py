@@ -32,7 +32,7 @@ def session(timeout: float | str | None = None) -> Iterator[Checker]:
         runners.timeout = DEFAULT_TIMEOUT if timeout is None else seconds_in(timeout, "timeout")
         stack.enter_context(runners.active())
         if "jax" in sys.modules:
-            from jax.extend.core import take_current_trace
+            from jax.core import eval_context
 
-            stack.enter_context(take_current_trace())
+            stack.enter_context(eval_context())
         yield Checker(runners, runners.timeout, limits_oracle=timeout is not None)
