@@ -38,10 +38,6 @@ class Frame(NamedTuple):
     function: Function
     site: Site
 
-    @property
-    def source(self) -> Source:
-        return source_of(self.site)
-
 
 def unjitted_graph(program: Program) -> Graph:
     """The program's formula, transforms and all, with every call stack intact. Raises Untraceable."""
