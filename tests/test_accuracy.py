@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import mpmath
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import fuzzer
 from fuzzer.cli.accuracy import _sizes
@@ -193,3 +194,129 @@ def test_default_operands_give_finite_results(name):
     row = fuzzer.accuracy(name, dtype="float32", samples=1).row()
     assert row.nonfinite == 0
     assert 0 < row.op.mean_rel < 1e-4
+
+
+def _layer(params, x, xp=jnp):
+    return xp.tanh(x @ params["w"] + params["b"])
+
+
+def _model(inputs=6, outputs=4):
+    rng = np.random.default_rng(0)
+    params = {"w": rng.normal(size=(inputs, outputs)) / inputs**0.5, "b": rng.normal(size=outputs)}
+    return _cast((params, rng.normal(size=(5, inputs))), "float32")
+
+
+def _cast(tree, dtype):
+    return jax.tree.map(lambda x: np.asarray(x).astype(dtype), tree)
+
+
+def _flat(tree):
+    return np.concatenate([np.ravel(x) for x in jax.tree.leaves(_cast(tree, float))])
+
+
+def _assert_errors(errors, got, exact):
+    gaps = abs(_flat(got) - _flat(exact))
+    assert gaps.max() > 0
+    assert (errors.mean_abs, errors.max_abs) == pytest.approx((gaps.mean(), gaps.max()), rel=1e-3)
+
+
+def test_given_pytrees_are_rounded_to_each_dtype():
+    given = _model()
+    table = fuzzer.accuracy(_layer, args=given, dtype=["float32", "bfloat16"], samples=3)
+    rounded, row = _cast(given, "bfloat16"), table.row(dtype="bfloat16")
+    got, exact = _layer(*jax.tree.map(jnp.asarray, rounded)), _layer(*_cast(rounded, float), np)
+    _assert_errors(row.op, got, exact)
+    _assert_errors(row.input_rounding, exact, _layer(*_cast(given, float), np))
+    assert (row.values, row.result_dtype) == (20, "bfloat16")
+    assert table.row(dtype="float32").input_rounding.max_abs == 0
+
+
+@pytest.mark.parametrize(("sides", "check"), [((6, 4), "mpmath"), ((320, 320), "noise")])
+def test_the_gradient_in_a_pytree_is_measured_against_the_one_by_hand(sides, check):
+    params, x = _model(*sides)
+    loss = lambda x, params: _layer(params, x).sum()  # noqa: E731
+    row = fuzzer.accuracy(loss, args=(x, params), transform="jit(grad)", wrt=1).row()
+    slopes = 1 - _layer(*_cast((params, x), float), np) ** 2
+    _assert_errors(row.op, jax.jit(jax.grad(loss, 1))(x, params), {"w": x.T @ slopes, "b": slopes.sum(0)})
+    assert check in row.reference
+
+
+def test_a_large_function_goes_to_mpmath_if_float64_is_in_doubt(monkeypatch):
+    monkeypatch.setattr(truth, "_LARGE", 0)
+    row = fuzzer.accuracy(lambda x: 1 - jnp.cos(x), args=np.float32([1e-12, 3e-12])).row()
+    assert (row.reference, row.op.mean_rel) == ("mpmath", 1)
+
+
+def test_large_rivals_are_compared_without_mpmath(monkeypatch):
+    def plain(q, k, mask):
+        return jax.nn.softmax(jnp.where(mask, q @ k.T, -jnp.inf)) @ k
+
+    def late(q, k, mask):
+        weights = jnp.exp(q @ k.T) * mask
+        return weights @ k / weights.sum(-1, keepdims=True)
+
+    monkeypatch.setattr(truth, "_MOST_FOR_MPMATH", 0)
+    # The first query sees one key, so its gradient cancels to 0.
+    args = (*np.float32(np.random.default_rng(0).normal(size=(2, 128, 4))), np.tri(128, dtype=bool))
+    assert fuzzer.accuracy(plain, late, args=args, transform="jit(vjp)").same_function
+    assert fuzzer.accuracy(plain, lambda *xs: late(*xs) * 1.000001, args=args, transform="jit").same_function is False
+
+
+def test_integers_masks_and_keys_stay_as_they_are():
+    def picked(batch, key):
+        kept = batch["mask"] & (jax.random.bits(key, (3,)) % 2 == 0)
+        return {"third": batch["x"][batch["at"]] / 3 * kept, "at": batch["at"], "same": [batch["x"][0]]}
+
+    # bfloat16 holds none of these indices.
+    batch = {"x": np.arange(1024.0) % 7, "at": np.array([257, 515, 1021]), "mask": np.array([True, False, True])}
+    key = next(key for key in map(jax.random.key, range(99)) if not (jax.random.bits(key, (3,)) % 2).any())
+    row = fuzzer.accuracy(picked, args=(batch, key), dtype="bfloat16").row()
+    thirds = np.array([0, 257 % 7 / 3, 0, 1021 % 7 / 3])
+    _assert_errors(row.op, _cast(thirds, "bfloat16"), thirds)
+
+
+def test_without_a_dtype_each_array_keeps_its_own():
+    given = {"a": np.float16([1, 2]), "b": np.float32([4, 5])}
+    row = fuzzer.accuracy(lambda tree: jax.tree.map(jnp.sqrt, tree), args=given).row()
+    _assert_errors(row.op, jax.tree.map(np.sqrt, given), np.sqrt([1, 2, 4, 5]))
+    assert row.result_dtype == "float16+float32"
+
+
+def test_specs_are_drawn_beside_given_arrays():
+    scaled = lambda params, x: x * params["two"] * params["three"]  # noqa: E731
+    args = ({"two": np.float32(2), "three": np.float32(3)}, "f32[n] in 1..2")
+    table = fuzzer.accuracy(scaled, args=args, sizes={"n": 8}, samples=4, transform=["eager", "vmap"])
+    assert table.row(transform="eager").values == 32
+    assert table.row(transform="eager").op == table.row(transform="vmap").op
+    assert 0 < table.row(transform="eager").op.max_ulp <= 0.5
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"args": (np.ones(2), np.arange(2)), "transform": "grad", "wrt": 1}, "argument 1 has no floating-point"),
+        ({"args": ({"a": 1.0, "b": 2.0}, 1.0), "transform": "grad", "wrt": 2}, "numbered 0 to 1"),
+        ({"args": (np.arange(2), np.arange(2))}, "floating-point dtype"),
+        ({"args": (np.array(["a"]), 1.0)}, "cannot be judged"),
+        ({"args": None}, "no argument holds numbers"),
+    ],
+)
+def test_bad_arrays(options, message):
+    with pytest.raises(fuzzer.UsageError, match=message):
+        fuzzer.accuracy(lambda x, y: (x * y).sum(), **options)
+
+
+def test_files_stand_where_specs_do(cli, tmp_path):
+    params, x = _model()
+    (tmp_path / "net.py").write_text("def scaled(params, x):\n    return x @ params['w'] + params['b']\n")
+    safetensors.numpy.save_file(params, tmp_path / "weights.safetensors")
+    np.save(tmp_path / "x.npy", x)
+    np.savez(tmp_path / "both.npz", x, x[::-1])
+    ran = cli("accuracy", "net.py:scaled", "--arg", "weights.safetensors", "--arg", "x.npy", "--dtype", "f16", "--json")
+    before, after = (x @ p["w"] + p["b"] for p, x in _cast([(params, x), _cast((params, x), "float16")], float))
+    assert ran.json["rows"][0]["input_rounding"]["max_abs"] == pytest.approx(abs(after - before).max())
+    (row,) = cli("accuracy", "jnp.multiply", "--arg", "both.npz", "--json").json["rows"]
+    assert row["op"]["max_abs"] == pytest.approx(abs(x * x[::-1] - x.astype(float) * x[::-1]).max())
+    missing = cli("accuracy", "jnp.exp", "--arg", "none.npy")
+    assert missing.status == 2
+    assert "'none.npy' cannot be read" in missing.err

@@ -39,7 +39,7 @@ def _several(given: Any) -> list[Any]:
 
 def accuracy(
     *functions: Callee | Mapping[str, Callee],
-    args: str | Sequence[str] = (),
+    args: Any = (),
     kwargs: Mapping[str, Any] | None = None,
     dtype: Any = (),
     transform: str | Sequence[str] = "eager",
@@ -58,21 +58,18 @@ def accuracy(
 
     Args:
         *functions: each as for `check`, or a dict that gives them names.
-        args: text for each operand, such as "f32[4,n] in 0..1". A catalogued function needs none.
+        args: one argument, or a tuple or list of them. Each is an array or a pytree, as for `check`, or text that
+            says how to draw it, such as "f32[4,n] in 0..1". A catalogued function needs none.
         kwargs: passed to each function, and held fixed.
-        dtype: one or several, which the operands of the first float dtype take in turn.
+        dtype: one or several, taken in turn by all given floats, and by the drawn operands of the first float dtype.
         transform: one stack such as "jit(grad)", or several.
         backend: one name, or several.
         sizes: `{"n": [10, 1000]}` takes every combination of the named sizes, and a list of such dicts those of each.
-        samples: the calls in each setting; by default up to 256.
-        wrt: the position of the operand to differentiate in.
+        samples: the calls in each setting; by default up to 256. If nothing is drawn, there is one.
+        wrt: the position of the argument to differentiate in, which may be a pytree.
         seed: of the operands.
         time: the processor time for one reference, in seconds or as text.
     """
-    if not all(isinstance(spec, str) for spec in _several(args)):
-        raise UsageError(
-            "args holds text such as 'f32[4,n] in 0..1', one for each operand; for given arrays, use check"
-        )
     if not all(isinstance(each, Mapping) for each in _several(sizes)):
         raise UsageError(f'sizes is a dict such as {{"n": [10, 1000]}}, or a list of them, not {sizes!r}')
     try:

@@ -11,6 +11,7 @@ import click
 from fuzzer.cli import options
 from fuzzer.errors import UsageError
 
+_FILES = (".npy", ".npz", ".safetensors")
 _ONE_SIZE = r"([A-Za-z]\w*)=(\d{1,9}(?:,\d{1,9}\b)*)"
 
 
@@ -28,6 +29,19 @@ def _sizes(texts: Sequence[str]) -> list[dict[str, list[int]]]:
             shared |= {name: shared.get(name, []) + sides for name, sides in given.items()}
     alone = [shared] if not joint or any(shared.keys() & given.keys() for given in joint) else []
     return [*alone, *(shared | given for given in joint)]
+
+
+def _arguments(text: str, dtypes: Sequence[str]) -> list[Any]:
+    """A spec, or the arrays of a file."""
+    if not text.lower().endswith(_FILES):
+        return [text]
+    from fuzzer.cli.dtypes import in_dtype
+    from fuzzer.cli.values import parse_operands
+    from strategies.formats import is_float
+
+    # Floats are rounded later, to measure what that costs. Only raw bytes need --dtype to be read.
+    named = dtypes[0] if len(dtypes) == 1 else None
+    return [in_dtype(x, None if isinstance(x, dict) or is_float(x.dtype) else named) for x in parse_operands(text)]
 
 
 @click.command()
@@ -62,12 +76,14 @@ def accuracy(
 
     Shows the error of the op alone, that of rounding its inputs, and their total. Operands are uniform on their
     range, and a catalogued op needs no --arg. Several targets must be the same function, or the exit status is 1.
+    An --arg may also be a .npy, .npz or .safetensors file, whose floats are rounded to each --dtype.
 
     \b
     Example:
       python -m fuzzer accuracy jnp.exp --transform eager,grad
       python -m fuzzer accuracy jax.nn.softmax --arg 'f32[8,128] in 0..10' --dtype f32,f16,bf16
       python -m fuzzer accuracy loss.py:old loss.py:new --arg 'f16[2,a] in 0..1' --size a=1000,70000
+      python -m fuzzer accuracy model.py:apply --arg weights.safetensors --arg x.npy --dtype f32,bf16
     """
     from fuzzer.api.accuracy import named_targets
     from fuzzer.checking.checker import Checker
@@ -88,8 +104,9 @@ def accuracy(
             [op.name for op in select_ops([target])] if "*" in target and not is_function_name(target) else [target]
         )
     ]
+    args = [argument for text in operands for argument in _arguments(text, settings["dtypes"])]
     request = Request(
-        operands, keywords_from(keywords), sizes=_sizes(sizes), seconds=seconds or Request.seconds, **settings
+        args, keywords_from(keywords), sizes=_sizes(sizes), seconds=seconds or Request.seconds, **settings
     )
 
     def progress(text: str) -> None:

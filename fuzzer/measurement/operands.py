@@ -11,6 +11,7 @@ import numpy as np
 from fuzzer.errors import UsageError, unknown_name
 from fuzzer.execution.operand_specs import OperandSpec, named_sizes
 from fuzzer.ops.data import dtype_for, fill, prepared
+from fuzzer.ops.meaning import common_format
 from fuzzer.ops.record import Call, Op, Operand
 from strategies.domains import REALS, Domain
 from strategies.formats import Array, FloatFormat, format_of, is_float
@@ -27,18 +28,34 @@ def _bounded(domain: Domain) -> Domain:
     return replace(domain, low=low, high=domain.high if math.isfinite(domain.high) else low + _WIDTH)
 
 
+def _shape(spec: OperandSpec, size: Mapping[str, int]) -> tuple[int, ...]:
+    return tuple(size[side] if isinstance(side, str) else side for side in spec.shape)
+
+
+def _is_given(spec: OperandSpec) -> bool:
+    return isinstance(spec.constant, np.ndarray)
+
+
 @dataclass(frozen=True)
 class Operands:
-    """`owner` is a catalogued op, whose domains and matrix structures apply where a spec gives no range."""
+    """`owner` is a catalogued op, whose domains and matrix structures apply where a spec gives no range.
+
+    A given array is the constant of its spec. It keeps its dtype, unless it has floats and `rounds_given` is set.
+    """
 
     specs: tuple[OperandSpec, ...]
     kwargs: Mapping[str, Any]
     owner: Op | None = None
+    rounds_given: bool = False
+
+    @property
+    def are_all_given(self) -> bool:
+        return all(map(_is_given, self.specs))
 
     @property
     def main_dtype(self) -> str:
-        """Operands of this dtype take each dtype that is measured."""
-        for spec in self.specs:
+        """Drawn operands of this dtype take each dtype that is measured."""
+        for spec in sorted(self.specs, key=_is_given):
             if is_float(spec.dtype):
                 return spec.dtype
         raise UsageError("at least one operand must have a floating-point dtype")
@@ -58,16 +75,24 @@ class Operands:
         return replace(_bounded(domain), whole=own.whole or not is_float(spec.dtype))
 
     def dtypes(self, fmt: FloatFormat) -> list[str]:
-        return [
-            dtype_for(self._record(index), fmt) if spec.dtype == self.main_dtype else spec.dtype
-            for index, spec in enumerate(self.specs)
-        ]
+        main = self.main_dtype
+
+        def dtype(index: int, spec: OperandSpec) -> str:
+            if not (self.rounds_given and is_float(spec.dtype) if _is_given(spec) else spec.dtype == main):
+                return spec.dtype
+            if _is_given(spec) and format_of(spec.dtype).is_complex:
+                return common_format([fmt.name, "complex64"]).name
+            return dtype_for(self._record(index), fmt)
+
+        return [dtype(index, spec) for index, spec in enumerate(self.specs)]
 
     def shapes(self, size: Mapping[str, int]) -> list[tuple[int, ...]]:
-        return [tuple(size[side] if isinstance(side, str) else side for side in spec.shape) for spec in self.specs]
+        return [_shape(spec, size) for spec in self.specs]
 
     def described(self) -> list[str]:
         def values(index: int, spec: OperandSpec) -> str:
+            if _is_given(spec):
+                return f"given in {spec.dtype}"
             if spec.constant is not None:
                 return f"all {spec.constant:g}"
             if spec.dtype == "bool" or spec.below:
@@ -86,7 +111,8 @@ class Operands:
         return bool(self.owner and self.owner.prepare and free and len(self.specs) == len(self.owner.required))
 
     def _values(self, index: int, size: Mapping[str, int], dtype: str, rng: np.random.Generator) -> Array:
-        spec, shape, domain = self.specs[index], self.shapes(size)[index], self._domain(index)
+        spec, domain = self.specs[index], self._domain(index)
+        shape = _shape(spec, size)
         wide = dtype if not is_float(dtype) else "complex128" if format_of(dtype).is_complex else "float64"
         if spec.constant is not None:
             return np.full(shape, spec.constant, wide)

@@ -20,7 +20,7 @@ _FAR_WORSE = 16
 
 
 def difference(first: Trial, second: Trial) -> str | None:
-    """How the exact results differ, if they do. Only mpmath says that they do. Raises if it cannot be told."""
+    """How the exact results differ, if they do. Only mpmath says so, or a gap beyond all doubt. Raises if it cannot be told."""
     if first.shapes != second.shapes:
         return f"their results have the shapes {first.shapes} and {second.shapes}"
     if first.truths is None or second.truths is None:
@@ -33,14 +33,15 @@ def difference(first: Trial, second: Trial) -> str | None:
         tolerance = max(tolerance, 8 * first.program.format.unit_roundoff)
     sizes = abs(ours.high[known & np.isfinite(ours.high)])
     floor = float(np.median(sizes)) / 1024 if sizes.size else 0.0
-    gaps = abs(ours.high - theirs.high) / (np.maximum(abs(ours.high), abs(theirs.high)) + floor)
+    slack = ours.slack + theirs.slack
+    gaps = (abs(ours.high - theirs.high) - slack) / (np.maximum(abs(ours.high), abs(theirs.high)) + floor)
     equal = (ours.high == theirs.high) | (np.isnan(ours.high) & np.isnan(theirs.high))
     gaps = np.where(known & ~equal, np.nan_to_num(gaps, nan=np.inf), 0).ravel()
     for spot in np.argsort(-gaps, kind="stable")[:_CONFIRMED]:
         if gaps[spot] <= tolerance:
             break
         a, b = (truth.exactly(*divmod(int(spot), known.shape[1])) for truth in (ours, theirs))
-        close = mp.isfinite(a - b) and abs(a - b) <= tolerance * (max(abs(a), abs(b)) + floor)
+        close = mp.isfinite(a - b) and abs(a - b) <= tolerance * (max(abs(a), abs(b)) + floor) + slack.flat[spot]
         if not (close or a == b or (mp.isnan(a) and mp.isnan(b))):
             return f"in exact arithmetic, one input gives {as_text(a, 13)} and {as_text(b, 13)}"
     return None

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,9 @@ import numpy as np
 from fuzzer.checking.checker import Checker
 from fuzzer.errors import UsageError
 from fuzzer.execution.backends import find_backend
-from fuzzer.execution.operand_specs import parse_spec
 from fuzzer.execution.runner import Unavailable
 from fuzzer.execution.transforms import TRANSFORMS, parse_stack
+from fuzzer.measurement.arguments import Arguments
 from fuzzer.measurement.defaults import default_operands
 from fuzzer.measurement.operands import Operands, Sizes
 from fuzzer.measurement.rivals import difference, ranked
@@ -36,7 +37,7 @@ _MOST_ELEMENTS = 2**25
 class Request:
     """Empty fields take their defaults. `seconds` limits each evaluation of a reference."""
 
-    specs: Sequence[str] = ()
+    args: Sequence[Any] = ()
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     dtypes: Sequence[str] = ()
     transforms: Sequence[str] = ()
@@ -57,15 +58,16 @@ class _Study:
         self._checker, self._request = checker, request
         self._stacks = list(dict.fromkeys(map(parse_stack, request.transforms or ["eager"])))
         self._backends = list(dict.fromkeys(find_backend(name).name for name in request.backends or ["cpu"]))
-        specs = tuple(map(parse_spec, request.specs))
-        chosen = [make(len(specs)) for make in targets.values()]
-        listed = [target for target in chosen if target.is_jaxs]
+        self.arguments = Arguments(request.args)
+        specs, chosen = self.arguments.specs, [make(len(request.args)) for make in targets.values()]
+        listed = [target for target in chosen if target.is_jaxs and self.arguments.are_plain]
         if specs:
-            self.operands = Operands(specs, request.kwargs, listed[0].op if listed else None)
+            self.operands = Operands(specs, request.kwargs, listed[0].op if listed else None, bool(request.dtypes))
         else:
             small = any(map(_derivatives, self._stacks))
             self.operands = default_operands((listed or chosen)[0], request.kwargs, small=small)
-        self._targets = {name: make(len(self.operands.specs)) for name, make in targets.items()}
+            self.arguments.count = len(self.operands.specs)
+        self._targets = {name: make(self.arguments.count) for name, make in targets.items()}
         shared = [name for name in REAL_DTYPES if all(name in target.op.dtypes for target in listed)]
         self.dtypes = request.dtypes or ([self.operands.main_dtype] if specs else shared or listed[0].op.dtypes[:1])
         self.rows: list[Row] = []
@@ -79,13 +81,14 @@ class _Study:
         fmt, request = format_of(dtype), self._request
         drawn = [self.operands.drawn(size, fmt, request.seed, call) for call in calls]
         stored = [[x.astype(own) for x, own in zip(xs, self.operands.dtypes(fmt), strict=True)] for xs in drawn]
-        return Trial(target, drawn, stored, self.operands.kwargs, stack, request.wrt, request.seed)
+        bind = partial(self.arguments.bound, target, self.operands.kwargs, request.wrt if stack else None)
+        return Trial(list(map(bind, drawn)), list(map(bind, stored)), stack, request.seed)
 
     def _trials(self, dtype: str, size: dict[str, int], stack: Stack) -> dict[str, Trial | str]:
         """For each target, its trial or the reason why it has none."""
         elements = max(1, sum(map(math.prod, self.operands.shapes(size))))
         trials: dict[str, Trial | str] = {}
-        calls, first = self._request.samples, None
+        calls, first = 1 if self.operands.are_all_given else self._request.samples, None
         for name, target in self._targets.items():
             try:
                 if elements * (calls or 1) > _MOST_ELEMENTS:
@@ -174,7 +177,7 @@ def measure(
     keywords = [f"{name}={value!r}" for name, value in study.operands.kwargs.items()]
     return AccuracyTable(
         tuple(targets),
-        (*study.operands.described(), *keywords),
+        (*study.arguments.described(study.operands.described()), *keywords),
         tuple(rows),
         same,
         tuple(study.differences.values()),

@@ -1,9 +1,9 @@
 """One target on one set of inputs: its exact results, and its errors however it is run."""
 
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -12,10 +12,11 @@ from fuzzer.errors import UsageError
 from fuzzer.execution.cases import CallOptions, case_for
 from fuzzer.execution.staging import staged
 from fuzzer.execution.transforms import TRANSFORMS
+from fuzzer.measurement.arguments import Bound
 from fuzzer.measurement.constants import differs_only_in_rounding
 from fuzzer.measurement.rows import Row, Spacing, errors_of
 from fuzzer.measurement.truth import Truth
-from fuzzer.model import Case, Program, Target
+from fuzzer.model import Case, Program
 from fuzzer.model.program import stack_text
 from fuzzer.oracle.numbers import OracleGaveUp
 from strategies.formats import Array, format_of, is_float, widen
@@ -33,28 +34,22 @@ class NotRun(Exception):
 class Trial:
     """`stack` has the derivatives alone. Transforms that keep the meaning share the inputs and the exact results."""
 
-    def __init__(
-        self,
-        target: Target,
-        drawn: Calls,
-        stored: Calls,
-        kwargs: Mapping[str, Any],
-        stack: Sequence[str],
-        wrt: int,
-        seed: int,
-    ) -> None:
-        op = target.op
-        self._target, self._kwargs, self._wrt, self._count = target, kwargs, wrt, len(stored[0])
+    def __init__(self, drawn: Sequence[Bound], stored: Sequence[Bound], stack: Sequence[str], seed: int) -> None:
+        self._call, op, self._count = stored[0], stored[0].target.op, len(stored[0].operands)
         # grad wants a scalar, so the derivative of an elementwise op is mapped over its operands' axes.
         wants_scalars = op.is_elementwise and any(not TRANSFORMS[name].takes for name in stack)
-        self._lanes = ("vmap",) * stored[0][0].ndim if wants_scalars else ()
-        self.program = self._case(stack, stored[0]).program
+        self._lanes = ("vmap",) * self._call.operands[0].ndim if wants_scalars else ()
+        self.program = self._case(stack, self._call).program
         stage, rng = staged(self.program), np.random.default_rng(seed)
         self.unsupported = stage.semantics.unchecked
         extra = self.program.inputs[self._count :]
         directions = [[np.asarray(rng.choice(_DIRECTIONS, s.shape)).astype(s.dtype) for s in extra] for _ in stored]
-        self._drawn = [[*call, *more] for call, more in zip(drawn, directions, strict=True)]
-        self._stored = [[*call, *more] for call, more in zip(stored, directions, strict=True)]
+        self._drawn = [[*call.operands, *more] for call, more in zip(drawn, directions, strict=True)]
+        # The program narrows NumPy's 64-bit integers, as JAX does.
+        self._stored = [
+            [x.astype(s.dtype, copy=False) for x, s in zip([*call.operands, *more], self.program.inputs, strict=True)]
+            for call, more in zip(stored, directions, strict=True)
+        ]
         self.shapes = [y.shape for y in stage.meaning.split.outputs]
         unique = op.unique if self.program.view is None and not stack else None
         self._kept = [
@@ -69,22 +64,22 @@ class Trial:
         self.spacing = Spacing(
             [format_of(stage.meaning.dtypes[k]) for k in self._kept], [lengths[k] for k in self._kept]
         )
-        meant = self._as_written(stack)
+        meant = self._as_written(stack, drawn[0])
         self.has_rounded_constants, self._meant = meant is None, meant or self.program
         self.truths: tuple[Truth, Truth] | None = None
         self.problem: str | None = None
 
-    def _case(self, stack: Sequence[str], operands: Sequence[Array]) -> Case:
+    def _case(self, stack: Sequence[str], call: Bound) -> Case:
         last = max((at + 1 for at, name in enumerate(stack) if TRANSFORMS[name].order), default=0)
         transform = stack_text([*stack[:last], *self._lanes, *stack[last:]])
-        return case_for(self._target, operands, self._kwargs, CallOptions(transform, self._wrt))
+        return case_for(call.target, call.operands, call.kwargs, CallOptions(transform, call.wrt))
 
-    def _as_written(self, stack: Sequence[str]) -> Program | None:
+    def _as_written(self, stack: Sequence[str], drawn: Bound) -> Program | None:
         graph = staged(self.program).graph
         if graph is None:
             return self.program
         try:
-            wide = self._case(stack, self._drawn[0][: self._count]).program
+            wide = self._case(stack, drawn).program
         except UsageError:
             return None
         return wide if differs_only_in_rounding(staged(wide).graph, graph) else None
@@ -102,7 +97,8 @@ class Trial:
             if self.unsupported:
                 raise OracleGaveUp(self.unsupported)
             stored = truth(self._stored, 0)
-            is_rounded = any(x.dtype != y.dtype for x, y in zip(self._drawn[0], self._stored[0], strict=True))
+            pairs = zip(itertools.chain(*self._drawn), itertools.chain(*self._stored), strict=True)
+            is_rounded = not all(np.array_equal(widen(x), widen(y), equal_nan=True) for x, y in pairs)
             self.truths = stored, truth(self._drawn, 1) if is_rounded else stored
         except (OracleGaveUp, TimeoutError) as error:
             self.problem = f"no reference: {error}"
@@ -114,7 +110,7 @@ class Trial:
         calls = self._stored
         if depth:
             calls = [[np.stack(xs).reshape(batch + xs[0].shape) for xs in zip(*calls, strict=True)]]
-        program = self._case(stack, calls[0][: self._count]).program
+        program = self._case(stack, self._call._replace(operands=calls[0][: self._count])).program
         if [y.shape for y in staged(program).meaning.split.outputs] != [batch + shape for shape in self.shapes]:
             raise UsageError(f"{stack_text(stack)} mixes the members of its batch; put the batch outermost")
         rows = []
