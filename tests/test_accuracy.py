@@ -275,6 +275,15 @@ def test_integers_masks_and_keys_stay_as_they_are():
     _assert_errors(row.op, _cast(thirds, "bfloat16"), thirds)
 
 
+def test_dropout_is_measured_with_the_mask_that_it_drew():
+    def dropout(x, key):
+        return jnp.where(jax.random.bernoulli(key, 0.75, x.shape), x / 0.75, 0)
+
+    x, key = np.linspace(1, 2, 32, dtype="float32"), jax.random.key(0)
+    got = np.asarray(dropout(jnp.asarray(x), key))
+    _assert_errors(fuzzer.accuracy(dropout, args=(x, key)).row().op, got, (got != 0) * x.astype(float) / 0.75)
+
+
 def test_without_a_dtype_each_array_keeps_its_own():
     given = {"a": np.float16([1, 2]), "b": np.float32([4, 5])}
     row = fuzzer.accuracy(lambda tree: jax.tree.map(jnp.sqrt, tree), args=given).row()

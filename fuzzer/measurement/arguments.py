@@ -50,7 +50,7 @@ class Arguments:
         self.specs = tuple(
             drawn.get(place) or OperandSpec(x.dtype.name, x.shape, constant=x) for place, x in enumerate(flat.operands)
         )
-        has_keys = any(jax.dtypes.issubdtype(getattr(x, "dtype", float), jax.dtypes.prng_key) for x in filled)
+        has_keys = any(jax.numpy.issubdtype(getattr(x, "dtype", float), jax.dtypes.prng_key) for x in filled)
         self.are_plain = flat.is_plain and jax.tree_util.all_leaves(filled) and not has_keys
 
     def _places(self, argument: int) -> tuple[int, ...]:

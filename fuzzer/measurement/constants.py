@@ -13,14 +13,21 @@ from fuzzer.graph.graph import Graph
 from strategies.formats import widen
 
 _CASTS = ("convert_element_type",)
+# One key gives other numbers in another dtype.
+_DRAWS = ("uniform", "random_", "rng_")
 
 
 def _literals(graph: Graph) -> list[Any]:
     return [slot for step in graph.steps for slot in step.operands if slot.stored is not None]
 
 
-def _primitives(graph: Graph) -> list[str]:
-    return [step.primitive for step in graph.steps if step.primitive not in _CASTS]
+def _primitives(graph: Graph) -> list[tuple[str, list[str]]]:
+    """Each with the dtypes that it draws in."""
+    return [
+        (step.primitive, [str(y.dtype) for y in step.results if step.primitive.startswith(_DRAWS)])
+        for step in graph.steps
+        if step.primitive not in _CASTS
+    ]
 
 
 def _rounds_to(wide: Any, narrow: Any) -> bool:

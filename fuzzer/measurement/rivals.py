@@ -20,7 +20,7 @@ _FAR_WORSE = 16
 
 
 def difference(first: Trial, second: Trial) -> str | None:
-    """How the exact results differ, if they do. Only mpmath says so, or a gap beyond all doubt. Raises if it cannot be told."""
+    """How the exact results differ, if they do by more than the references' slack. Raises if it cannot be told."""
     if first.shapes != second.shapes:
         return f"their results have the shapes {first.shapes} and {second.shapes}"
     if first.truths is None or second.truths is None:

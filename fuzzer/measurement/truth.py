@@ -3,8 +3,8 @@
 The evaluations and the estimate of their error are the judge's. What differs is the question. The judge needs to know
 only that an error is within a tolerance, and takes single elements to mpmath. A table needs every error to a fraction
 of an ulp, also at inputs that were never rounded and never run. So hardware floats give all values, mpmath checks
-those most likely to be wrong, and one disagreement discards them all. One check of a whole model would take mpmath minutes,
-so there the values stand if noise in every step moves them too little to change the figures.
+those most likely to be wrong, and one disagreement discards them all. One check of a whole model may take mpmath
+minutes, so there the values stand if noise in every step moves them too little to change the figures.
 """
 
 import math
