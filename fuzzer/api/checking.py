@@ -7,11 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from rich.text import Text
 
 from fuzzer.api.session import session
 from fuzzer.api.subjects import Call, Callee, Subject, subject_of
 from fuzzer.checking.checker import CHECKING, Checker
 from fuzzer.checking.exact import exact_outputs
+from fuzzer.checking.footprint import why_too_large
 from fuzzer.checking.specifications import as_judged, split_specification
 from fuzzer.errors import Untraceable, unknown_name
 from fuzzer.execution.cases import with_drawn_directions
@@ -19,7 +21,10 @@ from fuzzer.execution.staging import staged
 from fuzzer.model import Case, Explanation, Result, Severity, Verdict
 from fuzzer.oracle.deadline import budget
 from fuzzer.oracle.numbers import OracleGaveUp
+from fuzzer.progress import listener
 from fuzzer.reports.terminal import result_lines
+from fuzzer.reports.waiting import showing_progress
+from fuzzer.sizes import bytes_in
 from strategies.formats import Array
 
 # Past these, listing every value in mpmath would take far longer than the verdict did.
@@ -37,6 +42,7 @@ def diagnosed(checker: Checker | None, case: Case, result: Result) -> Result:
     """A failure, with its explanation and blame. Without a checker, nothing is run to find them."""
     from fuzzer.diagnosis.explain import explanation_of
 
+    listener().begins("looking for the cause")
     explanation = explanation_of(checker, case, result)
     return replace(result, blame=explanation.blame, explanation=explanation)
 
@@ -70,16 +76,10 @@ def _exact_if_quick(case: Case, result: Result) -> Any:
     return None
 
 
-def judged(
-    checker: Checker,
-    case: Case,
-    *,
-    got: Sequence[Array] | None = None,
-    explaining: bool = False,
-    with_exact: bool = True,
-    draws_directions: bool = False,
-) -> Result:
-    """The verdict on a case, or on the outputs `got`, with the exact ones. A user's function's failure is explained."""
+def _verdict_on(
+    checker: Checker, case: Case, got: Sequence[Array] | None, *, explaining: bool, draws_directions: bool
+) -> tuple[Case, Result]:
+    """The result, with the outputs of this case, and the case that it speaks of, which may have other directions."""
     shown = case
     with budget(checker.oracle_seconds):
         if got is not None:
@@ -91,25 +91,44 @@ def judged(
     with budget(checker.oracle_seconds):
         if result.failed and (explaining or not case.program.target.is_jaxs):
             result = diagnosed(checker if got is None else None, shown, result)
-    report = "\n".join(line.plain for line in result_lines(shown, result))
-    return replace(result, got=own.got, exact=_exact_if_quick(case, own) if with_exact else None, report=report)
+    return shown, replace(result, got=own.got)
 
 
-def _checked(call: Call, got: Any = None, **how: bool) -> Result:
+def judged(
+    checker: Checker,
+    subject: Subject,
+    *,
+    got: Sequence[Array] | None = None,
+    explaining: bool = False,
+    with_exact: bool = True,
+    draws_directions: bool = False,
+    memory: float | str | None = None,
+) -> tuple[Result, list[Text]]:
+    """The verdict on a call, or on the outputs `got`, with flat outputs; and its report.
+
+    A failure of a user's function is explained. A call that would not fit in `memory` is unchecked.
+    """
+    case = subject.case
+    if reason := why_too_large(case, None if memory is None else bytes_in(memory)):
+        shown, result = case, Result(Verdict.UNCHECKED, reason)
+    else:
+        with showing_progress():
+            shown, result = _verdict_on(checker, case, got, explaining=explaining, draws_directions=draws_directions)
+    lines = list(result_lines(shown, result, subject.naming(result)))
+    exact = _exact_if_quick(case, result) if with_exact else None
+    return replace(result, exact=exact, report="\n".join(line.plain for line in lines)), lines
+
+
+def _checked(call: Call, got: Any = None, **how: Any) -> Result:
     with session(call.timeout) as checker:
         try:
             subject = subject_of(call)
         except Untraceable as error:
             return Result(Verdict.UNCHECKED, str(error), report=f"unchecked: {error}")
         outputs = None if got is None else subject.outputs_from(got)
-        result = judged(checker, subject.case, got=outputs, draws_directions=True, **how)
-    return _in_callers_terms(subject, result)
-
-
-def _in_callers_terms(subject: Subject, result: Result) -> Result:
+        result, _ = judged(checker, subject, got=outputs, draws_directions=True, **how)
     restored = {name: subject.restore(flat) for name in ("got", "exact") if (flat := getattr(result, name)) is not None}
-    report = "\n".join(line.plain for line in result_lines(subject.case, result, subject.naming(result)))
-    return replace(result, report=report, leaves=subject.leaves_of(result), **restored)
+    return replace(result, leaves=subject.leaves_of(result), **restored)
 
 
 def check(
@@ -125,6 +144,7 @@ def check(
     reference: Callee | None = None,
     exact: Sequence[int] | int = (),
     timeout: float | str | None = None,
+    memory: float | str | None = None,
 ) -> Result:
     """Judge the result of one call, element by element. `print(result)` shows the report.
 
@@ -148,10 +168,11 @@ def check(
         exact: the positions of float arguments that carry no rounding, such as labels.
         timeout: the processor time, in seconds or as text such as "3s", after which the call has hung. If it is given
             it also limits the oracle, and a call that outlasts that is `unchecked`.
+        memory: the most that the check may take, in bytes or as text such as "4GB"; by default what is free. A call
+            that is estimated to need more is `unchecked` at once.
     """
-    return _checked(
-        Call(fn, args, kwargs, transform, wrt, output, backend, custom_gradients, exact, timeout, reference), got
-    )
+    call = Call(fn, args, kwargs, transform, wrt, output, backend, custom_gradients, exact, timeout, reference)
+    return _checked(call, got, memory=memory)
 
 
 def explain(
@@ -166,6 +187,7 @@ def explain(
     reference: Callee | None = None,
     exact: Sequence[int] | int = (),
     timeout: float | str | None = None,
+    memory: float | str | None = None,
 ) -> Explanation | None:
     """Where and why a call loses its digits, or None if it does not fail. Raises OracleGaveUp if it is `unchecked`.
 
@@ -173,11 +195,11 @@ def explain(
     <Cause.CANCELLATION: 'cancellation'>
 
     Args:
-        fn, *args, kwargs, transform, wrt, backend, output, custom_gradients, reference, exact, timeout: as for
-            `check`.
+        fn, *args, kwargs, transform, wrt, backend, output, custom_gradients, reference, exact, timeout, memory:
+            as for `check`.
     """
     call = Call(fn, args, kwargs, transform, wrt, output, backend, custom_gradients, exact, timeout, reference)
-    result = _checked(call, explaining=True, with_exact=False)
+    result = _checked(call, explaining=True, with_exact=False, memory=memory)
     if result.verdict is Verdict.UNCHECKED:
         raise OracleGaveUp(result.reason)
     return result.explanation
@@ -240,6 +262,7 @@ def assert_accurate(
     fail_on: str = "medium",
     strict: bool = False,
     timeout: float | str | None = None,
+    memory: float | str | None = None,
 ) -> Result:
     """`check`, raising AssertionError for a failure or for a call that could not be checked.
 
@@ -247,14 +270,14 @@ def assert_accurate(
     <Verdict.PASS: 'pass'>
 
     Args:
-        fn, *args, kwargs, transform, wrt, backend, output, custom_gradients, got, reference, exact, timeout: as for
-            `check`.
+        fn, *args, kwargs, transform, wrt, backend, output, custom_gradients, got, reference, exact, timeout, memory:
+            as for `check`.
         fail_on: the least severity that raises. Milder failures warn with `AccuracyWarning`.
         strict: raise also for `ill-posed` and `documented`, which otherwise warn.
     """
     __tracebackhide__ = True
     least = severity_named(fail_on)
     call = Call(fn, args, kwargs, transform, wrt, output, backend, custom_gradients, exact, timeout, reference)
-    result = _checked(call, got, with_exact=False)
+    result = _checked(call, got, with_exact=False, memory=memory)
     raise_or_warn(result, least, strict=strict)
     return result

@@ -10,7 +10,7 @@ import numpy as np
 
 from fuzzer.api.checking import judged, raise_or_warn, severity_named
 from fuzzer.api.session import session
-from fuzzer.api.subjects import name_of, trusts
+from fuzzer.api.subjects import Subject, name_of, trusts
 from fuzzer.errors import Untraceable, UsageError, unknown_name
 from fuzzer.execution.cases import CallOptions, case_for, with_drawn_directions
 from fuzzer.execution.pytrees import Flattened
@@ -103,7 +103,7 @@ def check_grads(
                 except Untraceable as error:
                     raise AssertionError(f"unchecked: {error}") from None
                 for directed in _with_directions(case, rng):
-                    result = judged(checker, directed, with_exact=False)
+                    result, _ = judged(checker, Subject(directed), with_exact=False)
                     raise_or_warn(result, least, strict=strict)
                     if result.failed:
                         break

@@ -18,6 +18,7 @@ def profile(
     backend: str = "cpu",
     output: int | str | None = None,
     timeout: float | str | None = None,
+    memory: float | str | None = None,
 ) -> Profile:
     """Each line's and layer's share of a call's rounding error. `print` shows a table, and `save` writes a page.
 
@@ -26,6 +27,7 @@ def profile(
 
     Args:
         fn, *args, kwargs, transform, wrt, backend, output, timeout: as for `check`.
+        memory: as for `check`, but a call that would not fit raises OracleGaveUp.
     """
     with session(timeout) as checker:
-        return profile_of(checker, subject_of(Call(fn, args, kwargs, transform, wrt, output, backend)).case)
+        return profile_of(checker, subject_of(Call(fn, args, kwargs, transform, wrt, output, backend)).case, memory)

@@ -12,7 +12,7 @@ from fuzzer.api.checking import AccuracyWarning, judged, severity_named
 from fuzzer.api.fuzzing import Search, searched
 from fuzzer.api.operands import FromStrategies
 from fuzzer.api.session import session
-from fuzzer.api.subjects import Callee
+from fuzzer.api.subjects import Callee, Subject
 from fuzzer.campaign.settings import Settings
 from fuzzer.checking.checker import Checker
 from fuzzer.execution.transforms import TRANSFORMS
@@ -37,7 +37,7 @@ def _explained(checker: Checker, search: Settings, saved: Saved) -> str:
     if len(members := _members(search)) > 1:
         return ""
     case = saved.finding.restored(from_target(members[0])).smallest.case
-    return str(judged(checker, case, with_exact=False).explanation or "")
+    return str(judged(checker, Subject(case), with_exact=False)[0].explanation or "")
 
 
 def _short(path: Path) -> Path:

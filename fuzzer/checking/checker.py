@@ -20,6 +20,7 @@ from fuzzer.execution.staging import staged
 from fuzzer.jax_internals import says_missing, says_unsupported
 from fuzzer.model import Case, Environment, Evidence, Kind, Outcome, Result, Severity, Verdict
 from fuzzer.model.program import INTERPRETER
+from fuzzer.progress import listener
 from fuzzer.verdict.exemptions import EXEMPTIONS
 from fuzzer.verdict.judge import judge
 from fuzzer.verdict.severity import severity_of
@@ -97,6 +98,7 @@ class Checker:
         semantics = staged(case.program).semantics
         if semantics.unchecked and not semantics.stall:
             return [Result(Verdict.UNCHECKED, semantics.unchecked)]
+        listener().begins("running it")
         outcome = self.run(case, timeout)
         if outcome.problem:
             return self._without_outputs(case, outcome)
@@ -146,6 +148,7 @@ class Checker:
         if not any(y.size for y in outputs):
             shown = outputs[0] if len(outputs) == 1 else tuple(outputs)
             return [Result(Verdict.PASS, "the result is empty, with the right shape and dtype", ratio=0.0, got=shown)]
+        listener().begins("judging")
         split_spec = self.split_specification(case)
         spec = split_spec.spec
         if granted or (spec.traced and not were_run):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fuzzer.api.subjects import Call, Subject, subject_of
-from fuzzer.cli.dtypes import as_outputs, in_dtype, refuse_overflow
+from fuzzer.cli.dtypes import as_outputs, in_dtype, refuse_lost_tensors, refuse_overflow
 from fuzzer.cli.tables import TextFormat
 from fuzzer.cli.targets import keywords_from, target_for
 from fuzzer.cli.values import parse_operands
@@ -51,6 +51,8 @@ class TypedCall:
             raise UsageError(
                 f"a .safetensors file with several tensors is a dict, which {self.target.name} cannot take"
             )
+        for given, stored in zip(self.args, args, strict=True):
+            refuse_lost_tensors(given, stored)
         call = Call(self.target.called, args, kwargs, how.transform, how.wrt, how.output, how.backend, exact=how.exact)
         gradients = "trust" if self.trusting else "check"
         return subject_of(replace(call, custom_gradients=gradients, reference=self.reference, name=self.target.name))

@@ -41,6 +41,7 @@ def text_options(verb: Callable[..., Any]) -> Callable[..., Any]:
 @options.trusting
 @options.reference
 @options.timeout
+@options.memory
 @options.fail_on
 @options.as_json
 def check(
@@ -58,6 +59,7 @@ def check(
     trusting: bool,
     reference: str | None,
     timeout: float | None,
+    memory: str | None,
     fail_on: str,
     as_json: bool,
     **text: Any,
@@ -79,12 +81,11 @@ def check(
     from fuzzer.cli.calls import TypedCall, outputs_in
     from fuzzer.execution.cases import CallOptions
     from fuzzer.reports.documents import result_document
-    from fuzzer.reports.terminal import result_lines
 
     text_format = TextFormat(**text)
     call = TypedCall.read(target, values, keywords, text_format, trusting=trusting, reference=reference)
     settings = itertools.product(dtypes or [None], transforms or ["eager"], backends or ["cpu"])
-    results = []
+    results, lines = [], []
     with Checker(timeout=timeout or DEFAULT_TIMEOUT, limits_oracle=timeout is not None) as checker:
         subjects = [
             call.subject(dtype, CallOptions(transform, wrt, output, backend, exact=exact))
@@ -92,14 +93,16 @@ def check(
         ]
         for subject in subjects:
             outputs = outputs_in(got, subject, text_format) if got else None
-            results.append(judged(checker, subject.case, got=outputs, explaining=explaining, draws_directions=True))
-    pairs = list(zip(subjects, results, strict=True))
+            result, report = judged(
+                checker, subject, got=outputs, explaining=explaining, draws_directions=True, memory=memory
+            )
+            results.append(result)
+            lines += report
     if as_json:
-        documents = [result_document(subject.case, result) for subject, result in pairs]
+        documents = [result_document(subject.case, result) for subject, result in zip(subjects, results, strict=True)]
         options.print_json(max(documents, key=lambda each: each["verdict"].rank) | {"results": documents})
     else:
-        for subject, result in pairs:
-            options.console().print(*result_lines(subject.case, result, subject.naming(result)), sep="\n")
+        options.console().print(*lines, sep="\n")
     if any(result.severity and options.reaches(result.severity, fail_on) for result in results):
         return options.FAILURE
     return (

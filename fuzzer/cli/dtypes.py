@@ -82,6 +82,13 @@ def refuse_overflow(case: Case, args: Sequence[Any], kwargs: Mapping[str, Any]) 
             refuse_lost(given[name], stored)
 
 
+def refuse_lost_tensors(given: Any, stored: Any) -> None:
+    """As `refuse_lost`, for a value as it was parsed and as `in_dtype` gives it, which may be a dict."""
+    for before, after in zip(*(x.values() if isinstance(x, dict) else [x] for x in (given, stored)), strict=True):
+        if isinstance(before, np.ndarray) and before.dtype not in (after.dtype, *_SAVED_AS_RAW):
+            refuse_lost(before, after)
+
+
 def as_outputs(values: Sequence[Any], case: Case) -> list[Array]:
     """For --got. Only raw bytes take the dtype of the call. The rest are rounded to the outputs'."""
     outputs = []

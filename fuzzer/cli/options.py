@@ -91,6 +91,9 @@ wrt = click.option(
 )
 modules = several("--module", "modules", "A module or file of yours that findings may import.")
 timeout = duration("--timeout", "timeout", "Processor time after which one call has hung.")
+memory = click.option(
+    "--memory", metavar="SIZE", help="Refuse a call that needs more, such as 4GB.  [default: all free]"
+)
 corpus = click.option("--corpus", type=UserPath(), metavar="DIR", help="Where findings are kept.  [default: corpus]")
 fail_on = click.option(
     "--fail-on",

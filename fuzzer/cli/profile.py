@@ -8,7 +8,6 @@ import click
 from fuzzer.cli import options
 from fuzzer.cli.check import DEFAULT_TIMEOUT, text_options
 from fuzzer.cli.tables import TextFormat
-from fuzzer.errors import UsageError
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
@@ -22,6 +21,7 @@ from fuzzer.errors import UsageError
 @click.option("--page", type=options.UserPath(), metavar="FILE", help="Also write a page, whose name ends in .html.")
 @text_options
 @options.timeout
+@options.memory
 @options.as_json
 def profile(
     target: str,
@@ -33,6 +33,7 @@ def profile(
     output: str | None,
     page: Path | None,
     timeout: float | None,
+    memory: str | None,
     as_json: bool,
     **text: Any,
 ) -> int:
@@ -48,14 +49,14 @@ def profile(
     from fuzzer.execution.cases import CallOptions
     from fuzzer.oracle.numbers import OracleGaveUp
     from fuzzer.profiling.measuring import profile_of
+    from fuzzer.profiling.profile import page_file
 
-    if page and page.suffix.lower() not in (".html", ".htm"):
-        raise UsageError(f"--page takes a file whose name ends in .html, not {page.name!r}")
+    page = page and page_file(page)
     call = TypedCall.read(target, values, keywords, TextFormat(**text))
     with Checker(timeout=timeout or DEFAULT_TIMEOUT) as checker:
         try:
             subject = call.subject(dtype and options.dtype_name(dtype), CallOptions(transform, wrt, output))
-            found = profile_of(checker, subject.case)
+            found = profile_of(checker, subject.case, memory)
         except (OracleGaveUp, Untraceable) as error:
             options.print_problems("error", [f"it cannot be profiled: {error}"])
             return options.NOTHING_CHECKED

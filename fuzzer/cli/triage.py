@@ -149,6 +149,7 @@ def explain(reference: str, modules: tuple[str, ...], timeout: float | None, cor
       python -m fuzzer explain 3fa9 --module losses.py
     """
     from fuzzer.api.checking import judged
+    from fuzzer.api.subjects import Subject
     from fuzzer.checking.checker import Checker
     from fuzzer.execution.runner import DEFAULT_TIMEOUT
     from fuzzer.findings.replay import runnable_cases
@@ -158,7 +159,7 @@ def explain(reference: str, modules: tuple[str, ...], timeout: float | None, cor
     finding = find_finding(reference, corpus).finding
     with Checker(timeout=timeout or DEFAULT_TIMEOUT, limits_oracle=timeout is not None) as checker:
         case = next(runnable_cases(finding, modules))
-        result = judged(checker, case, explaining=True)
+        result, _ = judged(checker, Subject(case), explaining=True)
     if as_json:
         options.print_json({"id": finding.id} | result_document(case, result))
     else:

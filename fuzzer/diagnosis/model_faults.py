@@ -12,7 +12,6 @@ from fuzzer.checking.specifications import split_specification
 from fuzzer.diagnosis.culprit import Cause, Culprit
 from fuzzer.execution.staging import staged
 from fuzzer.execution.transforms import order_of
-from fuzzer.graph.graph import Graph
 from fuzzer.graph.simulated import arithmetic_for, rounding_format
 from fuzzer.graph.steps import Step
 from fuzzer.model import Case, Evidence
@@ -41,11 +40,6 @@ class _Wasteful(Summation):
         return super().step(m, operation, operands, compute)
 
 
-def _without_rounding(graph: Graph, case: Case, summation: Summation | None = None) -> Sequence[Array]:
-    m = arithmetic_for(graph).summing(summation or Summation())
-    return graph.evaluate(m, [m.load(x) for x in case.inputs])
-
-
 def unlike_reference(case: Case, evidence: Evidence) -> Culprit | None:
     """For a function with a reference, unless its formula is right and its rounding is at fault."""
     if staged(case.program).semantics.referencing is None:
@@ -55,7 +49,8 @@ def unlike_reference(case: Case, evidence: Evidence) -> Culprit | None:
         detail = "it differs from its reference by more than rounding the reference's own steps explains"
         return Culprit(Cause.METHOD, detail)
     graph, watch = written_graph(case), _Wasteful()
-    values = np.ravel(_without_rounding(graph, case, watch)[evidence.output])[list(evidence.indices)]
+    unrounded = graph.at_stored(arithmetic_for(graph).summing(watch), case.inputs)
+    values = np.ravel(unrounded[evidence.output])[list(evidence.indices)]
     errors = abs(values - np.array(list(map(complex, evidence.exact))))
     if evidence.name != Question.RULE and not np.any(errors > evidence.tolerance):
         return None
@@ -88,7 +83,7 @@ def by_share(case: Case, evidence: Evidence) -> Culprit | None:
     if not (is_model or evidence.name == Question.AVOIDABLE):
         return None
     graph = written_graph(case)
-    best = best_widening(graph, case.inputs, _without_rounding(graph, case))
+    best = best_widening(graph, case.inputs, graph.at_stored(arithmetic_for(graph), case.inputs))
     if best is None or not (
         best.before > thresholds.AVOIDABLE_GAIN * best.after or evidence.name == Question.AVOIDABLE
     ):

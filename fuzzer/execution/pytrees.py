@@ -114,9 +114,11 @@ class Flattened:
 
     def _parts(self, vector: Any) -> list[Any]:
         """Each leaf in its own shape and, if the vector holds floats, its own dtype."""
-        ends, parts = np.cumsum(self.joined_sizes).tolist(), []
-        for k, start, end in zip(self._joined, [0, *ends], ends, strict=False):
-            part, dtype = vector[..., start:end].reshape((*vector.shape[:-1], *self._shapes[k])), self._dtypes[k]
+        # The gradient of a slice would be as long as the whole vector, for every leaf.
+        ends, parts = np.cumsum(self.joined_sizes)[:-1].tolist(), []
+        flats: Any = jnp.split(vector, ends, -1) if isinstance(vector, jax.Array) else np.split(vector, ends, -1)
+        for k, flat in zip(self._joined, flats, strict=True):
+            part, dtype = flat.reshape((*vector.shape[:-1], *self._shapes[k])), self._dtypes[k]
             if is_float(part.dtype) and part.dtype != dtype:
                 part = (part if dtype.kind == "c" else part.real).astype(dtype)
             parts.append(part[()])

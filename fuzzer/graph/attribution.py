@@ -74,7 +74,7 @@ class _ErrorTape(Tape):
         if known := self._errors.get(value):
             effects = np.real(cotangent * known[1]).ravel()
             effects, sums = np.where(np.isfinite(effects), effects, 0), self.sums[known[0]]
-            sums.in_quadrature += float(effects @ effects) / _SWEEPS
+            sums.in_quadrature += float(np.einsum("i,i", effects, effects)) / _SWEEPS
             sums.plain[self.sweep] += effects.sum()
 
 
@@ -98,7 +98,7 @@ def _squared_errors(
         return rounded if is_carried else results
 
     with np.errstate(all="ignore"):
-        ends = graph.recorded(m, [m.load(x) for x in stored], tape, observer)
+        ends = graph.recorded(m, [m.load_for_graph(x) for x in stored], tape, observer)
         for tape.sweep in range(_SWEEPS):
             signs = [rng.choice((-1, 1), y.shape) * np.isfinite(y) / (norm(y) or 1) for y in exact]
             tape.backward(Active(m.numbers(0), is_complex=False), ends, signs)

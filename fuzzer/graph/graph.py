@@ -1,8 +1,9 @@
 """A whole function as a block of steps: what is known of it, and its value and derivatives in any arithmetic."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import cast
 
 import numpy as np
 
@@ -11,16 +12,20 @@ from fuzzer.graph.arrays import conformed
 from fuzzer.graph.constants import Constants
 from fuzzer.graph.differences import by_differences
 from fuzzer.graph.machine import Machine, Observer
-from fuzzer.graph.steps import Block, Step
+from fuzzer.graph.steps import Block, Slot, Step
 from fuzzer.graph.tape import Active, Tape, Value
 from fuzzer.oracle.arithmetic import Arithmetic
+from fuzzer.oracle.deferred import Deferred
 from fuzzer.oracle.numbers import Num, OracleGaveUp
 from fuzzer.oracle.operations import Rounding
 from fuzzer.oracle.references import Reference, Sweeps, Wanted
+from fuzzer.progress import listener
 from fuzzer.specs import Spec
 from strategies.formats import Array, FloatFormat
 
 _TYPICAL_ITERATIONS = 10
+# Past this, a recorded scan rounds each turn from the exact carry, and so misses a sum that has stopped growing.
+_MOST_TURNS_ON_A_TAPE = 5000
 # So many terms of a matrix product cost as much as one number elsewhere.
 _TERMS_FOR_ONE = 32
 
@@ -73,7 +78,7 @@ def _cost(block: Block) -> int:
 
 
 class Graph:
-    """Inputs are as from `m.load`. Results are ndarrays, of rank 0 for scalars, and may be read-only views.
+    """Inputs are as from `m.load_for_graph`. Results are ndarrays, of rank 0 for scalars, and may be read-only views.
 
     `constants`, where given, replaces the attribute of that name with numbers of the arithmetic.
     """
@@ -87,7 +92,7 @@ class Graph:
         unsupported: str | None = None,
         guards: Sequence[Step] = (),
     ) -> None:
-        self._block = block
+        self.block = block
         self._constants = Constants(block.all_slots())
         self.steps: tuple[Step, ...] = tuple(block.all_steps())
         self.inputs = tuple(block.inputs)
@@ -137,7 +142,9 @@ class Graph:
     def _loaded(self, m: Arithmetic, inputs: Sequence[Num]) -> list[Array]:
         if self.unsupported:
             raise OracleGaveUp(self.unsupported)
-        return [conformed(m, slot, x) for slot, x in zip(self._block.inputs, inputs, strict=True)]
+        listener().evaluates()
+        pairs: Iterable[tuple[Slot, Num]] = zip(self.block.inputs, inputs, strict=True)
+        return [cast(Array, x) if isinstance(x, Deferred) else conformed(m, slot, x) for slot, x in pairs]
 
     def evaluate(
         self,
@@ -145,26 +152,36 @@ class Graph:
         inputs: Sequence[Num],
         constants: Sequence[Num] | None = None,
         observer: Observer | None = None,
+        *,
+        in_bulk: bool = False,
     ) -> tuple[Array, ...]:
-        """`observer(step, operands, results)` follows each first-order step with a float result, and returns those."""
+        """`observer(step, operands, results)` follows each first-order step with a float result, and returns those.
+
+        `in_bulk` lets it hear of all the turns of a long scan together.
+        """
         with _computing_in(m):
-            arrays = self._loaded(m, inputs)
-            return tuple(Machine(m, self._constants.load(m, constants), observer).run_plainly(self._block, arrays))
+            machine = Machine(m, self._constants.load(m, constants), observer, observes_in_bulk=in_bulk)
+            return tuple(machine.run_plainly(self.block, self._loaded(m, inputs)))
+
+    def at_stored(self, m: Arithmetic, stored: Sequence[Array], observer: Observer | None = None) -> tuple[Array, ...]:
+        """As `evaluate`, for inputs in their own dtypes."""
+        return self.evaluate(m, [m.load_for_graph(x) for x in stored], observer=observer)
 
     def recorded(self, m: Arithmetic, inputs: Sequence[Num], tape: Tape, observer: Observer) -> list[Value]:
         """As `evaluate`, with the steps that the tape follows noted on it."""
         with _computing_in(m):
-            return Machine(m, self._constants.load(m), observer, tape).run(self._block, self._loaded(m, inputs))
+            is_long = any(step.across and step.params["length"] > _MOST_TURNS_ON_A_TAPE for step in self.steps)
+            return Machine(m, self._constants.load(m), observer, tape, is_long).run(self.block, self._loaded(m, inputs))
 
     def _taped(
         self, m: Arithmetic, inputs: Sequence[Num], wrt: int, constants: Sequence[Num] | None
     ) -> tuple[Tape, Active, list[Value]]:
-        arrays, slot, tape = self._loaded(m, inputs), self._block.inputs[wrt], Tape(m)
+        arrays, slot, tape = self._loaded(m, inputs), self.block.inputs[wrt], Tape(m)
         if slot.format is None:
             raise UsageError(f"input {wrt} has dtype {slot.dtype}, so there is no derivative with respect to it")
-        start = Active(arrays[wrt], slot.is_complex)
+        start = Active(np.asarray(arrays[wrt]), slot.is_complex)
         machine = Machine(m, self._constants.load(m, constants), tape=tape)
-        return tape, start, machine.run(self._block, [*arrays[:wrt], start, *arrays[wrt + 1 :]])
+        return tape, start, machine.run(self.block, [*arrays[:wrt], start, *arrays[wrt + 1 :]])
 
     def pushforward(
         self, m: Arithmetic, inputs: Sequence[Num], wrt: int, tangent: Num, constants: Sequence[Num] | None = None
@@ -172,7 +189,7 @@ class Graph:
         """Each output's tangent; zeros for integers and booleans."""
         with _computing_in(m):
             tape, start, ends = self._taped(m, inputs, wrt, constants)
-            pairs = zip(self._block.outputs, tape.forward(start, tangent, ends), strict=True)
+            pairs = zip(self.block.outputs, tape.forward(start, tangent, ends), strict=True)
             return tuple(conformed(m, slot, change) if slot.format else change for slot, change in pairs)
 
     def pullback(
@@ -186,4 +203,4 @@ class Graph:
         """The transpose of `pushforward` under the pairing Re(cotangent * tangent). A cotangent may be None."""
         with _computing_in(m):
             tape, start, ends = self._taped(m, inputs, wrt, constants)
-            return conformed(m, self._block.inputs[wrt], tape.backward(start, ends, cotangents))
+            return conformed(m, self.block.inputs[wrt], tape.backward(start, ends, cotangents))

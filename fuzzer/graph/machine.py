@@ -1,16 +1,18 @@
 """Runs blocks over an arithmetic. Loops and branches run as they come, so a tape sees only first-order steps."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from fuzzer.graph.arrays import conformed, listed, numbers, zeros
+from fuzzer.graph.long_scans import LongScan
 from fuzzer.graph.steps import Block, Linear, Slot, Step
 from fuzzer.graph.tape import Active, Tape, Value, moved, plain
-from fuzzer.oracle.arithmetic import Arithmetic
+from fuzzer.oracle.arithmetic import Arithmetic, Float64, Summation
+from fuzzer.oracle.deferred import Deferred
 from fuzzer.oracle.numbers import Num, OracleGaveUp
 from strategies.formats import Array
 
@@ -28,12 +30,22 @@ class Machine:
     constants: Mapping[Slot, Array]
     observer: Observer | None = None
     tape: Tape | None = None
+    # The observer may hear of all the turns of a long scan together, and more than once.
+    observes_in_bulk: bool = False
+
+    @property
+    def works_in_bulk(self) -> bool:
+        """Whether a `LongScan` would give what going turn by turn does."""
+        hooks = self.m.summation
+        is_plain = (type(hooks) is Summation or hooks.is_noise) and (self.observer is None or self.observes_in_bulk)
+        return is_plain and isinstance(self.m, Float64) and self.m.held is None
 
     def run(self, block: Block, inputs: Sequence[Value]) -> list[Value]:
         values = dict(zip(block.inputs, inputs, strict=True))
 
         def read(slots: Sequence[Slot]) -> list[Value]:
-            return [values[slot] if slot.stored is None else self.constants[slot] for slot in slots]
+            found = [values[slot] if slot.stored is None else self.constants[slot] for slot in slots]
+            return [np.asarray(value) if type(value) is Deferred else value for value in found]  # type: ignore[comparison-overlap]
 
         for step in block.steps:
             handler = CONTROL[step.primitive] if step.blocks else Machine._first_order
@@ -45,6 +57,16 @@ class Machine:
     def run_plainly(self, block: Block, inputs: Sequence[Value]) -> list[Array]:
         """With no derivative."""
         return [plain(value) for value in self.run(block, [plain(value) for value in inputs])]
+
+    def turns(
+        self, scan: Step, fixed: Sequence[Value], carry: Sequence[Value], sliced: Sequence[Value]
+    ) -> Iterator[list[Value]]:
+        """What the body of a scan gives in each turn."""
+        slots = scan.operands[len(fixed) + len(carry) :]
+        slices = [self.unstack(value, slot) for value, slot in zip(sliced, slots, strict=True)]
+        for index in range(scan.params["length"]):
+            yield (outputs := self.run(scan.blocks[0], [*fixed, *carry, *(each[index] for each in slices)]))
+            carry = outputs[: len(carry)]
 
     def _first_order(self, step: Step, operands: Sequence[Value]) -> Sequence[Value]:
         m, rule, arrays = self.m, step.rule, [plain(value) for value in operands]
@@ -93,24 +115,25 @@ def _cond(machine: Machine, step: Step, operands: Sequence[Value]) -> Sequence[V
     return machine.run(step.blocks[index], operands[1:])
 
 
-def _count_stacked(outer: Sequence[Slot], inner: Sequence[Slot]) -> int:
-    return sum(len(whole.shape) > len(part.shape) for whole, part in zip(outer, inner, strict=True))
-
-
 def _scan(machine: Machine, step: Step, operands: Sequence[Value]) -> Sequence[Value]:
-    # The parameters that count the operands differ between versions of JAX; the shapes do not.
-    (body,) = step.blocks
-    carried = len(step.results) - _count_stacked(step.results, body.outputs)
-    whole = len(operands) - _count_stacked(step.operands, body.inputs)
-    fixed, carry = operands[: whole - carried], operands[whole - carried : whole]
-    sliced = [machine.unstack(*pair) for pair in zip(operands[whole:], step.operands[whole:], strict=True)]
-    order, rows = -1 if step.params["reverse"] else 1, []
-    for index in range(step.params["length"])[::order]:
-        outputs = machine.run(body, [*fixed, *carry, *(slices[index] for slices in sliced)])
-        carry = outputs[:carried]
-        rows.append(outputs[carried:])
-    stacked = enumerate(step.results[carried:])
-    return [*carry, *(machine.stack([row[k] for row in rows[::order]], slot) for k, slot in stacked)]
+    first, carried = step.scan_counts
+
+    def in_turn(values: Sequence[Value], slots: Sequence[Slot]) -> list[Value]:
+        if not step.params["reverse"]:
+            return list(values)
+        return [machine.move(lambda x: [x[::-1]], [x], slot)[0] for x, slot in zip(values, slots, strict=True)]
+
+    fixed, carry = operands[:first], operands[first : first + carried]
+    sliced = in_turn(operands[first + carried :], step.operands[first + carried :])
+    results = LongScan(machine, step, fixed, carry, sliced).results() if step.across and machine.works_in_bulk else None
+    if results is None:
+        rows = []
+        for outputs in machine.turns(step, fixed, carry, sliced):
+            carry = outputs[:carried]
+            rows.append(outputs[carried:])
+        stacked = enumerate(step.results[carried:])
+        results = [*carry, *(machine.stack([row[k] for row in rows], slot) for k, slot in stacked)]
+    return [*results[:carried], *in_turn(results[carried:], step.results[carried:])]
 
 
 def _while(machine: Machine, step: Step, operands: Sequence[Value]) -> Sequence[Value]:

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from fuzzer.graph.steps import Block, Slot, Step
+from fuzzer.graph.steps import Block, Slot, Step, literal_behind
 
 _CLAMPS = ("max", "min", "clamp")
 # A zero point may be added, and the array rearranged, before the levels are limited.
@@ -44,12 +44,14 @@ def mark_quantisers(block: Block) -> None:
             readers[slot].append(step)
 
     def literal(slot: Slot) -> float:
-        while slot.stored is None and (maker := makers.get(slot)) and len(maker.operands) == 1:
-            slot = maker.operands[0]
-        return float(np.max(abs(slot.stored.astype(float)), initial=0)) if slot.stored is not None else 0
+        stored = literal_behind(slot, makers)
+        return 0 if stored is None else float(np.max(abs(stored.astype(float)), initial=0))
 
     for step in steps:
         if step not in taken and (step.primitive in ("round", "floor") or _levels_of_cast(step) < math.inf):
             taken.update(chain := _chain(step, readers))
             bounds = [literal(slot) for each in chain if each.primitive in _CLAMPS for slot in each.operands]
             step.levels = min(max(bounds, default=0) or math.inf, *map(_levels_of_cast, chain))
+    for step in steps:
+        if step.across and any(each.levels for each in step.blocks[0].all_steps()):
+            step.across = None

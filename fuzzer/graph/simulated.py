@@ -73,7 +73,7 @@ def rounded_outputs(
 ) -> list[Array]:
     """The outputs are stored in their own dtypes, whichever steps are widened."""
     m = arithmetic_for(graph)
-    outputs = graph.evaluate(m, [m.load(x) for x in stored], observer=Rounder(m, widened, watcher))
+    outputs = graph.at_stored(m, stored, Rounder(m, widened, watcher))
     formats = (FORMATS.get(spec.dtype) for spec in graph.outputs)
     with np.errstate(all="ignore"):
         return [stored_in(y, fmt) if fmt else y for y, fmt in zip(outputs, formats, strict=True)]

@@ -84,6 +84,8 @@ class Step:
     is_jaxs: bool = False
     # Nonzero for a step that quantises; see `quantisers`.
     levels: float = 0
+    # For a long scan: its body for all the turns at once; see `long_scans`.
+    across: "Block | None" = None
 
     @property
     def source(self) -> Source | None:
@@ -101,6 +103,17 @@ class Step:
     def formats(self) -> tuple[FloatFormat | None, ...]:
         """For each result; None if it is not a float."""
         return tuple(slot.format for slot in self.results)
+
+    @cached_property
+    def scan_counts(self) -> tuple[int, int]:
+        """How many of a scan's operands stay fixed, and how many are carried. The rest are sliced."""
+
+        # The parameters that count them differ between versions of JAX; the shapes do not.
+        def unstacked(outer: Sequence[Slot], inner: Sequence[Slot]) -> int:
+            return sum(whole.shape == part.shape for whole, part in zip(outer, inner, strict=True))
+
+        carried = unstacked(self.results, self.blocks[0].outputs)
+        return unstacked(self.operands, self.blocks[0].inputs) - carried, carried
 
     def run_natively(self, *operands: Array) -> list[Array]:
         assert self.native is not None
@@ -131,6 +144,13 @@ class Step:
         return operations.computation(self.primitive, self.params, fmt, shapes, self.shape)
 
 
+def literal_behind(slot: Slot, makers: Mapping[Slot, Step]) -> Array | None:
+    """The constant that a variable is made from by steps of one operand, such as casts and broadcasts."""
+    while slot.stored is None and (maker := makers.get(slot)) and len(maker.operands) == 1:
+        slot = maker.operands[0]
+    return slot.stored
+
+
 @dataclass(eq=False)
 class Block:
     inputs: list[Slot]
@@ -158,7 +178,7 @@ class Block:
         """Those that are read or computed, some more than once."""
         for step in self.steps:
             yield from step.operands
-            for block in step.blocks:
+            for block in filter(None, (*step.blocks, step.across)):
                 yield from block.all_slots()
             yield from step.results
         yield from self.outputs

@@ -22,6 +22,7 @@ from typing import Any, Self
 import flint
 import numpy as np
 
+from fuzzer.oracle.deferred import Deferred, is_large
 from fuzzer.oracle.functions import FUNCTIONS, Function, from_ball, to_ball
 from fuzzer.oracle.numbers import Num, OracleGaveUp, is_complex, is_negative, mp, to_mp
 from fuzzer.oracle.operations import Operation
@@ -41,6 +42,8 @@ class Summation:
     """
 
     allows_sweeps = True
+    # All that it does is add random numbers to what steps give.
+    is_noise = False
     # The two points of a difference, in steps from the stored one.
     sides = (1, -1)
 
@@ -164,6 +167,10 @@ class Arithmetic(ABC):
     def load(self, stored: Array) -> Num:
         """A stored input, exactly. Masks and integers stay as they are."""
         return (self.numbers(widen(stored)) if is_float(stored.dtype) else stored)[()]
+
+    def load_for_graph(self, stored: Array) -> Num:
+        """As `load`, but a large array may be `Deferred`, which a graph takes and an op's definition may not."""
+        return self.load(stored)
 
     def zeros(self, shape: int | Sequence[int]) -> Array:
         return self.numbers(np.zeros(shape))
@@ -289,6 +296,9 @@ class Float64(Arithmetic):
     def numbers(self, values: Num) -> Array:
         values = np.asarray(values)
         return np.asarray(values, self._complex if values.dtype.kind == "c" else self._real)
+
+    def load_for_graph(self, stored: Array) -> Num:
+        return Deferred(stored, self._real) if is_large(stored) else self.load(stored)
 
     def apply(self, function: Function, *args: Num) -> Num:
         if function.float64 is None:

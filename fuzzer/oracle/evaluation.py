@@ -43,7 +43,8 @@ class Evaluation(ABC):
 
     @cached_property
     def inputs(self) -> list[Num]:
-        return [self.m.load(x) for x in self.stored]
+        is_graph = self.reference.sweeps or self.reference.swept_orders
+        return [self.m.load_for_graph(x) if is_graph else self.m.load(x) for x in self.stored]
 
     @cached_property
     def values(self) -> Array:

@@ -11,13 +11,14 @@ condition number. `beside` makes the whole move, which shows the jumps and poles
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
 from fuzzer.oracle.arithmetic import Summation
+from fuzzer.oracle.deferred import PERIOD, Deferred
 from fuzzer.oracle.evaluation import Evaluation
 from fuzzer.oracle.numbers import Num, to_hardware
 from fuzzer.oracle.references import Wanted
@@ -32,28 +33,36 @@ class Perturber:
 
     A move is relative to the number's `own` size, to the hypot of that and its input's `rms`, or to its input's
     `largest` entry. If the evaluation holds many `lanes`, along the last axis of each input, they all move alike.
+    A direction has only a period of entries for a `Deferred` input, unless that is the one to move `in_full`.
     """
 
     evaluation: Evaluation
     reach: Mapping[int, float]
     scale: Scale = "own"
     lanes: bool = False
+    in_full: int | None = None
+
+    def _repeats(self, index: int) -> bool:
+        return isinstance(self.evaluation.inputs[index], Deferred) and index != self.in_full and self.scale == "own"
 
     def _parts(self, index: int) -> int:
         return 2 if self.evaluation.stored[index].dtype.kind == "c" else 1
 
     def _shape(self, index: int) -> tuple[int, ...]:
-        return self.evaluation.stored[index].shape[: -1 if self.lanes else None]
+        return (PERIOD,) if self._repeats(index) else self.evaluation.stored[index].shape[: -1 if self.lanes else None]
+
+    @cached_property
+    def _counts(self) -> list[int]:
+        return [self._parts(index) * math.prod(self._shape(index)) for index in self.reach]
 
     @cached_property
     def owners(self) -> Array:
         """For each entry of a direction, the input that it moves."""
-        counts = [self._parts(index) * math.prod(self._shape(index)) for index in self.reach]
-        return np.repeat(list(self.reach), counts).astype(int)
+        return np.repeat(list(self.reach), self._counts).astype(int)
 
     @property
     def size(self) -> int:
-        return len(self.owners)
+        return sum(self._counts)
 
     def _size_of(self, x: Num, part: Num) -> Num:
         m = self.evaluation.m
@@ -70,7 +79,7 @@ class Perturber:
     def _sizes(self) -> dict[tuple[int, int], tuple[Num, Num]]:
         """For each part of each input: what its moves are relative to, and a mask of its zeros if it has any."""
         m, sizes = self.evaluation.m, {}
-        for index in self.reach:
+        for index in itertools.filterfalse(self._repeats, self.reach):
             x = self.evaluation.inputs[index]
             for part, numbers in enumerate([m.real(x), m.imag(x)] if self._parts(index) > 1 else [x]):
                 size = self._size_of(x, numbers)
@@ -85,6 +94,9 @@ class Perturber:
             for part in range(self._parts(index)):
                 amount = direction[start : (start := start + math.prod(shape))].reshape(shape + (1,) * self.lanes)
                 if not amount.any():
+                    continue
+                if self._repeats(index):
+                    inputs[index] = replace(inputs[index], moves=amount * (reach * share), zeros_by=zeros_by or 0)
                     continue
                 size, zeros = self._sizes[index, part]
                 size = size if zeros_by is None or zeros is None else m.where(zeros, zeros_by, size)

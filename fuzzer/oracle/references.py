@@ -16,6 +16,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fuzzer.oracle.arithmetic import Arithmetic, Held, Precise
+from fuzzer.oracle.deferred import Deferred
 from fuzzer.oracle.numbers import Num
 from strategies.formats import Array
 from strategies.shapes import Shape
@@ -104,7 +105,7 @@ def _sweeps_of(f: Reference, m: Arithmetic) -> Sweeps | None:
 
 def _swept(m: Arithmetic, inputs: Sequence[Num], wrt: int, sweep: Callable[..., Num], direction: Num) -> Num:
     """The mean from just to either side. At the point itself, a sweep would repeat the branches of the formula."""
-    x = inputs[wrt]
+    x = m.numbers(inputs[wrt])[()] if isinstance(inputs[wrt], Deferred) else inputs[wrt]
     nudge = 0 if m.held and m.held.is_noting else m.nudge(x)
     ahead, behind = (sweep(m, _with(inputs, wrt, moved), wrt, direction) for moved in (x + nudge, x - nudge))
     return (ahead + behind) / 2

@@ -27,25 +27,36 @@ from strategies.formats import Array
 from strategies.shapes import Shape
 
 
-@dataclass(frozen=True, eq=False)
 class Placement:
-    """`index[e]` holds the flat positions of example e's part of an array of this shape."""
+    """`index[e]` holds the flat positions of example e's part of an array of this shape.
 
-    shape: Shape
-    index: Array
+    If the parts follow one another in the array, only their `stacked` shape is given, and no index is made until one is
+    asked for. That of a model's weights would be larger than they are.
+    """
+
+    def __init__(self, shape: Shape, index: Array | None = None, stacked: Shape = ()) -> None:
+        self.shape, self._index, self._stacked = shape, index, stacked if index is None else index.shape
+
+    @property
+    def index(self) -> Array:
+        return _positions(self._stacked) if self._index is None else self._index
+
+    @property
+    def count(self) -> int:
+        return self._stacked[0]
 
     @property
     def example_shape(self) -> Shape:
-        return self.index.shape[1:]
+        return self._stacked[1:]
 
     @cached_property
     def _is_in_order(self) -> bool:
-        return bool(np.array_equal(self.index.ravel(), np.arange(math.prod(self.shape))))
+        return self._index is None or bool(np.array_equal(self._index.ravel(), np.arange(math.prod(self.shape))))
 
     def gather(self, array: Array) -> Array:
         """The examples' parts of an array, stacked along a new first axis."""
         if self._is_in_order:
-            return np.reshape(array, self.index.shape)
+            return np.reshape(array, self._stacked)
         return np.asarray(np.asarray(array).reshape(-1)[self.index])
 
     def scatter(self, parts: Array) -> Array:
@@ -62,7 +73,7 @@ class Placement:
             raise ValueError(f"no batch axis {axis} fits around shape {self.shape}")
         shape = (*self.shape[:axis], size, *self.shape[axis:])
         if axis == 0 and self._is_in_order:
-            return Placement(shape, _positions((size * len(self.index), *self.example_shape)))
+            return Placement(shape, stacked=(size * self.count, *self.example_shape))
         members = np.moveaxis(_positions(shape), axis, 0).reshape(size, math.prod(self.shape))
         return Placement(shape, members[:, self.index].reshape(size * len(self.index), *self.example_shape))
 
@@ -80,7 +91,7 @@ def _positions(shape: Shape) -> Array:
 
 
 def _whole(shape: Shape) -> Placement:
-    return Placement(shape, _positions(shape)[None])
+    return Placement(shape, stacked=(1, *shape))
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +117,7 @@ class Split:
 
     @property
     def count(self) -> int:
-        return len(self.inputs[0].index)
+        return self.inputs[0].count
 
     def evaluate(self, m: Arithmetic, inputs: Sequence[Num]) -> list[Num]:
         """The whole function."""
@@ -199,6 +210,8 @@ def split_call(core: Reference, shapes: Sequence[Shape], cores: Sequence[Shape],
     loop = np.broadcast_shapes(*(shape[: len(shape) - len(part)] for shape, part in zip(shapes, cores, strict=True)))
 
     def place(shape: Shape, part: Shape) -> Placement:
+        if shape == loop + part:
+            return Placement(shape, stacked=(math.prod(loop), *part))
         return Placement(shape, np.broadcast_to(_positions(shape), loop + part).reshape(math.prod(loop), *part))
 
     return Split(core, tuple(map(place, shapes, cores)), tuple(place(loop + part, part) for part in results))

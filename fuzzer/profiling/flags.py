@@ -8,7 +8,7 @@ import numpy as np
 from fuzzer.graph.attribution import norm
 from fuzzer.graph.graph import Graph
 from fuzzer.graph.simulated import rounding_format
-from fuzzer.graph.steps import Slot, Step
+from fuzzer.graph.steps import Slot, Step, literal_behind
 from fuzzer.oracle.operations import Rounding
 from strategies.formats import FORMATS, Array
 
@@ -41,10 +41,7 @@ class FlagWatch:
         self._counts[step, kind].update(count=int(np.count_nonzero(hit & among)), total=int(np.count_nonzero(among)))
 
     def _is_constant(self, slot: Slot) -> bool:
-        """A literal, or one that was only cast or broadcast."""
-        while slot.stored is None and (maker := self._makers.get(slot)) and len(maker.operands) == 1:
-            slot = maker.operands[0]
-        return slot.stored is not None and slot.stored.size == 1
+        return (stored := literal_behind(slot, self._makers)) is not None and stored.size == 1
 
     def __call__(self, step: Step, operands: Sequence[Array], exact: Array, rounded: Array) -> None:
         if step.primitive in ("max", "min", "clamp"):

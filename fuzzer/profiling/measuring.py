@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from fuzzer.checking.checker import Checker
+from fuzzer.checking.footprint import why_too_large
 from fuzzer.diagnosis.simulation import Simulator
 from fuzzer.errors import UsageError
 from fuzzer.execution.staging import staged
@@ -20,7 +21,10 @@ from fuzzer.model import Case
 from fuzzer.oracle.numbers import OracleGaveUp
 from fuzzer.profiling.flags import FlagWatch
 from fuzzer.profiling.profile import Flag, Part, Profile
+from fuzzer.progress import listener
+from fuzzer.reports.waiting import showing_progress
 from fuzzer.reports.wording import call_text
+from fuzzer.sizes import bytes_in
 from fuzzer.targets.function import written_graph
 from strategies.formats import FORMATS, Array, widen
 
@@ -34,8 +38,7 @@ _NOWHERE = Source("", 0, "")
 def _exact_outputs(graph: Graph, case: Case) -> Sequence[Array]:
     if graph.cost <= _MOST_FOR_MPMATH:
         return Simulator(graph, case).exact().outputs
-    m = arithmetic_for(graph)
-    return graph.evaluate(m, [m.load(x) for x in case.inputs])
+    return graph.at_stored(arithmetic_for(graph), case.inputs)
 
 
 def _digits(case: Case, got: Sequence[Array], exact: Sequence[Array]) -> float | None:
@@ -79,6 +82,7 @@ def _with_gains(
 ) -> list[Part]:
     chosen = [(part, top) for part, top in lines[:_WIDENED] if part.share >= _WORTH_WIDENING]
     gains = {}
+    listener().begins("widening the worst lines")
     for part, top in chosen:
         widened = {step for step in graph.steps if _line_of(step) == _line_of(top)}
         after = relative_error(rounded_outputs(graph, case.inputs, widened), exact)
@@ -97,14 +101,17 @@ def _flags(watch: FlagWatch) -> list[Flag]:
     return list(flags.values())
 
 
-def profile_of(checker: Checker, case: Case) -> Profile:
-    """Raises UsageError if JAX gives no result, and OracleGaveUp if the jaxpr cannot be followed."""
+def profile_of(checker: Checker, case: Case, memory: float | str | None = None) -> Profile:
+    """Raises UsageError if JAX gives no result, and OracleGaveUp if the jaxpr cannot be followed or would not fit."""
+    if reason := why_too_large(case, None if memory is None else bytes_in(memory), profiling=True):
+        raise OracleGaveUp(reason)
     if (outcome := checker.run(case)).problem:
         raise UsageError(f"{call_text(case)} gives no result to profile: {outcome.message}")
     graph = written_graph(case)
     if graph.unsupported:
         raise OracleGaveUp(graph.unsupported)
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), showing_progress():
+        listener().begins("following each rounding")
         exact, watch = _exact_outputs(graph, case), FlagWatch(graph)
         shares, simulated = error_shares(graph, case.inputs, exact, watch)
         return Profile(
@@ -114,5 +121,5 @@ def profile_of(checker: Checker, case: Case) -> Profile:
             _with_gains(_parts(shares, _line_of), graph, case, exact, simulated),
             [part for part, _ in _parts(shares, _scope_of)],
             _flags(watch),
-            list(dict.fromkeys(_scope_of(step) for step in graph.steps if step in shares)),
+            list(dict.fromkeys(map(_scope_of, sorted(shares, key=lambda step: step.index)))),
         )

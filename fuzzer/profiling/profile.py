@@ -10,6 +10,13 @@ from fuzzer.findings.files import write_whole, writing_to
 from fuzzer.paths import user_path
 
 
+def page_file(path: str | os.PathLike[str]) -> Path:
+    file = user_path(os.fspath(path))
+    if file.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"a profile is saved as a page, so its file's name must end in .html, unlike {file.name!r}")
+    return file
+
+
 @dataclass(frozen=True)
 class Part:
     """A line or a layer, with its `share` of the squared error, of which `backward` is made in the backward pass.
@@ -76,11 +83,7 @@ class Profile:
         """
         from fuzzer.profiling.page import profile_page
 
-        file = user_path(os.fspath(path))
-        if file.suffix.lower() not in (".html", ".htm"):
-            raise UsageError(
-                f"a profile is saved as a page, so its file's name must end in .html, unlike {file.name!r}"
-            )
+        file = page_file(path)
         with writing_to(file.parent):
             write_whole(file, profile_page(self).encode())
         return file

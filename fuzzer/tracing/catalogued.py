@@ -13,7 +13,7 @@ import inspect
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any
@@ -23,7 +23,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fuzzer.graph.graph import Graph
-from fuzzer.graph.steps import Step
+from fuzzer.graph.steps import Slot, Step
 from fuzzer.model import Spec
 from fuzzer.ops.catalogue import by_any_name
 from fuzzer.ops.data import inside_domains
@@ -38,6 +38,8 @@ from strategies.formats import Array, is_float
 _PRIMITIVE_FAMILIES = ("arithmetic", "comparisons", "contractions", "conversions", "elementary", "rounding")
 # A definition is a plain formula and no kernel, so larger calls are left as JAX wrote them.
 _MOST_COMPARED = 2**16
+# Nor does it take a batch at once, so of a long one only about so many members are compared.
+_MOST_MEMBERS = 64
 # A formula's own literals are rounded, so it may differ from the definition by a few roundoffs.
 _ROUNDOFFS, _LEAST_DEVIATION = 8, 1e-13
 
@@ -152,13 +154,16 @@ def deviating_calls(marked: Graph, inputs: Sequence[Array]) -> set[int]:
             found.add(step.params["call"])
         return results
 
-    marked.evaluate(m, [m.load(x) for x in inputs], observer=observer)
+    marked.evaluate(m, [m.load_for_graph(x) for x in inputs], observer=observer, in_bulk=True)
     return found
 
 
 def _deviates(step: Step, values: Sequence[Array]) -> bool:
     """For a mark's step and its operands in float64: whether JAX's formula differs from the definition."""
     definition, count = step.params["reference"], len(step.results)
+    if step.params["batch_axes"] and not definition.op.is_elementwise and step.shape[0] > _MOST_MEMBERS:
+        values = [x[:: step.shape[0] // _MOST_MEMBERS] for x in values]
+        step = replace(step, results=[Slot(y.shape, slot.dtype) for y, slot in zip(values, step.results, strict=False)])
     op, written, operands = definition.op, values[:count], values[count:]
     if op.is_elementwise:
         real = (

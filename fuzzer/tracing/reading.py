@@ -1,6 +1,7 @@
 """From a jaxpr to a block: calls are inlined, dead equations dropped, and each step is given its rule."""
 
 import itertools
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,7 +17,10 @@ from fuzzer.graph.steps import Block, Rule, Slot, Step
 from fuzzer.tracing import named, registry
 from fuzzer.tracing.catalogued import CatalogueDefinition
 from fuzzer.tracing.native import Native, is_key, to_numpy
-from fuzzer.tracing.rules import RULES
+from fuzzer.tracing.rules import RULES, first_refusal
+
+# In turns; and the most numbers that one array of all the turns may have, as that of their Jacobians.
+_LONG_SCAN, _MOST_ACROSS = 256, 50_000_000
 
 
 def _slot(variable: Any, after: Sequence[Slot] = (), stored: Any = None) -> Slot:
@@ -41,13 +45,31 @@ def _interpreted(eqn: Any) -> Any:
         return None
 
 
+def _across_turns(scan: Step, body: Any) -> Any:
+    """The body's jaxpr for all the turns at once, if the scan is long, and its carry small and real."""
+    (fixed, carried), length = scan.scan_counts, scan.params["length"]
+    floats = [slot for slot in scan.results[:carried] if slot.format]
+    width = sum(math.prod(slot.shape) for slot in floats)
+    largest = max((math.prod(slot.shape) for step in scan.blocks[0].all_steps() for slot in step.results), default=0)
+    fits = 0 < width**2 <= min(_MOST_ACROSS // max(length, 1), length) and largest * length <= _MOST_ACROSS
+    if length < _LONG_SCAN or not fits or any(slot.is_complex for slot in floats):
+        return None
+    avals = [variable.aval for variable in body.jaxpr.invars]
+    axes = [None] * fixed + [0] * (len(avals) - fixed)
+    stacked = (jax.ShapeDtypeStruct((length, *x.shape), x.dtype, weak_type=x.weak_type) for x in avals[fixed:])
+    try:
+        return jax.make_jaxpr(jax.vmap(core.jaxpr_as_fun(body), tuple(axes)))(*avals[:fixed], *stacked)
+    except (NotImplementedError, ValueError):
+        return None
+
+
 @dataclass
 class Reader:
     x64: bool
     # The marked calls of catalogued ops, by number, that their definitions replace. None keeps all marks as steps.
     defined: Collection[int] | None = ()
     has_custom_gradients: bool = False
-    _marks: "itertools.count[int]" = field(default_factory=itertools.count)
+    _marks: int = 0
     _indices: "itertools.count[int]" = field(default_factory=itertools.count)
 
     def read(self, closed: Any) -> Block:
@@ -93,7 +115,8 @@ class Reader:
 
     def _catalogued_call(self, eqn: Any, operands: list[Slot], scope: "_Scope") -> list[Slot]:
         """What stands for the call's results from here on. The mark's operands are those, and then the call's."""
-        number, count = next(self._marks), len(eqn.outvars)
+        number, count = self._marks, len(eqn.outvars)
+        self._marks += 1
         if self.defined is None:
             rule = Rule(lambda m, step, *values: values[:count], rounds=False)
             return self._step(eqn, operands, scope, rule=rule, params={**eqn.params, "call": number}).results
@@ -125,11 +148,16 @@ class Reader:
         step = self._step(eqn, operands, scope, rule=RULES.get(name))
         if step.rule and step.rule.native:
             step.native = Native(partial(eqn.primitive.bind, **params), operands, x64=self.x64)
-        step.blocks = [
-            self._block(inner, [_slot(variable, operands) for variable in inner.jaxpr.invars], scope)
-            for inner in jax_internals.control_flow_jaxprs(name, params)
-        ]
+        # Its marks get the numbers that the body's get.
+        twin, bodies = replace(self), jax_internals.control_flow_jaxprs(name, params)
+        step.blocks = [self._inner(body, operands, scope) for body in bodies]
+        if name == "scan" and (across := _across_turns(step, bodies[0])) is not None:
+            block = twin._inner(across, operands, scope)
+            step.across = None if first_refusal(block) else block
         return step.results
+
+    def _inner(self, closed: Any, after: Sequence[Slot], scope: "_Scope") -> Block:
+        return self._block(closed, [_slot(variable, after) for variable in closed.jaxpr.invars], scope)
 
     def _call(self, eqn: Any, callee: Any, name: str | None, operands: list[Slot], scope: "_Scope") -> list[Slot]:
         if jax_internals.has_custom_gradient(eqn, name):

@@ -18,7 +18,9 @@ from fuzzer.graph.graph import Graph
 from fuzzer.graph.simulated import arithmetic_for, rounded_outputs, rounding_format
 from fuzzer.graph.steps import Step
 from fuzzer.model import Kind, Severity, Verdict
+from fuzzer.oracle.evaluation import QuickEvaluation
 from fuzzer.oracle.numbers import to_mp
+from fuzzer.oracle.perturbation import Perturber
 from fuzzer.verdict import thresholds
 from fuzzer.verdict.batch import Batch
 from fuzzer.verdict.verdicts import Failure, Question
@@ -49,15 +51,13 @@ def best_widening(graph: Graph, stored: Sequence[Array], exact: Sequence[Array])
 
 def _of_rounded_inputs(batch: Batch, graph: Graph, row: int, exact: Sequence[Array], roundoff: float) -> float:
     """The RMS relative error that comes of one rounding of each input, to its own dtype or to this roundoff."""
-    m, rng, stored = arithmetic_for(graph), np.random.default_rng(0), batch.inputs_of(row)
-    inputs, errors = [m.load(x) for x in stored], []
+    stored, rng, errors = batch.inputs_of(row), np.random.default_rng(0), []
+    reach = {k: max(roundoff, format_of(stored[k].dtype).unit_roundoff) for k in batch.moved}
+    perturber = Perturber(QuickEvaluation(graph.reference(range(len(exact))), stored), reach)
     # A few numbers may all move little, by chance.
-    for _ in range(1 if sum(x.size for x in stored) > thresholds.TYPICAL_COUNT else _SHOWN):
-        moved = list(inputs)
-        for k in batch.moved:
-            reach = max(roundoff, format_of(stored[k].dtype).unit_roundoff) * thresholds.TYPICAL_ROUNDING
-            moved[k] = inputs[k] * (1 + reach * (2 * rng.integers(2, size=stored[k].shape, dtype=np.int8) - 1))
-        errors.append(relative_error(graph.evaluate(m, moved), exact))
+    for _ in range(1 if perturber.size > thresholds.TYPICAL_COUNT else _SHOWN):
+        moved = perturber.moved(rng.choice((-1.0, 1.0), perturber.size), thresholds.TYPICAL_ROUNDING)
+        errors.append(relative_error(graph.evaluate(arithmetic_for(graph), moved), exact))
     return max(errors)
 
 

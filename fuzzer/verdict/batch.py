@@ -36,6 +36,11 @@ def robust_rms(values: Array) -> float:
     return float(median * np.sqrt(np.mean(np.minimum(sizes / median, thresholds.OUTLIER) ** 2)))
 
 
+def _has_only_labels(x: Array) -> bool:
+    # Its first entry spares a look at all of a model's weights.
+    return all(np.isin(widen(part), (0, 1)).all() for part in (x.flat[:1], x))
+
+
 class Batch:
     """`got` has a row for each example, in float64 or complex128. `verdicts` is filled in as the judge goes."""
 
@@ -73,7 +78,7 @@ class Batch:
             return moved
         # An op's record says which operands are counts. Of a user's function, labels and masks show by their values.
         operands = [index for index in moved if index < len(names)]
-        labels = [index for index in operands if np.isin(widen(self.inputs[index]), (0, 1)).all()]
+        labels = [index for index in operands if _has_only_labels(self.inputs[index])]
         labels = [index for index in labels if not (spec.order and index == spec.wrt)]
         # Something must be the problem's input: f(1.0) is no function of a label.
         return moved if labels == operands else [index for index in moved if index not in labels]

@@ -196,6 +196,9 @@ class Example:
         source = self.spec.traced
         if source is None or source.written is None:
             return None
+        own = self.evaluation
+        if isinstance(own, QuickEvaluation) and own.reference is source.written and not own.is_extended:
+            return own
         try:
             evaluation = QuickEvaluation(source.written, self.stored)
             evaluation.values  # noqa: B018
@@ -251,7 +254,8 @@ class Example:
     ) -> Perturber:
         """Moves each input by its format's allowance. `scale` counts only for a normwise bound."""
         reach = {index: allowance(format_of(self.stored[index].dtype)) for index in self.batch.moved}
-        return Perturber(on or self.evaluation, reach, scale if self.spec.is_normwise else "own", self.has_lanes)
+        scale, wrt = scale if self.spec.is_normwise else "own", self.spec.wrt if self.spec.order else None
+        return Perturber(on or self.evaluation, reach, scale, self.has_lanes, in_full=wrt)
 
     @cached_property
     def needs_equality(self) -> bool:

@@ -15,12 +15,13 @@ arithmetic through the hooks of `Summation`.
 
 import math
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 import numpy as np
 
 from fuzzer.oracle.arithmetic import Arithmetic, Summation
+from fuzzer.oracle.deferred import PERIOD, Deferred
 from fuzzer.oracle.literals import is_short_decimal
 from fuzzer.oracle.numbers import Num, to_hardware
 from fuzzer.oracle.operations import Operation, Rounding
@@ -39,6 +40,7 @@ _FLOAT32 = FORMATS["float32"]
 _UNSEEN_ORDER = 3.0
 # Shorter sums and arrays cannot gather enough roundings of one sign to matter.
 _SHORT = 32
+_MANY = 4096
 # That of a uniform distribution with variance 1.
 _UNIFORM_WIDTH = math.sqrt(12)
 
@@ -78,6 +80,8 @@ class Noise(Summation):
     Rounding can make two numbers equal, which continuous noise never does. A sample that `makes_ties` does it for them.
     """
 
+    is_noise = True
+
     def __init__(self, model: NoiseModel, seed: int, share: Num, *, makes_ties: bool = False) -> None:
         self._model, self._seed, self._share = model, seed, share
         self._makes_ties = makes_ties and model.as_written
@@ -90,6 +94,10 @@ class Noise(Summation):
 
     def _draw(self, like: Num, m: Arithmetic) -> Array:
         self.acted = True
+        if np.size(like) > _MANY and not m.is_complex(like):
+            # A byte is random enough, and ten times as quick to draw as a float.
+            draws = self._rng.bit_generator.random_raw(like.size // 8 + 1).view(np.int8)[: like.size]
+            return np.asarray((draws.reshape(like.shape) + np.float32(0.5)) * np.float32(_UNIFORM_WIDTH / 256))
         real = (self._rng.random(np.shape(like)) - 0.5) * _UNIFORM_WIDTH
         return np.asarray(
             real + 1j * (self._rng.random(np.shape(like)) - 0.5) * _UNIFORM_WIDTH if m.is_complex(like) else real
@@ -104,17 +112,22 @@ class Noise(Summation):
         """x, with noise relative to its own size."""
         if m.is_complex(x):
             return self._added(m, x, x, amplitude)
-        return x * (1 + m.numbers(self._draw(x, m) * amplitude) * self._share)
+        factors = m.numbers(self._draw(x, m)) * (m.numbers(amplitude) * self._share)
+        factors += 1
+        return x * factors
 
     def literals(self, m: Arithmetic, stored: Sequence[Array]) -> list[Num] | None:
         amplitude = self._model.literals
         if amplitude is None:
             return None
-        moves = [self._model.moves_decimals or ~is_short_decimal(x) for x in stored]
-        return [
-            self._scaled(m, m.load(x), amplitude(format_of(x.dtype)) * move)
-            for x, move in zip(stored, moves, strict=True)
-        ]
+
+        def moved(x: Array) -> Num:
+            loaded, size = m.load_for_graph(x), amplitude(format_of(x.dtype))
+            if isinstance(loaded, Deferred):
+                return replace(loaded, moves=self._draw(np.empty(PERIOD), m) * (size * self._share))
+            return self._scaled(m, loaded, size * (self._model.moves_decimals or ~is_short_decimal(x)))
+
+        return list(map(moved, stored))
 
     # --- Sums ---
 
@@ -170,7 +183,7 @@ class Noise(Summation):
         return np.asarray(self._scaled(m, plain + m.where(m.isfinite(walk), walk, 0), amplitudes))
 
     def matmul(self, m: Arithmetic, a: Array, b: Array) -> Num:
-        counts = np.minimum(np.count_nonzero(a, axis=-1, keepdims=True), np.count_nonzero(b, axis=-2).max(initial=0))
+        counts = np.minimum(np.count_nonzero(a, axis=-1, keepdims=True), _most_nonzero(b))
         amplitude = self._sum_amplitude(counts, a.shape[-1], lambda: sampled_terms(a, b), each_row=False)
         if amplitude is None:
             return m.matrix_product(a, b)
@@ -267,7 +280,7 @@ class Noise(Summation):
         if model.is_doubt or not is_hardware:
             return self._scaled(m, y, amplitude)
         if fmt.bits < 32 and y.size > _SHORT:
-            y = y + _shared_error(y, fmt) * (amplitude / 2 * self._share * self._draw(0.0, m))
+            y = y + _shared_error(y, fmt) * m.numbers(amplitude / 2 * self._share * self._draw(0.0, m))
         if model.as_written and np.any(is_tiny := (abs(y) < fmt.smallest_normal) & (y != 0)):
             # All of a subnormal may be lost, or where they are kept, half of the last place.
             lost = abs(y) if fmt.bits >= 32 or fmt.name == "bfloat16" else np.minimum(abs(y), fmt.smallest_subnormal)
@@ -277,6 +290,12 @@ class Noise(Summation):
 
 def _is_discrete(x: Array) -> bool:
     return x.dtype.kind in "biuV"
+
+
+def _most_nonzero(b: Array) -> int:
+    """In any column of a stack of matrices. If the first is full, the rest need no look."""
+    is_full = b.size and np.all(b[(0,) * (b.ndim - 2)][:, 0])
+    return int(b.shape[-2] if is_full else np.count_nonzero(b, axis=-2).max(initial=0))
 
 
 def _adds_counts(operands: Sequence[Array], fmt: FloatFormat) -> bool:
@@ -313,9 +332,9 @@ def _shared_error(y: Array, fmt: FloatFormat) -> Array:
     Its size lies between the true one and the largest possible, since the real operands are not quite these.
     """
     single = y.astype(np.float32)
-    error = (fmt.round(single).astype(np.float32) - single).astype(np.float64)
-    shared = np.sign(error) * np.sqrt(abs(error) * abs(single) / fmt.unit_roundoff)
-    return np.where(abs(shared) <= 2 * abs(single), shared, 0)
+    error, sizes = fmt.round(single).astype(np.float32) - single, abs(single)
+    shares = np.sqrt(abs(error) / sizes / np.float32(fmt.unit_roundoff))
+    return np.where(shares <= 2, np.copysign(shares * sizes, error), 0)
 
 
 def _back_in_range(y: Array, operands: Sequence[Array]) -> Array:

@@ -20,6 +20,7 @@ from fuzzer.verdict.verdicts import Failure, Question
 def wrong_rules(example: Example, tolerances: Tolerances) -> list[Failure]:
     """For an example in hardware floats, with its ordinary tolerances. Marks the elements that a wrong rule reaches."""
     spec, written = example.spec, example.written
+    # A quantiser rounds even in exact arithmetic, so such a function has no formula apart from its rounding.
     if not (spec.traced and spec.traced.was_run and written) or spec.traced.is_quantised:
         return []
     if not (spec.order or spec.traced.has_reference):

@@ -28,6 +28,7 @@ ONE_BY_ONE = 12
 SAMPLES = 8
 # The median of this many Cauchy samples is within about 30% of the sum of magnitudes that it estimates.
 _CAUCHY_SAMPLES = 31
+_MANY = 1024
 # The finest noise must stay this large to be seen in float64, and the coarsest this small to act linearly.
 _LEAST_SEEN, _MOST_LINEAR = 2.0**-46, 2.0**-24
 
@@ -92,7 +93,9 @@ class Probe:
         if not isinstance(evaluation, QuickEvaluation) or self.perturber.lanes or 0 < self.perturber.size <= ONE_BY_ONE:
             return False
         values = evaluation.values
-        room = 4 * change + 2.0**-44 * abs(values)
+        # Of a million changes, some are next to nothing by chance.
+        usual = np.median(np.nan_to_num(change / abs(values), posinf=0)) if len(values) > _MANY else 0
+        room = 4 * change + (2.0**-44 + usual / 4) * abs(values)
         return all(np.all((abs(moved - values) <= room) | ~np.isfinite(values)) for moved in (first, at(-1)))
 
     def each_input(self) -> Iterator[Array]:

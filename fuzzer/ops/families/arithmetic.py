@@ -36,6 +36,9 @@ def _power(m: Arithmetic, x: Num, y: Num) -> Num:
 
 
 def _integer_pow(m: Arithmetic, x: Num, *, y: int) -> Num:
+    if y == 3 and isinstance(x, np.ndarray) and x.dtype.kind == "f":
+        # Every gelu has a cube, and NumPy's power of a negative number takes a hundred times as long as this.
+        return x * x * x
     if y >= 0:
         return x**y if y else m.number(1)
     # An odd power of a zero keeps its sign, which mpmath would drop.
