@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.random import Generator
 
+from fuzzer.drawing.conforming import conforming
 from fuzzer.drawing.edges import edges_of
 from fuzzer.execution.jaxprs import Listing
 from fuzzer.execution.staging import staged
@@ -35,6 +36,8 @@ def _with_values(case: Case, values: dict[int, Array]) -> Case:
     for index, wide in values.items():
         fmt, domain = format_of(inputs[index].dtype), op.operand(program.operands[index]).domain
         inputs[index] = fmt.round(wide) if fmt.is_complex else domain.store(wide, fmt)
+    if op.declared:
+        return replace(case, inputs=conforming(program, inputs))
     count = len(program.operands)
     call = Call({name: x.shape for name, x in zip(program.operands, inputs, strict=False)}, dict(program.kwargs))
     return replace(case, inputs=(*prepared(op, call, inputs[:count]), *inputs[count:]))

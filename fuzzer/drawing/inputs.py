@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
+from fuzzer.drawing.conforming import conforming
 from fuzzer.drawing.corners import with_corners, with_special_lanes
 from fuzzer.execution.staging import staged
 from fuzzer.model import Program, Spec
@@ -178,4 +179,4 @@ def inputs_from(program: Program, row: Sequence[Recipe], *, has_corners: bool = 
                 x[member % len(x)] = y
     inputs = [_laid_out(program, index, x) for index, x in enumerate(members)]
     inputs += map(_direction, program.inputs[count:], row[count:])
-    return tuple(inputs)
+    return conforming(program, inputs)

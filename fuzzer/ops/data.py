@@ -48,6 +48,10 @@ def _wide_integers(dtype: str, shape: Shape, recipe: Recipe) -> Array:
 
 def fill(operand: Operand, shape: Shape, fmt: FloatFormat, recipe: Recipe) -> Array:
     """One operand, for a call in the format `fmt`."""
+    if operand.constraint == "one-hot" and shape and shape[-1]:
+        # Every class is as likely as another, which the largest of tied values would not make it.
+        classes = np.random.default_rng(recipe.seed).integers(shape[-1], size=(*shape[:-1], 1))
+        return np.asarray(classes == np.arange(shape[-1])).astype(dtype_for(operand, fmt))
     if operand.kind == "bool":
         return np.asarray(np.random.default_rng(recipe.seed).random(shape) < 0.75)
     if operand.spans_its_dtype and recipe.family in ("edges", "exponents"):
@@ -64,7 +68,9 @@ def fill(operand: Operand, shape: Shape, fmt: FloatFormat, recipe: Recipe) -> Ar
 
 
 def prepared(op: Op, call: Call, operands: Sequence[Array]) -> list[Array]:
-    """The operands after the op's own `prepare`, in their dtypes."""
+    """The operands after the op's own `prepare`, or made to keep to what was declared, in their dtypes."""
+    if op.declared:
+        return op.declared.fitted(operands)
     if op.prepare is None:
         return list(operands)
     with np.errstate(all="ignore"):

@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 from hypothesis.strategies import SearchStrategy
 
+from fuzzer.ops.declared import Declared
 from strategies.domains import REALS, Domain
 from strategies.formats import COMPLEX_DTYPES, FLOAT8_DTYPES, REAL_DTYPES, Array
 from strategies.shapes import Shape
@@ -49,6 +50,8 @@ class Operand:
     dtype: str | None = None
     # For an "int" that is no count or index: it keeps the dtype that it is given in, and that dtype's ends are drawn.
     spans_its_dtype: bool = False
+    # One of `strategies.constraints`, for an operand that a user has declared.
+    constraint: str | None = None
 
     @property
     def is_continuous(self) -> bool:
@@ -144,6 +147,8 @@ class Op:
     exact: tuple[int, ...] = ()
     # An array is passed in the dtype that it has, whatever the kind of its operand.
     keeps_dtypes: bool = False
+    # The sizes, constraints and order that a user gave its operands. Every case of a search keeps to them.
+    declared: Declared | None = None
 
     @property
     def is_elementwise(self) -> bool:
