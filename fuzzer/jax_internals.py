@@ -218,6 +218,99 @@ def derivative_rules(eqn: Any) -> list[Any]:
     return [eqn.params[key] for key in ("bwd", "jvp_jaxpr_fun") if key in eqn.params]
 
 
+# Solvers, in JAX and in the libraries around equinox. `tests/test_solvers.py` holds what is assumed of those.
+
+# Primitives that give one of their operands, by its place. They exist for their rules under vmap and grad.
+PASSED_ON = {"select_if_vmap": 1, "nonbatchable": 0, "nondifferentiable_backward": 0, "nontraceable": 0}
+# The `impl` of the first is a function of ordinary primitives. The last stands for either of the others under vmap.
+BUFFER_WRITE, LINEAX_SOLVE, BATCHED_IN_EQUINOX = "maybe_set", "linear_solve", "vprim"
+_ROOTS_IN_JAX, _ROOTS_IN_OPTIMISTIX = "jax._src.lax.control_flow.solves", "optimistix._ad"
+_SOLVER_LIBRARIES = re.compile(r"[/\\](equinox[/\\]internal|lineax|optimistix|diffrax)[/\\]")
+
+
+def is_in_a_solver(file: str) -> bool:
+    return _SOLVER_LIBRARIES.search(file) is not None
+
+
+def _is_made_in(eqn: Any, module: str, function: str) -> bool:
+    """Whether that function is what called this custom_jvp or custom_vjp, through JAX's and equinox's wrappers."""
+    wrappers = getattr(sys.modules.get("equinox._ad"), "__file__", None), "<string>"
+    codes = (code for code, _ in frames_in(traceback_of(eqn)))
+    callers = (code for code in codes if not (is_in_jax(code.co_filename) or code.co_filename in wrappers))
+    caller = next((code for code in callers if f"{os.sep}_module{os.sep}" not in code.co_filename), None)
+    file = getattr(sys.modules.get(module), "__file__", None)
+    return caller is not None and (caller.co_filename, caller.co_qualname) == (file, function)
+
+
+def differentiates_its_body(eqn: Any) -> bool:
+    """Whether a custom gradient is that of its primal's jaxpr, stop_gradient and all, as for a checkpointed loop."""
+    return _is_made_in(eqn, "equinox.internal._loop.checkpointed", "checkpointed_while_loop")
+
+
+def solves_for_its_gradient(eqn: Any) -> bool:
+    """Whether a custom gradient is that of the differential equation, and not of the steps that were taken."""
+    return _is_made_in(eqn, "diffrax._adjoint", "BacksolveAdjoint.loop")
+
+
+def finds_a_root(eqn: Any, name: str | None) -> bool:
+    """Whether a call with a custom gradient is that of one of the `root_finders`."""
+    return name in ("custom_root", "customroot") or _is_made_in(eqn, _ROOTS_IN_OPTIMISTIX, "implicit_jvp")
+
+
+def root_finders(mark: Callable[[Callable[[Any], Any], Any], Any]) -> list[tuple[Any, str, Callable[..., Any]]]:
+    """Each one's module and name, and a stand-in that passes its root through `mark(equation, root)`."""
+    solves, optimistix = sys.modules[_ROOTS_IN_JAX], sys.modules.get(_ROOTS_IN_OPTIMISTIX)
+    name = "_custom_root" if hasattr(solves, "_custom_root") else "CustomRoot"
+    of_jax, of_optimistix = getattr(solves, name), getattr(optimistix, "_implicit_impl", None)
+
+    def as_function(lengths: Any, jaxprs: Any, *args: Any) -> list[Any]:
+        found, count = of_jax(lengths, jaxprs, *args), len(jaxprs.f.out_avals)
+        equation = partial(importlib.import_module("jax.extend.core").jaxpr_as_fun(jaxprs.f), *args[: lengths.f])
+        return [*mark(lambda xs: equation(*xs), found[:count]), *found[count:]]
+
+    def as_class(*settings: Any) -> Callable[..., Any]:
+        def call(*args: Any) -> Any:
+            found = (finder := of_jax(*settings))(*args)
+            equation = partial(finder.f, args[2])
+            return (mark(equation, found[0]), found[1]) if finder.has_aux else mark(equation, found)
+
+        return call
+
+    def in_optimistix(solve: Any, equation: Any, inputs: Any, *rest: Any) -> tuple[Any, Any]:
+        root, others = of_optimistix(solve, equation, inputs, *rest)  # type: ignore[misc]
+        return mark(lambda x: equation(x, others, inputs), root), others
+
+    in_jax: Callable[..., Any] = as_function if name == "_custom_root" else as_class  # type: ignore[assignment]
+    return [(solves, name, in_jax), *[(optimistix, "_implicit_impl", in_optimistix)] * (optimistix is not None)]
+
+
+def is_from_equinox(params: Mapping[str, Any]) -> bool:
+    return params.keys() == {"treedef", "static", "flatten"}
+
+
+def arguments_in_equinox(params: Mapping[str, Any], operands: Sequence[Any]) -> Any:
+    """The pytrees that a primitive made with equinox was called on."""
+    rebuild = importlib.import_module("equinox.internal").filter_primitive_def(lambda *arguments: arguments)
+    return rebuild(*operands, **{**params, "flatten": lambda arguments: arguments})
+
+
+def unbatched_in_equinox(params: Mapping[str, Any]) -> tuple[Any, dict[str, Any], tuple[int | None, ...], int]:
+    """For BATCHED_IN_EQUINOX: the primitive, its parameters, the mapped axis of each operand, and its size."""
+    return params["prim"], dict(params["params"]), tuple(params["__batch_axes"]), params["__axis_size"]
+
+
+def solved_by_lineax(*arguments: Any) -> Any:
+    """What LINEAX_SOLVE computes from its arguments after the operator: the solution, a status and statistics."""
+    return importlib.import_module("lineax._solve")._linear_solve_impl(None, *arguments, check_closure=False)
+
+
+def is_error_check(name: str, params: Mapping[str, Any]) -> bool:
+    """Whether this is the `cond` of `equinox.error_if`, whose second branch only raises."""
+    eqns = opened(params["branches"][-1])[0].eqns if name == "cond" else ()
+    callbacks = (getattr(eqn.params.get("callback"), "callback_func", None) for eqn in eqns)
+    return any(getattr(callback, "__module__", None) == "equinox._errors" for callback in callbacks)
+
+
 # Errors. A runner sends back only the name of an exception's class and its words.
 
 # What NumPy passes on when it is given a tracer. Known by name, since a caller with plain arrays need not import JAX.

@@ -1,8 +1,9 @@
 """A whole function as a block of steps: what is known of it, and its value and derivatives in any arithmetic."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import cast
 
 import numpy as np
@@ -11,7 +12,8 @@ from fuzzer.errors import UsageError
 from fuzzer.graph.arrays import conformed
 from fuzzer.graph.constants import Constants
 from fuzzer.graph.differences import by_differences
-from fuzzer.graph.machine import Machine, Observer
+from fuzzer.graph.loops import most_turns
+from fuzzer.graph.machine import MOST_ITERATIONS, Machine, Observer
 from fuzzer.graph.steps import Block, Slot, Step
 from fuzzer.graph.tape import Active, Tape, Value
 from fuzzer.oracle.arithmetic import Arithmetic
@@ -42,15 +44,11 @@ def _computing_in(m: Arithmetic) -> Iterator[None]:
         raise OracleGaveUp(f"a step has no form in extended precision: {error}") from error
 
 
-def _is_iterative_solve(step: Step) -> bool:
-    inner = (each for block in step.blocks for each in block.all_steps())
-    return step.primitive == "custom_linear_solve" and any(each.primitive == "while" for each in inner)
-
-
 def _may_not_end(block: Block) -> bool:
-    """Whether it has a while loop of the user's own. An iterative solver's loop has a limit."""
+    """Whether it has a while loop of the user's own with no bound in reach. An iterative solver's loop has one."""
     steps = [step for step in block.steps if step.primitive != "custom_linear_solve"]
-    if any(step.primitive == "while" and not step.is_jaxs for step in steps):
+    loops = (step for step in steps if step.primitive == "while" and not step.is_jaxs)
+    if any((most_turns(loop) or math.inf) > MOST_ITERATIONS for loop in loops):
         return True
     return any(_may_not_end(inner) for step in steps for inner in step.blocks)
 
@@ -72,7 +70,7 @@ def _cost(block: Block) -> int:
         size = math.prod(step.shape)
         repeats = step.params["length"] if step.primitive == "scan" else 1
         if step.primitive == "while":
-            repeats = _TYPICAL_ITERATIONS
+            repeats = min(most_turns(step) or _TYPICAL_ITERATIONS, _TYPICAL_ITERATIONS)
         total += repeats * sum(map(_cost, step.blocks)) + 4 + size * step.rounds + size * _terms(step) // _TERMS_FOR_ONE
     return total
 
@@ -80,7 +78,8 @@ def _cost(block: Block) -> int:
 class Graph:
     """Inputs are as from `m.load_for_graph`. Results are ndarrays, of rank 0 for scalars, and may be read-only views.
 
-    `constants`, where given, replaces the attribute of that name with numbers of the arithmetic.
+    `constants`, where given, replaces the attribute of that name with numbers of the arithmetic. `for_derivatives` gives
+    the graph that derivatives are taken of, if that is another, or raises OracleGaveUp if there is none.
     """
 
     def __init__(
@@ -91,6 +90,7 @@ class Graph:
         has_wide_integers: bool = False,
         unsupported: str | None = None,
         guards: Sequence[Step] = (),
+        for_derivatives: "Callable[[], Graph] | None" = None,
     ) -> None:
         self.block = block
         self._constants = Constants(block.all_slots())
@@ -100,9 +100,12 @@ class Graph:
         self.constants: list[Array] = self._constants.inexact
         self.has_custom_gradients = has_custom_gradients
         self.has_wide_integers = has_wide_integers
-        self.solves_iteratively = any(map(_is_iterative_solve, self.steps))
+        self.solves_iteratively = any(step.iterates for step in self.steps)
+        self.is_adaptive = self.solves_iteratively or any(step.steers for step in self.steps)
+        self._for_derivatives = for_derivatives
         # An iterative solver's residual is held too, so that differences see the solution and not the iteration.
         self.holds = self.solves_iteratively or any(step.primitive == "stop_gradient" for step in self.steps)
+        self.holds |= for_derivatives is not None
         reduced = (step.operation.format for step in self.steps if step.primitive == "reduce_precision")
         passed = [*(slot.format for slot in block.all_slots() if slot.varies), *reduced]
         self.formats: tuple[FloatFormat, ...] = tuple(dict.fromkeys(filter(None, passed)))
@@ -118,23 +121,30 @@ class Graph:
         differenced = (step for step in self.steps if step.rule and step.rule.linearise is by_differences)
         self.differenced = sum(math.prod(slot.shape) for step in differenced for slot in step.operands if slot.varies)
 
+    @cached_property
+    def differentiated(self) -> "Graph":
+        return self._for_derivatives() if self._for_derivatives else self
+
     def reference(self, chosen: Sequence[int]) -> Reference:
         """For the outputs with these numbers. Derivatives are those of the first."""
 
-        def constants(m: Arithmetic) -> list[Num] | None:
+        def constants(graph: Graph, m: Arithmetic) -> list[Num] | None:
             m.summation.restart()
-            return m.summation.literals(m, self.constants)
+            return m.summation.literals(m, graph.constants)
 
         def evaluate(m: Arithmetic, inputs: Sequence[Num], _: Wanted) -> list[Num]:
-            outputs = self.evaluate(m, inputs, constants(m))
+            graph = self.differentiated if m.held else self
+            outputs = graph.evaluate(m, inputs, constants(graph, m))
             return [m.numbers(outputs[k])[()] for k in chosen]
 
         def push(m: Arithmetic, inputs: Sequence[Num], wrt: int, tangent: Num) -> Num:
-            return self.pushforward(m, inputs, wrt, tangent, constants(m))[chosen[0]]
+            graph = self.differentiated
+            return graph.pushforward(m, inputs, wrt, tangent, constants(graph, m))[chosen[0]]
 
         def pull(m: Arithmetic, inputs: Sequence[Num], wrt: int, cotangent: Num) -> Num:
             cotangents = [cotangent if k == chosen[0] else None for k in range(len(self.outputs))]
-            return self.pullback(m, inputs, wrt, cotangents, constants(m))
+            graph = self.differentiated
+            return graph.pullback(m, inputs, wrt, cotangents, constants(graph, m))
 
         sweeps = Sweeps(push, pull, self.solves_iteratively, self.differenced)
         return Reference(evaluate, holds=self.holds, sweeps=sweeps)

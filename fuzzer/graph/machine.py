@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from fuzzer.graph.arrays import conformed, listed, numbers, zeros
+from fuzzer.graph import implicit
+from fuzzer.graph.arrays import conformed, listed
 from fuzzer.graph.long_scans import LongScan
 from fuzzer.graph.steps import Block, Linear, Slot, Step
 from fuzzer.graph.tape import Active, Tape, Value, moved, plain
@@ -20,8 +20,6 @@ Observer = Callable[[Step, Sequence[Array], Sequence[Array]], Sequence[Num]]
 
 # A loop that ends only because floats are rounded never ends in exact arithmetic.
 MOST_ITERATIONS = 20_000
-# Each correction of a linear solve makes one more order of its differences right.
-_CORRECTIONS = 3
 
 
 @dataclass(frozen=True)
@@ -49,6 +47,8 @@ class Machine:
 
         for step in block.steps:
             handler = CONTROL[step.primitive] if step.blocks else Machine._first_order
+            if step.steers and step.blocks:
+                handler = Machine._steered
             values.update(zip(step.results, handler(self, step, read(step.operands)), strict=True))
             for slot in step.last_uses:
                 del values[slot]
@@ -67,6 +67,11 @@ class Machine:
         for index in range(scan.params["length"]):
             yield (outputs := self.run(scan.blocks[0], [*fixed, *carry, *(each[index] for each in slices)]))
             carry = outputs[: len(carry)]
+
+    def _steered(self, loop: Step, operands: Sequence[Value]) -> Sequence[Value]:
+        run, arrays = CONTROL[loop.primitive], [plain(value) for value in operands]
+        self.m.summation.steering(self.m, lambda m: run(Machine(m, self.constants), loop, arrays))
+        return run(self, loop, operands)
 
     def _first_order(self, step: Step, operands: Sequence[Value]) -> Sequence[Value]:
         m, rule, arrays = self.m, step.rule, [plain(value) for value in operands]
@@ -180,48 +185,11 @@ def _reduce(machine: Machine, step: Step, operands: Sequence[Value]) -> Sequence
     return [machine.stack([row[k] for row in rows], slot) for k, slot in enumerate(step.results)]
 
 
-def _linear_solve(machine: Machine, step: Step, operands: Sequence[Value]) -> Sequence[Value]:
-    """The value is the solver's, but it changes as the solution of matvec(x) = b does.
-
-    JAX gives the solver factors of stop_gradient(a), so the solver alone would not move with the matrix.
-    """
-    m, (matvec, solve, *transposed) = machine.m, step.blocks
-    ends = np.cumsum([0, *step.params["const_lengths"]])
-    of_matvec, _, of_solve, of_transposed = (operands[ends[k] : ends[k + 1]] for k in range(4))
-    b, quiet = operands[ends[-1] :], replace(machine, observer=None)
-    slots = step.results[: len(b)]
-
-    def solved(block: Block, fixed: Sequence[Value], sides: Sequence[Num]) -> list[Array]:
-        dense = [conformed(m, slot, 0 if side is None else side) for slot, side in zip(slots, sides, strict=True)]
-        return quiet.run_plainly(block, [*fixed, *dense])[: len(b)]
-
-    outputs = machine.run_plainly(solve, [*of_solve, *b])
-    x = outputs[: len(b)]
-    for _ in range(_CORRECTIONS if m.held else 0):
-        residuals = [plain(p) - q for p, q in zip(b, quiet.run_plainly(matvec, [*of_matvec, *x]), strict=True)]
-        corrections = solved(solve, of_solve, [r - m.hold(r) for r in residuals])
-        x = [numbers(m, p + q) for p, q in zip(x, corrections, strict=True)]
-    if machine.tape is None:
-        return [*x, *outputs[len(b) :]]
-
-    def push(tangents: Sequence[Num]) -> Sequence[Num]:
-        dense = [zeros(m, ()) if tangent is None else tangent for tangent in tangents]
-        return solved(solve, of_solve, [p - q for p, q in zip(dense[: len(b)], dense[len(b) :], strict=True)])
-
-    def pull(cotangents: Sequence[Num], _: Any) -> Sequence[Num]:
-        if not transposed:
-            raise OracleGaveUp("custom_linear_solve has no transpose_solve")
-        sides = solved(transposed[0], of_transposed, cotangents)
-        return [*sides, *(-side for side in sides)]
-
-    products = quiet.run(matvec, [*of_matvec, *x])
-    return [*machine.noted(lambda: Linear(push, pull), [*b, *products], slots, x), *outputs[len(b) :]]
-
-
 CONTROL: dict[str, Callable[[Machine, Step, Sequence[Value]], Sequence[Value]]] = {
     "cond": _cond,
     "scan": _scan,
     "while": _while,
     "reduce": _reduce,
-    "custom_linear_solve": _linear_solve,
+    "custom_linear_solve": implicit.linear_solve,
+    "root": implicit.root,
 }

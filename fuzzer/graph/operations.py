@@ -26,7 +26,7 @@ _PRIMITIVES = {
     Rounding.SUBSTITUTION: "triangular_solve",
     Rounding.CHOLESKY: "cholesky",
     Rounding.ELIMINATION: "lu",
-    Rounding.FACTORISATION: "qr eigh svd tridiagonal_solve",
+    Rounding.FACTORISATION: "qr geqrf householder_product ormqr eigh eig schur svd tridiagonal_solve",
     Rounding.FOURIER: "fft",
 }
 _ROUNDINGS = {name: rounding for rounding, names in _PRIMITIVES.items() for name in names.split()}

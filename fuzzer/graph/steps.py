@@ -1,7 +1,7 @@
 """The parts of a graph: blocks of steps, with calls inlined, and the rules that give a step its meaning."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -86,6 +86,8 @@ class Step:
     levels: float = 0
     # For a long scan: its body for all the turns at once; see `long_scans`.
     across: "Block | None" = None
+    # An adaptive loop, or a step that chooses its course; see `loops`.
+    steers: bool = False
 
     @property
     def source(self) -> Source | None:
@@ -115,6 +117,12 @@ class Step:
         carried = unstacked(self.results, self.blocks[0].outputs)
         return unstacked(self.operands, self.blocks[0].inputs) - carried, carried
 
+    @cached_property
+    def iterates(self) -> bool:
+        """Whether it is a linear solve by an iterative method."""
+        inner = (each for block in self.blocks[1:] for each in block.all_steps())
+        return self.primitive == "custom_linear_solve" and any(each.primitive == "while" for each in inner)
+
     def run_natively(self, *operands: Array) -> list[Array]:
         assert self.native is not None
         return self.native(*operands)
@@ -127,6 +135,9 @@ class Step:
     @cached_property
     def operation(self) -> Operation:
         """How it rounds."""
+        return replace(self._rounding(), steers=self.steers)
+
+    def _rounding(self) -> Operation:
         fmt = next(filter(None, self.formats), None)
         if self.levels:
             return Operation(Rounding.NONE, levels=self.levels, truncates=fmt is None)

@@ -57,6 +57,13 @@ class Summation:
         """The results of one step of a traced function, which `compute(*operands)` gives exactly."""
         return compute(*operands)
 
+    def steering(self, m: "Arithmetic", rehearse: Callable[["Arithmetic"], object]) -> None:
+        """An adaptive loop is about to run. `rehearse` runs it beforehand, in any arithmetic."""
+
+    def iterating(self, m: "Arithmetic") -> "Arithmetic":
+        """The arithmetic for an iterative linear solver."""
+        return m
+
     def restart(self) -> None:
         """A definition is about to be evaluated from its start."""
 

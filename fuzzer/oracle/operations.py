@@ -57,3 +57,5 @@ class Operation:
     # For a step that rounds to whole numbers: how many there are to either side of zero, and whether it is a cast.
     levels: float = 0
     truncates: bool = False
+    # It chooses the course of an adaptive loop.
+    steers: bool = False

@@ -11,6 +11,7 @@ import ml_dtypes
 import numpy as np
 
 from fuzzer.graph.steps import Block, Slot, Step
+from fuzzer.jax_internals import is_in_a_solver
 
 _CLAMPS = ("max", "min", "clamp")
 # A small number also guards as a threshold, as the value put in another's place, or added to a denominator.
@@ -35,9 +36,10 @@ def _limit(slot: Slot) -> float | None:
 
 
 def _steps_outside_loop_tests(block: Block) -> Iterator[Step]:
-    """A loop that runs until a change is below eps would never end without that."""
+    """A loop that runs until a change is below eps would never end without that. A solver's limits are its method."""
     for step in block.steps:
-        yield step
+        if not (step.origin.site and is_in_a_solver(step.origin.site[0].co_filename)):
+            yield step
         for inner in step.blocks[step.primitive == "while" :]:
             yield from _steps_outside_loop_tests(inner)
 

@@ -14,13 +14,17 @@ from jax.extend import core
 from fuzzer import jax_internals
 from fuzzer.graph.origins import Origin
 from fuzzer.graph.steps import Block, Rule, Slot, Step
-from fuzzer.tracing import named, registry
+from fuzzer.tracing import libraries, named, registry, roots
 from fuzzer.tracing.catalogued import CatalogueDefinition
 from fuzzer.tracing.native import Native, is_key, to_numpy
 from fuzzer.tracing.rules import RULES, first_refusal
+from fuzzer.tracing.shortcuts import shortcut
 
 # In turns; and the most numbers that one array of all the turns may have, as that of their Jacobians.
 _LONG_SCAN, _MOST_ACROSS = 256, 50_000_000
+_CONTINUOUS_ADJOINT = "BacksolveAdjoint solves another equation for the gradient, with a method error of its own"
+_ITERATIVE_LEAST_SQUARES = "there is no rule for the derivative of an iterative least-squares solve"
+_NO_SQUARE_SYSTEM = "the derivative of a root needs as many real equations as unknowns"
 
 
 def _slot(variable: Any, after: Sequence[Slot] = (), stored: Any = None) -> Slot:
@@ -69,6 +73,10 @@ class Reader:
     # The marked calls of catalogued ops, by number, that their definitions replace. None keeps all marks as steps.
     defined: Collection[int] | None = ()
     has_custom_gradients: bool = False
+    # It has a call whose derivative follows from an equation; see `roots`.
+    finds_roots: bool = False
+    # Why the exact derivative is not what the function's own is meant to be.
+    no_derivative: str | None = None
     _marks: int = 0
     _indices: "itertools.count[int]" = field(default_factory=itertools.count)
 
@@ -77,7 +85,7 @@ class Reader:
         return self._block(closed, inputs, _Scope([], None, holds=True))
 
     def _block(self, closed: Any, inputs: list[Slot], outer: "_Scope") -> Block:
-        scope = replace(outer, steps=[])
+        scope = replace(outer, steps=[], earlier={})
         outputs = self._inline(closed, inputs, scope)
         return Block.pruned(inputs, scope.steps, outputs)
 
@@ -134,11 +142,20 @@ class Reader:
             return self._step(eqn, operands, scope, rule=registry.PRIMITIVES[name]).results
         if name in jax_internals.CALLS:
             callee = jax_internals.callee_in(params)
+            if roots.is_mark(callee):
+                return self._root(eqn, callee, operands, scope)
             return self._call(eqn, callee, jax_internals.name_in_jax(callee), operands, scope)
         if name == jax_internals.HIGH_LEVEL_CALL and (expanded := _expanded(eqn)) is not None:
             return self._call(eqn, expanded, jax_internals.class_in_jax(eqn), operands, scope)
         if name == jax_internals.KERNEL_CALL and (interpreted := _interpreted(eqn)) is not None:
             return self._call(eqn, interpreted, name, operands, scope)
+        if name in jax_internals.PASSED_ON:
+            return [operands[jax_internals.PASSED_ON[name]]]
+        if (meaning := libraries.expanded(eqn)) is not None:
+            return self._of_library(meaning, operands, scope)
+        if jax_internals.is_error_check(name, params):
+            passed = self._inline(jax_internals.control_flow_jaxprs(name, params)[0], operands[1:], scope)
+            return self._step(eqn, [operands[0], *passed], scope, primitive="error_if", rule=RULES["error_if"]).results
         if name == "stop_gradient" and not (scope.holds and operands[0].format and operands[0].moves):
             return operands
         if (branch := jax_internals.portable_branch(name, params)) is not None:
@@ -146,6 +163,9 @@ class Reader:
                 return self._inline(jax_internals.control_flow_jaxprs(name, params)[branch], operands[1:], scope)
             return [_slot(eqn.outvars[0], stored=branch)]
         step = self._step(eqn, operands, scope, rule=RULES.get(name))
+        if (known := shortcut(step, scope.earlier)) is not None:
+            scope.steps.pop()
+            return [known]
         if step.rule and step.rule.native:
             step.native = Native(partial(eqn.primitive.bind, **params), operands, x64=self.x64)
         # Its marks get the numbers that the body's get.
@@ -162,8 +182,11 @@ class Reader:
     def _call(self, eqn: Any, callee: Any, name: str | None, operands: list[Slot], scope: "_Scope") -> list[Slot]:
         if jax_internals.has_custom_gradient(eqn, name):
             self.has_custom_gradients = True
-            # JAX never differentiates this primal, so a stop_gradient inside it states no intent.
-            scope = replace(scope, holds=False)
+            self.finds_roots |= jax_internals.finds_a_root(eqn, name)
+            if jax_internals.solves_for_its_gradient(eqn):
+                self.no_derivative = _CONTINUOUS_ADJOINT
+            # JAX does not differentiate any other such primal, so a stop_gradient inside it states no intent.
+            scope = replace(scope, holds=scope.holds and jax_internals.differentiates_its_body(eqn))
         if name == jax_internals.UNIFORM and all(slot.stored is not None for slot in operands if slot.format):
             return self._sample(eqn, operands, scope)
         if name in named.DEFINED:
@@ -171,6 +194,21 @@ class Reader:
             if rule := named.replacement(name, trial):
                 return self._step(eqn, operands, scope, primitive=name, params={}, rule=rule).results
         return self._inline(callee, operands, replace(scope, is_in_jax=scope.is_in_jax or name is not None))
+
+    def _of_library(self, meaning: Any, operands: list[Slot], scope: "_Scope") -> list[Slot]:
+        first = len(scope.steps)
+        results = self._inline(meaning, operands, scope)
+        if any(step.primitive == "while" for step in scope.steps[first:]):
+            self.no_derivative = _ITERATIVE_LEAST_SQUARES
+        return results
+
+    def _root(self, eqn: Any, callee: Any, operands: list[Slot], scope: "_Scope") -> list[Slot]:
+        block = self._inner(callee, operands, scope)
+        count = roots.count_in(block)
+        sizes = [sum(math.prod(slot.shape) for slot in part) for part in (block.outputs[:count], block.outputs[count:])]
+        if not count or sizes[0] != sizes[1] or any(slot.is_complex or not slot.format for slot in block.outputs):
+            self.no_derivative = _NO_SQUARE_SYSTEM
+        return self._step(eqn, operands, scope, primitive="root", params={"count": count}, blocks=[block]).results
 
     def _sample(self, eqn: Any, operands: list[Slot], scope: "_Scope") -> list[Slot]:
         """A uniform sample between fixed bounds is data. Its rounding is no error, and its bounds are no inputs."""
@@ -192,3 +230,4 @@ class _Scope:
     origin: Origin | None
     holds: bool
     is_in_jax: bool = False
+    earlier: dict[Any, Slot] = field(default_factory=dict)

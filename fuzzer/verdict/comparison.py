@@ -14,6 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from fuzzer.verdict import subgradients, thresholds
+from fuzzer.verdict.courses import allowance_for_courses
 from fuzzer.verdict.example import Example
 from fuzzer.verdict.neighbourhood import Neighbourhood, is_between, noisy_changes, tipping
 from fuzzer.verdict.tolerances import RuleTolerances, Tolerances
@@ -120,6 +121,8 @@ class Comparison:
         over = self.failing & regular & ~np.isnan(example.got)
         if effort.leaves_marginal:
             over &= ~self.is_slight
+        if over.any() and self.spec.is_adaptive and not self.is_of_rule:
+            over = self._try_other_courses(over)
         if over.any() and not is_gross:
             self._try_nearby_inputs(over)
         if not self.spec.asks_inputs:
@@ -159,6 +162,16 @@ class Comparison:
         """The failures of question A alone that are barely past its limit."""
         is_near = (self.errors <= self.spec.margin() * self.steps) | self.spec.is_normwise
         return np.asarray(self.past_steps & ~self.past_inputs & ~self.example.discrete & is_near)
+
+    def _try_other_courses(self, over: Array) -> Array:
+        """Pass those elements `over` a tolerance that a solver gives along another course. Returns the rest."""
+        excess = np.where(over & np.isfinite(self.errors), self.errors - np.minimum(self.steps, self.inputs), 0)
+        reach = allowance_for_courses(self.example, self.tolerances.written_noise, excess)
+        self.steps, self.inputs = self.steps + reach, self.inputs + reach
+        self.past_steps = self.past_steps & ~(over & (self.errors <= self.steps) & np.isfinite(self.errors))
+        self.past_inputs = self.past_inputs & ~(over & (self.errors <= self.inputs))
+        self.is_linear &= ~over | self.failing
+        return np.asarray(over & self.failing)
 
     def _try_nearby_inputs(self, over: Array) -> None:
         """Pass those elements `over` a tolerance whose results really come from nearby inputs, or from finite noise."""

@@ -44,6 +44,7 @@ from fuzzer.verdict.sampling import chosen_lanes
 from fuzzer.verdict.screening import screen, screen_lanes, withdraw_without_digits
 from fuzzer.verdict.sieve import doubtful_lanes
 from fuzzer.verdict.specification import Specification
+from fuzzer.verdict.together import left_to_judge_alone
 from fuzzer.verdict.tolerances import Tolerances
 from fuzzer.verdict.typical import judge_typical_errors
 from fuzzer.verdict.verdicts import FAIL, LEFT_OUT, PASS, Effort, Failure, Question, Verdicts
@@ -71,7 +72,7 @@ def judge(spec: Specification, inputs: Sequence[Array], outputs: Sequence[Array]
         if _has_lanes(batch):
             _judge_lanes(batch, rows, duplicates)
         else:
-            _judge_examples(batch, rows := duplicates.one_of_each(rows))
+            _judge_examples(batch, left_to_judge_alone(batch, rows := duplicates.one_of_each(rows)))
         if spec.is_whole_op and (spec.op.residuals or not spec.compared.all()):
             judge_residuals(batch, duplicates.without_copies(rows))
         duplicates.share_verdicts()

@@ -15,24 +15,37 @@ from fuzzer.verdict.example import Example, doubt_of
 from fuzzer.verdict.failures import confirmed_failures, exact_text, joint_failure
 from fuzzer.verdict.tolerances import RuleTolerances, Tolerances
 from fuzzer.verdict.verdicts import Failure, Question
+from strategies.formats import Array
 
 
-def wrong_rules(example: Example, tolerances: Tolerances) -> list[Failure]:
-    """For an example in hardware floats, with its ordinary tolerances. Marks the elements that a wrong rule reaches."""
+def _as_written(example: Example) -> tuple[Example, RuleTolerances, Array] | None:
+    """The example with its jaxpr's unrounded results in place of JAX's, their tolerance, and which are past that."""
     spec, written = example.spec, example.written
     # A quantiser rounds even in exact arithmetic, so such a function has no formula apart from its rounding.
     if not (spec.traced and spec.traced.was_run and written) or spec.traced.is_quantised:
-        return []
+        return None
     if not (spec.order or spec.traced.has_reference):
-        return []
-    values = written.values if np.iscomplexobj(example.got) else written.values.real
-    as_written = example.with_result(values)
+        return None
+    as_written = example.with_result(written.values if np.iscomplexobj(example.got) else written.values.real)
     allowed = RuleTolerances(as_written)
     gaps = np.nan_to_num(as_written.errors - thresholds.RULE_DOUBTS * example.doubt, nan=0, posinf=0).clip(0)
     if np.any(gaps > allowed.steps.value):
         gaps = np.nan_to_num(gaps - thresholds.RULE_DOUBTS * doubt_of(written, has_steps=True), nan=0, neginf=0).clip(0)
-    if not np.any(suspect := gaps > allowed.steps.covering(gaps)):
+    return as_written, allowed, gaps > allowed.steps.covering(gaps)
+
+
+def unlike_the_rules(example: Example) -> Array:
+    """A mask of the elements that a wrong rule may have reached."""
+    found = _as_written(example)
+    return found[2] if found else np.zeros(len(example.got), bool)
+
+
+def wrong_rules(example: Example, tolerances: Tolerances) -> list[Failure]:
+    """For an example in hardware floats, with its ordinary tolerances. Marks the elements that a wrong rule reaches."""
+    if (compared := _as_written(example)) is None or not compared[2].any():
         return []
+    as_written, allowed, suspect = compared
+    values = as_written.got
     # Only a result that follows the jaxpr says anything of its rules.
     distances = np.where(suspect & np.isfinite(example.got), abs(example.got - values), 0)
     suspect &= np.isfinite(example.got) & (distances <= tolerances.steps.covering(distances))

@@ -55,6 +55,8 @@ class TracedProgram:
     is_quantised: bool = False
     # The steps of `written`, for one example.
     graph: Graph | None = None
+    # For so many examples: the specification of them all as one, if there is any.
+    together: Callable[[int], "Specification | None"] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +95,11 @@ class Specification:
     def asks_inputs(self) -> bool:
         """Whether question B is asked. If not, A allows for a compiler that regroups the program's steps."""
         return self.program.target.promises_accuracy
+
+    @property
+    def is_adaptive(self) -> bool:
+        """Whether it has a solver that picks its own steps, or when to stop."""
+        return bool(self.traced and self.traced.graph and self.traced.graph.is_adaptive)
 
     @property
     def order(self) -> int:

@@ -21,7 +21,7 @@ def _phase(m: Arithmetic, z: Num) -> Num:
     return m.where(z == 0, 1, m.sign(z))
 
 
-def _turn(m: Arithmetic, basis: Array, hint: Array) -> Array:
+def turn_towards(m: Arithmetic, basis: Array, hint: Array) -> Array:
     """The unitary matrix that takes these orthonormal columns nearest to the hint's (Procrustes)."""
     overlap = m.matrix_product(linalg.adjoint(m, basis), hint)
     if len(overlap) == 1:
@@ -30,16 +30,16 @@ def _turn(m: Arithmetic, basis: Array, hint: Array) -> Array:
     return numbers(m, m.matrix_product(u, vh))
 
 
-def _noise(m: Arithmetic, values: Array) -> Num:
+def noise_in(m: Arithmetic, values: Array) -> Num:
     return linalg.largest(m, values) * (mp.ldexp(1, 16 - mp.prec) if isinstance(m, Precise) else 2.0**-46)
 
 
 def _ties(m: Arithmetic, values: Array) -> list[Array]:
     """The runs of sorted values that the arithmetic cannot tell apart."""
-    return np.split(np.arange(len(values)), np.flatnonzero(abs(np.diff(values)) > _noise(m, values)) + 1)
+    return np.split(np.arange(len(values)), np.flatnonzero(abs(np.diff(values)) > noise_in(m, values)) + 1)
 
 
-def _householder(m: Arithmetic, a: Array) -> tuple[Array, Array]:
+def householder(m: Arithmetic, a: Array) -> tuple[Array, Array]:
     """A square Q, and an R whose diagonal is not negative."""
     q, r = m.eye(len(a)).astype(a.dtype), a.copy()
     for k in range(min(a.shape)):
@@ -59,12 +59,12 @@ def _completed(m: Arithmetic, known: Array, hint: Array) -> Array:
     count = known.shape[1]
     if count == hint.shape[1]:
         return known
-    rest = _householder(m, known)[0][:, count:]
-    return np.concatenate([known, m.matrix_product(rest, _turn(m, rest, hint[:, count:]))], 1)
+    rest = householder(m, known)[0][:, count:]
+    return np.concatenate([known, m.matrix_product(rest, turn_towards(m, rest, hint[:, count:]))], 1)
 
 
 def _qr(m: Arithmetic, step: Step, a: Array, q_hint: Array, r_hint: Array, *order: Array) -> list[Array]:
-    q, r = _householder(m, a[:, order[0]] if order else a)
+    q, r = householder(m, a[:, order[0]] if order else a)
     count = min(a.shape)
     signs = np.where(m.real(r_hint.diagonal()) < 0, -1, 1)
     r[:count] *= signs[:, None]
@@ -75,7 +75,9 @@ def _eigh(m: Arithmetic, step: Step, a: Array, hint: Array, _: Array) -> list[Ar
     matrix = numbers(m, linalg.hermitian_from(m, a, lower=step.params["lower"]))
     values = numbers(m, spectra.hermitian_eigenvalues(m, matrix))
     vectors = m.numbers(spectra.hermitian_eigenvectors(m, matrix))
-    turned = [m.matrix_product(vectors[:, tie], _turn(m, vectors[:, tie], hint[:, tie])) for tie in _ties(m, values)]
+    turned = [
+        m.matrix_product(vectors[:, tie], turn_towards(m, vectors[:, tie], hint[:, tie])) for tie in _ties(m, values)
+    ]
     return [np.concatenate(turned, 1), values]
 
 
@@ -83,9 +85,9 @@ def _svd(m: Arithmetic, step: Step, a: Array, _: Array, *hints: Array) -> list[A
     if not hints:
         return [spectra.singular_values(m, a)]
     u, s, vh = map(m.numbers, spectra.thin_svd(m, a))
-    v, rank = linalg.adjoint(m, vh), int(np.count_nonzero(s > _noise(m, s)))
+    v, rank = linalg.adjoint(m, vh), int(np.count_nonzero(s > noise_in(m, s)))
     for tie in _ties(m, s[:rank]) if rank else ():
-        turn = _turn(m, u[:, tie], hints[0][:, tie])
+        turn = turn_towards(m, u[:, tie], hints[0][:, tie])
         u[:, tie], v[:, tie] = m.matrix_product(u[:, tie], turn), m.matrix_product(v[:, tie], turn)
     right = _completed(m, v[:, :rank], linalg.adjoint(m, hints[1]))
     return [s, _completed(m, u[:, :rank], hints[0]), linalg.adjoint(m, right)]
@@ -96,7 +98,9 @@ def _takes_a_subset(step: Step) -> str | None:
     return None if tuple(step.params.get("subset_by_index") or whole) == whole else f"{step.primitive} of a subset"
 
 
-def _factorisation(of_matrix: Callable[..., Sequence[Num]]) -> Rule:
+def factorisation(
+    of_matrix: Callable[..., Sequence[Num]], refuses: Callable[[Step], str | None] = _takes_a_subset
+) -> Rule:
     """`of_matrix(m, step, a, *results of JAX)`."""
 
     def apply(m: Arithmetic, step: Step, a: Array) -> list[Array]:
@@ -114,7 +118,7 @@ def _factorisation(of_matrix: Callable[..., Sequence[Num]]) -> Rule:
 
         return each_matrix(step, factors, a, *hints)
 
-    return Rule(apply, by_differences, native=True, refuses=_takes_a_subset)
+    return Rule(apply, by_differences, native=True, refuses=refuses)
 
 
-RULES = {"qr": _factorisation(_qr), "eigh": _factorisation(_eigh), "svd": _factorisation(_svd)}
+RULES = {"qr": factorisation(_qr), "eigh": factorisation(_eigh), "svd": factorisation(_svd)}

@@ -12,8 +12,8 @@ import numpy as np
 from fuzzer.graph.arrays import summed_to, zeros
 from fuzzer.graph.steps import Linear, Rule, Step
 from fuzzer.graph.tape import moved
-from fuzzer.oracle.arithmetic import Arithmetic
-from fuzzer.oracle.numbers import Num
+from fuzzer.oracle.arithmetic import Arithmetic, Summation
+from fuzzer.oracle.numbers import Num, OracleGaveUp
 from strategies.formats import Array
 
 
@@ -127,6 +127,13 @@ def _dynamic_update(m: Arithmetic, step: Step, operand: Array, update: Array, *s
     return move
 
 
+def _checked(m: Arithmetic, step: Step, has_failed: Array, *passed: Array) -> Sequence[Array]:
+    """Noise is far larger than rounding, so a check that only noise trips says nothing of the function."""
+    if has_failed and type(m.summation) is Summation:
+        raise OracleGaveUp(f"in exact arithmetic the function raises its own error, at {step.source}")
+    return passed
+
+
 _IDENTITY = Rule(
     lambda m, step, *operands: operands,
     lambda m, step, operands, results: Linear(lambda tangents: tangents, lambda cotangents, _: cotangents),
@@ -139,6 +146,7 @@ _IDENTITIES = (
 
 RULES = {
     **dict.fromkeys(_IDENTITIES, _IDENTITY),
+    "error_if": Rule(_checked, lambda *_: Linear(lambda ts: ts[1:], lambda cts, _: [None, *cts]), rounds=False),
     "broadcast_in_dim": _fixed(_broadcast, _broadcast_back),
     "reshape": _fixed(_reshape, _reshape_back),
     "squeeze": _fixed(
