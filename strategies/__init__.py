@@ -7,6 +7,8 @@ from strategies.conditioning import (
     max_level,
     offset_vectors,
 )
+from strategies.constrained import constrained_arrays, ordered_arrays
+from strategies.constraints import CONSTRAINTS
 from strategies.domains import COUNT, NON_NEGATIVE, POSITIVE, PROBABILITY, REALS, Domain
 from strategies.formats import (
     COMPLEX_DTYPES,
@@ -24,6 +26,7 @@ from strategies.values import FAMILIES, FINITE_FAMILIES, ORDINARY_FAMILIES, Reci
 
 __all__ = [
     "COMPLEX_DTYPES",
+    "CONSTRAINTS",
     "COUNT",
     "FAMILIES",
     "FINITE_FAMILIES",
@@ -46,6 +49,7 @@ __all__ = [
     "broadcast_shapes",
     "broadcastable_to",
     "conditioning_levels",
+    "constrained_arrays",
     "dtypes",
     "format_of",
     "ill_conditioned_dots",
@@ -53,6 +57,7 @@ __all__ = [
     "matrices",
     "max_level",
     "offset_vectors",
+    "ordered_arrays",
     "recipes",
     "shapes",
     "sides",

@@ -233,7 +233,7 @@ def test_the_life_of_a_finding_on_the_command_line(cli, tmp_path, monkeypatch, s
 
     checked = cli("check", f"{source}:cross_entropy", "[[50, 49]]", "i32:[1]", "--kw", "scale=2.0")
     assert checked.status == 1 and "overflow in `exp`" in checked.out and "losses.py:8" in checked.out
-    operands = ("--arg", "f32[B=1..3,V=2..4] in 90..200", "--arg", "i32[B] in 0..V")
+    operands = ("--arg", "f32[B=1..3,V=1..4] in 90..200", "--arg", "i32[B] in 0..V")
     ran = cli("run", f"{source}:cross_entropy", *operands, "--cases", 2, "--transform", "eager", "--json")
     (finding,) = ran.json["findings"]
     assert (ran.status, finding["op"], finding["kind"]) == (1, f"{source}:cross_entropy", "nonfinite")

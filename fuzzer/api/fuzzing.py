@@ -13,13 +13,14 @@ from fuzzer.api.session import session
 from fuzzer.api.subjects import Callee, catalogued_as, name_of, trusts
 from fuzzer.campaign.run import run_campaign
 from fuzzer.campaign.settings import Settings
+from fuzzer.campaign.summary import Summary
 from fuzzer.durations import seconds_in
 from fuzzer.errors import UsageError
 from fuzzer.execution.backends import find_backend
 from fuzzer.execution.cases import exact_positions
 from fuzzer.execution.runner import DEFAULT_TIMEOUT
-from fuzzer.execution.transforms import parse_stack
-from fuzzer.findings.corpus import Corpus, Memory, Saved
+from fuzzer.execution.transforms import TRANSFORMS, parse_stack
+from fuzzer.findings.corpus import Memory, Saved
 from fuzzer.model import Finding, Target, Verdict
 from fuzzer.reports.terminal import by_urgency
 
@@ -82,9 +83,8 @@ def _several(names: str | Sequence[str]) -> Sequence[str]:
     return [names] if isinstance(names, str) else names
 
 
-def searched(settings: Settings, store: Corpus | Memory) -> dict[str, Saved]:
-    """The findings that were met, by id. Raises if nothing could be checked, and warns if a part could not."""
-    summary = run_campaign(settings, store)
+def findings_in(summary: Summary, settings: Settings) -> dict[str, Saved]:
+    """Those that were met, by id. Raises if nothing could be checked, and warns if a part could not or was not."""
     if summary.trouble:
         raise UsageError(summary.trouble)
     if summary.interrupted:
@@ -97,6 +97,12 @@ def searched(settings: Settings, store: Corpus | Memory) -> dict[str, Saved]:
     if count := tally.verdicts[Verdict.UNCHECKED]:
         reason = next(reason for verdict, reason in ranked if verdict is Verdict.UNCHECKED)
         warnings.warn(f"{count} of {tally.cases} cases were not checked: {reason}", AccuracyWarning, stacklevel=3)
+    orders = [sum(TRANSFORMS[name].order for name in stack) for stack in settings.stacks] or [0, 1]
+    for target in settings.targets:
+        if part := tally.left_out(target.name, of_values=not all(orders), of_gradients=any(orders)):
+            text = f"no case checked {part} of {target.name}; allow more {'cases' if settings.cases else 'time'}"
+            summary.warn(text)
+            warnings.warn(text, AccuracyWarning, stacklevel=3)
     return summary.findings
 
 
@@ -122,12 +128,12 @@ def fuzz(
 
     Args:
         fn: as for `check`. A catalogued function needs no operands, since its record says what it takes.
-        *strategies: one for each operand: a range (low, high), text such as "f32[4,V] in 0..1", or a Hypothesis
-            strategy.
+        *strategies: one for each operand: a range (low, high), text such as "f32[4,V] in 0..1" or
+            "f32[K] simplex", or a Hypothesis strategy.
         like: a tuple of example arguments, whose pytrees, shapes and dtypes are kept. Ranges then go one to each array.
         time: how long to search, in seconds or as text such as "2m". It is 10 s unless `cases` is given.
         seed: with `cases`, it makes a search repeatable.
-        cases: stop after this many.
+        cases: stop after this many. The value and the gradients share them, and a warning names any that got none.
         kwargs: passed to `fn`, and held fixed.
         transform: one stack such as "jit(grad)", or several. By default, values and first derivatives, batched and
             not, with and without jit.
@@ -141,5 +147,6 @@ def fuzz(
         fn, strategies, like, time, seed, cases, kwargs, transform, backend, custom_gradients, exact, timeout, reference
     )
     with session():
-        found = searched(search.settings(), Memory())
+        settings = search.settings()
+        found = findings_in(run_campaign(settings, Memory()), settings)
     return [saved.finding for saved in by_urgency(found.values())]

@@ -1,7 +1,6 @@
 """From what a caller of `fuzz` says of a function's operands, to a target."""
 
 import itertools
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
+from fuzzer.api.hulls import within_draws
 from fuzzer.api.subjects import Callee, as_function, catalogued_as
 from fuzzer.drawing.choosing import draws
 from fuzzer.errors import UsageError
@@ -19,13 +19,14 @@ from fuzzer.execution.operand_specs import OperandSpec, parse_spec
 from fuzzer.model import Case, Target
 from fuzzer.model.cells import Cell, Draw, Turn
 from fuzzer.model.program import Drawn, stack_text
-from fuzzer.ops.record import Op, Operand
+from fuzzer.ops.record import Op
 from fuzzer.targets.base import BaseTarget
 from fuzzer.targets.function import Function, load_target
 from fuzzer.targets.records import record_for
 from fuzzer.targets.referenced import with_reference
+from strategies.constrained import constrained_arrays
 from strategies.domains import Domain
-from strategies.formats import Array, is_float, real_parts
+from strategies.formats import Array, is_float
 from strategies.values import arrays
 
 _DRAWS_AT_ONCE = 60
@@ -97,23 +98,18 @@ def target_with_ranges(described: Described, operands: Sequence[Any], like: Any)
     )
 
 
-def _hull(arrays: Sequence[Array]) -> Operand:
-    """A strategy does not say what it can draw, so shrinking keeps within what it has drawn."""
-    if arrays[0].dtype.kind in "bc":
-        return Operand(kind="bool" if arrays[0].dtype.kind == "b" else "float")
-    values = np.concatenate([real_parts(x) for x in arrays])
-    low, high = (float(np.nanmin(values)), float(np.nanmax(values))) if not np.isnan(values).all() else (0.0, 0.0)
-    domain = Domain(low, high) if low < high else Domain(math.nextafter(low, -math.inf), math.nextafter(high, math.inf))
-    return Operand(domain, "float" if is_float(arrays[0].dtype) else "int")
-
-
 def _as_strategy(given: Any) -> st.SearchStrategy[Any]:
     if isinstance(given, st.SearchStrategy):
         return given
     spec = _spec_of(given, None)
-    if not is_float(spec.dtype) or spec.constant is not None or any(isinstance(side, str) for side in spec.shape):
+    is_tied = spec.comparisons or any(isinstance(side, str) for side in spec.shape)
+    is_exact = spec.constant is not None or (spec.domain.whole and spec.constraint != "one-hot")
+    if not is_float(spec.dtype) or is_tied or (is_exact and isinstance(given, str)):
         raise UsageError(f"beside Hypothesis strategies, {given!r} must be a strategy too")
-    return arrays(spec.dtype, tuple(map(int, spec.shape)), domain=spec.domain)
+    shape = tuple(map(int, spec.shape))
+    if spec.constraint:
+        return constrained_arrays(spec.constraint, spec.dtype, shape, domain=spec.domain)
+    return arrays(spec.dtype, shape, domain=spec.domain)
 
 
 class FromStrategies(BaseTarget):
@@ -145,10 +141,7 @@ class FromStrategies(BaseTarget):
         groups: dict[Any, tuple[Function, list[Sequence[Array]]]] = {}
         for flat, function in map(self._described.flattened, examples):
             groups.setdefault(flat.key, (function, []))[1].append(flat.operands)
-        return {
-            replace(function, domains=list(map(_hull, zip(*rows, strict=True)))): rows
-            for function, rows in groups.values()
-        }
+        return {within_draws(function, rows): rows for function, rows in groups.values()}
 
     def _cases(self, target: Target, row: Sequence[Any], stack: Sequence[str]) -> Iterator[Case]:
         # A flattened function holds its keywords and its exact positions itself.

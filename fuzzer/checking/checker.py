@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fuzzer.checking.rejections import rejection_of
 from fuzzer.checking.results import Reporter
 from fuzzer.checking.specifications import SplitSpecification, as_judged, split_specification
 from fuzzer.execution.backends import find_backend
@@ -31,6 +32,8 @@ SEARCHING = Effort(example_seconds=4, case_seconds=6, most_lanes=48, leaves_marg
 # For a first look at each of hundreds of ops: until it has one verdict, and from then on.
 SAMPLING = replace(SEARCHING, most_lanes=8)
 SKIMMING = replace(SAMPLING, example_seconds=0.15, case_seconds=0.15)
+# A traced function's one batch takes longer than an op's row of lanes.
+GLANCING = replace(SAMPLING, example_seconds=1, case_seconds=2)
 GUESSING = replace(SEARCHING, guesses=True)
 # Enough to see that a result passes. Confirming that it fails can take far longer.
 TRYING = Effort(example_seconds=2, case_seconds=30)
@@ -199,6 +202,8 @@ class Checker:
         assert outcome.problem is not None
         if outcome.problem is not Kind.ERROR:
             return _failure_of_whole(case, outcome.problem, outcome.message)
+        if rejection := rejection_of(self.run, case, outcome):
+            return [rejection]
         # Saying "not supported" is an honest answer. So is refusing the plain call, whatever the words.
         if not says_unsupported(outcome.error_type, outcome.message) and case.program.layers:
             plain = without_variants(case)

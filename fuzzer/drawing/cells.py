@@ -36,6 +36,8 @@ _GLANCES = (
 _WIDE_PERIOD = 8
 _DTYPE_WEIGHTS = {"float32": 4, "float64": 2}
 _ORDER_WEIGHTS = (4, 3, 1)
+# What users run, beside the batched value and gradient.
+_LATER_STACKS = (("vjp", "vmap", "jit"), ("jit",), ("jvp", "vmap"), ("vjp",), ())
 
 
 def seed_for(seed: int, *parts: object) -> int:
@@ -45,6 +47,25 @@ def seed_for(seed: int, *parts: object) -> int:
 
 def with_stack(dtype: str, stack: tuple[str, ...], *, plain: bool = False) -> Cell:
     return Cell(dtype, sum(TRANSFORMS[name].order for name in stack), stack, plain)
+
+
+def _opening_stacks(op: Op) -> list[tuple[str, ...]]:
+    return [("vmap",), *[("vjp", "vmap")] * len(op.differentiated(op.required))]
+
+
+def stacks_for_a_function(op: Op) -> list[tuple[str, ...]]:
+    """One for each visit, in turn: the value, the gradient in each operand, and then other ways to call both."""
+    has_derivatives = bool(op.differentiated(op.required))
+    return [
+        *_opening_stacks(op),
+        *(each for each in _LATER_STACKS if has_derivatives or not with_stack("", each).order),
+    ]
+
+
+def openings_left(op: Op, cell: Cell, number: int) -> int:
+    """How many visits, from this one on, a user's function needs for a first look at its value and each gradient."""
+    stacks = _opening_stacks(op)[number:] if op.declared else []
+    return len(stacks) if stacks[:1] == [cell.stack] else 0
 
 
 def cheapest_mode(op: Op, order: int, *, is_wide: bool = False) -> str:

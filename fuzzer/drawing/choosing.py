@@ -14,10 +14,11 @@ from fuzzer.drawing.cells import seed_for
 from fuzzer.drawing.inputs import quick_rows, recipe_rows
 from fuzzer.drawing.programs import programs
 from fuzzer.execution.staging import fits, staged
-from fuzzer.execution.transforms import order_of
+from fuzzer.execution.transforms import TRANSFORMS, order_of
 from fuzzer.model import Program, Target
 from fuzzer.model.cells import Draw, Misfit
 from fuzzer.model.program import Drawn
+from fuzzer.ops.record import Op
 
 T = TypeVar("T")
 _TRIES = 3
@@ -100,6 +101,16 @@ def _is_trivial(program: Program) -> bool:
     return is_empty or (max(sizes) == 1 and program.target.is_jaxs and not program.target.op.is_elementwise)
 
 
+def _due_operand(op: Op, draw: Draw) -> int | None:
+    """A user's operands take turns to be differentiated in, from the visit after the first. Untried ones go first."""
+    places = op.differentiated(op.required)
+    derivative = next((name for name in draw.cell.stack or () if TRANSFORMS[name].order), None)
+    if not (op.declared and places and derivative):
+        return None
+    start = max(draw.earlier_visits - 1, 0) % len(places)
+    return min(places[start:] + places[:start], key=lambda at: ((derivative, at, None), None) in draw.tried)
+
+
 def draw_one(target: Target, draw: Draw) -> Drawn:
     """A program and the recipes of its first cases. Raises Misfit if the target has no program in this cell.
 
@@ -121,7 +132,9 @@ def draw_one(target: Target, draw: Draw) -> Drawn:
     fitting: list[Program] = []
     for attempt in range(_TRIES):
         # Hypothesis starts with the simplest value, whatever the seed.
-        drawn = draws(programs(target, cell), 1 + count, seed_for(number, op.name, attempt))
+        drawn = draws(
+            programs(target, cell, _due_operand(target.op, draw)), 1 + count, seed_for(number, op.name, attempt)
+        )
         fitting += [each for each in drawn[1:] or drawn if isinstance(each, Program)]
         if fitting and (wants_trivial or not all(map(_is_trivial, fitting))):
             break

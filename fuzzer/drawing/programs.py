@@ -99,10 +99,9 @@ def _one_of(draw: st.DrawFn, options: Sequence[object], lacking: str) -> object:
     return draw(st.sampled_from(options))
 
 
-def _derivative(draw: st.DrawFn, program: Program, name: str) -> Program:
+def _derivative(draw: st.DrawFn, program: Program, name: str, due: int | None) -> Program:
     stage = staged(program)
-    operands = [stage.op.operand(operand) for operand in program.operands]
-    candidates = [index for index, operand in enumerate(operands) if operand.is_continuous and operand.differentiable]
+    candidates = stage.op.differentiated(program.operands) if due is None or order_of(program.layers) else [due]
     wrt = _one_of(draw, candidates, "it has no operand to differentiate in")
     assert isinstance(wrt, int)
     output, element = Spec(stage.meaning.split.outputs[0].shape, stage.meaning.dtypes[0]), None
@@ -150,7 +149,7 @@ def _evaluations(program: Program) -> int:
     return stage.meaning.split.count * math.prod(passes)
 
 
-def _program(draw: st.DrawFn, target: Target, cell: Cell) -> Program:
+def _program(draw: st.DrawFn, target: Target, cell: Cell, wrt: int | None) -> Program:
     op = target.op
     fmt, stack = format_of(cell.dtype), draw(_stacks(op, cell))
     transforms = [TRANSFORMS[name] for name in stack]
@@ -181,7 +180,7 @@ def _program(draw: st.DrawFn, target: Target, cell: Cell) -> Program:
         program = replace(program, view=view if isinstance(view, str) else None)
     for at, (name, transform) in enumerate(zip(stack, transforms, strict=True)):
         if transform.order:
-            program = _derivative(draw, program, name)
+            program = _derivative(draw, program, name, wrt)
         elif transform.batches:
             size = max(1, *(math.prod(spec.shape) for spec in program.inputs))
             differentiated = any(later.order and later.takes != "tangent" for later in transforms[at:])
@@ -199,9 +198,9 @@ def _program(draw: st.DrawFn, target: Target, cell: Cell) -> Program:
 
 
 @st.composite
-def programs(draw: st.DrawFn, target: Target, cell: Cell) -> Program | str:
-    """A program, or else the reason why what was drawn does not fit together."""
+def programs(draw: st.DrawFn, target: Target, cell: Cell, wrt: int | None = None) -> Program | str:
+    """A program, or else the reason why what was drawn does not fit together. Its first derivative is in `wrt`."""
     try:
-        return _program(draw, target, cell)
+        return _program(draw, target, cell, wrt)
     except ValueError as error:
         return str(error)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fuzzer.drawing.conforming import has_declared_shapes
 from fuzzer.execution.examples import plain_call, primal_of
 from fuzzer.execution.staging import fits, needs_x64, staged
 from fuzzer.execution.transforms import TRANSFORMS, order_of
@@ -182,10 +183,11 @@ def shorter_axes(case: Case, _: Result) -> Iterator[Case]:
         groups: list[set[tuple[int, int]]] = []
         for count in (*range(1, min(len(alike), 5)), len(alike)):
             for axes in itertools.islice(itertools.combinations(alike, count), 40):
+                if any(group & set(axes) for group in groups):
+                    continue
                 # An axis of length 1 would broadcast, and so fit where it should not.
-                if not any(group & set(axes) for group in groups) and fits(
-                    cut(axes, range(2) if length > 2 else [0, 1, 1]).program
-                ):
+                probe = cut(axes, range(2) if length > 2 else [0, 1, 1]).program
+                if has_declared_shapes(probe, at_any_size=True) and fits(probe):
                     groups.append(set(axes))
         for group in groups if set(alike) in groups else [*groups, set(alike)]:
             yield from (cut(sorted(group), kept) for kept in _selections(length))

@@ -6,10 +6,12 @@ from functools import partial
 
 import numpy as np
 
+from fuzzer.drawing.conforming import batches_first, laid_out
 from fuzzer.execution.staging import staged
 from fuzzer.model import Case, Result
 from fuzzer.verdict.regions import tied_operands
-from strategies.formats import Array, format_of, is_float, real_parts
+from strategies.constraints import CONSTRAINTS, plain_members
+from strategies.formats import Array, format_of, is_float, real_parts, widen
 
 # With more distinct magnitudes than this, they change only all at once.
 _ONE_BY_ONE = 12
@@ -55,13 +57,54 @@ def _digits_of(case: Case, size: float) -> int:
 
 
 def _free_operands(case: Case) -> list[int]:
-    """Those whose elements may change one at a time: floats, and no structured matrices."""
-    op = staged(case.program).op
+    """Those whose elements may change one at a time: floats with no structure and no constraint."""
+    operands = map(staged(case.program).op.operand, case.program.operands)
     return [
         i
-        for i, name in enumerate(case.program.operands)
-        if is_float(case.inputs[i].dtype) and not op.operand(name).structures
+        for i, operand in enumerate(operands)
+        if is_float(case.inputs[i].dtype) and not (operand.structures or operand.constraint)
     ]
+
+
+def is_plainer(case: Case, other: Case) -> bool:
+    """Whether its numbers are nearer to 1 or shorter. Mending a move's candidate may have undone what it gained."""
+
+    def distance(each: Case) -> float:
+        sizes = _sizes_of_parts(each)
+        return float(abs(np.log2(sizes[np.isfinite(sizes) & (sizes > 0)])).sum())
+
+    def digits(each: Case) -> int:
+        return sum(_digits_of(each, size) for size in _magnitudes(each)[:64])
+
+    return distance(case) < distance(other) - 0.5 or digits(case) < digits(other)
+
+
+def _sparser(x: Array, rank: int) -> Iterator[Array]:
+    """With zeros for elements that may play no part: those off a matrix's diagonal, or the small ones of a vector."""
+    side = x.shape[-1]
+    if rank == 2:
+        yield x * np.eye(side)
+        for at in range(side if 2 < side <= _FEW else 0):
+            is_apart = np.arange(side) == at
+            yield np.where(is_apart[:, None] ^ is_apart, 0, x)
+    else:
+        yield np.where(abs(x) < abs(x).max(-1, keepdims=True) / 100, 0, x)
+
+
+def plain_members_of_sets(case: Case, _: Result) -> Iterator[Case]:
+    """For an operand with a constraint: the simplest that it allows, such as the identity or equal probabilities."""
+    program = case.program
+    for index, operand in enumerate(map(staged(program).op.operand, program.operands)):
+        if not operand.constraint or not case.inputs[index].size or case.inputs[index].dtype.kind == "c":
+            continue
+        x = batches_first(program, index, case.inputs[index])
+        plain = plain_members(operand.constraint, x.dtype.name, x.shape[-1], operand.domain)
+        # They are in order of plainness, so one that is reached is not left for a later one.
+        reached = next((at for at, member in enumerate(plain) if (widen(x) == member).all()), None)
+        sparser = _sparser(widen(x), CONSTRAINTS[operand.constraint].rank) if reached is None else ()
+        for values in (*plain[:reached], *sparser):
+            y = laid_out(program, index, np.broadcast_to(values + 0.0, x.shape).astype(x.dtype))
+            yield case.changed([y if at == index else each for at, each in enumerate(case.inputs)])
 
 
 def all_ones(case: Case, _: Result) -> Iterator[Case]:

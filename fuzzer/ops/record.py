@@ -189,6 +189,11 @@ class Op:
         given = self.operands.get(name, REALS)
         return Operand(given) if isinstance(given, Domain) else given
 
+    def differentiated(self, names: Sequence[str]) -> list[int]:
+        """The positions of those that derivatives are taken in. An exact one is a label, unless there is no other."""
+        places = [at for at, each in enumerate(map(self.operand, names)) if each.is_continuous and each.differentiable]
+        return [at for at in places if at not in self.exact] or places
+
     def arguments(
         self, names: Sequence[str], operands: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[list[Any], dict[str, Any]]:

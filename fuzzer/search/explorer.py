@@ -10,7 +10,9 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from fuzzer.checking.checker import SAMPLING, SEARCHING, SKIMMING, Checker
+from fuzzer.checking.checker import GLANCING, SAMPLING, SEARCHING, SKIMMING, Checker
+from fuzzer.checking.rejections import accepted_part, is_rejected, is_rejection
+from fuzzer.drawing.cells import openings_left
 from fuzzer.drawing.choosing import traits_of
 from fuzzer.errors import UsageError, own_fault
 from fuzzer.execution.runner import SHORT_TIMEOUT
@@ -52,6 +54,10 @@ class _Explorer:
     def __init__(self, checker: Checker, visit: Visit, found: Callable[[Finding], object] | None) -> None:
         self._checker, self._visit = checker, visit
         self._stop_at = time.monotonic() + visit.seconds
+        # However few cases there are, the value leaves some for the gradients.
+        sharers = max(openings_left(visit.target.op, visit.cell, visit.number), 1)
+        most = visit.most_cases
+        self._most_cases = most and min(max(most // sharers, len(visit.backends)), most)
         unhurried = _UNHURRIED_SECONDS * (1 + visit.number / 4) if visit.most_cases is None else float("inf")
         self._hurry_at = time.monotonic() + unhurried
         self.report = Report(set(visit.seen))
@@ -94,19 +100,21 @@ class _Explorer:
                 trials.note(result)
                 # More inputs to this program would only say the same again, or wait again.
                 is_hopeless = result.verdict is Verdict.UNCHECKED and not (result.values or result.near_misses)
-                if result.got is None or is_hopeless:
+                if (result.got is None or is_hopeless) and not is_rejection(result):
                     backends.remove(backend)
             self.report.is_promising |= trials.has_climbed_far
             if not backends:
                 return
 
     def _is_over(self) -> bool:
-        return self.report.tally.cases == self._visit.most_cases or time.monotonic() > self._stop_at
+        return self.report.tally.cases == self._most_cases or time.monotonic() > self._stop_at
 
     @property
     def _effort(self) -> Effort:
         if not self._visit.is_quick:
             return SEARCHING
+        if not self._visit.target.is_jaxs:
+            return GLANCING
         return SKIMMING if self.report.tally.judged_by_op.total() else SAMPLING
 
     @property
@@ -118,6 +126,11 @@ class _Explorer:
     def _try(self, case: Case, *, is_counted: bool = True) -> Result:
         hangs, wait = _HANGS in self.report.seen, self._short_wait
         results = self._checker.results(case, self._effort, wait)
+        if is_rejection(results[0]) and (rest := accepted_part(self._checker.run, case)):
+            case, results = rest, self._checker.results(rest, self._effort, wait)
+        if is_rejection(results[0]):
+            # It is the search that chose an input outside the domain, so nothing was left unchecked.
+            results = [replace(results[0], verdict=Verdict.ILL_POSED)]
         if wait and results[0].kind is Kind.HANG:
             why = "the op is known to hang, so it was given little time" if hangs else "it was slow, and put off"
             results = [Result(Verdict.UNCHECKED, why)]
@@ -203,6 +216,9 @@ class _Explorer:
                 return
             shrinker.finish()
             finding = shrinker.finding()
+            if is_rejected(self._checker.run, shrinker.case, shrinker.result.example):
+                self._forget(case, result)
+                return
             if finding.cut_short and may_postpone:
                 self._forget(case, result)
                 self.report.postponed.append(Lead(shrinker.case, shrinker.result.severity))
@@ -212,10 +228,12 @@ class _Explorer:
             self.report.is_promising |= all(finding.id != known.id for known in self._visit.known)
             self._found(replace(finding, seen=self._sightings(finding.smallest.case, self._visit.backends)))
         except KeyboardInterrupt:
-            # There is no time for a fresh process, so it stays flaky until a replay or a later visit confirms it.
-            unconfirmed = Sighting(self._checker.environment(case), failed=True, flaky=True)
+            # After Ctrl-C it stays flaky until a replay confirms it. One whose time ran out is only less shrunk.
+            is_overdue = time.monotonic() > self._stop_at + visit.grace
+            sighting = Sighting(self._checker.environment(case), failed=True, flaky=not is_overdue)
             if not shrinker.is_merely_slow:
-                self._found(replace(shrinker.finding(), seen=(unconfirmed,)))
+                finding = shrinker.finding()
+                self._found(replace(finding, seen=(sighting,), cut_short=finding.cut_short or is_overdue))
             raise
 
     def _is_known(self, case: Case, result: Result, signature: Signature) -> bool:

@@ -23,6 +23,7 @@ from fuzzer.checking.checker import GUESSING, SEARCHING, Checker
 from fuzzer.diagnosis.switches import first_switch
 from fuzzer.drawing import structure_moves as structure
 from fuzzer.drawing import value_moves as values
+from fuzzer.drawing.conforming import mended
 from fuzzer.execution.runner import SHORT_TIMEOUT
 from fuzzer.execution.staging import fits, staged
 from fuzzer.execution.transforms import order_of
@@ -41,6 +42,7 @@ _MOST_IN_WORST = 64
 _MOST_DEATHS = 16
 # A reproducer this far past the threshold is plain to see, and also fails on other processors.
 CLEAR_MARGIN = 100
+_FOR_ALL_VALUES = (values.plain_members_of_sets, values.plain_signs, values.plain_elements)
 
 
 def strength(result: Result | Reproducer) -> tuple[int, float]:
@@ -67,7 +69,7 @@ def _shapes(case: Case, result: Result) -> Iterator[Case]:
 
 
 def _values(case: Case, result: Result) -> Iterator[Case]:
-    for move in (*case.program.target.moves.values, values.plain_signs, values.plain_elements):
+    for move in (*case.program.target.moves.values, *_FOR_ALL_VALUES):
         yield from move(case, result)
 
 
@@ -151,7 +153,8 @@ class Shrinker:
             return
         self._is_finished = time.monotonic() < self._deadline
         if self.result.kind is Kind.HANG and self.case is not self._original[0]:
-            self.case, self.result = self._true_hang([self.case, *values.magnified(small)]) or self._original
+            larger = filter(None, map(mended, values.magnified(small)))
+            self.case, self.result = self._true_hang([self.case, *larger]) or self._original
         self._find_compiler_part()
         for move in self._moves.dtypes:
             for other in move(self.case, self.result):
@@ -289,7 +292,7 @@ class Shrinker:
 
     def _take(self, move: Move, accepts: Acceptance | None = None) -> bool:
         """Adopt the move's first candidate whose failure is accepted: by default, one of this kind and strength."""
-        for candidate in move(self.case, self.result):
+        for candidate in self._as_declared(move(self.case, self.result)):
             for result in () if candidate.key in self._passed_through else self._failures(candidate):
                 if (accepts or self._is_as_telling)(candidate, result):
                     self.case, self.result = candidate, result
@@ -297,6 +300,13 @@ class Shrinker:
                     self._passed_through.add(candidate.key)
                     return True
         return False
+
+    def _as_declared(self, candidates: Iterable[Case]) -> Iterator[Case]:
+        """Moves know nothing of a user's sizes and constraints. What breaks them is mended, or else passed over."""
+        for candidate in candidates:
+            kept = mended(candidate)
+            if kept and (kept is candidate or kept.program != self.case.program or values.is_plainer(kept, self.case)):
+                yield kept
 
     def _is_as_telling(self, candidate: Case, result: Result) -> bool:
         return self._is_same_kind(candidate, result) and self._is_as_strong(candidate, result)

@@ -4,8 +4,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+from fuzzer.execution.staging import staged
+from fuzzer.execution.transforms import TRANSFORMS
 from fuzzer.model import Case, Finding, Program, Result, Severity, Target, Verdict
 from fuzzer.model.cells import Cell
+from strategies.formats import is_float
 
 # The rounds for every op's likeliest value and gradient. Nothing else gets more than a little time before they end.
 OPENING_ROUNDS = 2
@@ -76,6 +79,8 @@ class Tally:
     verdicts: Counter[Verdict] = field(default_factory=Counter)
     cases_by_op: Counter[str] = field(default_factory=Counter)
     judged_by_op: Counter[str] = field(default_factory=Counter)
+    # By op and operand, whether the derivative in that operand has had a verdict. No operand stands for the value.
+    parts: dict[tuple[str, str], bool] = field(default_factory=dict)
 
     @property
     def cases(self) -> int:
@@ -89,6 +94,22 @@ class Tally:
 
     def count(self, op: str, result: Result, program: Program) -> None:
         self._count(op, program.format.name, program.transform, result)
+        if result.verdict is Verdict.UNCHECKED or not program.target.promises_accuracy:
+            return
+        stage = staged(program)
+        if any(name not in ("int", "bool") and is_float(name) for name in stage.meaning.dtypes):
+            for at in stage.op.differentiated(program.operands):
+                self.parts.setdefault((op, program.operands[at]), False)
+        taken = [stage.names[layer.wrt] for layer in program.layers if TRANSFORMS[layer.name].order]
+        self.parts.setdefault((op, ""), False)
+        self.parts[op, taken[0] if taken else ""] = True
+
+    def left_out(self, op: str, *, of_values: bool = True, of_gradients: bool = True) -> str:
+        """What of an op's value and gradients has had no verdict, in words. Empty if all have, or if none."""
+        own = {name: is_judged for (each, name), is_judged in self.parts.items() if each == op}
+        missing = [name for name, is_judged in own.items() if name and not is_judged and of_gradients]
+        gradient = f"the gradient in {', '.join(missing)}" if len(missing) < len(own) - 1 else "the gradient"
+        return " and ".join(["the value"] * (of_values and not own.get("", True)) + [gradient] * bool(missing))
 
     def count_loss(self, visit: Visit, reason: str) -> None:
         """A visit that broke off counts as one case that was not checked."""
@@ -110,6 +131,7 @@ class Tally:
         self.examples += other.examples
         self.examples_passed += other.examples_passed
         self.set_aside.update(other.set_aside)
+        self.parts |= {key: is_judged or self.parts.get(key, False) for key, is_judged in other.parts.items()}
         for key, cases in other.coverage.items():
             self.cover(*key, cases)
 

@@ -6,14 +6,14 @@ that is used on the way. The user's other modules cannot be cut up like that, so
 
 import ast
 import dis
-import inspect
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from types import CodeType
 from typing import Any
 
 from fuzzer.execution.text import bare_lines
+from fuzzer.targets.closures import Writer
 from fuzzer.targets.modules import Module
 from fuzzer.targets.naming import import_lines, is_free
 
@@ -57,11 +57,12 @@ def _is_part_of_a_library(node: ast.stmt) -> bool:
     return bool(bare_lines(text)) and not text.startswith(("from __future__", "if __name__ =="))
 
 
-def _excerpt(tree: ast.Module, last: ast.stmt, operands: Sequence[str]) -> list[str]:
+def _excerpt(tree: ast.Module, last: Sequence[ast.stmt], operands: Sequence[str]) -> list[str]:
     """`last` follows the file's own statements. Raises ValueError if the snippet would overwrite one of their names."""
-    statements, final = [_Statement(node) for node in tree.body if _is_part_of_a_library(node)], _Statement(last)
+    statements = [_Statement(node) for node in tree.body if _is_part_of_a_library(node)]
+    final = [_Statement(node) for node in last if not _is_idle(node)]
     imported = {name for each in statements if each.is_import for name in each.binds}
-    needed, kept = set(final.uses), set[_Statement]()
+    needed, kept = {name for node in last for name in _Statement(node).uses}, set[_Statement]()
     while added := [
         each
         for each in statements
@@ -72,9 +73,11 @@ def _excerpt(tree: ast.Module, last: ast.stmt, operands: Sequence[str]) -> list[
     for name in {name for each in kept for name in each.binds} - imported:
         if name in operands or not is_free(name):
             raise ValueError(f"the snippet has another use for the name {name}")
-    lines = [line for each in statements if each in kept for line in each.lines]
-    is_idle = isinstance(last, ast.Assign) and ast.unparse(last.targets[0]) == ast.unparse(last.value)
-    return lines if is_idle else [*lines, *final.lines]
+    return [line for each in (*(each for each in statements if each in kept), *final) for line in each.lines]
+
+
+def _is_idle(node: ast.stmt) -> bool:
+    return isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == ast.unparse(node.value)
 
 
 def _written_out(files: Sequence[tuple[str, bytes]]) -> list[str]:
@@ -105,32 +108,33 @@ def source_of_named(module: Module, path: str, callee: str, operands: Sequence[s
     files = dict(module.files)
     with suppress(KeyError, SyntaxError, ValueError):
         tree = ast.parse(files.pop(os.path.basename(module.source)))
-        excerpt = _excerpt(tree, ast.parse(f"{callee} = {path}").body[0], operands)
+        excerpt = _excerpt(tree, ast.parse(f"{callee} = {path}").body, operands)
         live = f"if os.path.exists({module.source!a}): {load}  # beside your file, its code is tested"
         return _if_short([*setup, *_written_out(list(files.items())), *excerpt, live])
     return ()
 
 
-def source_of_object(function: Callable[..., Any] | None, callee: str, operands: Sequence[str]) -> tuple[str, ...]:
-    """The same for a function object. There are none for one that closes over local variables."""
-    function = function and inspect.unwrap(function)
-    if not inspect.isfunction(function) or function.__closure__:
-        return ()
-    code = function.__code__
-    with suppress(OSError, SyntaxError, ValueError):
-        tree = ast.parse("".join(inspect.findsource(code)[0]))
-        if "." not in function.__qualname__ and function.__name__.isidentifier():
-            return _if_short(_excerpt(tree, ast.parse(f"{callee} = {function.__name__}").body[0], operands))
-        (node,) = (each for each in ast.walk(tree) if _begins(each, code))
-        if isinstance(node, ast.FunctionDef):
-            node.name = callee
-        last = node if isinstance(node, ast.stmt) else ast.parse(f"{callee} = {ast.unparse(node)}").body[0]
-        return _if_short(_excerpt(tree, last, operands))
+def _call_of(flat: Any) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    """The arguments and keywords that a flattened function passes on, with its own operands among their leaves."""
+    calls = []
+    flat.calling(lambda *args, **kwargs: calls.append((args, kwargs)))(*flat.operands)
+    return calls[0]
+
+
+def source_of_object(given: Any, callee: str, operands: Sequence[str]) -> tuple[str, ...]:
+    """The same for a function object, which may be flattened. There are none if a part of it cannot be written."""
+    function = getattr(given, "bare", given)
+    with suppress(OSError, SyntaxError, ValueError, TypeError):
+        if function is not None:
+            writer = Writer({})
+            text = writer.text(function)
+        elif given is None or given.joined_sizes:
+            return ()
+        else:
+            writer = Writer(dict(zip(map(id, given.operands), operands, strict=True)))
+            # It is named apart, since an operand may have the name of something in its text.
+            writer.statements += ast.parse(f"_whole = {writer.text(given._function)}").body
+            text = f"lambda {', '.join(operands)}: {writer.call('_whole', *_call_of(given))}"
+        last = ast.parse(f"{callee} = {text}").body[0]
+        return _if_short(_excerpt(writer.home, [*writer.statements, last], operands))
     return ()
-
-
-def _begins(node: ast.AST, code: CodeType) -> bool:
-    if isinstance(node, ast.FunctionDef):
-        first_line = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
-        return node.name == code.co_name and first_line == code.co_firstlineno
-    return isinstance(node, ast.Lambda) and code.co_name == "<lambda>" and node.lineno == code.co_firstlineno
