@@ -178,6 +178,14 @@ def expansion_of(eqn: Any) -> Callable[..., Any]:
     return partial(eqn.primitive.to_lojax, **eqn.params)
 
 
+def sparse_formula_of(eqn: Any) -> Callable[..., Any] | None:
+    """The gathers, scatters and products that JAX compiles for a primitive of BCOO or BCSR. None for any other."""
+    name = eqn.primitive.name
+    module = sys.modules.get(f"jax.experimental.sparse.{name[:4]}") if name.startswith(("bcoo_", "bcsr_")) else None
+    formula = getattr(module, f"_{name}_impl", None)
+    return formula and partial(formula, **eqn.params)
+
+
 def interpretation_of(eqn: Any) -> Callable[..., Any]:
     """The function of ordinary primitives that Pallas runs for a KERNEL_CALL in interpret mode: a loop over its grid.
 
@@ -319,7 +327,8 @@ TRACER_ERROR = "TracerArrayConversionError"
 
 def says_unsupported(error_type: str | None, message: str) -> bool:
     """Whether JAX refused a transform openly. A missing rule is NotImplementedError, but grad of a loop ValueError."""
-    return error_type == "NotImplementedError" or "Reverse-mode differentiation does not work" in message
+    refusals = ("Reverse-mode differentiation does not work", "Linearization failed to produce known values")
+    return error_type == "NotImplementedError" or any(words in message for words in refusals)
 
 
 def says_missing(error_type: str | None, message: str) -> bool:

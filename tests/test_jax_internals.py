@@ -284,6 +284,8 @@ def test_jax_says_what_it_does_not_support():
     bare.def_abstract_eval(lambda x: x)
     assert internals.says_unsupported(*error_of(equations, jax.grad(lambda x: bare.bind(x))))
     assert internals.says_unsupported(*error_of(equations, jax.grad(CONTROL_FLOW["while"][0])))
+    pooled = jax.grad(lambda x: lax.reduce_window(jnp.stack([x, x]), 1.0, lambda a, b: a * b, (2,), (1,), "VALID")[0])
+    assert internals.says_unsupported(*error_of(equations, pooled))
     assert not internals.says_unsupported(*error_of(jnp.reshape, X, 2))
 
 

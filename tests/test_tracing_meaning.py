@@ -198,7 +198,7 @@ def sine_by_callback(x, scale=1):
         (lambda x: lax.map(sine_by_callback, x), "pure_callback, at .*sine_by_callback"),
         (lambda x: x.astype("float8_e4m3fnuz").astype("float32"), "dtype float8_e4m3fnuz"),
         (lambda x: x.at[0].apply(jnp.sin), "scatter that applies a function"),
-        (lambda x: jax.random.gamma(jax.random.key(0), x), "random_gamma"),
+        (lambda x: jax.random.poisson(jax.random.key(0), x) * x, "random_poisson"),
     ],
 )
 def test_what_has_no_rule_is_named(function, cause):

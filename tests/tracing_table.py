@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.experimental import sparse
 from jax.scipy import linalg as jsl
 from jax.scipy import special
 
@@ -31,6 +32,34 @@ def spd(n, draw=real):
 
 def each(module, names):
     return lambda *xs: [getattr(module, name)(*xs) for name in names.split() if hasattr(module, name)]
+
+
+# It has one real eigenvalue and a conjugate pair.
+SPIRAL = np.array([[0.3, -1.4, 0.2], [0.9, 0.6, -0.5], [0.4, 0.1, 1.7]])
+
+
+def reflected(a):
+    packed, taus = jnp.linalg.qr(a, "raw")
+    applied = [lax.linalg.ormqr(packed.T, taus, a, transpose=True)] if hasattr(lax.linalg, "ormqr") else []
+    return packed, taus, lax.linalg.householder_product(packed.T, taus), *applied
+
+
+def sparse_products(data, x):
+    """One place comes twice, and one is padding."""
+    a = sparse.BCOO((data, np.int32([[0, 2], [1, 0], [0, 2], [3, 3]])), shape=(3, 3))
+    rows = sparse.BCSR((data, np.int32([0, 2, 1, 2]), np.int32([0, 2, 3, 4])), shape=(3, 3))
+    return a @ x, (a.T @ a).todense(), a.sum_duplicates(nse=2).data, rows @ x
+
+
+def scaled_product(a, b, scales, zeros, of_b):
+    return lax.dot_general_ext(
+        a,
+        b,
+        (((1,), (0,)), ((), ())),
+        lhs_block_scaling=lax.BlockScaling(scales, zeros, block_stride=(2,), block_steps=(1,)),
+        rhs_block_scaling=lax.BlockScaling(of_b),
+        lhs_sparsity=lax.StructuredSparsity(np.arange(16, dtype=np.int32).reshape(2, 8) % 3 % 2, 1, 2, 2, 1),
+    )
 
 
 @jax.custom_vjp
@@ -260,4 +289,18 @@ TABLE = {
     ),
     "eigh": (lambda a, z: [jnp.linalg.eigh(a), jnp.linalg.eigvalsh(z)], spd(3), spd(2, complex_)),
     "svd": (lambda a, z: [jnp.linalg.svd(a), jnp.linalg.svdvals(a.T), jnp.linalg.pinv(z)], real(3, 2), complex_(1, 2)),
+    "reflectors": (lambda a, z: [reflected(a), reflected(z)], real(3, 2), complex_(2, 2)),
+    "eig": (lambda a, z: [jnp.linalg.eig(a), lax.linalg.eig(z), jnp.linalg.eigvals(z)], SPIRAL, complex_(2, 2)),
+    "schur": (lambda a, z: [jsl.schur(a), jsl.schur(a + a.T), *map(abs, jsl.schur(z))], SPIRAL, complex_(2, 2)),
+    "custom window": (
+        lambda x: lax.reduce_window(x, 1.0, lambda a, b: a * b, (2, 2), (1, 2), ((1, 0), (0, 1)), (1, 1), (2, 1)),
+        real(4, 3),
+    ),
+    "sparse": (sparse_products, real(4), real(3)),
+    "gamma samples": (
+        lambda a: [f(jax.random.key(0), a) for f in (jax.random.gamma, jax.random.loggamma)],
+        3 * unit(2),
+    ),
 }
+if hasattr(lax, "dot_general_ext"):
+    TABLE["scaled and sparse product"] = (scaled_product, real(2, 8), real(16, 2), real(2, 4), real(2, 4), real(2, 2))

@@ -46,7 +46,8 @@ def _linear_solve(params: Mapping[str, Any], *operands: Any) -> list[Any]:
     return _arrays_in(found)
 
 
-def _function_of(primitive: Any, params: Mapping[str, Any]) -> Callable[..., Any] | None:
+def function_of(primitive: Any, params: Mapping[str, Any]) -> Callable[..., Any] | None:
+    """What this primitive computes, or None if it is not one of these."""
     if primitive.name in _REDUCTIONS:
         return _REDUCTIONS[primitive.name]
     if primitive.name == jax_internals.BUFFER_WRITE:
@@ -55,12 +56,6 @@ def _function_of(primitive: Any, params: Mapping[str, Any]) -> Callable[..., Any
         return partial(_linear_solve, params)
     if primitive.name == jax_internals.BATCHED_IN_EQUINOX:
         inner, inner_params, axes, size = jax_internals.unbatched_in_equinox(params)
-        function = _function_of(inner, inner_params)
+        function = function_of(inner, inner_params)
         return function and jax.vmap(function, axes, axis_size=size)
     return None
-
-
-def expanded(eqn: Any) -> Any:
-    """The jaxpr that this equation means, or None if its primitive is not one of these."""
-    function = _function_of(eqn.primitive, eqn.params)
-    return function and jax.make_jaxpr(function)(*(atom.aval for atom in eqn.invars))

@@ -1,7 +1,7 @@
 """Running an equation in JAX itself: for random bits, which have no other definition, and for choices of sign."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -54,3 +54,13 @@ class Native:
         arrays = [np.frombuffer(raw, dtype).reshape(shape) for raw, dtype, shape in operands]
         with jax.enable_x64(self._x64), jax.debug_nans(False), jax.debug_infs(False):
             return [to_numpy(result) for result in self._function(*arrays)]
+
+
+@lru_cache(maxsize=64)
+def _shared(primitive: Any, params: tuple[tuple[str, Any], ...], types: tuple[Any, ...], x64: bool) -> Native:
+    return Native(partial(primitive.bind, **dict(params)), [Slot(*each) for each in types], x64=x64)
+
+
+def native_for(eqn: Any, slots: Sequence[Slot], *, x64: bool) -> Native:
+    """One function is read into several graphs, and a sampler takes seconds to compile, so equal equations share."""
+    return _shared(eqn.primitive, tuple(eqn.params.items()), tuple((slot.shape, slot.dtype) for slot in slots), x64)

@@ -2,9 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -14,9 +13,9 @@ from jax.extend import core
 from fuzzer import jax_internals
 from fuzzer.graph.origins import Origin
 from fuzzer.graph.steps import Block, Rule, Slot, Step
-from fuzzer.tracing import libraries, named, registry, roots
+from fuzzer.tracing import compounds, libraries, named, registry, roots
 from fuzzer.tracing.catalogued import CatalogueDefinition
-from fuzzer.tracing.native import Native, is_key, to_numpy
+from fuzzer.tracing.native import Native, is_key, native_for, to_numpy
 from fuzzer.tracing.rules import RULES, first_refusal
 from fuzzer.tracing.shortcuts import shortcut
 
@@ -34,17 +33,21 @@ def _slot(variable: Any, after: Sequence[Slot] = (), stored: Any = None) -> Slot
     return Slot(tuple(shape), dtype, stored, any(s.varies for s in after), any(s.moves for s in after))
 
 
+def _jaxpr_for(eqn: Any, function: Callable[..., Any]) -> Any:
+    return jax.make_jaxpr(function)(*(atom.aval for atom in eqn.invars))
+
+
 def _expanded(eqn: Any) -> Any:
     """The jaxpr that JAX compiles for a high-level primitive, or None if its operands are not plain arrays."""
     if not all(isinstance(atom.aval, jax.core.ShapedArray) for atom in (*eqn.invars, *eqn.outvars)):
         return None
-    return jax.make_jaxpr(jax_internals.expansion_of(eqn))(*(atom.aval for atom in eqn.invars))
+    return _jaxpr_for(eqn, jax_internals.expansion_of(eqn))
 
 
 def _interpreted(eqn: Any) -> Any:
     """A kernel's body in a loop over its grid, or None if it has steps that only a device can take."""
     try:
-        return jax.make_jaxpr(jax_internals.interpretation_of(eqn))(*(atom.aval for atom in eqn.invars))
+        return _jaxpr_for(eqn, jax_internals.interpretation_of(eqn))
     except NotImplementedError:
         return None
 
@@ -151,8 +154,10 @@ class Reader:
             return self._call(eqn, interpreted, name, operands, scope)
         if name in jax_internals.PASSED_ON:
             return [operands[jax_internals.PASSED_ON[name]]]
-        if (meaning := libraries.expanded(eqn)) is not None:
-            return self._of_library(meaning, operands, scope)
+        if function := libraries.function_of(eqn.primitive, params):
+            return self._of_library(_jaxpr_for(eqn, function), operands, scope)
+        if function := compounds.function_of(eqn):
+            return self._inline(_jaxpr_for(eqn, function), operands, replace(scope, is_in_jax=True))
         if jax_internals.is_error_check(name, params):
             passed = self._inline(jax_internals.control_flow_jaxprs(name, params)[0], operands[1:], scope)
             return self._step(eqn, [operands[0], *passed], scope, primitive="error_if", rule=RULES["error_if"]).results
@@ -167,7 +172,7 @@ class Reader:
             scope.steps.pop()
             return [known]
         if step.rule and step.rule.native:
-            step.native = Native(partial(eqn.primitive.bind, **params), operands, x64=self.x64)
+            step.native = native_for(eqn, operands, x64=self.x64)
         # Its marks get the numbers that the body's get.
         twin, bodies = replace(self), jax_internals.control_flow_jaxprs(name, params)
         step.blocks = [self._inner(body, operands, scope) for body in bodies]

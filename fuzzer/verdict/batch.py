@@ -18,12 +18,13 @@ from fuzzer.oracle.deadline import time_limit
 from fuzzer.oracle.numbers import OracleGaveUp
 from fuzzer.verdict import thresholds
 from fuzzer.verdict.specification import Specification
-from fuzzer.verdict.verdicts import LEFT_OUT, Effort, Verdicts
+from fuzzer.verdict.verdicts import LEFT_OUT, PASS, Effort, Verdicts
 from strategies.formats import Array, format_of, is_float, widen
 
 T = TypeVar("T")
 # Of more examples than this, a leaf's RMS is taken from a sample.
 _MOST_FOR_A_SCALE = 2**16
+_TOO_SLOW = "the oracle needed more than"
 
 
 def robust_rms(values: Array) -> float:
@@ -52,6 +53,8 @@ class Batch:
         self.got: Array = rows[0] if len(rows) == 1 else np.concatenate(rows, axis=1)
         self.verdicts = Verdicts(self.got)
         self.deadline = time.process_time() + effort.case_seconds
+        # Only a sample of its examples is judged alone, so one that takes too long is just left out of that.
+        self.is_sampled = False
 
     def inputs_of(self, example: int) -> list[Array]:
         return [x[example, ...] for x in self.inputs]
@@ -130,7 +133,7 @@ class Batch:
         """Run some work of the oracle's within the time limits. Returns its result, or a string that says why not."""
         try:
             if time.process_time() > self.deadline:
-                raise TimeoutError(f"the oracle needed more than {self.effort.case_seconds:g} s")
+                raise TimeoutError(f"{_TOO_SLOW} {self.effort.case_seconds:g} s")
             with time_limit(seconds or self.effort.example_seconds):
                 return work()
         except (OracleGaveUp, TimeoutError) as error:
@@ -141,4 +144,6 @@ class Batch:
     def or_unchecked(self, example: int, work: Callable[[], object]) -> None:
         """If the oracle gives up on this work, the example's elements that have no verdict yet are unchecked."""
         if isinstance(reason := self.attempt(work), str):
+            if self.is_sampled and reason.startswith(_TOO_SLOW) and np.any(self.verdicts.ranks == PASS):
+                return
             self.verdicts.mark((example, self.verdicts.ranks[example] == LEFT_OUT), Verdict.UNCHECKED, reason)

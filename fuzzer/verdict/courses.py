@@ -68,10 +68,10 @@ def allowance_for_courses(example: Example, model: NoiseModel, errors: Array) ->
     `model` is the rounding of the program as written.
     """
     evaluation, reach = example.hardware.evaluation, np.zeros(len(errors))
-    for seed, share in enumerate(thresholds.COURSE_SHARES):
+    for seed, (share, margin) in enumerate(thresholds.COURSES):
         course = _Course(replace(model, factors={}), seed, share)
         changes = abs(to_hardware(evaluation.at(evaluation.inputs, None, course) - evaluation.values))
-        reach = np.maximum(reach, thresholds.COURSE_MARGIN * np.where(np.isfinite(changes), changes, 0))
+        reach = np.maximum(reach, margin * np.where(np.isfinite(changes), changes, 0))
         if np.all(errors <= reach):
             break
     return np.where(example.discrete, 0, reach)

@@ -62,23 +62,28 @@ _MOST_MARGINAL = 16
 _NOT_FOLLOWED = "its derivative's own jaxpr could not be followed, so only question B was asked"
 
 
-def judge(spec: Specification, inputs: Sequence[Array], outputs: Sequence[Array], effort: Effort) -> Verdicts:
-    """A verdict for each element of `outputs`. Each array has one example after another along its first axis."""
+def judge(
+    spec: Specification, inputs: Sequence[Array], outputs: Sequence[Array], effort: Effort, only: Array | None = None
+) -> Verdicts:
+    """A verdict for each element of `outputs`, or `only` for those of some examples.
+
+    Each array has one example after another along its first axis.
+    """
     with mp.workprec(WORKING_BITS), np.errstate(all="ignore"):
         batch = _sieved(spec, inputs, outputs, effort)
-        rows = _well_posed(batch)
+        rows = _well_posed(batch) if only is None else np.intersect1d(_well_posed(batch), only)
         rows = _regular(batch, rows) if spec.op.condition and len(rows) else rows
         duplicates = _Duplicates(batch)
         if _has_lanes(batch):
             _judge_lanes(batch, rows, duplicates)
         else:
-            _judge_examples(batch, left_to_judge_alone(batch, rows := duplicates.one_of_each(rows)))
+            _judge_examples(batch, rows := left_to_judge_alone(batch, duplicates.one_of_each(rows)))
         if spec.is_whole_op and (spec.op.residuals or not spec.compared.all()):
             judge_residuals(batch, duplicates.without_copies(rows))
         duplicates.share_verdicts()
         _judge_leaves(batch)
         if spec.traced and spec.traced.unguarded:
-            _judge_without_guards(batch, outputs)
+            _judge_without_guards(batch, outputs, rows if batch.is_sampled else np.arange(batch.count))
         has_failed = any(failure.severity is not Severity.LOW for failure in batch.verdicts.failures)
         if effort.thorough and spec.traced and spec.traced.graph and spec.asks_inputs and not has_failed:
             batch.attempt(partial(judge_avoidable_errors, batch))
@@ -299,12 +304,12 @@ def _judge_leaves(batch: Batch) -> None:
     for number, leaf in enumerate(spec.leaves):
         if number not in failed:
             reason = batch.attempt(partial(judge_typical_errors, batch, leaf))
-            if isinstance(reason, str) and not verdicts.failures:
+            if isinstance(reason, str) and not (verdicts.failures or batch.is_sampled):
                 verdicts.mark((slice(None), leaf), Verdict.UNCHECKED, reason)
 
 
-def _judge_without_guards(batch: Batch, outputs: Sequence[Array]) -> None:
-    """Judge again against the function without its guards, and fail the elements that a guard decides.
+def _judge_without_guards(batch: Batch, outputs: Sequence[Array], rows: Array) -> None:
+    """Judge these examples again against the function without its guards, and fail the elements that a guard decides.
 
     A clamp at `finfo.tiny` comes from the dtype, and is not what the function means. `x / maximum(y, tiny)` is judged
     as `x / y`.
@@ -313,7 +318,9 @@ def _judge_without_guards(batch: Batch, outputs: Sequence[Array]) -> None:
     assert traced and traced.unguarded and traced.reguarded
 
     def differing(reference: Reference) -> Array:
-        values = np.array([QuickEvaluation(reference, batch.inputs_of(row)).values for row in range(batch.count)])
+        values = verdicts.exact.copy()
+        for row in rows.tolist():
+            values[row] = QuickEvaluation(reference, batch.inputs_of(row)).values
         return np.asarray(
             (verdicts.ranks == PASS)
             & ~np.isclose(values, verdicts.exact, rtol=spec.format.unit_roundoff, atol=0, equal_nan=True)
@@ -321,8 +328,8 @@ def _judge_without_guards(batch: Batch, outputs: Sequence[Array]) -> None:
 
     if isinstance(affected := batch.attempt(partial(differing, traced.unguarded)), str) or not affected.any():
         return
-    bare = replace(traced, written=None, unguarded=None, reguarded=None, lacks_guards=True)
-    again = judge(replace(spec, reference=traced.unguarded, traced=bare), batch.inputs, outputs, batch.effort)
+    bare = replace(traced, written=None, unguarded=None, reguarded=None, together=None, lacks_guards=True)
+    again = judge(replace(spec, reference=traced.unguarded, traced=bare), batch.inputs, outputs, batch.effort, rows)
     for failure in again.failures:
         if affected[failure.places[0]] and not failure.is_marginal and failure.check == "elements":
             is_slight = again.errors[failure.places[0]] < thresholds.SLIGHT_GUARD * abs(again.exact[failure.places[0]])

@@ -70,6 +70,9 @@ def severity_of(program: Program, inputs: Sequence[Array], kind: Kind) -> Severi
 @lru_cache(maxsize=256)
 def typical_output(spec: Specification) -> float:
     """The RMS output of one example on inputs of magnitude 0.5 to 2, or 0 if that cannot be said."""
+    if spec.is_adaptive:
+        # At inputs that were not meant for it, a solver may run to its limit of steps.
+        return 0.0
     program, is_lanewise, count = spec.program, spec.reference.lanewise, len(spec.program.operands)
     shapes = [(_TYPICAL_LANES,) if is_lanewise else each.shape for each in spec.inputs]
     call = Call(dict(zip(program.operands, shapes, strict=False)), spec.kwargs)

@@ -55,8 +55,8 @@ class TracedProgram:
     is_quantised: bool = False
     # The steps of `written`, for one example.
     graph: Graph | None = None
-    # For so many examples: the specification of them all as one, if there is any.
-    together: Callable[[int], "Specification | None"] | None = None
+    # From the stacked inputs of many examples: the specification of them all as one, if there is any.
+    together: Callable[[Sequence[Array]], "Specification | None"] | None = None
 
 
 @dataclass(frozen=True, eq=False)

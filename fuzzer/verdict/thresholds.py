@@ -165,8 +165,7 @@ REFUTING_MARGIN = 4
 # Changes beyond the linear range that differ by more than this factor are not the one value across a jump.
 WILD_FACTOR = 1.1
 
-# An adaptive solver is rehearsed with noise at each of these shares of a step's allowance: from half a roundoff, which
-# is what rounding makes, to two. More noise need not change its course more, so no one share will do.
-COURSE_SHARES = (1 / 8, 1 / 16, 1 / 4) * 2
-# Another sample of a normal law is past four times the largest of six about once in 500 times.
-COURSE_MARGIN = 4
+# Each rehearsal of an adaptive solver: its noise as a share of a step's allowance, and the margin on the change that it
+# makes. Half a roundoff is what rounding does. Two roundoffs also bring about what that does only now and then, such
+# as one more step, and so need less margin.
+COURSES = ((1 / 16, 3.0), (1 / 4, 1.5)) * 4

@@ -22,7 +22,7 @@ from fuzzer.verdict.tolerances import Tolerances
 from fuzzer.verdict.verdicts import LEFT_OUT, PASS
 from strategies.formats import Array
 
-FEWEST_TOGETHER, _AUDITED = 8, 3
+FEWEST_TOGETHER, _AUDITED, _MOST_ALONE = 8, 3, 32
 
 
 class _FirstEstimates(Tolerances):
@@ -35,7 +35,7 @@ class _FirstEstimates(Tolerances):
 def _screened(batch: Batch) -> bool:
     """Whether the passes were marked."""
     traced, count = batch.spec.traced, batch.count
-    if not (traced and traced.together) or (spec := traced.together(count)) is None:
+    if not (traced and traced.together) or (spec := traced.together(batch.inputs)) is None:
         return False
     whole = Batch(spec, [x[None] for x in batch.inputs], [y[None] for y in batch.outputs], batch.effort)
     example, ends = Example.in_hardware(whole, 0), np.cumsum(spec.sizes)[:-1]
@@ -50,7 +50,10 @@ def _screened(batch: Batch) -> bool:
         if np.any(abs(values[row] - alone) > room) or (spec.order and example.written is None):
             return False
     screen(example, _FirstEstimates(example), perturbing=bool(np.isfinite(doubt).any()))
-    verdicts, passed = batch.verdicts, by_example((whole.verdicts.ranks[0] == PASS) & ~unlike_the_rules(example))
+    is_plain = (whole.verdicts.ranks[0] == PASS) & ~unlike_the_rules(example)
+    if spec.traced and spec.traced.unguarded:
+        is_plain &= QuickEvaluation(spec.traced.unguarded, example.stored).values == example.values
+    verdicts, passed = batch.verdicts, by_example(is_plain)
     for name in ("exact", "errors", "shares", "step_shares"):
         getattr(verdicts, name)[:] = by_example(getattr(whole.verdicts, name))
     verdicts.ranks[passed.all(1)[:, None] & (verdicts.ranks == LEFT_OUT)] = PASS
@@ -60,7 +63,10 @@ def _screened(batch: Batch) -> bool:
 def left_to_judge_alone(batch: Batch, rows: Array) -> Array:
     """Marks the examples that plainly pass, and returns as many of the others as the effort allows."""
     most = batch.effort.most_lanes
-    if most is None or len(rows) < FEWEST_TOGETHER or batch.attempt(lambda: _screened(batch)) is not True:
+    if most is None or len(rows) < FEWEST_TOGETHER or batch.spec.traced is None:
         return rows
-    left = rows[(batch.verdicts.ranks[rows] == LEFT_OUT).any(1)]
+    if batch.attempt(lambda: _screened(batch), batch.effort.case_seconds) is not True:
+        batch.is_sampled = len(rows) > _MOST_ALONE
+        return rows[:: -(-len(rows) // _MOST_ALONE)]
+    left, batch.is_sampled = rows[(batch.verdicts.ranks[rows] == LEFT_OUT).any(1)], True
     return left if len(left) <= most else left[chosen_lanes(batch, left, most)]

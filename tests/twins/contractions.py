@@ -26,7 +26,7 @@ def membership(sizes):
     return np.repeat(np.eye(len(sizes)), sizes, axis=0)
 
 
-def scaled_dot(a, b, lhs_scale, rhs_scale, preferred_element_type):
+def scaled_dot(a, b, lhs_scale, rhs_scale, preferred_element_type=None):
     blocks = len(rhs_scale)
     left, right = a.reshape(len(a), blocks, -1), b.reshape(blocks, -1, b.shape[1])
     return np.einsum("ibk,ib,bkj,bj->ij", left, lhs_scale, right, rhs_scale)
@@ -34,6 +34,7 @@ def scaled_dot(a, b, lhs_scale, rhs_scale, preferred_element_type):
 
 _PRODUCTS = {
     "jax.lax.scaled_dot": scaled_dot,
+    "jax.lax.dot_general_ext": scaled_dot,
     **{f"jax.numpy.{name}": getattr(np, name) for name in ("matmul", "dot", "vdot", "inner", "vecdot", "tensordot")},
     **{f"jax.numpy.linalg.{name}": getattr(np.linalg, name) for name in ("matmul", "vecdot", "tensordot")},
     "jax.numpy.linalg.multi_dot": lambda *arrays: np.linalg.multi_dot(arrays),

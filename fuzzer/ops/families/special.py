@@ -43,7 +43,7 @@ def ndtri(m: Arithmetic, p: Num) -> Num:
     return -m.sqrt(2) * m.erfcinv(2 * p)
 
 
-def _log_ndtr(m: Arithmetic, x: Num, series_order: int = 3) -> Num:
+def log_ndtr(m: Arithmetic, x: Num, series_order: int = 3) -> Num:
     return log_tail(m, ndtr(m, x), lambda: ndtr(m, -x))
 
 
@@ -119,7 +119,7 @@ OPS = [
     Op("jax.scipy.special.ndtri", ndtri, {"p": PROBABILITY}, WIDE_REAL),
     Op(
         "jax.scipy.special.log_ndtr",
-        _log_ndtr,
+        log_ndtr,
         dtypes=WIDE_REAL,
         keywords={"series_order": st.sampled_from((0, 1, 5, 10, 30))},
     ),

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from fuzzer.ops.distribution import Distribution, mirrored, mostly, placed
-from fuzzer.ops.families.special import expit, logit, ndtr, ndtri, xlog1py, xlogy
+from fuzzer.ops.families.special import expit, log_ndtr, logit, ndtr, ndtri, xlog1py, xlogy
 from fuzzer.ops.families.special_gamma import log_beta, log_gamma
+from fuzzer.ops.families.special_inverses import NDTRI_EXP
 from fuzzer.ops.record import WIDE_REAL
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.higher_functions import ERFCX, EXPREL, I0_SCALED
@@ -86,12 +87,32 @@ def _truncated_cdf(m: Arithmetic, z: Num, a: Num, b: Num) -> Num:
     return m.where(z <= a, 0, lambda: m.where(z >= b, 1, inside))
 
 
+def _truncated_quantile(m: Arithmetic, below: Num, above: Num, a: Num, b: Num) -> Num:
+    """The point with these shares of the mass to either side. The normal's tails there are those means of its bounds'."""
+
+    def log_of_tail(sign: Num) -> Num:
+        terms = m.log(above) + log_ndtr(m, sign * a), m.log(below) + log_ndtr(m, sign * b)
+        return m.maximum(*terms) + m.log1p(m.exp(-abs(terms[0] - terms[1])))
+
+    def inside() -> Num:
+        # Near the centre, only erf keeps the digits of a small result.
+        central = above * m.erf(a / m.sqrt(2)) + below * m.erf(b / m.sqrt(2))
+        sign = m.where(central < 0, 1, -1)
+        return m.where(
+            abs(central) < 0.5,
+            lambda: m.sqrt(2) * m.erfinv(central),
+            lambda: sign * m.apply(NDTRI_EXP, log_of_tail(sign)),
+        )
+
+    return m.where(below == 0, a, lambda: m.where(above == 0, b, inside))
+
+
 def _ordered_bounds(operands: dict[str, Array], _: Mapping[str, Any]) -> dict[str, Array]:
     """Bounds in order, and of three operands with one shape, the point mostly between them."""
-    x, a, b = (operands[name] for name in "xab")
+    x, a, b = operands.get("x"), operands["a"], operands["b"]
     if a.shape != b.shape:
         return {"a": -abs(a), "b": abs(b)}
-    if x.shape != a.shape:
+    if x is None or x.shape != a.shape:
         return {"a": np.minimum(a, b), "b": np.maximum(a, b)}
     a, z, b = map(np.asarray, np.sort([x, a, b], axis=0))
     return {"a": a, "x": mostly(placed(z, operands), x), "b": b}
@@ -210,7 +231,9 @@ OPS = [
         {"a": REALS, "b": REALS},
         cdf=_truncated_cdf,
         sf=lambda m, z, a, b: _truncated_cdf(m, -z, -b, -a),
-    ).ops(_ALL, dtypes=WIDE_REAL, requires=lambda x, a, b, **_: a < b, prepare=_ordered_bounds),
+        ppf=lambda m, q, a, b: _truncated_quantile(m, q, 1 - q, a, b),
+        isf=lambda m, q, a, b: _truncated_quantile(m, 1 - q, q, a, b),
+    ).ops(f"{_ALL} ppf isf", dtypes=WIDE_REAL, requires=lambda x, a, b, **_: a < b, prepare=_ordered_bounds),
     *Distribution("uniform", lambda m, z: 0 * z, support=(0, 1), cdf=lambda m, z: z, ppf=lambda m, q: q).ops(
         f"{_DENSITIES} cdf ppf"
     ),

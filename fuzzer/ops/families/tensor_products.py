@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from fuzzer.ops.calls import SOMETIMES
 from fuzzer.ops.families.contractions import PRECISION, contraction, product_sides
-from fuzzer.ops.record import Call, Op, Operand
+from fuzzer.ops.record import REAL, Call, Op, Operand
 from fuzzer.oracle import linalg
 from fuzzer.oracle.arithmetic import Arithmetic
 from fuzzer.oracle.numbers import Num
@@ -258,6 +258,11 @@ def _scaled_dot_calls(draw: st.DrawFn, budget: int) -> Call:
     return Call(operands, {"preferred_element_type": "float32"})
 
 
+def _dot_general_ext(m: Arithmetic, a: Num, b: Num, *, lhs_scale: Num = 1, rhs_scale: Num = 1) -> Num:
+    return _scaled_dot(m, a, b, lhs_scale=lhs_scale, rhs_scale=rhs_scale, preferred_element_type="")
+
+
+_UNDIFFERENTIATED = dict.fromkeys(("a", "b", "lhs_scale", "rhs_scale"), Operand(differentiable=False))
 _TENSORDOT = contraction("jax.numpy.tensordot", _tensordot, _tensordot_calls)
 
 OPS = [
@@ -288,10 +293,23 @@ OPS = [
         _scaled_dot,
         _scaled_dot_calls,
         # The docstring says that it has no derivative.
-        operands=dict.fromkeys(("a", "b", "lhs_scale", "rhs_scale"), Operand(differentiable=False)),
+        operands=_UNDIFFERENTIATED,
         # It is meant for narrow formats, and rounds its operands to this one.
         dtypes=("bfloat16",),
         keywords={},
+        integer_exact=False,
+    ),
+    contraction(
+        "jax.lax.dot_general_ext",
+        _dot_general_ext,
+        lambda budget: _scaled_dot_calls(budget).map(lambda call: Call(call.shapes)),
+        # The docstring says that it has no derivative.
+        operands=_UNDIFFERENTIATED,
+        dtypes=REAL,
+        keywords={},
+        template="(lambda a, b, lhs_scale, rhs_scale: jax.lax.dot_general_ext(a, b, (((1,), (0,)), ((), ())), "
+        "lhs_block_scaling=jax.lax.BlockScaling(lhs_scale), rhs_block_scaling=jax.lax.BlockScaling(rhs_scale)))"
+        "({a}, {b}, {keywords})",
         integer_exact=False,
     ),
     _ragged("jax.lax.ragged_dot", 0),

@@ -1,4 +1,4 @@
-"""Changes of dtype, the bits of a float, and random numbers."""
+"""Changes of dtype, and the bits of a float or a key."""
 
 import copy
 from collections.abc import Sequence
@@ -64,19 +64,6 @@ def _reduce_precision(m: Arithmetic, step: Step, x: Array) -> Num:
     return defined("lax.reduce_precision")(_in_format(m, step), x[()], **step.params)
 
 
-def _moving_parameter(step: Step) -> str | None:
-    """A rejection sampler is no function of its parameter that we could evaluate more exactly."""
-    is_moving = any(slot.format and slot.moves for slot in step.operands)
-    return f"{step.primitive} with a parameter that depends on a float input" if is_moving else None
-
-
-_RANDOM = Rule(
-    lambda m, step, *operands: [widen(x) if not x.dtype.names else x for x in step.run_natively(*operands)],
-    rounds=False,
-    native=True,
-    refuses=_moving_parameter,
-)
-
 RULES = {
     "convert_element_type": Rule(_convert, _unchanged),
     "bitcast_convert_type": Rule(_bitcast, _bitcast_slopes, rounds=False),
@@ -84,7 +71,4 @@ RULES = {
     "nextafter": Rule(lambda m, step, x, y: defined("jnp.nextafter")(_in_format(m, step), x[()], y[()]), _unchanged),
     "random_wrap": Rule(lambda m, step, x: packed_keys(x)),
     "random_unwrap": Rule(lambda m, step, x: x["words"]),
-    **{f"random_{name}": _RANDOM for name in ("seed", "split", "fold_in", "bits", "gamma", "poisson")},
-    **dict.fromkeys(("threefry2x32", "threefry4x32", "philox2x32", "philox4x32"), _RANDOM),
-    **dict.fromkeys(("rng_bit_generator", "iota_2x32_shape"), _RANDOM),
 }

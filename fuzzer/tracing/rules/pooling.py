@@ -1,7 +1,8 @@
 """Reductions over sliding windows, and the primitives that JAX's derivatives of max pooling are made of."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,11 +17,11 @@ from strategies.formats import Array
 from strategies.shapes import Shape
 
 
-def _places(step: Step, shape: Shape) -> Array:
+def window_places(params: Mapping[str, Any], shape: Shape) -> Array:
     """For each window, a row of flat positions in the operand; -1 is padding."""
-    sides = step.params["window_dimensions"]
-    settings = (step.params.get(key) for key in ("base_dilation", "window_dilation"))
-    each = windows(positions_in(shape), -1, sides, step.params["window_strides"], step.params["padding"], *settings)
+    sides = params["window_dimensions"]
+    settings = (params.get(key) for key in ("base_dilation", "window_dilation"))
+    each = windows(positions_in(shape), -1, sides, params["window_strides"], params["padding"], *settings)
     return each.reshape(*each.shape[: len(shape)], math.prod(sides))
 
 
@@ -35,11 +36,11 @@ def _added(m: Arithmetic, places: Array, terms: Array, shape: Shape) -> Array:
 def _pool(reduction: Reduction) -> Rule:
     def apply(m: Arithmetic, step: Step, x: Array) -> Array:
         (slot,) = step.results
-        return reduction.of(m, slot, _taken(x, _places(step, x.shape), reduction.identity(m, slot)))
+        return reduction.of(m, slot, _taken(x, window_places(step.params, x.shape), reduction.identity(m, slot)))
 
     def linearise(m: Arithmetic, step: Step, operands: Sequence[Array], results: Sequence[Array]) -> Linear:
         (x,), (y,) = operands, results
-        places = _places(step, x.shape)
+        places = window_places(step.params, x.shape)
         terms = _taken(x, places, reduction.identity(m, step.results[0]))
         return Linear(
             lambda tangents: [reduction.push(m, terms, y, _taken(tangents[0], places, zeros(m, ())))],
@@ -51,7 +52,7 @@ def _pool(reduction: Reduction) -> Rule:
 
 def _chosen(m: Arithmetic, step: Step, operand: Array) -> Array:
     """The place of each window's first extreme."""
-    places = _places(step, operand.shape)
+    places = window_places(step.params, operand.shape)
     values = _taken(operand if step.params["select_prim"].name == "ge" else -operand, places, m.numbers(-m.inf))
     return np.take_along_axis(places, values.argmax(-1, keepdims=True), -1)[..., 0]
 
