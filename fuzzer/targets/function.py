@@ -15,12 +15,13 @@ from typing import Any
 
 import cloudpickle
 
-from fuzzer.drawing.cells import with_stack
+from fuzzer.drawing.cells import stacks_for_a_function, with_stack
 from fuzzer.errors import EndsTheProgram, UsageError
 from fuzzer.execution.operand_specs import OperandSpec, with_operands
 from fuzzer.execution.runners import active_runners
 from fuzzer.execution.staging import staged
 from fuzzer.execution.text import call_expression
+from fuzzer.execution.transforms import TRANSFORMS
 from fuzzer.graph.graph import Graph
 from fuzzer.model import Case, Kind, Outcome, Program, Spec, Target
 from fuzzer.model.cells import Cell, Turn
@@ -33,10 +34,9 @@ from fuzzer.targets.excerpts import source_of_named, source_of_object
 from fuzzer.targets.modules import Module, printing_aside, split_name
 from fuzzer.targets.naming import callee_for, import_lines, operand_names
 from fuzzer.targets.records import meaning_from, record_for
+from fuzzer.verdict.together import FEWEST_TOGETHER
 from strategies.formats import is_float
 
-# What users run: the function and its gradient, batched and not.
-_STACKS = (("vmap",), ("vjp", "vmap"), ("vjp", "vmap", "jit"), ("jit",), ("jvp", "vmap"), ("vjp",), ())
 # A graph is judged example by example, so it gets fewer than an elementwise op.
 _BATCHED_ELEMENTS = 32
 # Of a batch of calls, so many are searched for a catalogued op whose formula is wrong, for this long at most.
@@ -90,8 +90,10 @@ class Function(_Parts, BaseTarget):
         return self.name.rpartition(":")[2]
 
     def cell(self, turn: Turn) -> Cell:
-        turns = list(itertools.product(turn.stacks or _STACKS, turn.dtypes or self.op.dtypes))
-        stack, dtype = turns[turn.explored.visits % len(turns)]
+        stacks, dtypes = turn.stacks or stacks_for_a_function(self.op), turn.dtypes or self.op.dtypes
+        # Each visit has the next stack and the next dtype, and each round starts one dtype further on.
+        rounds, place = divmod(turn.explored.visits, len(stacks))
+        stack, dtype = stacks[place], dtypes[(rounds + place) % len(dtypes)]
         return replace(with_stack(dtype, stack, plain=True), batched_elements=_BATCHED_ELEMENTS)
 
     def code(self, program: Program) -> Code:
@@ -137,7 +139,7 @@ class Function(_Parts, BaseTarget):
         if self.module:
             source = source_of_named(self.module, self._path, callee, self.operands)
         else:
-            source = source_of_object(getattr(self.given, "bare", self.given), callee, self.operands)
+            source = source_of_object(self.given, callee, self.operands)
         return Stored(self.name, self.operands, results, bool(self.module), self.trusts_its_rules, source)
 
     @cached_property
@@ -189,9 +191,12 @@ def _deviating_calls(case: Case) -> frozenset[int]:
     stage = staged(case.program)
     if stage.graph is None or not calls_an_op(stage.graph):
         return frozenset()
-    marked = _traced(replace(stage.plain, view=None, exact=(), reading=Reading(defined=None)))
     split, count = stage.meaning.split, len(case.program.operands)
     stacked = [placement.gather(x) for placement, x in zip(split.inputs, case.inputs, strict=True)]
+    joined = as_one_example(case.program, split.count) if split.count >= FEWEST_TOGETHER else None
+    if joined and not _deviating_calls(Case(joined, tuple(stacked))):
+        return frozenset()
+    marked = _traced(replace(stage.plain, view=None, exact=(), reading=Reading(defined=None)))
     examples = ([x[row, ...] for x in stacked] for row in range(split.count))
     calls = itertools.islice((call[:count] for example in examples for call in split.calls(example)), _MOST_WATCHED)
     with time_limit(_SECONDS_TO_WATCH):
@@ -205,6 +210,36 @@ def as_one_function(program: Program) -> Program:
 
     whole = Function.of(program.target.name, built(program), len(program.inputs), is_derived=True)
     return Program(whole, whole.operands, program.inputs, x64=program.x64, exact=program.exact)
+
+
+@lru_cache(maxsize=32)
+def _batched(plain: Program) -> Function:
+    import jax
+
+    from fuzzer.execution.local import built
+
+    return Function.of(plain.target.name, jax.vmap(built(plain)), len(plain.inputs), is_derived=True)
+
+
+def as_one_example(program: Program, count: int) -> Program | None:
+    """For so many of a function's examples, stacked: a program whose function takes them all, with no batch around it.
+
+    None unless each example is one call, or one jvp or vjp of it, and JAX can batch that.
+    """
+    stage, derivatives = staged(program), tuple(layer for layer in program.layers if TRANSFORMS[layer.name].order)
+    is_plain = stage.meaning.split.plain and [layer.name for layer in derivatives] in ([], ["jvp"], ["vjp"])
+    if not (is_plain and isinstance(program.target, Function)) or stage.semantics.referencing:
+        return None
+    places, batched = stage.meaning.split.inputs, _batched(replace(stage.plain, exact=()))
+    inputs = tuple(Spec((count, *x.example_shape), spec.dtype) for x, spec in zip(places, program.inputs, strict=True))
+    exact = (
+        *program.exact,
+        *(k for k, name in enumerate(program.operands) if not stage.op.operand(name).is_continuous),
+    )
+    joined = Program(batched, batched.operands, inputs, layers=derivatives, x64=program.x64, exact=exact)
+    with suppress(ValueError):
+        return None if staged(joined).semantics.unchecked else joined
+    return None
 
 
 def as_written(case: Case) -> Case:
