@@ -78,8 +78,8 @@ def _cost(block: Block) -> int:
 class Graph:
     """Inputs are as from `m.load_for_graph`. Results are ndarrays, of rank 0 for scalars, and may be read-only views.
 
-    `constants`, where given, replaces the attribute of that name with numbers of the arithmetic. `for_derivatives` gives
-    the graph that derivatives are taken of, if that is another, or raises OracleGaveUp if there is none.
+    `constants`, where given, replaces the attribute of that name with numbers of the arithmetic. `for_derivatives`
+    gives the graph that derivatives are taken of, if that is another, or raises OracleGaveUp if there is none.
     """
 
     def __init__(

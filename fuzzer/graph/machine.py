@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,7 @@ Observer = Callable[[Step, Sequence[Array], Sequence[Array]], Sequence[Num]]
 
 # A loop that ends only because floats are rounded never ends in exact arithmetic.
 MOST_ITERATIONS = 20_000
+_MOST_REMEMBERED = 256
 
 
 @dataclass(frozen=True)
@@ -41,11 +43,18 @@ class Machine:
     def run(self, block: Block, inputs: Sequence[Value]) -> list[Value]:
         values = dict(zip(block.inputs, inputs, strict=True))
 
+        constants = self.constants
+
         def read(slots: Sequence[Slot]) -> list[Value]:
-            found = [values[slot] if slot.stored is None else self.constants[slot] for slot in slots]
-            return [np.asarray(value) if type(value) is Deferred else value for value in found]  # type: ignore[comparison-overlap]
+            found = [values[slot] if slot.stored is None else constants[slot] for slot in slots]
+            return (
+                [np.asarray(x) if type(x) is Deferred else x for x in found] if Deferred in map(type, found) else found
+            )  # type: ignore[comparison-overlap]
 
         for step in block.steps:
+            if step.counts is not None:
+                values[step.results[0]] = self._counted(step, step.counts, read(step.operands))
+                continue
             handler = CONTROL[step.primitive] if step.blocks else Machine._first_order
             if step.steers and step.blocks:
                 handler = Machine._steered
@@ -68,6 +77,16 @@ class Machine:
             yield (outputs := self.run(scan.blocks[0], [*fixed, *carry, *(each[index] for each in slices)]))
             carry = outputs[: len(carry)]
 
+    def _counted(self, step: Step, known: dict[bytes, Array], operands: Sequence[Any]) -> Array:
+        """A loop works out the same few indices in every turn, and in every evaluation."""
+        key = b"".join([x.tobytes() for x in operands])
+        if (found := known.get(key)) is None:
+            assert step.rule is not None
+            found = conformed(self.m, step.results[0], listed(step.rule.apply(self.m, step, *operands))[0])
+            if len(known) < _MOST_REMEMBERED:
+                known[key] = found
+        return found
+
     def _steered(self, loop: Step, operands: Sequence[Value]) -> Sequence[Value]:
         run, arrays = CONTROL[loop.primitive], [plain(value) for value in operands]
         self.m.summation.steering(self.m, lambda m: run(Machine(m, self.constants), loop, arrays))
@@ -78,12 +97,15 @@ class Machine:
         assert rule is not None
 
         def compute(*given: Array) -> list[Array]:
-            return self._conformed(step.results, listed(rule.apply(m, step, *given)))
+            found = rule.apply(m, step, *given)
+            if type(found) is np.ndarray:
+                return [conformed(m, step.results[0], found)]
+            return self._conformed(step.results, listed(found))
 
         results = [np.asarray(y) for y in m.summation.step(m, step.operation, arrays, compute)]
         if self.observer and any(step.formats):
             results = self._conformed(step.results, self.observer(step, tuple(arrays), tuple(results)))
-        if (linearise := rule.linearise) is None:
+        if self.tape is None or (linearise := rule.linearise) is None:
             return results
         return self.noted(lambda: linearise(m, step, arrays, results), operands, step.results, results)
 

@@ -1,9 +1,12 @@
 """The parts of a graph: blocks of steps, with calls inlined, and the rules that give a step its meaning."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from fuzzer.graph import operations
 from fuzzer.graph.origins import Origin, Source
@@ -11,6 +14,8 @@ from fuzzer.oracle.numbers import Num
 from fuzzer.oracle.operations import Operation, Rounding
 from strategies.formats import FORMATS, Array, FloatFormat
 from strategies.shapes import Shape
+
+_FEW = 128
 
 
 @dataclass(eq=False)
@@ -116,6 +121,15 @@ class Step:
 
         carried = unstacked(self.results, self.blocks[0].outputs)
         return unstacked(self.operands, self.blocks[0].inputs) - carried, carried
+
+    @cached_property
+    def counts(self) -> dict[bytes, Array] | None:
+        """For a step from a few integers or truth values to another: its results so far, by its operands' bytes."""
+        slots = (*self.operands, *self.results)
+        is_small = all(
+            isinstance(x.dtype, np.dtype) and x.dtype.kind in "biu" and math.prod(x.shape) <= _FEW for x in slots
+        )
+        return {} if is_small and self.rule and len(self.results) == 1 else None
 
     @cached_property
     def iterates(self) -> bool:

@@ -319,7 +319,7 @@ class Float64(Arithmetic):
         return float64(*args)
 
     def is_complex(self, x: Num) -> bool:
-        return bool(np.iscomplexobj(x))
+        return x.dtype.kind == "c" if type(x) is np.ndarray else bool(np.iscomplexobj(x))
 
     def step(self, x: Num, direction: Num, *, per_lane: bool) -> Num:
         length, size = np.abs(direction), np.where(np.isfinite(x), np.abs(x), 0)

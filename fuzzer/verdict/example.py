@@ -183,7 +183,7 @@ class Example:
         """Wherever its doubt allows. A function's doubt is measured, so for one call of it that pays much sooner."""
         spec = self.spec
         is_sound = spec.traced is not None and self.has_spare_bits and spec.order == spec.reference.swept_orders
-        return self.spec.is_large or (is_sound and self.batch.count == 1 and spec.cost > _SMALL)
+        return spec.is_large or (is_sound and (self.batch.count == 1 or spec.is_adaptive) and spec.cost > _SMALL)
 
     @cached_property
     def hardware(self) -> "Example":

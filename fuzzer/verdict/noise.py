@@ -212,7 +212,7 @@ class Noise(Summation):
         if operation.hidden_terms and self._model.as_written:
             results = [self._added(m, y, operation.hidden_terms(*operands), amplitude) for y in results]
         noisy = [y if _is_discrete(y) else self._result(m, operation, y, amplitude) for y in results]
-        if fmt and np.any(is_exact := self._is_exact(operation, fmt, operands, results[0])):
+        if fmt and np.count_nonzero(is_exact := self._is_exact(operation, fmt, operands, results[0])):
             return [np.where(is_exact, results[0], noisy[0])]
         return noisy
 
@@ -232,7 +232,7 @@ class Noise(Summation):
             return False
         if operation.rounding is Rounding.NARROWING and self._model.as_written:
             return np.asarray(fmt.round(y).astype(y.dtype) == y)
-        if operation.rounding is not Rounding.ONCE or not np.any(is_whole := y == np.rint(y)):
+        if operation.rounding is not Rounding.ONCE or not np.count_nonzero(is_whole := y == np.rint(y)):
             return False
         is_whole = is_whole & (abs(y) * fmt.unit_roundoff <= 1)
         wholes = (x == np.rint(x) for x in operands if x.dtype.kind in "fc")
@@ -281,7 +281,7 @@ class Noise(Summation):
             return self._scaled(m, y, amplitude)
         if fmt.bits < 32 and y.size > _SHORT:
             y = y + _shared_error(y, fmt) * m.numbers(amplitude / 2 * self._share * self._draw(0.0, m))
-        if model.as_written and np.any(is_tiny := (abs(y) < fmt.smallest_normal) & (y != 0)):
+        if model.as_written and np.count_nonzero(is_tiny := (abs(y) < fmt.smallest_normal) & (y != 0)):
             # All of a subnormal may be lost, or where they are kept, half of the last place.
             lost = abs(y) if fmt.bits >= 32 or fmt.name == "bfloat16" else np.minimum(abs(y), fmt.smallest_subnormal)
             y = self._added(m, y, np.where(is_tiny, lost, 0), thresholds.BIAS_MARGIN)

@@ -1,6 +1,6 @@
 """In a search, screen all the examples of a traced program at once, as the one example of its batched jaxpr.
 
-An evaluation costs Python's time for each step, and next to nothing for each number. So 256 examples together take about
+An evaluation costs Python's time for each step, and next to nothing for each number. So 256 examples together take
 as long as three alone. JAX's vmap makes that jaxpr, and is itself under test, so the jaxpr is believed only if the
 program's own steps bear it out in some examples. Nothing fails here: a sample of what does not pass is judged alone.
 """
@@ -56,7 +56,7 @@ def _screened(batch: Batch) -> bool:
     verdicts, passed = batch.verdicts, by_example(is_plain)
     for name in ("exact", "errors", "shares", "step_shares"):
         getattr(verdicts, name)[:] = by_example(getattr(whole.verdicts, name))
-    verdicts.ranks[passed.all(1)[:, None] & (verdicts.ranks == LEFT_OUT)] = PASS
+    verdicts.ranks[passed.all(1, keepdims=True) & (verdicts.ranks == LEFT_OUT)] = PASS
     return True
 
 
@@ -69,4 +69,4 @@ def left_to_judge_alone(batch: Batch, rows: Array) -> Array:
         batch.is_sampled = len(rows) > _MOST_ALONE
         return rows[:: -(-len(rows) // _MOST_ALONE)]
     left, batch.is_sampled = rows[(batch.verdicts.ranks[rows] == LEFT_OUT).any(1)], True
-    return left if len(left) <= most else left[chosen_lanes(batch, left, most)]
+    return np.asarray(left) if len(left) <= most else np.asarray(left[chosen_lanes(batch, left, most)])

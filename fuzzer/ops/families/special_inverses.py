@@ -10,7 +10,6 @@ from fuzzer.oracle.incomplete import LOWER_BETA, LOWER_GAMMA, UPPER_BETA, UPPER_
 from fuzzer.oracle.numbers import Num, OracleGaveUp, mp
 from strategies.domains import POSITIVE, PROBABILITY, Domain
 
-
 _MOST_STEPS = 400
 
 

@@ -88,7 +88,7 @@ def _truncated_cdf(m: Arithmetic, z: Num, a: Num, b: Num) -> Num:
 
 
 def _truncated_quantile(m: Arithmetic, below: Num, above: Num, a: Num, b: Num) -> Num:
-    """The point with these shares of the mass to either side. The normal's tails there are those means of its bounds'."""
+    """The point with these shares of the mass to either side. Each tail there is a weighted mean of the bounds'."""
 
     def log_of_tail(sign: Num) -> Num:
         terms = m.log(above) + log_ndtr(m, sign * a), m.log(below) + log_ndtr(m, sign * b)
