@@ -8,7 +8,6 @@ import sys
 
 import jax
 import jax.numpy as jnp
-from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
 
 import fuzzer
@@ -23,6 +22,8 @@ TOKENS = """
 
 
 def weights_and_tokens(dtype, count=64):
+    from huggingface_hub import hf_hub_download
+
     stored = load_file(hf_hub_download(MODEL, "model.safetensors"))
     # The file also holds each layer's causal mask.
     names = [name for name in stored if not name.endswith(".attn.bias")]

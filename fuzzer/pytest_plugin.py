@@ -31,6 +31,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--fuzz-seed", type=seed, metavar="N|random", help="Search with this seed, not the tests' own.")
     group.addoption("--fuzz-out", metavar="DIR", help="Write a page and reports on all that was fuzzed here.")
     group.addoption("--fuzz-replay", action="store_true", help="Only replay the stored findings of tests that fuzz.")
+    group.addoption("--fuzz-record", metavar="FILE", help="Write the calls into --fuzz-module here, for `run --calls`.")
+    group.addoption("--fuzz-module", action="append", default=[], metavar="PKG", help="A package to record.")
     parser.addini("fuzz_corpus", "Where findings are kept, relative to the root directory.", default="corpus")
 
 
@@ -41,6 +43,12 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(_Replaying(), _REPLAY)
     if config.option.fuzz_out:
         config.pluginmanager.register(_Reporting(config), _OUT)
+    if bool(config.option.fuzz_record) != bool(config.option.fuzz_module):
+        raise pytest.UsageError("--fuzz-record FILE and --fuzz-module PKG go together")
+    if config.option.fuzz_record:
+        from fuzzer.pytest_recording import Recording
+
+        config.pluginmanager.register(Recording(config), "fuzz-record")
 
 
 def corpus_of(config: pytest.Config) -> Path:

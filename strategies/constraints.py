@@ -147,6 +147,13 @@ CONSTRAINTS = {
         lambda n, _: [np.eye(1, n)[0]],
         takes_integers=True,
     ),
+    "signs": Constraint(
+        1,
+        lambda x, _: np.where(x < 0, -1.0, 1.0),
+        lambda x, _: (abs(x) == 1).all(-1),
+        lambda n, _: [np.ones(n)],
+        takes_integers=True,
+    ),
     "unit-norm": Constraint(
         1, lambda x, _: _unit_norm(x), _has_unit_norm, lambda n, _: [np.eye(1, n)[0], np.full(n, n**-0.5)]
     ),

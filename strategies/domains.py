@@ -41,6 +41,8 @@ class Domain:
             else:
                 gap = (self.high - self.low) * np.minimum(size, 1 / size) / 2
                 moved = np.where(values > self.high, self.high - gap, self.low + gap)
+                # A wide range beside zero, such as 0.001..1000, keeps the magnitudes that it has, as a half-line does.
+                moved = np.where(self.contains(-values) & (self.high - self.low > 100), -values, moved)
             folded = np.where((values < self.low) | (values > self.high), moved, values)
         return np.round(folded) + 0.0 if self.whole else folded
 

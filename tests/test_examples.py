@@ -4,7 +4,10 @@ import ast
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+import fuzzer
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -86,3 +89,15 @@ def test_examples_keep_to_the_public_interface():
     ]
     assert "fuzzer" in imported
     assert not [name for name in imported if name.startswith(("fuzzer.", "strategies."))]
+
+
+def test_the_language_model_passes_and_is_profiled_by_layer():
+    logits, rng, width = runpy.run_path(str(EXAMPLES / "distilgpt2.py"))["logits"], np.random.default_rng(0), 24
+    sides = {"attn.c_attn": (1, 3), "attn.c_proj": (1, 1), "mlp.c_fc": (1, 4), "mlp.c_proj": (4, 1)}
+    shapes = {f"h.0.{name}": (width * rows, width * columns) for name, (rows, columns) in sides.items()}
+    shapes |= dict.fromkeys(("h.0.ln_1", "h.0.ln_2", "ln_f"), (width,)) | dict.fromkeys(("wte", "wpe"), (16, width))
+    weights = {f"{name}.weight": rng.normal(len(shape) == 1, 0.2, shape) for name, shape in shapes.items()}
+    weights |= {f"{name}.bias": rng.normal(0, 0.1, shape[-1]) for name, shape in shapes.items()}
+    args = {name: x.astype("bfloat16") for name, x in weights.items()}, np.arange(6)
+    assert fuzzer.check(logits, *args, kwargs={"layers": 1}, transform="jit").verdict == "pass"
+    assert "h.0/attn/c_attn" in fuzzer.profile(logits, *args, kwargs={"layers": 1}, transform="jit").layers

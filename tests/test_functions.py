@@ -257,7 +257,7 @@ def test_the_life_of_a_finding_on_the_command_line(cli, tmp_path, monkeypatch, s
         (("check", "absent.py:f", 1), 2, "no file absent.py"),
         (("check", "faulty.py:softplsu", 1), 2, "Nearest: softplus"),
         (("check", "broken.py:f", 1), 2, "ZeroDivisionError"),
-        (("run", "faulty.py:softplus"), 2, "--arg"),
+        (("run", "faulty.py:softplus", "--kw", "a=1"), 2, "--arg"),
         (("check", "faulty.py:softplus", 1, 2), 2, "takes 1 positional argument"),
         (("run", "faulty.py:cross_entropy", "--arg", "f32[]", "--cases", 2), 3, "missing 1 required"),
     ],

@@ -67,17 +67,18 @@ def test_streamed_inputs_explain_an_ill_conditioned_result():
 
 
 def test_the_weights_are_never_all_in_float64_and_the_estimate_covers_what_is_taken():
+    weights, x = [normal(1500, 1500, seed=k) / 39 for k in range(8)], normal(2, 1500)
     fuzzer.check(layers, WEIGHTS[:1], X)
     tracemalloc.start()
     try:
-        assert fuzzer.check(layers, WEIGHTS, X).verdict == "pass"
+        assert fuzzer.check(layers, weights, x).verdict == "pass"
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    stored = sum(each.nbytes for each in WEIGHTS)
-    # One copy of them is the case's own.
+    stored = sum(each.nbytes for each in weights)
+    # One copy of them is the case's own, and one in float64 would take two more.
     assert peak < 2.5 * stored
-    assert peak < footprint(subject_of(Call(layers, (WEIGHTS, X))).case) < 4 * peak
+    assert peak < footprint(subject_of(Call(layers, (weights, x))).case) < 4 * peak
 
 
 def test_what_will_not_fit_is_refused_with_the_estimate_before_it_runs():

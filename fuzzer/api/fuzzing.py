@@ -11,7 +11,7 @@ from fuzzer.api.checking import AccuracyWarning
 from fuzzer.api.operands import Described, FromStrategies, target_with_ranges
 from fuzzer.api.session import session
 from fuzzer.api.subjects import Callee, catalogued_as, name_of, trusts
-from fuzzer.campaign.run import run_campaign
+from fuzzer.campaign.run import parts_left_out, run_campaign
 from fuzzer.campaign.settings import Settings
 from fuzzer.campaign.summary import Summary
 from fuzzer.durations import seconds_in
@@ -19,7 +19,7 @@ from fuzzer.errors import UsageError
 from fuzzer.execution.backends import find_backend
 from fuzzer.execution.cases import exact_positions
 from fuzzer.execution.runner import DEFAULT_TIMEOUT
-from fuzzer.execution.transforms import TRANSFORMS, parse_stack
+from fuzzer.execution.transforms import parse_stack
 from fuzzer.findings.corpus import Memory, Saved
 from fuzzer.model import Finding, Target, Verdict
 from fuzzer.reports.terminal import by_urgency
@@ -97,12 +97,8 @@ def findings_in(summary: Summary, settings: Settings) -> dict[str, Saved]:
     if count := tally.verdicts[Verdict.UNCHECKED]:
         reason = next(reason for verdict, reason in ranked if verdict is Verdict.UNCHECKED)
         warnings.warn(f"{count} of {tally.cases} cases were not checked: {reason}", AccuracyWarning, stacklevel=3)
-    orders = [sum(TRANSFORMS[name].order for name in stack) for stack in settings.stacks] or [0, 1]
-    for target in settings.targets:
-        if part := tally.left_out(target.name, of_values=not all(orders), of_gradients=any(orders)):
-            text = f"no case checked {part} of {target.name}; allow more {'cases' if settings.cases else 'time'}"
-            summary.warn(text)
-            warnings.warn(text, AccuracyWarning, stacklevel=3)
+    for text in parts_left_out(settings, summary):
+        warnings.warn(text, AccuracyWarning, stacklevel=3)
     return summary.findings
 
 

@@ -1,10 +1,12 @@
 """Failures to shrink and slow calls to wait for, which are put off so that likely cases come first.
 
 In a wide campaign, what looks new goes before what looks like a known fault, and the more severe before the less.
+Each earlier failure of the same target counts as a step down in severity.
 """
 
 import heapq
 import itertools
+from collections import Counter
 from dataclasses import replace
 
 from fuzzer.campaign.schedule import Schedule
@@ -15,24 +17,33 @@ from fuzzer.search.visits import OPENING_ROUNDS, Report, Visit
 _OPENING_SHARE, _SHARE = 0.03, 0.12
 # In this last share of its time, a campaign turns to whatever looks new.
 LAST_SHARE = 0.3
+# Where failures crowd in, as a library's do, that share grows up to the first. Each is then shrunk for so many seconds
+# at least, and takes about as long again to judge, confirm and diagnose.
+LARGEST_SHARE, LEAST_SECONDS = 0.6, 1.5
 
 
 class Backlog:
     def __init__(self, *, is_wide: bool) -> None:
         self._is_wide, self._arrivals = is_wide, itertools.count()
         self._waiting: list[tuple[tuple[bool, bool, int, int], Visit]] = []
-        self._seconds, self._all_seconds = 0.0, 0.0
+        self._seconds, self._all_seconds, self._leads = 0.0, 0.0, Counter[str]()
 
     def ops(self, *, familiar: bool) -> list[str]:
         """Those that have cases waiting, which are like known faults or not."""
         return sorted({visit.target.name for order, visit in self._waiting if order[0] == familiar})
 
+    @property
+    def new_failures(self) -> int:
+        return sum(not any(order[:2]) for order, _ in self._waiting)
+
     def note(self, visit: Visit, report: Report) -> None:
         self._all_seconds += report.seconds
         self._seconds += report.seconds * bool(visit.given)
         for lead in report.postponed:
-            order = (lead.is_familiar, lead.severity is None, -lead.severity.rank if lead.severity else 0)
-            later = replace(visit, given=(lead.case,), is_quick=False, is_early=False, known=(), seen=frozenset())
+            rank = self._leads[visit.target.name] - (lead.severity.rank if lead.severity else 0)
+            self._leads[visit.target.name] += 1
+            order, given = (lead.is_familiar, lead.severity is None, rank), tuple(filter(None, (lead.alone, lead.case)))
+            later = replace(visit, given=given, is_quick=False, is_early=False, known=(), seen=frozenset())
             heapq.heappush(self._waiting, ((*order, next(self._arrivals)), later))
 
     def take(self, schedule: Schedule, *, is_late: bool, is_over: bool = False) -> Visit | None:
@@ -55,7 +66,7 @@ class Backlog:
             is_due = not is_slow
         elif (rounds := schedule.rounds) < OPENING_ROUNDS:
             has_share = rounds > 0 and self._seconds <= _OPENING_SHARE * self._all_seconds
-            is_due = has_share and not (is_familiar or is_slow)
+            is_due = (has_share or (rounds > 0 and is_late)) and not (is_familiar or is_slow)
         else:
             is_due = (is_late and not is_familiar) or self._seconds <= _SHARE * self._all_seconds
         return heapq.heappop(self._waiting)[1] if is_due else None

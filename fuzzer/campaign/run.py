@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from fuzzer.campaign.backlog import LAST_SHARE, Backlog
+from fuzzer.campaign.backlog import LARGEST_SHARE, LAST_SHARE, LEAST_SECONDS, Backlog
 from fuzzer.campaign.jobs import Census, Exploration
 from fuzzer.campaign.ledger import Ledger, Listener
 from fuzzer.campaign.rechecks import rechecks
@@ -21,6 +21,7 @@ from fuzzer.campaign.stopping import signals_noted
 from fuzzer.campaign.summary import Summary
 from fuzzer.drawing.cells import PLAIN_VISITS, seed_for
 from fuzzer.errors import UsageError, WorkersLost
+from fuzzer.execution.transforms import TRANSFORMS
 from fuzzer.findings.corpus import Corpus, Memory
 from fuzzer.model import Finding
 from fuzzer.reports.wording import first_few
@@ -53,6 +54,15 @@ def run_campaign(settings: Settings, corpus: Corpus | Memory) -> Summary:
     return summary
 
 
+def parts_left_out(settings: Settings, summary: Summary) -> list[str]:
+    """Warnings about the values and gradients of users' functions that had no verdict. JAX's ops have their ledger."""
+    orders = [sum(TRANSFORMS[name].order for name in stack) for stack in settings.stacks] or [0, 1]
+    names = [each.name for each in settings.targets if not each.is_jaxs or len(settings.targets) == 1]
+    parts = {name: summary.tally.left_out(name, of_values=not all(orders), of_gradients=any(orders)) for name in names}
+    texts = [f"{part} of {name}" for name, part in parts.items() if part]
+    return [f"no case checked {first_few(texts)}; allow more {'cases' if settings.cases else 'time'}"] * bool(texts)
+
+
 class Campaign:
     """It goes on from what the ledger's summary holds: its time, its cases and what it has explored."""
 
@@ -71,7 +81,8 @@ class Campaign:
     def run(self, stored: Sequence[Finding] = (), *, with_census: bool = True) -> None:
         """`stored` are replayed first. Raises UsageError only if the campaign cannot begin."""
         summary = self._summary
-        summary.ops = [target.name for target in self._targets]
+        summary.ops = [*(target.name for target in self._targets), *self._settings.skipped]
+        summary.skipped = dict(self._settings.skipped)
         with signals_noted(summary, raising=isinstance(self._workers, InProcess)):
             try:
                 if with_census:
@@ -116,6 +127,8 @@ class Campaign:
         self._workers.forget()
 
     def _own_up(self) -> None:
+        for text in parts_left_out(self._settings, self._summary):
+            self._summary.warn(text)
         if ops := self._backlog.ops(familiar=False):
             self._summary.warn(
                 f"no time was left to look into slow or failing cases of {first_few(ops)}; run those alone"
@@ -153,7 +166,7 @@ class Campaign:
             if not self._wait_while(lambda: self._workers.busy and len(present) < len(backends), math.inf):
                 return
         lacking = (each for each in self._targets if not any(names >= {*each.requires} for names in present.values()))
-        summary.skipped = {target.name: "this JAX lacks it" for target in lacking}
+        summary.skipped |= {target.name: "this JAX lacks it" for target in lacking}
 
     def _replay(self, stored: Sequence[Finding]) -> None:
         def note(finding: Finding, done: Done) -> None:
@@ -197,7 +210,9 @@ class Campaign:
 
     def _hand_out(self, schedule: Schedule) -> bool:
         """Submit the next visit. False if there will be no more."""
-        settings, is_late = self._settings, self._seconds_left < LAST_SHARE * (self._settings.seconds or 0)
+        settings, whole = self._settings, self._settings.seconds or 0
+        needed = 2 * LEAST_SECONDS * self._backlog.new_failures / max(self._workers.count, 1) * settings.is_wide
+        is_late = self._seconds_left < min(max(LAST_SHARE * whole, needed), LARGEST_SHARE * whole)
         if due := self._backlog.take(schedule, is_late=is_late):
             self._submit(schedule, self._resumed(due))
             return True
@@ -221,6 +236,10 @@ class Campaign:
         op, seconds = visit.target.name, self._seconds_left + overtime
         # In overtime, most of what is left is for confirming, which may have to start a process.
         grace = (self._settings.grace - overtime) / 4 if overtime else self._settings.grace
+        fair = max(seconds * self._workers.count / (1 + self._backlog.new_failures) / 2, LEAST_SECONDS)
+        if self._settings.is_wide and visit.given[1:] and fair < seconds:
+            # One example is a fair reproducer already, so many brief shrinks are worth more than a few whole ones.
+            seconds, grace = fair, 0
         return replace(visit, seconds=seconds, grace=grace, seen=self._seen[op], known=self._ledger.known(op))
 
     def _submit(self, schedule: Schedule, visit: Visit) -> None:

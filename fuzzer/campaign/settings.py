@@ -1,8 +1,8 @@
 """What a campaign is asked to do."""
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from fuzzer.errors import UsageError
 from fuzzer.execution.runner import DEFAULT_TIMEOUT
@@ -64,6 +64,8 @@ class Settings:
     shard: Shard = Shard()
     # Those whose functions stored findings may import.
     modules: tuple[str, ...] = ()
+    # What was asked for and has no target, with the reason.
+    skipped: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def is_wide(self) -> bool:

@@ -43,6 +43,7 @@ class Request:
     seed: Count | None = None
     shard: str | None = None
     reference: str | None = None
+    calls: str | None = None
 
     @property
     def parsed_shard(self) -> Shard:

@@ -21,6 +21,7 @@ _NUMBER, _JUDGED = 8, 400
 _COPIES_IN_A_STEP, _COPIES_ON_A_TAPE = 6, 3
 # Of the stored inputs: the case's own, and JAX's.
 _COPIES_OF_INPUTS = 2
+_COPIES_OF_A_DIRECTION = 3
 
 
 def _numbers(slots: Iterable[Slot]) -> int:
@@ -59,6 +60,7 @@ def footprint(case: Case, *, profiling: bool = False) -> int:
         taped = _COPIES_ON_A_TAPE * _computed(graph.block) * (split.count if profiling else 1) * 2**order
         weights = case.size + sum(x.size for x in graph.constants)
         held = taped + weights if profiling or order else _most_at_once(graph.block)
+    held += _COPIES_OF_A_DIRECTION * sum(min(x.size, PERIOD) for x in case.inputs)
     stored = sum(x.nbytes for x in case.inputs)
     return _COPIES_OF_INPUTS * stored + _NUMBER * held + outputs * (_JUDGED // 4 if profiling else _JUDGED)
 

@@ -8,7 +8,7 @@ inputs and outputs. A specification depends on little but the program, so it is 
 import importlib.metadata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from fuzzer.model import Case, Layer, Program, Spec
 from fuzzer.model.semantics import Reading
 from fuzzer.oracle.operations import Rounding
 from fuzzer.oracle.splitting import Split
-from fuzzer.targets.function import as_one_function, as_written
+from fuzzer.targets.function import as_one_example, as_one_function, as_written
 from fuzzer.verdict.batch import Batch
 from fuzzer.verdict.specification import Specification, TracedProgram
 from fuzzer.verdict.verdicts import Effort
@@ -95,6 +95,11 @@ def _written(program: Program) -> Program | None:
         return None
 
 
+def _together(program: Program, release: tuple[int, ...], stacked: Sequence[Array]) -> Specification | None:
+    joined = as_one_example(program, len(stacked[0]))
+    return split_specification(Case(joined, tuple(stacked)), release).spec if joined else None
+
+
 def _traced(program: Program, meant: Program, split: Split) -> TracedProgram | None:
     stage = staged(meant)
     if (graph := stage.graph) is None:
@@ -133,6 +138,9 @@ def _of_program(program: Program, reading: Reading, release: tuple[int, ...], is
     stage, split = staged(meant), _split_of(meant)
     derivatives = [layer for layer in program.layers if TRANSFORMS[layer.name].order]
     is_gradient = len(derivatives) == 1 and derivatives[0].name in ("grad", "vjp")
+    traced = _traced(program, meant, split)
+    if traced and split.plain and not traced.has_reference:
+        traced = replace(traced, together=partial(_together, program, release))
     spec = Specification(
         program,
         split.core,
@@ -142,7 +150,7 @@ def _of_program(program: Program, reading: Reading, release: tuple[int, ...], is
         ),
         (stage.sites[0].inner if stage.sites else stage.meaning).split.core,
         split.calls,
-        _traced(program, meant, split),
+        traced,
         wrt=derivatives[0].wrt if derivatives else 0,
         has_tangent=bool(derivatives) and derivatives[-1].name == "jvp",
         leaf_sizes=stage.semantics.leaf_sizes if is_gradient else (),

@@ -16,7 +16,7 @@ from fuzzer.campaign.summary import Summary
 from fuzzer.cli import options
 from fuzzer.cli import summary as summaries
 from fuzzer.cli.progress import progress_display
-from fuzzer.cli.targets import targets_to_fuzz
+from fuzzer.cli.targets import is_catalogued, targets_to_fuzz
 from fuzzer.errors import UsageError, WorkersLost, unknown_name
 from fuzzer.execution.backends import find_backend
 from fuzzer.execution.runner import DEFAULT_TIMEOUT
@@ -57,11 +57,13 @@ def _settings(request: Request, how: RunOptions) -> Settings:
     assert request.seed is not None
     # An interpreter's path means something only on the machine that runs it.
     backends = [x if how.scheduler and x.startswith(INTERPRETER) else find_backend(x).name for x in request.backends]
-    named = (*request.targets, request.reference or "")
+    described = request.targets, request.operands, request.keywords
+    targets, skipped = targets_to_fuzz(
+        *described, trusting=request.trusting, reference=request.reference, calls=request.calls
+    )
+    named = (*(target.name for target in targets), request.reference or "")
     return Settings(
-        targets_to_fuzz(
-            request.targets, request.operands, request.keywords, trusting=request.trusting, reference=request.reference
-        ),
+        targets,
         request.seed,
         request.seconds,
         request.cases,
@@ -73,7 +75,8 @@ def _settings(request: Request, how: RunOptions) -> Settings:
         workers=options.cores() if how.workers is None else how.workers,
         scheduler=how.scheduler,
         shard=request.parsed_shard,
-        modules=(*how.modules, *(name.rpartition(":")[0] for name in named if is_function_name(name))),
+        modules=(*how.modules, *{name.rpartition(":")[0]: None for name in named if is_function_name(name)}),
+        skipped=skipped,
     )
 
 
@@ -88,10 +91,12 @@ def _to_resume(earlier: Request, given: Mapping[str, Any], out: Path) -> Request
                 "give the same, or leave out --resume to begin a new one"
             )
     for key in ("targets", "backends"):
-        if key not in named and (code := next(filter(is_function_name, getattr(earlier, key)), None)):
+        is_code = is_function_name if key == "backends" else lambda name: not is_catalogued(name)
+        if key not in named and (code := next(filter(is_code, getattr(earlier, key)), None)):
             raise UsageError(f"the campaign in {out} runs {code}; to resume it, give its {_FLAGS[key]} again")
-    if earlier.reference and "reference" not in named:
-        raise UsageError(f"the campaign in {out} runs {earlier.reference}; to resume it, give its --reference again")
+    for key in ("reference", "calls"):
+        if (code := getattr(earlier, key)) and key not in named:
+            raise UsageError(f"the campaign in {out} runs {code}; to resume it, give its --{key} again")
     return replace(earlier, **named)
 
 
@@ -118,7 +123,9 @@ def _carry_out(request: Request, how: RunOptions, summary: Summary, store: Corpu
     """Returns the page, if one was written."""
     settings, out = _settings(request, how), how.out
     store.require_writable()
-    stored = nightly.to_replay(settings, store, summary, everything=not request.targets) if out else []
+    stored = (
+        nightly.to_replay(settings, store, summary, everything=not (request.targets or request.calls)) if out else []
+    )
     directory = nightly.Directory(out, request, summary) if out else None
     try:
         workers = workers_for(settings, summary, stored)

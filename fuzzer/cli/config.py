@@ -25,7 +25,9 @@ _KEYS = (
     "corpus",
     "out",
     "fail-on",
+    "operands",
 )
+_FILE = Path("pyproject.toml")
 # Elsewhere these options filter or override what is stored, which a campaign's defaults should not do.
 _ONLY_FOR = {"dtype": {"run"}, "transform": {"run"}, "backend": {"run", "check"}, "out": {"run"}, "time": {"run"}}
 
@@ -60,8 +62,7 @@ def _with_variables(path: str) -> str:
     return expanded
 
 
-def project_defaults(verbs: Sequence[click.Command], path: Path = Path("pyproject.toml")) -> dict[str, dict[str, Any]]:
-    """By verb and parameter, as click's `default_map`."""
+def _table(path: Path) -> dict[str, Any]:
     if not path.is_file():
         return {}
     try:
@@ -71,6 +72,23 @@ def project_defaults(verbs: Sequence[click.Command], path: Path = Path("pyprojec
     table = tools.get("fuzzer", {}) if isinstance(tools, dict) else {}
     if not isinstance(table, dict):
         raise UsageError(f"tool.fuzzer in {path} must be a table")
+    return table
+
+
+def settled_operands(path: Path = _FILE) -> dict[str, list[str] | bool]:
+    """`[tool.fuzzer.operands]`: for `module:function`, a text for each parameter, or false to leave it out."""
+    table = _table(path).get("operands", {})
+    for name, texts in table.items() if isinstance(table, dict) else [("", table)]:
+        is_texts = isinstance(texts, list) and all(isinstance(text, str) for text in texts)
+        if ":" not in name or not (is_texts or texts is False):
+            example = '"optax.losses:huber_loss" = ["predictions: f32[4]", "delta = 2.0"]'
+            raise UsageError(f"{name or 'each line'} in [tool.fuzzer.operands] of {path} must be as in {example}")
+    return dict(table)
+
+
+def project_defaults(verbs: Sequence[click.Command], path: Path = _FILE) -> dict[str, dict[str, Any]]:
+    """By verb and parameter, as click's `default_map`."""
+    table = _table(path)
     defaults: dict[str, dict[str, Any]] = {str(verb.name): {} for verb in verbs}
     for written, value in table.items():
         key, where = written.replace("_", "-"), f"{written} in [tool.fuzzer] of {path}"

@@ -1,6 +1,8 @@
 """Which corpus a verb reads, and which finding in it."""
 
+import re
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,6 +35,26 @@ def existing_corpus(path: Path | None, *, changing: bool = False) -> "Corpus":
 
 
 def find_finding(reference: str, corpus: Path | None, *, changing: bool = False) -> "Saved":
-    from fuzzer.findings.corpus import names_a_file
+    """With no corpus named, the package's findings about other libraries are looked at last."""
+    from fuzzer.findings.corpus import Corpus, names_a_file
+    from fuzzer.findings.known import OF_LIBRARIES
 
-    return corpus_to_read(corpus, changing=changing and not names_a_file(reference)).find(reference)
+    store, others = corpus_to_read(corpus, changing=changing and not names_a_file(reference)), Corpus(OF_LIBRARIES)
+    has = [any(path.stem.startswith(reference) for path in each.paths()) for each in (store, others)]
+    return (others if has == [False, True] and not (corpus or changing) else store).find(reference)
+
+
+def is_library(reference: str) -> bool:
+    """A module's name, as against an id or a file."""
+    return bool(re.fullmatch(r"(?![0-9a-f]+$)[^\W\d]\w*(\.\w+)*", reference)) and not reference.endswith(".json")
+
+
+def findings_about(libraries: Sequence[str], corpus: Path | None, *, changing: bool = False) -> "list[Saved]":
+    """Those of the user's corpus, and with none named, the package's own that are not among them."""
+    from fuzzer.findings.corpus import Corpus
+    from fuzzer.findings.known import OF_LIBRARIES
+    from fuzzer.targets.loading import is_within
+
+    stores = [Corpus(OF_LIBRARIES)] * (not (corpus or changing)) + [Corpus(corpus or DEFAULT_CORPUS)]
+    stored = (saved for store in stores for saved in store.load() if ":" in saved.finding.op)
+    return list({x.finding.id: x for x in stored if is_within(x.finding.op.rpartition(":")[0], libraries)}.values())

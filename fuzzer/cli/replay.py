@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import click
 
 from fuzzer.cli import options
-from fuzzer.cli.corpora import corpus_to_read, existing_corpus, find_finding
+from fuzzer.cli.corpora import corpus_to_read, existing_corpus, find_finding, findings_about, is_library
+from fuzzer.errors import UsageError
 
 if TYPE_CHECKING:
     from fuzzer.findings.replay import Replay
@@ -17,7 +18,7 @@ _REPLAYS_FOR_A_WORKER = 10
 
 
 @click.command()
-@click.argument("references", nargs=-1, metavar="[ID or FILE]...")
+@click.argument("references", nargs=-1, metavar="[ID or FILE or LIBRARY]...")
 @options.backends
 @options.modules
 @click.option("--update", is_flag=True, help="Write what was seen into the findings' files.")
@@ -42,11 +43,13 @@ def replay(
     """Run stored findings again.
 
     Each is reproduced, fixed, regressed or skipped. With no ID, all of the corpus is replayed. Where
-    there is no corpus, the package's own shows which known faults your JAX and hardware have.
+    there is no corpus, the package's own shows which known faults your JAX and hardware have. A LIBRARY,
+    such as optax, is imported, and your findings about it and the package's own are replayed.
 
     \b
     Example:
       python -m fuzzer replay --strict --fail-on high
+      python -m fuzzer replay optax
     """
     from fuzzer.campaign.replaying import replay_all
     from fuzzer.findings.replay import Replayed, record
@@ -54,7 +57,16 @@ def replay(
     from fuzzer.reports.wording import one_line, title
 
     store = corpus_to_read(corpus) if references else existing_corpus(corpus, changing=update)
-    findings = [find_finding(each, corpus, changing=update) for each in references] or by_urgency(store.load())
+    libraries = tuple(filter(is_library, references))
+    findings = [find_finding(each, corpus, changing=update) for each in references if each not in libraries]
+    for library in libraries:
+        if not (about := findings_about([library], corpus, changing=update)):
+            raise UsageError(f"there is no finding about a library called {library}, nor one with that id")
+        findings += by_urgency(about)
+    if not references:
+        stored = [*findings_about(modules, corpus, changing=update), *store.load()]
+        findings = by_urgency({saved.finding.id: saved for saved in stored}.values())
+    modules += libraries
     console = options.console(errors=as_json)
 
     def tell(outcome: "Replay", backend: str) -> None:

@@ -12,6 +12,7 @@ from fuzzer.cli import options
 @click.argument("targets", nargs=-1, metavar="[TARGET]...")
 @options.operands
 @options.keywords
+@click.option("--calls", metavar="FILE", help="Vary the calls that `pytest --fuzz-record` wrote.")
 @options.trusting
 @options.reference
 @options.dtypes
@@ -40,12 +41,14 @@ def run(**given: Any) -> int:
     """Fuzz ops, shrink what fails, and save it to the corpus.
 
     A TARGET is a public name, a glob of them, module:function, file.py:function, or `programs` for composed programs.
+    It may also be a module or a glob in one, such as optax.losses or 'distrax:*Normal*', whose operands are inferred.
     With none, the whole catalogue is fuzzed, and composed programs get a share.
 
     \b
     Example:
       python -m fuzzer run jnp.sinc 'jax.scipy.special.*' --dtype float32 --time 2m
       python -m fuzzer run losses.py:cross_entropy --arg 'f32[B,V] in -50..50' --arg 'i32[B] in 0..V'
+      python -m fuzzer run optax.losses --time 10m
       python -m fuzzer run --time 8h --out nightly
     """
     start = time.monotonic()

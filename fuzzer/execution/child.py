@@ -16,6 +16,7 @@ import ctypes
 import importlib
 import json
 import os
+import re
 import select
 import signal
 import sys
@@ -37,6 +38,8 @@ _COMPILING_ALLOWANCE = 12
 # With this argument the process imports JAX, and leaves all the work to copies of itself, one after another.
 FORKING = "--forking"
 _RETIRED = 75
+# A copy that retires names the modules that it needed, through this pipe.
+_TO_IMPORT = os.pipe() if FORKING in sys.argv else (-1, -1)
 _PR_SET_PDEATHSIG = 1
 # The numbers of these settings, for glibc's mallopt.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
@@ -150,6 +153,9 @@ class _Server:
         while True:
             request, buffers = receive(requests)
             if request.get("retire"):
+                if has_successor:
+                    imports = re.findall(r"^import ([\w.]+)$", "\n".join(self._namespaces), re.MULTILINE)
+                    os.write(_TO_IMPORT[1], " ".join(dict.fromkeys(imports)).encode()[: select.PIPE_BUF - 1] + b" ")
                 send(replies, {"value": has_successor})
                 os._exit(_RETIRED)
             try:
@@ -220,24 +226,32 @@ def _is_safe_to_fork() -> bool:
     return len(os.listdir("/proc/self/task")) == 1
 
 
+def _import_if_harmless(names: Sequence[str]) -> None:
+    """A copy tries first, since a module may start JAX's threads."""
+    if not (trial := os.fork()):
+        with suppress(BaseException):
+            os._exit(0 if all(map(importlib.import_module, names)) and _is_safe_to_fork() else 1)
+        os._exit(1)
+    for name in names if os.waitpid(trial, 0)[1] == 0 else ():
+        importlib.import_module(name)
+
+
 def _fork_successors() -> bool:
     """Returns True in each copy, or else False at once. Forking takes a twentieth of the time of importing JAX."""
     importlib.import_module("jax")
     if not _is_safe_to_fork():
         return False
+    tried = set(sys.modules)
     while successor := os.fork():
         status = os.waitstatus_to_exitcode(os.waitpid(successor, 0)[1])
         if status < 0:
             os.kill(os.getpid(), -status)
         if status != _RETIRED:
             os._exit(status)
-        if "jax.scipy.stats" not in sys.modules:
-            # A second finding is likely to have more after it, so what many of them need is imported once.
-            for name in ("scipy.linalg", "jax.scipy.linalg", "jax.scipy.special", "jax.scipy.stats"):
-                with suppress(ImportError):
-                    importlib.import_module(name)
-            if not _is_safe_to_fork():
-                return False
+        # A second finding is likely to have more after it, so what the first needed is imported once and for all.
+        if names := [name for name in os.read(_TO_IMPORT[0], select.PIPE_BUF).decode().split() if name not in tried]:
+            tried.update(names)
+            _import_if_harmless(names)
     return True
 
 

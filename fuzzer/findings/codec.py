@@ -65,6 +65,8 @@ class _Function(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     trusts_custom_gradients: bool
     source: tuple[str, ...] = ()
     reference: str = ""
+    call: str = ""
+    release: str = ""
 
 
 class _Reproducer(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -130,7 +132,8 @@ def _function_of(program: Program) -> _Function | None:
     target = program.target.stored(program)
     if not isinstance(target, Stored):
         return None
-    return _Function(target.results, target.is_importable, target.trusts_its_rules, target.source, target.reference)
+    texts = (target.source, target.reference, target.call, target.release)
+    return _Function(target.results, target.is_importable, target.trusts_its_rules, *texts)
 
 
 def _target(stored: _Reproducer) -> Target:
@@ -140,10 +143,8 @@ def _target(stored: _Reproducer) -> Target:
         raise ValueError("a result has an unknown dtype")
     if not all(map(is_free, stored.operands)):
         raise ValueError(f"the operands' names {list(stored.operands)} are not plain identifiers")
-    trusts = about.trusts_custom_gradients
-    return Stored(
-        stored.target, stored.operands, about.results, about.importable, trusts, about.source, about.reference
-    )
+    trusts, texts = about.trusts_custom_gradients, (about.source, about.reference, about.call, about.release)
+    return Stored(stored.target, stored.operands, about.results, about.importable, trusts, *texts)
 
 
 def encode(finding: Finding) -> tuple[str, dict[str, bytes]]:

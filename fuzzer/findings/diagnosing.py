@@ -27,10 +27,14 @@ def diagnosed(checker: Checker, finding: Finding, seconds: float = _SECONDS) -> 
 
 def diagnosed_in_campaign(checker: Checker, finding: Finding) -> Finding:
     """One that is unconfirmed or unshrunk keeps its symptom: time is short, and its cause would be a poor guess.
+    The guilty line of a user's function shows in any one call.
 
     Most of a short campaign's findings are in the package's corpus, whose experiments need not be repeated.
     """
-    if finding.flaky or finding.cut_short:
+    is_one_call = not finding.target.is_jaxs and not any(
+        layer.in_axes for layer in finding.smallest.case.program.layers
+    )
+    if finding.flaky or (finding.cut_short and not is_one_call):
         return finding
     known = packaged_copy(finding)
     if known and known.harm and _traits(known.smallest) == _traits(finding.smallest) and _fails_on(checker, known):

@@ -12,31 +12,33 @@ from fuzzer.findings.life import fails_since, fixed_since
 from fuzzer.model import Finding
 
 PACKAGED = Path(__file__).parents[1] / "known"
+# About other libraries than JAX. Nothing in it is run unless the user names its library.
+OF_LIBRARIES = Path(__file__).parents[1] / "known_in_libraries"
 
 
 @cache
 def _of_op(op: str) -> dict[str, Finding]:
-    return {saved.finding.id: saved.finding for saved in Corpus(PACKAGED).about(op)}
+    return {saved.finding.id: saved.finding for saved in Corpus(OF_LIBRARIES if ":" in op else PACKAGED).about(op)}
 
 
 @cache
-def _by_cause() -> dict[str, list[Finding]]:
+def _by_cause(root: Path) -> dict[str, list[Finding]]:
     groups = defaultdict(list)
-    for saved in Corpus(PACKAGED).load():
+    for saved in Corpus(root).load():
         groups[saved.finding.cause].append(saved.finding)
     return dict(groups)
 
 
 def packaged_copy(finding: Finding) -> Finding | None:
     """The package's finding with this id, unless this one is more severe and so may have another cause."""
-    known = _of_op(finding.op).get(finding.id) if finding.target.is_jaxs else None
+    known = _of_op(finding.op).get(finding.id)
     return known if known and known.smallest.severity.rank >= finding.smallest.severity.rank else None
 
 
 def _alike(finding: Finding) -> list[Finding]:
     """The package's own copy, and then its findings of the same cause, if any is as severe."""
     copy = packaged_copy(finding)
-    group = _by_cause().get((copy or finding).cause, []) if finding.target.is_jaxs else []
+    group = _by_cause(PACKAGED if finding.target.is_jaxs else OF_LIBRARIES).get((copy or finding).cause, [])
     if copy:
         return [copy, *group]
     return group if any(each.smallest.severity.rank >= finding.smallest.severity.rank for each in group) else []

@@ -90,3 +90,5 @@ class Description:
     function: str
     keywords: tuple[tuple[str, Any], ...] = ()
     listing: tuple[str, ...] = ()
+    # Its operands are shown with their names, since their order is not that of any signature.
+    names_operands: bool = False

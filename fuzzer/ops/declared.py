@@ -37,7 +37,7 @@ class OperandSpec:
 
     def __post_init__(self) -> None:
         # Whole numbers are exact and have no derivative, which is just what a label needs.
-        if self.constraint in ("whole", "one-hot"):
+        if self.constraint in ("whole", "one-hot", "signs"):
             domain = replace(self.domain, low=0, high=1) if (self.constraint, self.domain) == _ANY_ONE_HOT else None
             object.__setattr__(self, "domain", replace(domain or self.domain, whole=True))
         if self.constraint == "whole":

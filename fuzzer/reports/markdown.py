@@ -8,6 +8,7 @@ from fuzzer.model import Case, Finding
 from fuzzer.reports.facets import is_web_address
 from fuzzer.reports.snippet import snippet
 from fuzzer.reports.wording import call_text, one_line, title, why_not_rounding
+from fuzzer.targets.base import Stored
 
 _MOST_OF_A_CAUSE = 20
 
@@ -61,6 +62,12 @@ def _same_cause(findings: Sequence[Finding]) -> str:
     return "These seem to have the same cause:\n\n" + "\n".join(lines) if lines else ""
 
 
+def _library_of(finding: Finding) -> str:
+    """With its version, for a finding about a call into one."""
+    stored = finding.target.stored(finding.smallest.case.program)
+    return stored.release if isinstance(stored, Stored) else ""
+
+
 def draft(
     finding: Finding, notes: Sequence[str] = (), *, same_cause: Sequence[Finding] = (), with_stablehlo: bool = True
 ) -> str:
@@ -88,7 +95,7 @@ def draft(
         _same_cause(same_cause),
         f"Related: {link(upstream)}" if (upstream := upstream_link(finding)) else "",
         "### System info (python version, jaxlib version, accelerator, etc.)",
-        "\n".join(environments),
+        "\n".join([*(f"- {escaped(release)}" for release in [_library_of(finding)] if release), *environments]),
         "<!-- Add the output of jax.print_environment_info(), and search for an existing report before sending. -->",
     ]
     return "\n\n".join(filter(None, parts)) + "\n"

@@ -89,7 +89,7 @@ def call_text(case: Case) -> str:
     try:
         stage = staged(program)
         dtype += _narrower_dtypes(program, stage.graph.formats if stage.graph and not program.target.is_jaxs else ())
-        by_position = set(program.operands) - set(stage.op.optional)
+        by_position = set() if description.names_operands else set(program.operands) - set(stage.op.optional)
         names = ["" if name in by_position else f"{name}=" for name in stage.names]
     except ValueError:
         names = [""] * len(case.inputs)

@@ -15,6 +15,7 @@ from fuzzer.checking.rejections import accepted_part, is_rejected, is_rejection
 from fuzzer.drawing.cells import openings_left
 from fuzzer.drawing.choosing import traits_of
 from fuzzer.errors import UsageError, own_fault
+from fuzzer.execution.examples import plain_call
 from fuzzer.execution.runner import SHORT_TIMEOUT
 from fuzzer.execution.stacks import Stack
 from fuzzer.model import Case, Finding, Kind, Result, Severity, Sighting, Signature, Status, Verdict
@@ -69,7 +70,8 @@ class _Explorer:
     def run(self) -> None:
         if self._visit.given:
             for case in itertools.takewhile(lambda _: not self._is_over(), self._visit.given):
-                self._try(case)
+                if self._try(case).failed:
+                    break
             return
         visit, start = self._visit, time.monotonic()
         try:
@@ -173,7 +175,8 @@ class _Explorer:
             # Its like in another dtype is waiting already, and goes first.
             is_like = (_PUT_OFF, plain) in seen or is_familiar(visit.known, plain, result)
             seen.add((_PUT_OFF, plain))
-            self.report.postponed.append(Lead(case, result.severity, is_like))
+            alone = None if result.example is None or visit.target.is_jaxs else plain_call(case, result.example)
+            self.report.postponed.append(Lead(case, result.severity, is_like, alone))
 
     def _was_seen(self, case: Case, result: Result, signature: Signature | None = None) -> bool:
         """Whether a failure like this, and as strong, has been shrunk."""

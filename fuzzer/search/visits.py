@@ -31,7 +31,7 @@ class Visit:
     most_cases: int | None = None
     seconds: float = float("inf")
     grace: float = 0
-    # Cases to judge, in place of drawn ones.
+    # Cases to judge in place of drawn ones, until one fails.
     given: tuple[Case, ...] = ()
     # How many visits the op has had, and the corpus's findings about it.
     number: int = 0
@@ -59,6 +59,8 @@ class Lead:
     case: Case
     severity: Severity | None = None
     is_familiar: bool = False
+    # Its failing example as a case of its own, which is far quicker to judge again, and usually fails too.
+    alone: Case | None = None
 
 
 @dataclass

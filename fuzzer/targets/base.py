@@ -12,6 +12,7 @@ For example, in a file horner.py:
 `python -m fuzzer run horner.py:CUBE` then draws, judges, shrinks, stores and replays its cases like any others.
 """
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -131,6 +132,11 @@ class BaseTarget:
         return self
 
 
+def described_call(name: str) -> Description:
+    """For a call into a library."""
+    return Description(name, name.partition("#")[0].replace(":", "."), names_operands=True)
+
+
 @dataclass(frozen=True, eq=False)
 class _Facts:
     name: str
@@ -143,6 +149,9 @@ class _Facts:
     source: tuple[str, ...] = ()
     # The name of the function that it was judged against, if there was one.
     reference: str = ""
+    # For a call into a library: its expression, and the library's name and version.
+    call: str = ""
+    release: str = ""
 
 
 class Stored(_Facts, BaseTarget):
@@ -162,6 +171,9 @@ class Stored(_Facts, BaseTarget):
         check_names(program)
         return Semantics(meaning_from(program, self.results), unchecked="the function has not been loaded")
 
+    def describe(self, program: Program) -> Description:
+        return described_call(self.name) if self.call else super().describe(program)
+
     def stored(self, program: Program) -> Target:
         return self
 
@@ -170,4 +182,5 @@ class Stored(_Facts, BaseTarget):
             return target
         source = self.name.rpartition(":")[0]
         how = f"allow its import with --module {source}" if self.is_importable else "the test that found it replays it"
+        how += f": pytest --fuzz-replay {shlex.quote(source)}" * ("::" in source)
         raise UsageError(f"it is about a user's function; {how}")

@@ -1,7 +1,7 @@
 """From a stored finding about a user's function back to that function. A corpus never decides an import."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from fuzzer.errors import UsageError
@@ -9,7 +9,14 @@ from fuzzer.model import Target
 from fuzzer.model.program import Loader
 from fuzzer.targets.base import Stored
 from fuzzer.targets.function import Function, load_target
+from fuzzer.targets.invocations import Invoked
+from fuzzer.targets.modules import Module
 from fuzzer.targets.referenced import Referenced, is_catalogued, with_reference
+
+
+def is_within(source: str, packages: Iterable[str]) -> bool:
+    """To name a package allows its modules."""
+    return not source.endswith(".py") and any(f"{source}.".startswith(f"{package}.") for package in packages)
 
 
 def from_modules(modules: Sequence[str]) -> Loader:
@@ -17,11 +24,17 @@ def from_modules(modules: Sequence[str]) -> Loader:
     allowed = {os.path.relpath(os.path.expanduser(name)) if name.endswith(".py") else name for name in modules}
 
     def load(stored: Stored) -> Target | None:
-        if stored.name.rpartition(":")[0] not in allowed:
+        source = stored.name.rpartition(":")[0]
+        if source not in allowed and not (stored.call and is_within(source, allowed)):
             return None
         home = stored.reference.rpartition(":")[0]
         if stored.reference and home not in allowed and not is_catalogued(stored.reference):
             raise UsageError(f"it was judged against {stored.reference}; allow that import with --module {home}")
+        if stored.call:
+            module, trusts = Module.named(source), stored.trusts_its_rules
+            invoked = Invoked(stored.name, stored.operands, module=module, trusts_its_rules=trusts, call=stored.call)
+            # What cannot be imported, or is more than a call into it, is refused here.
+            return invoked.function and invoked
         target = load_target(stored.name, len(stored.operands))
         return from_target(with_reference(target, stored.reference or None))(stored)
 

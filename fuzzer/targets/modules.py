@@ -74,9 +74,12 @@ class Module:
         """The same, in a folder of this machine that has just these files."""
         return _at_hand(self)
 
-    def attribute(self, path: str) -> Any:
+    def imported_names(self) -> dict[str, Any]:
         """Imports it, the first time. Raises UsageError."""
-        names, (first, *rest) = _imported(self.at_hand()), path.split(".")
+        return _imported(self.at_hand())
+
+    def attribute(self, path: str) -> Any:
+        names, (first, *rest) = self.imported_names(), path.split(".")
         if first not in names:
             raise unknown_name(f"function in {self.source}:", first, (name for name in names if callable(names[name])))
         return reduce(lambda owner, name: getattr(owner, name, None), rest, names[first])
