@@ -288,7 +288,7 @@ def root_finders(mark: Callable[[Callable[[Any], Any], Any], Any]) -> list[tuple
         root, others = of_optimistix(solve, equation, inputs, *rest)  # type: ignore[misc]
         return mark(lambda x: equation(x, others, inputs), root), others
 
-    in_jax: Callable[..., Any] = as_function if name == "_custom_root" else as_class  # type: ignore[assignment]
+    in_jax: Callable[..., Any] = as_function if name == "_custom_root" else as_class
     return [(solves, name, in_jax), *[(optimistix, "_implicit_impl", in_optimistix)] * (optimistix is not None)]
 
 

@@ -198,7 +198,7 @@ def sine_by_callback(x, scale=1):
         (lambda x: lax.map(sine_by_callback, x), "pure_callback, at .*sine_by_callback"),
         (lambda x: x.astype("float8_e4m3fnuz").astype("float32"), "dtype float8_e4m3fnuz"),
         (lambda x: x.at[0].apply(jnp.sin), "scatter that applies a function"),
-        (lambda x: jax.random.poisson(jax.random.key(0), x) * x, "random_poisson"),
+        (lambda x: lax.linalg.schur(jnp.diag(x), compute_schur_vectors=False)[0], "schur without its vectors"),
     ],
 )
 def test_what_has_no_rule_is_named(function, cause):
@@ -247,3 +247,18 @@ def test_a_reference_for_a_primitive(monkeypatch):
     register_reference("scaled_norm", lambda m, x, scale: x)
     with pytest.raises(UsageError, match="shapes"):
         exactly(function, X)
+
+
+@pytest.mark.newest
+@pytest.mark.skipif(not hasattr(lax, "dot_general_ext"), reason="this JAX lacks it")
+def test_a_scaled_or_sparse_product_is_as_its_documentation_draws_it():
+    def times_identity(size, **settings):
+        return lambda x: lax.dot_general_ext(x, np.eye(size, dtype="float32"), (((1,), (0,)), ((), ())), **settings)
+
+    sparsity = lax.StructuredSparsity(np.int32([[0, 2]]), 1, 4, stride=2, dimension=1)
+    (dense,) = exactly(times_identity(8, lhs_sparsity=sparsity), np.float32([[7, 9]]))
+    assert dense.tolist() == [[7, 0, 0, 0, 0, 9, 0, 0]]
+    scales = np.float32([[1, 2, 3, 4]])
+    scaling = lax.BlockScaling(scales, np.ones_like(scales), block_stride=(4,), block_steps=(2,))
+    (scaled,) = exactly(times_identity(16, lhs_block_scaling=scaling), np.full((1, 16), 2, "float32"))
+    assert scaled.tolist() == [[1, 1, 2, 2, 1, 1, 2, 2, 3, 3, 4, 4, 3, 3, 4, 4]]

@@ -51,17 +51,6 @@ def sparse_products(data, x):
     return a @ x, (a.T @ a).todense(), a.sum_duplicates(nse=2).data, rows @ x
 
 
-def scaled_product(a, b, scales, zeros, of_b):
-    return lax.dot_general_ext(
-        a,
-        b,
-        (((1,), (0,)), ((), ())),
-        lhs_block_scaling=lax.BlockScaling(scales, zeros, block_stride=(2,), block_steps=(1,)),
-        rhs_block_scaling=lax.BlockScaling(of_b),
-        lhs_sparsity=lax.StructuredSparsity(np.arange(16, dtype=np.int32).reshape(2, 8) % 3 % 2, 1, 2, 2, 1),
-    )
-
-
 @jax.custom_vjp
 def doubled(x):
     return 2 * jnp.sin(x)
@@ -302,5 +291,3 @@ TABLE = {
         3 * unit(2),
     ),
 }
-if hasattr(lax, "dot_general_ext"):
-    TABLE["scaled and sparse product"] = (scaled_product, real(2, 8), real(16, 2), real(2, 4), real(2, 4), real(2, 2))

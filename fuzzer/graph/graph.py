@@ -118,7 +118,8 @@ class Graph:
         )
         # One sum may follow another, so their lengths add up.
         self.longest_sum = sum(map(_terms, self.steps))
-        differenced = (step for step in self.steps if step.rule and step.rule.linearise is by_differences)
+        ruled = ((step, step.rule) for step in self.steps if step.rule)
+        differenced = (step for step, rule in ruled if rule.is_differenced or rule.linearise is by_differences)
         self.differenced = sum(math.prod(slot.shape) for step in differenced for slot in step.operands if slot.varies)
 
     @cached_property

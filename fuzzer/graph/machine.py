@@ -43,13 +43,9 @@ class Machine:
     def run(self, block: Block, inputs: Sequence[Value]) -> list[Value]:
         values = dict(zip(block.inputs, inputs, strict=True))
 
-        constants = self.constants
-
         def read(slots: Sequence[Slot]) -> list[Value]:
-            found = [values[slot] if slot.stored is None else constants[slot] for slot in slots]
-            return (
-                [np.asarray(x) if type(x) is Deferred else x for x in found] if Deferred in map(type, found) else found
-            )  # type: ignore[comparison-overlap]
+            found = [values[slot] if slot.stored is None else self.constants[slot] for slot in slots]
+            return [np.asarray(value) if type(value) is Deferred else value for value in found]  # type: ignore[comparison-overlap]
 
         for step in block.steps:
             if step.counts is not None:

@@ -67,6 +67,8 @@ class Rule:
     refuses: Callable[["Step"], str | None] = lambda step: None
     # The catalogued op that computes the same from the same operands.
     op: str | None = None
+    # Its `linearise` calls `by_differences`.
+    is_differenced: bool = False
 
 
 @dataclass(eq=False)

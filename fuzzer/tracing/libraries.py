@@ -15,7 +15,7 @@ from jax import lax
 from fuzzer import jax_internals
 
 # They only give their operand a rule for vmap, and a jaxpr is what is left after vmap.
-_REDUCTIONS = {"unvmap_any": jnp.any, "unvmap_all": jnp.all, "unvmap_max": jnp.max}
+_REDUCTIONS: dict[str, Callable[..., Any]] = {"unvmap_any": jnp.any, "unvmap_all": jnp.all, "unvmap_max": jnp.max}
 
 
 def _arrays_in(tree: Any) -> list[Any]:
@@ -34,7 +34,8 @@ def _linear_solve(params: Mapping[str, Any], *operands: Any) -> list[Any]:
         return solution, _arrays_in(rest)
 
     def solve_transposed(_: Any, side: Any) -> tuple[Any, list[Any]]:
-        return solve(*solver.transpose(state, options), None, side)
+        its_state, its_options = solver.transpose(state, options)
+        return solve(its_state, its_options, None, side)
 
     if solver.assume_full_rank() and operator.in_structure() == operator.out_structure():
         # `symmetric` only spares JAX a transposition, which the graph has no use for.

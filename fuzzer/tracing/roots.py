@@ -20,7 +20,7 @@ from fuzzer.graph.steps import Block
 def _marked(equation: Callable[[Any], Any], root: Any) -> Any:
     """The root, through a call that takes it last, and gives it and then its residual."""
     leaves, structure = jax.tree.flatten(root)
-    closed = jax.make_jaxpr(lambda *xs: jax.tree.leaves(equation(structure.unflatten(xs))))(*leaves)
+    closed = jax.make_jaxpr(lambda *xs: jax.tree.leaves(equation(jax.tree.unflatten(structure, xs))))(*leaves)
     jaxpr, consts = jax_internals.opened(closed)
 
     @jax.custom_jvp
@@ -32,7 +32,7 @@ def _marked(equation: Callable[[Any], Any], root: Any) -> Any:
         xs, residual = with_residual(*primals)
         return (xs, residual), (tangents[1], jax.tree.map(jnp.zeros_like, residual))
 
-    return structure.unflatten(with_residual(list(consts), leaves)[0])
+    return jax.tree.unflatten(structure, with_residual(list(consts), leaves)[0])
 
 
 def is_mark(callee: Any) -> bool:

@@ -4,12 +4,13 @@ JAX's own factors only choose: a sign, a phase, an order of columns, or a basis 
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from fuzzer.graph.arrays import numbers
 from fuzzer.graph.differences import by_differences
-from fuzzer.graph.steps import Rule, Step
+from fuzzer.graph.steps import Linear, Rule, Step
 from fuzzer.oracle import linalg, spectra
 from fuzzer.oracle.arithmetic import Arithmetic, Precise
 from fuzzer.oracle.numbers import Num, mp
@@ -103,12 +104,20 @@ def factorisation(
 ) -> Rule:
     """`of_matrix(m, step, a, *results of JAX)`."""
 
-    def apply(m: Arithmetic, step: Step, a: Array) -> list[Array]:
+    def of_jax(m: Arithmetic, step: Step, a: Array) -> list[Array]:
         # LAPACK may never return on a matrix that is not finite, so it gets zeros in place of one.
         fmt = step.operands[0].format
         assert fmt is not None
         in_range = np.asarray(abs(a) <= fmt.max)
-        hints = step.run_natively(np.where(in_range.all((-2, -1), keepdims=True), a, m.numbers(0)))
+        return step.run_natively(np.where(in_range.all((-2, -1), keepdims=True), a, m.numbers(0)))
+
+    def linearise(m: Arithmetic, step: Step, operands: Sequence[Array], results: Sequence[Array]) -> Linear:
+        # JAX's choices may jump between the two sides of a difference, as the phases of a Schur form do.
+        hints = of_jax(m, step, operands[0])
+        return by_differences(m, replace(step, native=lambda _: hints), operands, results)
+
+    def apply(m: Arithmetic, step: Step, a: Array) -> list[Array]:
+        hints = of_jax(m, step, a)
         hints = [m.numbers(widen(x)) if slot.format else x for slot, x in zip(step.results, hints, strict=True)]
 
         def factors(matrix: Array, *own: Array) -> Sequence[Num]:
@@ -118,7 +127,7 @@ def factorisation(
 
         return each_matrix(step, factors, a, *hints)
 
-    return Rule(apply, by_differences, native=True, refuses=refuses)
+    return Rule(apply, linearise, is_differenced=True, native=True, refuses=refuses)
 
 
 RULES = {"qr": factorisation(_qr), "eigh": factorisation(_eigh), "svd": factorisation(_svd)}

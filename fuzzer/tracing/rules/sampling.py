@@ -1,6 +1,6 @@
 """Random numbers. They have no definition but JAX's, so JAX supplies them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 
 import numpy as np
@@ -37,7 +37,9 @@ def _gamma_series(m: Arithmetic, step: Step, key: Array, shape: Array) -> tuple[
     """JAX's sample for the rounded shape, carried to the exact one by its Taylor series; and its slope there."""
     assert step.formats[0] is not None
     sample, rounded = widen(step.run_natively(key, shape)[0]), widen(stored_as(shape, step.formats[0]))
-    expand = np.frompyfunc(_precise_expansion, 3, 2) if isinstance(m, Precise) else partial(_expansion, m)
+    expand: Callable[..., Num] = (
+        np.frompyfunc(_precise_expansion, 3, 2) if isinstance(m, Precise) else partial(_expansion, m)
+    )
     first, second = expand(rounded, sample, step.params["log_space"])
     move = shape - m.numbers(rounded)
     bend = m.where(m.isfinite(second), move * second, 0)
