@@ -327,8 +327,10 @@ TRACER_ERROR = "TracerArrayConversionError"
 
 def says_unsupported(error_type: str | None, message: str) -> bool:
     """Whether JAX refused a transform openly. A missing rule is NotImplementedError, but grad of a loop ValueError."""
-    refusals = ("Reverse-mode differentiation does not work", "Linearization failed to produce known values")
-    return error_type == "NotImplementedError" or any(words in message for words in refusals)
+    refusals = ("Reverse-mode differentiation does not work", "Linearization failed to produce")
+    # As for `betainc` in its parameters.
+    lacks_a_rule = bool(re.search("gradient with respect to .* not supported", message))
+    return error_type == "NotImplementedError" or lacks_a_rule or any(words in message for words in refusals)
 
 
 def says_missing(error_type: str | None, message: str) -> bool:

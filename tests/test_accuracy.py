@@ -329,3 +329,13 @@ def test_files_stand_where_specs_do(cli, tmp_path):
     missing = cli("accuracy", "jnp.exp", "--arg", "none.npy")
     assert missing.status == 2
     assert "'none.npy' cannot be read" in missing.err
+
+
+def test_a_constraint_is_kept_and_an_order_refused():
+    def gap(p):
+        return jnp.sqrt(1.001 - p.sum())
+
+    row = fuzzer.accuracy(gap, args="f32[8] simplex", samples=4).rows[0]
+    assert 0 < row.op.mean_rel < 1e-3
+    with pytest.raises(fuzzer.UsageError, match="ranges that do not meet"):
+        fuzzer.accuracy(lambda a, b: b - a, args=["a: f32[]", "b: f32[] > a"])

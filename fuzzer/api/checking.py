@@ -70,7 +70,7 @@ def _exact_if_quick(case: Case, result: Result) -> Any:
     if result.verdict is Verdict.UNCHECKED or staged(case.program).semantics.stall or size > _MOST_FOR_EXACT:
         return None
     spec = split_specification(as_judged(case)).spec
-    if spec.cost * spec.passes <= _MOST_WORK_FOR_EXACT:
+    if spec.cost * spec.passes <= _MOST_WORK_FOR_EXACT and not spec.is_adaptive:
         with suppress(TimeoutError, OracleGaveUp):
             return exact_outputs(case, _SECONDS_FOR_EXACT)
     return None

@@ -77,6 +77,7 @@ _BY_NAME = (
 # Before those: names whose meaning depends on the function's or the class's own.
 _BY_OWNER = (
     ("categorical|multinomial|multiclass|softmax", "probs|labels?", _SIMPLEX),
+    ("categorical|multinomial|softmax", "logits", Kind(LOGARITHM, _VECTOR)),
     ("binomial|poisson|gamma", "mean|low|high", Kind(POSITIVE)),
     # Its degrees of freedom must exceed its dimension, less one.
     ("wishart", "concentration|df", Kind("in 5..1000")),
@@ -103,6 +104,8 @@ def _sides(words: list[str]) -> tuple[str, ...]:
     def side(word: str) -> str:
         if word.isdecimal():
             return word
+        if sum_ := re.fullmatch(r"(\d) ?\* ?\w+ ?\+ ?(\d)", word):
+            return str(int(sum_[1]) * 3 + int(sum_[2]))
         name = re.sub(r"\W+", "_", word).strip("_0123456789")
         return (
             CLASSES if _CLASS_AXES.fullmatch(name) else _BATCH if re.match("batch|B$", name) else f"{name or 'N'}=2..4"
@@ -119,7 +122,13 @@ def documentation_of(name: str, docstring: str) -> str:
 
 
 def _annotation(parameter: inspect.Parameter) -> str:
-    return "" if parameter.annotation is parameter.empty else inspect.formatannotation(parameter.annotation)
+    """Without the arguments of a Callable, which are not the parameter's own."""
+    text = "" if parameter.annotation is parameter.empty else inspect.formatannotation(parameter.annotation)
+    return text.partition("Callable")[0] + "Callable" * ("Callable" in text)
+
+
+def takes_a_float(parameter: inspect.Parameter) -> bool:
+    return _annotation(parameter).strip("'") == "float"
 
 
 def fixed_values(parameter: inspect.Parameter) -> tuple[str, ...]:
@@ -158,7 +167,8 @@ def kinds_of(parameter: inspect.Parameter, owner: str, docstring: str) -> Iterat
         return
     described = next((kind for pattern, kind in _BY_WORDS if re.search(pattern, words, re.IGNORECASE)), None)
     kind = described or by_name(parameter.name, owner) or Kind()
-    if kind == Kind() and re.match("adj|graph", parameter.name):
+    # A graph's matrix has a structure that is not known here, and a capital letter begins the name of a class.
+    if kind == Kind() and re.match("adj|graph|[A-Z][a-z]{3}", parameter.name):
         return
     if typed := _JAXTYPING.search(annotation):
         dtype = {"Bool": "bool", "Complex": "c64"}.get(typed[1], "i32" if "Int" in typed[1] else "f32")

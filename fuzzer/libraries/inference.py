@@ -43,6 +43,8 @@ class Member:
     name: str
     thing: Any
     settled: Mapping[str, Plan]
+    # A parameter that is annotated as a float gets a number, since the code may branch on it.
+    fixes_floats: bool = False
 
     @cached_property
     def parameters(self) -> list[inspect.Parameter]:
@@ -100,6 +102,8 @@ def options_for(member: Member, parameter: inspect.Parameter) -> list[list[Plan]
     name = parameter.name
     if name in member.settled:
         return [[member.settled[name]]]
+    if member.fixes_floats and conventions.takes_a_float(parameter):
+        return [[Plan("-1.0" if re.search("min|low", name) else "2.0" if re.search("max|high|upp", name) else "0.5")]]
     if name in member.constraints and (declared := declared_kind(member.constraints[name])):
         named = conventions.by_name(name, member.name)
         # A logit may be any real number, but not one of everyday size; and the factor of a matrix need not be square.
@@ -244,7 +248,7 @@ def _of_maker(member: Member) -> dict[str, Plan | str]:
             except Unfit as error:
                 errors.append(error)
                 # No other shape mends a wrong choice of parameters.
-                if re.search("one (and|of)|[Ee]ither|at (least|most) one", str(error)):
+                if re.search("[Oo]ne (and|of)|[Ee]ither", str(error)):
                     break
                 continue
             found |= {f"{member.name}.{name}{f'#{label}' * bool(ways)}": each for name, each in methods.items()}
@@ -257,6 +261,9 @@ def _of_maker(member: Member) -> dict[str, Plan | str]:
 
 def plans_for(member: Member) -> dict[str, Plan | str]:
     """By the target's path: its plan, or why one method has none. Raises Unfit if there is none at all."""
-    if member.makes_objects:
-        return _of_maker(member)
-    return {member.name: _of_function(member)}
+    try:
+        return _of_maker(member) if member.makes_objects else {member.name: _of_function(member)}
+    except Unfit:
+        if member.fixes_floats or not any(map(conventions.takes_a_float, member.required)):
+            raise
+    return plans_for(replace(member, fixes_floats=True))

@@ -13,6 +13,7 @@ from fuzzer.execution.operand_specs import OperandSpec, named_sizes
 from fuzzer.ops.data import dtype_for, fill, prepared
 from fuzzer.ops.meaning import common_format
 from fuzzer.ops.record import Call, Op, Operand
+from strategies.constraints import constrained
 from strategies.domains import REALS, Domain
 from strategies.formats import Array, FloatFormat, format_of, is_float
 from strategies.values import Recipe
@@ -97,6 +98,8 @@ class Operands:
                 return f"all {spec.constant:g}"
             if spec.dtype == "bool" or spec.below:
                 return f"whole numbers below {spec.below}" if spec.below else "random booleans"
+            if spec.constraint:
+                return f"drawn, and made {spec.constraint}"
             if self._is_matrix(index):
                 return f"a well-conditioned {self._record(index).structures[0]} matrix"
             domain = self._domain(index)
@@ -141,6 +144,12 @@ class Operands:
             self._values(index, size, dtype, np.random.default_rng((seed, call, index)))
             for index, dtype in enumerate(self.dtypes(fmt))
         ]
+        if any(spec.comparisons for spec in self.specs):
+            raise UsageError("accuracy draws each operand on its own; in place of < or >, give ranges that do not meet")
+        for index, spec in enumerate(self.specs):
+            values[index] = (
+                constrained(values[index], spec.constraint, spec.domain) if spec.constraint else values[index]
+            )
         if self.owner is None or not self._is_prepared:
             return values
         shapes = dict(zip(self.owner.required, self.shapes(size), strict=True))
