@@ -17,9 +17,10 @@ from fuzzer.search.visits import OPENING_ROUNDS, Report, Visit
 _OPENING_SHARE, _SHARE = 0.03, 0.12
 # In this last share of its time, a campaign turns to whatever looks new.
 LAST_SHARE = 0.3
-# Where failures crowd in, as a library's do, that share grows up to the first. Each is then shrunk for so many seconds
-# at least, and takes about as long again to judge, confirm and diagnose.
-LARGEST_SHARE, LEAST_SECONDS = 0.6, 1.5
+# Where failures crowd in, as a library's do, that share grows up to this.
+LARGEST_SHARE = 0.6
+# Judging, confirming and diagnosing a failure takes about so long. Shrinking gets what is left, and at least a little.
+SECONDS_TO_FILE, LEAST_SHRINKING = 2.5, 0.3
 
 
 class Backlog:

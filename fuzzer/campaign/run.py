@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from fuzzer.campaign.backlog import LARGEST_SHARE, LAST_SHARE, LEAST_SECONDS, Backlog
+from fuzzer.campaign.backlog import LARGEST_SHARE, LAST_SHARE, LEAST_SHRINKING, SECONDS_TO_FILE, Backlog
 from fuzzer.campaign.jobs import Census, Exploration
 from fuzzer.campaign.ledger import Ledger, Listener
 from fuzzer.campaign.rechecks import rechecks
@@ -211,7 +211,7 @@ class Campaign:
     def _hand_out(self, schedule: Schedule) -> bool:
         """Submit the next visit. False if there will be no more."""
         settings, whole = self._settings, self._settings.seconds or 0
-        needed = 2 * LEAST_SECONDS * self._backlog.new_failures / max(self._workers.count, 1) * settings.is_wide
+        needed = 2 * SECONDS_TO_FILE * self._backlog.new_failures / max(self._workers.count, 1) * settings.is_wide
         is_late = self._seconds_left < min(max(LAST_SHARE * whole, needed), LARGEST_SHARE * whole)
         if due := self._backlog.take(schedule, is_late=is_late):
             self._submit(schedule, self._resumed(due))
@@ -236,7 +236,7 @@ class Campaign:
         op, seconds = visit.target.name, self._seconds_left + overtime
         # In overtime, most of what is left is for confirming, which may have to start a process.
         grace = (self._settings.grace - overtime) / 4 if overtime else self._settings.grace
-        fair = max(seconds * self._workers.count / (1 + self._backlog.new_failures) / 2, LEAST_SECONDS)
+        fair = max(seconds * self._workers.count / (1 + self._backlog.new_failures) - SECONDS_TO_FILE, LEAST_SHRINKING)
         if self._settings.is_wide and visit.given[1:] and fair < seconds:
             # One example is a fair reproducer already, so many brief shrinks are worth more than a few whole ones.
             seconds, grace = fair, 0

@@ -36,6 +36,8 @@ class Kind:
 _LABELS = Kind("in 0..K", dtype="i32")
 _BINARY = Kind("in 0..1 whole")
 _SIMPLEX = Kind("simplex", _VECTOR)
+# They must exceed the dimension less one, which a constraint of one parameter, such as "positive", cannot say.
+DEGREES_OF_WISHART = Kind("in 5..1000")
 
 # The first that matches decides.
 _BY_WORDS = (
@@ -79,8 +81,7 @@ _BY_OWNER = (
     ("categorical|multinomial|multiclass|softmax", "probs|labels?", _SIMPLEX),
     ("categorical|multinomial|softmax", "logits", Kind(LOGARITHM, _VECTOR)),
     ("binomial|poisson|gamma", "mean|low|high", Kind(POSITIVE)),
-    # Its degrees of freedom must exceed its dimension, less one.
-    ("wishart", "concentration|df", Kind("in 5..1000")),
+    ("wishart", "concentration|df", DEGREES_OF_WISHART),
 )
 _FIXED = (
     (r"(.*_)?(key|rng|seed)", ("jax.random.key(0)",)),

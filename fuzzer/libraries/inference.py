@@ -109,6 +109,7 @@ def options_for(member: Member, parameter: inspect.Parameter) -> list[list[Plan]
         # A logit may be any real number, but not one of everyday size; and the factor of a matrix need not be square.
         if named and declared.values == conventions.REAL and named.values in (LOGARITHM, conventions.ENTRY):
             declared = replace(named, shape=named.shape or declared.shape)
+        declared = named if named is conventions.DEGREES_OF_WISHART else declared
         return [_as_operand(name, declared), _as_operand(name, replace(declared, shape=None))]
     if plans := _as_part(member, name) or [Plan(text) for text in conventions.fixed_values(parameter)]:
         return [plans]
