@@ -37,6 +37,7 @@ _OF_PARAMETERS = ("entropy", "mean", "variance")
 # The base class has these as 1 - cdf, for want of better. That is one fault, and not one for each distribution.
 _ONLY_ITS_OWN = ("survival_function", "log_survival_function")
 _SAMPLES, _EVERYDAY = 256, 1000
+SEVERAL_ARRAYS = "whose values are made of several arrays"
 
 
 def _range(low: float, high: float, *, is_discrete: bool, is_closed: bool) -> str:
@@ -137,6 +138,8 @@ def _with_value(plan: Plan, trial: Trial, made: Any, operands: Mapping[str, Arra
     """The plan with one more operand, `value`, which lies in the support."""
     with attempting():
         classes, shape = trial.sizes.get("K"), (*made.batch_shape, *made.event_shape)
+        if not all(isinstance(side, int | np.integer) for side in shape):
+            raise Unfit(f"no operand can be drawn from its support, {SEVERAL_ARRAYS}")
         if hasattr(made, "support"):
             kind, above = _declared_support(made.support, plan, operands, classes)
         else:
@@ -157,14 +160,14 @@ def methods_of_distribution(
 
     `value` is what the user says of the support.
     """
-    kind = type(made)
+    kind, argument = type(made), value.call if value else "value"
     try:
         valued: Plan | str = plan.then("", value.operands) if value else _with_value(plan, trial, made, operands)
     except Unfit as error:
         valued = str(error)
     for name in _AT_A_VALUE:
         if hasattr(kind, name) and not (name in _ONLY_ITS_OWN and _is_the_bases(kind, name)):
-            yield name, valued.then(f".{name}(value)") if isinstance(valued, Plan) else valued
+            yield name, valued.then(f".{name}({argument})") if isinstance(valued, Plan) else valued
     if hasattr(kind, "icdf"):
         yield "icdf", plan.then(".icdf(q)", {"q": Kind(UNIT).text()})
     for name in _OF_PARAMETERS:

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fuzzer.errors import UsageError, unknown_name
+from fuzzer.libraries.distributions import SEVERAL_ARRAYS
 from fuzzer.libraries.docstrings import plan_from_examples
 from fuzzer.libraries.inference import Member, options_for, plans_for
 from fuzzer.libraries.plans import Plan, Unfit
@@ -27,6 +28,7 @@ TABLE = "[tool.fuzzer.operands]"
 Settled = Mapping[str, Sequence[str] | bool]
 # These change something, and are not called on a guess.
 _COMMANDS = re.compile(r"(set|enable|disable|register|load|save|download|write|print|plot|show|assert|check|test)(_|$)")
+_ANY_VALUE = "f32[] in LOW..HIGH"
 _SETTING = re.compile(r"\s*([A-Za-z_]\w*)\s*([:=])\s*(\S.*)", re.DOTALL)
 
 
@@ -129,7 +131,8 @@ def find_targets(module: Module, glob: str, settled: Settled, **options: Any) ->
             if isinstance(plan, Plan):
                 found.targets.append(plan.target(module, path, **options))
             else:
-                advice = f'; in {TABLE}, add {json.dumps(key)} = ["value: f32[] in LOW..HIGH"]' * ("support" in plan)
+                texts = ["value = [x]", f"x: {_ANY_VALUE}"] if SEVERAL_ARRAYS in plan else [f"value: {_ANY_VALUE}"]
+                advice = f"; in {TABLE}, correct and add {json.dumps(key)} = {json.dumps(texts)}" * ("support" in plan)
                 found.skipped[f"{module.source}:{path}"] = plan + advice * ("." in path)
     if not (found.targets or found.skipped):
         raise UsageError(f"{module.source}:{glob} has no function or method that takes numbers")

@@ -75,3 +75,17 @@ class Exponential:
     @property
     def mean(self):
         return 1 / self.rate
+
+
+class Joint:
+    """Its values are lists."""
+
+    def __init__(self, rate):
+        self.part, self.batch_shape, self.event_shape = Exponential(rate), [jnp.shape(rate)], [()]
+
+    def log_prob(self, value):
+        return self.part.log_prob(*value)
+
+    @property
+    def mean(self):
+        return [self.part.mean]
