@@ -56,8 +56,9 @@ def test_each_clue_is_used(tinylib):
         "Exponential.log_prob": {"rate": ("float32", (), positive), "value": ("float32", (), positive)},
         "Exponential.cdf": {"rate": ("float32", (), positive), "value": ("float32", (), positive)},
         "Exponential.mean": {"rate": ("float32", (), positive)},
+        "Joint.mean": {"rate": ("float32", (), positive)},
     }
-    assert list(skipped) == ["tinylib:mystery"]
+    assert list(skipped) == ["tinylib:Joint.log_prob", "tinylib:mystery"]
 
 
 def test_the_listed_line_settles_what_cannot_be_inferred(tinylib, tmp_path):
@@ -65,7 +66,7 @@ def test_the_listed_line_settles_what_cannot_be_inferred(tinylib, tmp_path):
     corrected = line.replace('"table:', '"table = {\'a\': a}", "a:')
     (tmp_path / "pyproject.toml").write_text(f'[tool.fuzzer.operands]\n{corrected}\n"tinylib:total" = false')
     targets, skipped = found("tinylib", settled_operands())
-    assert (targets["mystery"].call, skipped) == ("tinylib.mystery({'a': a})", {})
+    assert (targets["mystery"].call, list(skipped)) == ("tinylib.mystery({'a': a})", ["tinylib:Joint.log_prob"])
     assert "total" not in targets
 
 
@@ -108,6 +109,25 @@ def test_a_run_finds_the_planted_faults_and_they_replay_and_stand_alone(cli, tin
     (tmp_path / "snippet.py").write_text(cli("report", first, "--format", "py").out)
     snippet = subprocess.run([sys.executable, "snippet.py"], capture_output=True, text=True, check=False)
     assert (snippet.returncode, snippet.stdout[:3]) == (1, "got")
+
+
+def test_a_failure_whose_turn_never_comes_is_stored_as_it_was_met(cli, tinylib, monkeypatch):
+    monkeypatch.setattr("fuzzer.campaign.settings.Settings.is_wide", True)
+    monkeypatch.setattr("fuzzer.campaign.backlog.Backlog.take", lambda *_, **__: None)
+    name = "tinylib:Exponential.cdf"
+    document = json.loads(cli("run", name, "--cases", 1, "--seed", 0, "--workers", 0, "--json").out)
+    assert [(each["op"], each["flaky"]) for each in document["findings"]] == [(name, False)]
+    assert [text for text in document["warnings"] if "no time" in text] == [
+        f"no time was left to shrink the failures of {name}; `diagnose` names their causes"
+    ]
+    assert cli("replay", "tinylib").out.startswith("reproduced")
+    assert "cancellation at `sub`" in cli("diagnose", "--module", "tinylib").out
+
+
+def test_a_value_of_several_arrays_is_settled_by_the_listed_line(tinylib):
+    line = re.search(r"= (\[.*)", found("tinylib:Joint")[1]["tinylib:Joint.log_prob"])[1]
+    targets, _ = found("tinylib:Joint", {"tinylib:Joint": json.loads(line.replace("LOW..HIGH", "0..1"))})
+    assert targets["Joint.log_prob"].call == "tinylib.Joint(rate).log_prob([x])"
 
 
 def test_everyday_inputs_keep_to_the_plan_and_have_ties():

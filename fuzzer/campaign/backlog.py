@@ -1,7 +1,8 @@
 """Failures to shrink and slow calls to wait for, which are put off so that likely cases come first.
 
 In a wide campaign, what looks new goes before what looks like a known fault, and the more severe before the less.
-Each earlier failure of the same target counts as a step down in severity.
+Each earlier failure of the same target counts as a step down in severity. A failure of a user's function whose
+turn never comes is stored as it was met.
 """
 
 import heapq
@@ -11,6 +12,7 @@ from dataclasses import replace
 
 from fuzzer.campaign.schedule import Schedule
 from fuzzer.drawing.cells import PLAIN_VISITS
+from fuzzer.model import Case, Finding
 from fuzzer.search.visits import OPENING_ROUNDS, Report, Visit
 
 # The backlog's share of the work: none until every op has had a visit, then these in the opening rounds and after them.
@@ -28,10 +30,13 @@ class Backlog:
         self._is_wide, self._arrivals = is_wide, itertools.count()
         self._waiting: list[tuple[tuple[bool, bool, int, int], Visit]] = []
         self._seconds, self._all_seconds, self._leads = 0.0, 0.0, Counter[str]()
+        # By the case that was put off. One stays until its visit is back, since the end may cut that off.
+        self.unshrunk: dict[Case, Finding] = {}
 
     def ops(self, *, familiar: bool) -> list[str]:
-        """Those that have cases waiting, which are like known faults or not."""
-        return sorted({visit.target.name for order, visit in self._waiting if order[0] == familiar})
+        """Those that have cases waiting and no finding to show for them, which are like known faults or not."""
+        visits = (visit for order, visit in self._waiting if order[0] == familiar)
+        return sorted({visit.target.name for visit in visits if visit.given[-1] not in self.unshrunk})
 
     @property
     def new_failures(self) -> int:
@@ -40,7 +45,10 @@ class Backlog:
     def note(self, visit: Visit, report: Report) -> None:
         self._all_seconds += report.seconds
         self._seconds += report.seconds * bool(visit.given)
+        if visit.given and report.tally.cases and not report.interrupted:
+            self.unshrunk.pop(visit.given[-1], None)
         for lead in report.postponed:
+            self.unshrunk |= {lead.case: lead.unshrunk} if lead.unshrunk and not lead.is_familiar else {}
             rank = self._leads[visit.target.name] - (lead.severity.rank if lead.severity else 0)
             self._leads[visit.target.name] += 1
             order, given = (lead.is_familiar, lead.severity is None, rank), tuple(filter(None, (lead.alone, lead.case)))

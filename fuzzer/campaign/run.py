@@ -98,6 +98,7 @@ class Campaign:
                 summary.trouble = summary.trouble or str(error)
             finally:
                 self._recall_workers()
+                self._store_unshrunk()
                 self._own_up()
                 summary.seconds = time.monotonic() - self._start
 
@@ -125,6 +126,14 @@ class Campaign:
                 self._workers.wait(0.25)
         # What came later would be in the corpus and in no report, and so never be news.
         self._workers.forget()
+
+    def _store_unshrunk(self) -> None:
+        """The most severe go first, since the corpus passes over a likely repeat of what it has."""
+        summary, earlier = self._summary, set(self._summary.entries)
+        for finding in sorted(self._backlog.unshrunk.values(), key=lambda each: -each.severity.rank):
+            self._ledger.found(finding.unconfirmed() if summary.interrupted else finding)
+        if ops := sorted({entry.finding.op for key, entry in summary.entries.items() if key not in earlier}):
+            summary.warn(f"no time was left to shrink the failures of {first_few(ops)}; `diagnose` names their causes")
 
     def _own_up(self) -> None:
         for text in parts_left_out(self._settings, self._summary):

@@ -21,6 +21,7 @@ from fuzzer.execution.stacks import Stack
 from fuzzer.model import Case, Finding, Kind, Result, Severity, Sighting, Signature, Status, Verdict
 from fuzzer.model.cells import Draw, Misfit
 from fuzzer.model.program import Drawn
+from fuzzer.model.result import WRONG_VALUES
 from fuzzer.search.recognition import as_plain_call, is_familiar, same_as
 from fuzzer.search.shrinking import CLEAR_MARGIN, Shrinker, signature_of, strength
 from fuzzer.search.trials import Trials
@@ -176,7 +177,16 @@ class _Explorer:
             is_like = (_PUT_OFF, plain) in seen or is_familiar(visit.known, plain, result)
             seen.add((_PUT_OFF, plain))
             alone = None if result.example is None or visit.target.is_jaxs else plain_call(case, result.example)
-            self.report.postponed.append(Lead(case, result.severity, is_like, alone))
+            unshrunk = self._unshrunk(alone) if alone and result.kind in WRONG_VALUES else None
+            self.report.postponed.append(Lead(case, result.severity, is_like, alone, unshrunk))
+
+    def _unshrunk(self, case: Case) -> Finding | None:
+        """A finding at the cost of one call. Shrinking, confirming and diagnosing it cost several times as much."""
+        result = self._checker.check(case, self._effort, self._short_wait)
+        if not (result.failed and result.kind in WRONG_VALUES) or is_rejected(self._checker.run, case, result.example):
+            return None
+        seen = (Sighting(self._checker.environment(case), failed=True),)
+        return replace(Shrinker(self._checker, case, result).finding(), seen=seen).stored()
 
     def _was_seen(self, case: Case, result: Result, signature: Signature | None = None) -> bool:
         """Whether a failure like this, and as strong, has been shrunk."""

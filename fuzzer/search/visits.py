@@ -61,6 +61,8 @@ class Lead:
     is_familiar: bool = False
     # Its failing example as a case of its own, which is far quicker to judge again, and usually fails too.
     alone: Case | None = None
+    # That example's own failure, ready to store if no time is left to come back.
+    unshrunk: Finding | None = None
 
 
 @dataclass
