@@ -6,7 +6,6 @@ Where float64 fails as float32 does, the finding stays unconfirmed here.
 """
 
 import argparse
-import itertools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -64,8 +63,9 @@ def is_confirmed(finding: Finding) -> bool:
             return False
         inputs, got, exact = list(map(widen, case.inputs)), float(evidence.got[0]), float(evidence.exact[0])
         wide, reach = element(inputs), 0.0
-        moved = (k for k, x in enumerate(case.inputs) if is_float(x.dtype) and k not in case.program.exact)
-        for k, entry in ((k, entry) for k in moved for entry in range(inputs[k].size)):
+        moved = [k for k, x in enumerate(case.inputs) if is_float(x.dtype) and k not in case.program.exact]
+        entries = [(k, entry) for k in moved for entry in range(inputs[k].size)]
+        for k, entry in entries:
             nearby = [x.copy() for x in inputs]
             nearby[k].flat[entry] *= 1 + _ROUNDINGS * format_of(case.inputs[k].dtype).unit_roundoff
             try:
@@ -84,9 +84,8 @@ def _measure(library: str, duration: str, seed: int) -> None:
         return {name.partition(":")[2].partition(".")[0] for name in names}
 
     judged = members(summary["cases_by_op"].keys() - set(summary["not_reached"]))
-    every = members(
-        itertools.chain(summary["cases_by_op"], summary["not_reached"], (x["op"] for x in summary["skipped"]))
-    )
+    skipped = [each["name"] for each in summary["targets"]["skipped"]]
+    every = members([*summary["cases_by_op"], *summary["not_reached"], *skipped])
     unchecked = summary["verdicts"]["unchecked"] / summary["cases"]
     left_out = summary["values_left_out"] / (summary["values"] + summary["values_left_out"])
     print(f"{library}: {len(judged)} of {len(every)} functions and classes; {summary['cases']} cases, ", end="")

@@ -1,5 +1,6 @@
 """The commands and the code that the manual shows work as they stand. Only their lengths are cut."""
 
+import json
 import re
 import shlex
 import shutil
@@ -19,7 +20,7 @@ from tests.nights import finding_of
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # These download releases, need another machine, or take minutes whatever their options. Other tests run their like.
-ONLY_PARSED = re.compile(r"bisect|python:old|--scheduler|--range|^python -m fuzzer backends  ")
+ONLY_PARSED = re.compile(r"bisect|python:old|--scheduler|--range|optax.losses --time|^python -m fuzzer backends  ")
 OWN_FUNCTIONS = """
 import jax, jax.numpy as jnp
 def cross_entropy(logits, labels):
@@ -27,6 +28,11 @@ def cross_entropy(logits, labels):
 def softplus(x):
     return jnp.logaddexp(x, 0)
 """
+RECORDED_CALL = {
+    "target": "optax.losses:l2_loss",
+    "call": "optax.losses.l2_loss(x)",
+    "operands": {"x": {"dtype": "float32", "shape": [3]}},
+}
 
 
 def commands_in(page):
@@ -54,6 +60,7 @@ def test_commands(cli, tmp_path, monkeypatch, page):
     np.save(tmp_path / "logits.npy", np.float32([[1, 2, 3], [0, 1, -1]]))
     np.save(tmp_path / "a.npy", np.eye(2))
     (tmp_path / "b.csv").write_text("1,2\n")
+    (tmp_path / "calls.jsonl").write_text(json.dumps(RECORDED_CALL))
     stored = Corpus(tmp_path / "corpus").add(finding_of("jnp.sin")).finding
     for command in commands_in(page):
         verb, *words = [stored.id if word in ("ID", "3fa9") else word for word in shlex.split(command, True)[3:]]
