@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from fuzzer.api.fuzzing import fuzz as fuzz
     from fuzzer.api.gradients import check_grads as check_grads
     from fuzzer.api.profiling import profile as profile
+    from fuzzer.api.repairing import repair as repair
     from fuzzer.model import Explanation as Explanation
     from fuzzer.model import Finding as Finding
     from fuzzer.model import Result as Result
@@ -34,6 +35,7 @@ _HOMES = {
     "check_grads": "api.gradients",
     "fuzz": "api.fuzzing",
     "profile": "api.profiling",
+    "repair": "api.repairing",
     "OracleGaveUp": "oracle.numbers",
     "register_reference": "tracing.registry",
 }

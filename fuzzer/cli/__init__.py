@@ -8,7 +8,7 @@ from typing import NoReturn
 import click
 
 from fuzzer import __version__
-from fuzzer.cli import accuracy, bisect, check, inventory, merge, profile, replay, run, sweep, triage
+from fuzzer.cli import accuracy, bisect, check, inventory, merge, profile, repair, replay, run, sweep, triage
 from fuzzer.cli.config import project_defaults
 from fuzzer.cli.options import BAD_USAGE, INTERRUPTED
 from fuzzer.errors import UsageError
@@ -18,6 +18,7 @@ VERBS = (
     replay.replay,
     check.check,
     profile.profile,
+    repair.repair,
     accuracy.accuracy,
     sweep.sweep,
     *triage.VERBS,

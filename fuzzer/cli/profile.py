@@ -49,7 +49,7 @@ def profile(
     from fuzzer.execution.cases import CallOptions
     from fuzzer.oracle.numbers import OracleGaveUp
     from fuzzer.profiling.measuring import profile_of
-    from fuzzer.profiling.profile import page_file
+    from fuzzer.reports.single_pages import page_file
 
     page = page and page_file(page)
     call = TypedCall.read(target, values, keywords, TextFormat(**text))

@@ -7,6 +7,7 @@ from fuzzer.cli.config import settled_operands
 from fuzzer.cli.tables import AS_FOUND, TextFormat
 from fuzzer.cli.values import parse_keyword, parse_operands
 from fuzzer.errors import UsageError
+from fuzzer.execution.cases import exact_positions
 from fuzzer.execution.operand_specs import parse_spec
 from fuzzer.model import Target
 from fuzzer.ops.catalogue import full_name
@@ -114,3 +115,15 @@ def targets_to_fuzz(
     if PROGRAMS.name in names or not (names or calls):
         targets.append(PROGRAMS)
     return list({each.name: with_reference(each, reference) for each in targets}.values()), skipped
+
+
+def target_to_repair(name: str, operands: Sequence[str], keywords: Sequence[str], exact: Sequence[int]) -> Target:
+    """A catalogued op that is given operands is taken as any other function is."""
+    if not is_function_name(name):
+        if not (operands or exact):
+            return catalogued(name)
+        name = ":".join(catalogued(name).name.rsplit(".", 1))
+    if not operands:
+        raise UsageError(f"say what {name} takes, with one --arg for each operand, such as --arg 'f32[] in 0..1'")
+    specs, positions = list(map(parse_spec, operands)), exact_positions(exact, len(operands))
+    return load_target(name, len(specs), specs=specs, kwargs=keywords_from(keywords), exact=positions)

@@ -1,6 +1,7 @@
 """A function of pytrees, as a function of flat arrays."""
 
 import copy
+import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -128,7 +129,20 @@ class Flattened:
         """The positions of the operands that these arguments have become."""
         return tuple(position for position, k in enumerate(self._places) if self._owners[k] in arguments)
 
-    def __call__(self, *operands: Any) -> Any:
+    def paths(self) -> tuple[tuple[str, ...], list[str]]:
+        """Names for the function's arguments, and the text that reaches each operand from them, as `layer['w']`."""
+        arguments = jax.tree.unflatten(self._structure, range(len(self._leaves)))
+        try:
+            own = list(inspect.signature(self._function).parameters.values())[: len(arguments)]
+        except (TypeError, ValueError):
+            own = []
+        names = tuple(p.name for p in own if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD))
+        names = names if len(names) == len(arguments) else tuple(f"x{k}" for k in range(len(arguments)))
+        paths = [path for path, _ in jax.tree.leaves_with_path(arguments)]
+        return names, [names[self._owners[k]] + jax.tree_util.keystr(paths[k][1:]) for k in self._places]
+
+    def arguments(self, operands: Sequence[Any]) -> Sequence[Any]:
+        """The function's own, with these operands in them."""
         given = dict(zip(self._places, operands, strict=True))
         if len(self._joined) > 1:
             given.update(zip(self._joined, self._parts(operands[self.wrt]), strict=True))
@@ -136,9 +150,10 @@ class Flattened:
             jax.random.wrap_key_data(given[k], impl=jax.random.key_impl(leaf)) if _is_key(leaf) else given.get(k, leaf)
             for k, leaf in enumerate(self._leaves)
         ]
-        outputs, self._outputs = jax.tree.flatten(
-            self._function(*jax.tree.unflatten(self._structure, leaves), **self._kwargs)
-        )
+        return list(jax.tree.unflatten(self._structure, leaves))
+
+    def __call__(self, *operands: Any) -> Any:
+        outputs, self._outputs = jax.tree.flatten(self._function(*self.arguments(operands), **self._kwargs))
         outputs = [jax.random.key_data(y) if _is_key(y) else jnp.asarray(y) for y in outputs]
         if self._join_outputs and len(outputs) > 1:
             return jnp.concatenate([y.ravel() for y in outputs if is_float(y.dtype)])

@@ -24,6 +24,7 @@ from fuzzer.model import (
     Layer,
     Place,
     Program,
+    Replacement,
     Reproducer,
     Severity,
     Sighting,
@@ -110,6 +111,7 @@ class _File(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     cause: Annotated[str, msgspec.Meta(max_length=1000)] | msgspec.UnsetType = msgspec.UNSET
     place: Place | None = None
     harm: Harm | None = None
+    repair: Replacement | None = None
 
 
 def _plain(value: Any) -> Any:
@@ -202,6 +204,7 @@ def encode(finding: Finding) -> tuple[str, dict[str, bytes]]:
         finding.cause[:1000] if finding.has_named_cause else "",
         finding.place,
         finding.harm,
+        finding.repair,
     )
     return _laid_out(msgspec.to_builtins(stored)) + "\n", beside
 
@@ -294,4 +297,4 @@ def decode(data: bytes, read_beside: Callable[[str], bytes]) -> Finding:
     if stored.harm and not all(0 <= (share or 0) <= 1 for share in astuple(stored.harm)):
         raise ValueError("the numbers of its harm must lie between 0 and 1")
     finding = Finding(stored.signature, smallest, worst, others, seen, *notes, place=stored.place, harm=stored.harm)
-    return with_fixes_marked(finding)
+    return with_fixes_marked(replace(finding, repair=stored.repair))

@@ -53,6 +53,7 @@ def merged(stored: Finding, met: Finding) -> Finding:
         worst=worst,
         others=tuple(each for each in by_dtype.values() if each is not smallest),
         upstream=stored.upstream or met.upstream,
+        repair=stored.repair or met.repair,
     ).diagnosed_as(better_diagnosed(stored, met, smallest))
 
 

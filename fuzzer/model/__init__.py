@@ -3,7 +3,7 @@
 from fuzzer.errors import UsageError, unknown_name
 from fuzzer.model.finding import Environment, Finding, Place, Reproducer, Sighting, Status
 from fuzzer.model.program import Case, Layer, Program, Target
-from fuzzer.model.result import Evidence, Explanation, Kind, Outcome, Result, Severity, Verdict
+from fuzzer.model.result import Evidence, Explanation, Kind, Outcome, Replacement, Result, Severity, Verdict
 from fuzzer.model.signature import Signature
 from fuzzer.specs import Spec
 
@@ -18,6 +18,7 @@ __all__ = [
     "Outcome",
     "Place",
     "Program",
+    "Replacement",
     "Reproducer",
     "Result",
     "Severity",

@@ -8,7 +8,7 @@ import numpy as np
 
 from fuzzer.model.harm import Harm, loss_of, right_digits
 from fuzzer.model.program import Case, Loader, Program, Target
-from fuzzer.model.result import WRONG_VALUES, Evidence, Kind, Result, Severity, names_no_number
+from fuzzer.model.result import WRONG_VALUES, Evidence, Kind, Replacement, Result, Severity, names_no_number
 from fuzzer.model.signature import Signature
 from strategies.formats import Array
 
@@ -104,6 +104,7 @@ class Finding:
     place: Place | None = None
     # None until it is diagnosed.
     harm: Harm | None = None
+    repair: Replacement | None = None
 
     def __post_init__(self) -> None:
         if not self.cause:

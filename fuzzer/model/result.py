@@ -102,6 +102,17 @@ class Evidence:
 
 
 @dataclass(frozen=True)
+class Replacement:
+    """Python text for a function without the failure. `note` says what was verified. Nothing runs a stored one."""
+
+    source: str
+    note: str
+
+    def __str__(self) -> str:
+        return "\n".join(["Repair:", *(f"    {line}" for line in self.source.splitlines() if line), self.note])
+
+
+@dataclass(frozen=True)
 class Explanation:
     """Why a case fails. `cause` is None if that could not be traced. Each of `remedies` was run, and passed."""
 
@@ -115,6 +126,7 @@ class Explanation:
     file: str | None = None
     line: int | None = None
     code: str | None = None
+    repair: Replacement | None = None
 
     def __str__(self) -> str:
         where = f" in `{self.operation}`" if self.operation else ""
@@ -125,7 +137,8 @@ class Explanation:
             lines.append(f"Blame: {'the formula' if self.blame == 'formula' else 'JAX or the backend'}.")
         if self.bits_left is not None:
             lines.append(f"About {self.bits_left:.0f} of {self.bits} bits are left.")
-        return "\n".join([*lines, *(f"Remedy (run, and it passes): {remedy}." for remedy in self.remedies)])
+        lines += [f"Remedy (run, and it passes): {remedy}." for remedy in self.remedies]
+        return "\n".join([*lines, *[str(self.repair)] * bool(self.repair)])
 
 
 @dataclass(frozen=True, eq=False)

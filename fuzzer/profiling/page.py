@@ -3,12 +3,10 @@
 import linecache
 from collections import defaultdict
 from collections.abc import Iterator
-from importlib.resources import files
-
-import jinja2
 
 from fuzzer.profiling.profile import Flag, Part, Profile
 from fuzzer.profiling.table import gain_text, place_text, summary_text
+from fuzzer.reports.single_pages import rendered
 
 # Lines of source to either side of one that has a share or a flag.
 _CONTEXT = 4
@@ -29,9 +27,8 @@ def profile_page(profile: Profile) -> str:
     for each in places:
         marked[each.file].add(each.line)
     scopes: dict[str, Part] = {part.scope: part for part in profile.scopes}
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    template = environment.from_string(files("fuzzer.reports").joinpath("page/profile.html").read_text("utf-8"))
-    return template.render(
+    return rendered(
+        "profile.html",
         profile=profile,
         summary=summary_text(profile),
         layers=[scopes[name] for name in profile.layers],

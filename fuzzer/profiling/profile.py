@@ -5,16 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from fuzzer.errors import UsageError
-from fuzzer.findings.files import write_whole, writing_to
-from fuzzer.paths import user_path
-
-
-def page_file(path: str | os.PathLike[str]) -> Path:
-    file = user_path(os.fspath(path))
-    if file.suffix.lower() not in (".html", ".htm"):
-        raise UsageError(f"a profile is saved as a page, so its file's name must end in .html, unlike {file.name!r}")
-    return file
+from fuzzer.reports.single_pages import save_page
 
 
 @dataclass(frozen=True)
@@ -83,7 +74,4 @@ class Profile:
         """
         from fuzzer.profiling.page import profile_page
 
-        file = page_file(path)
-        with writing_to(file.parent):
-            write_whole(file, profile_page(self).encode())
-        return file
+        return save_page(path, profile_page(self))

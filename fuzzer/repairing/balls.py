@@ -4,8 +4,10 @@ Here and in `floats`, an array has the axes of one input and then one more, alon
 So elementwise steps broadcast as they do in the function itself.
 """
 
+import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,9 +19,12 @@ from fuzzer.repairing.terms import ArrayStep, Term, to_ball
 from strategies.formats import Array
 
 Inputs = Mapping[Term, Array]
+# One element of a variable.
+Entry = tuple[Term, tuple[int, ...]]
 
 # The last spans the cancellation of 24 powers of the least float32.
-_PRECISIONS = (192, 768, 3072)
+_PRECISIONS = (320, 1024, 4096)
+_STEP, _STEP_AT_ZERO = 2.0**-80, 2.0**-220
 _AS_BALLS = np.frompyfunc(lambda x: x if isinstance(x, flint.arb) else flint.arb(float(x)), 1, 1)
 _exp, _log = np.frompyfunc(flint.arb.exp, 1, 1), np.frompyfunc(flint.arb.log, 1, 1)
 
@@ -32,7 +37,9 @@ def _log_softmax(x: Array, axis: Any) -> Any:
     return x - _logsumexp(x, axis, True)
 
 
-_NN = SimpleNamespace(logsumexp=_logsumexp, log_softmax=_log_softmax, softmax=lambda x, axis: _exp(_log_softmax(x, axis)))
+_NN = SimpleNamespace(
+    logsumexp=_logsumexp, log_softmax=_log_softmax, softmax=lambda x, axis: _exp(_log_softmax(x, axis))
+)
 
 
 @cache
@@ -68,19 +75,23 @@ def balls_of(terms: Sequence[Term], inputs: Inputs) -> list[Array]:
     return [found[term] if found[term].dtype == object else _AS_BALLS(found[term]) for term in terms]
 
 
-def exact_values(terms: Sequence[Term], inputs: Inputs, error: float, negligible: float) -> list[Array]:
+def settled(
+    evaluate: Callable[[Inputs], Sequence[Array]], inputs: Inputs, error: float, negligible: float
+) -> list[Array]:
     """As float64, to within this relative `error` or `negligible` amount. NaN where there is none, or none is known."""
     count = next(iter(inputs.values())).shape[-1]
     lanes, results = np.arange(count), list[Array]()
 
-    def settled(ball: Any) -> float:
-        radius = ball.rad()
-        return float(ball) if ball.is_finite() and (radius < negligible or radius < error * abs(ball.mid())) else np.nan
+    def rounded(ball: Any) -> float:
+        radius, value = float(ball.rad()), float(ball)
+        if radius <= negligible or radius < error * abs(value):
+            return value
+        return value if math.isinf(value) and ball.is_finite() and ball.rel_accuracy_bits() > 0 else math.nan
 
     for bits in _PRECISIONS:
         with precision(bits), np.errstate(all="ignore"):
-            balls = balls_of(terms, {name: x[..., lanes] for name, x in inputs.items()})
-            values = [np.frompyfunc(settled, 1, 1)(x).astype(float) for x in balls]
+            balls = evaluate({name: x[..., lanes] for name, x in inputs.items()})
+            values = [np.frompyfunc(rounded, 1, 1)(x).astype(float) for x in balls]
         results = results or [np.empty((*x.shape[:-1], count)) for x in values]
         for result, x in zip(results, values, strict=True):
             result[..., lanes] = x
@@ -88,3 +99,25 @@ def exact_values(terms: Sequence[Term], inputs: Inputs, error: float, negligible
         if not len(lanes):
             break
     return results
+
+
+def exact_values(terms: Sequence[Term], inputs: Inputs, error: float, negligible: float) -> list[Array]:
+    return settled(partial(balls_of, terms), inputs, error, negligible)
+
+
+def differences(term: Term, entries: Sequence[Entry], sides: Sequence[int], inputs: Inputs) -> list[Array]:
+    """The value, and for each side and entry a difference quotient, whose step is far below any format's spacing.
+
+    What `stop_gradient` holds is held here too.
+    """
+    held = [each for each in term.subterms if each.op == "stop"]
+    balls = {name: x if x.dtype.kind in "biu" else _AS_BALLS(x) for name, x in inputs.items()}
+    value, *fixed = balls_of([term, *held], balls)
+    quotients = []
+    for side, (name, index) in itertools.product(sides, entries):
+        sizes, moved = abs(inputs[name][index].astype(float)), balls[name].copy()
+        step = _AS_BALLS(np.where(sizes > 0, np.minimum(sizes, 1), _STEP_AT_ZERO)) * flint.arb(side * _STEP)
+        moved[index] = moved[index] + step
+        (changed,) = balls_of([term], {**balls, **dict(zip(held, fixed, strict=True)), name: moved})
+        quotients.append((changed - value) / step)
+    return [value, *quotients]

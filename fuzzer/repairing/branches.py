@@ -21,7 +21,12 @@ _TINY, _HUGE = 1e-300, 1e300
 def features_of(term: Term) -> list[Term]:
     """What a threshold may be put on: the variables, the operands of functions, and sizes of both."""
     variables = term.variables
-    operands = [x for each in rewritable(term) if each.op not in ("add", "sub", "mul", "div", "neg", "where") for x in each.args[:1]]
+    operands = [
+        x
+        for each in rewritable(term)
+        if each.op not in ("add", "sub", "mul", "div", "neg", "where")
+        for x in each.args[:1]
+    ]
     ratios = [apply("abs", a / b) for a, b in itertools.combinations(variables, 2)]
     signed = sorted({*variables, *(x for x in operands if x.op != "number")}, key=lambda x: (x.cost, x.order))
     signed = signed[: len(variables) if len(variables) == 1 else _MOST_FEATURES // 2]
@@ -67,7 +72,7 @@ def _joined(feature: Term, values: Array, losses: Array, runs: list[tuple[int, i
     ends = [*(start for start, _ in runs), len(values)]
     for k in range(len(runs) - 1, 0, -1):
         (start, left), (switch, right) = runs[k - 1], runs[k]
-        # The switch may lie anywhere between the last input that needs the left term and the first that needs the right.
+        # It may lie anywhere between the last input that needs the left term and the first that needs the right.
         needs_left = start + np.flatnonzero(losses[start:switch, left] < losses[start:switch, right])
         needs_right = switch + np.flatnonzero(losses[switch : ends[k + 1], right] < losses[switch : ends[k + 1], left])
         low, high = needs_left.max(initial=start), needs_right.min(initial=ends[k + 1] - 1)

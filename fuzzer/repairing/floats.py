@@ -104,7 +104,9 @@ class Floats:
         if term.op == "series":
             return operands[0]
         if term.op == "call":
-            return self._value(term.parameter.value.replacing(dict(zip(term.parameter.parameters, term.args, strict=True))))
+            return self._value(
+                term.parameter.value.replacing(dict(zip(term.parameter.parameters, term.args, strict=True)))
+            )
         stored = [each.stored for each in operands]
         if term.op == "array":
             result = _compiled(term.parameter.source, len(stored), False)(*map(jnp.atleast_1d, stored))
@@ -121,7 +123,11 @@ class Floats:
             return np.where(operands[0].wide, operands[1].troubles, operands[2].troubles)
         own = ~np.isfinite(result)
         for each in operands if own.any() else ():
-            own = own & (np.isfinite(each.wide) if term.op != "array" else np.isfinite(each.wide).reshape(-1, each.wide.shape[-1]).all(0))
+            own = own & (
+                np.isfinite(each.wide)
+                if term.op != "array"
+                else np.isfinite(each.wide).reshape(-1, each.wide.shape[-1]).all(0)
+            )
         if any(arg.args for arg in term.args) and term.op in ("add", "sub", "log"):
             own = own | (abs(result) < _CANCELLED * (1 if term.op == "log" else abs(operands[0].wide)))
         elif term.op in _MAY_UNDERFLOW:

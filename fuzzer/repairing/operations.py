@@ -89,6 +89,8 @@ OPERATIONS = {
     "not": Operation("~{0}", lambda a: 1 - a, 1),
     "isfinite": Operation("jnp.isfinite({0})", lambda a: flint.arb(1) if a.is_finite() else _NAN, 1),
     "where": Operation("jnp.where({0}, {1}, {2})", _where, 3),
+    # It keeps the shape of an operand that a formula has no more use for.
+    "zeros": Operation("jnp.zeros_like({0})", lambda a: flint.arb(0), 0),
     # The last four give their operand, as far as finite real numbers go.
     "stop": Operation("jax.lax.stop_gradient({0})", lambda a: a, 0),
     "finite": Operation("jnp.nan_to_num({0})", lambda a: a, 0),

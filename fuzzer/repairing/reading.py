@@ -41,6 +41,10 @@ class Unreadable(Exception):
     """The function has a step that no term can hold. The message says which."""
 
 
+def _without_rule(name: str) -> Unreadable:
+    return Unreadable(f"it has `{name}`, which cannot be rewritten; repair a part of it that has none")
+
+
 @dataclass(frozen=True)
 class _Value:
     """`shape` is the term's own, which leaves out the broadcasting that JAX will do by itself."""
@@ -124,11 +128,13 @@ class Reader:
             raise Unreadable(f"it has over {_MOST_STEPS} steps; `profile` finds the guilty part, to repair that alone")
         if name in CALLS:
             name = name_in_jax(callee := callee_in(eqn.params)) or ""
-            if name not in (*_WHOLE, "take_along_axis", "cumsum"):
+            if name not in (*_WHOLE, "take_along_axis"):
                 return self._block(callee, operands, origin)
         aval = eqn.outvars[0].aval if eqn.outvars else None
-        if aval is None or len(eqn.outvars) > 1 or aval.dtype.kind == "c":
-            raise Unreadable(f"it has {'complex numbers' if aval and aval.dtype.kind == 'c' else f'`{name}`'}, which cannot be rewritten")
+        if aval is None or len(eqn.outvars) > 1 or not isinstance(aval.dtype, np.dtype):
+            raise _without_rule(name)
+        if aval.dtype.kind == "c":
+            raise Unreadable("it has complex numbers")
         if term := self._elementwise(name, eqn, operands):
             shape = np.broadcast_shapes(*(each.shape for each in operands))
             return [_Value(term, () if is_number(term) else shape, aval.dtype.name)]
@@ -142,7 +148,7 @@ class Reader:
         if name == "convert_element_type":
             return self._cast(operands[0], dtype)
         if name == "integer_pow":
-            return terms[0] ** eqn.params["y"]
+            return terms[0] ** int(eqn.params["y"])
         if name == "select_n" and operands[0].dtype == "bool":
             is_negated = terms[0].op == "not"
             return where(terms[0].args[0], *terms[1:]) if is_negated else where(terms[0], terms[2], terms[1])
@@ -165,7 +171,10 @@ class Reader:
         if is_number(term):
             return self._constant(float(term.parameter), dtype).term
         if not is_float(dtype):
-            return term if value.dtype != "bool" and not is_float(value.dtype) and dtype.kind != "b" else _step(f"jnp.asarray({{0}}).astype({dtype.name!r})", term) if not is_float(value.dtype) else None
+            if is_float(value.dtype):
+                return None
+            has_booleans = "bool" in (value.dtype, dtype.name)
+            return _step(f"jnp.astype({{0}}, {dtype.name!r})", term) if has_booleans else term
         # jnp.sum and jnp.mean add narrow floats in float32 by themselves.
         if reduction_in(term) in ("sum", "mean", "prod") and self._cast_from.get(term.args[0]) == dtype.name:
             return term.with_args(term.args[0].args)
@@ -177,7 +186,9 @@ class Reader:
         rank, places = len(eqn.params["shape"]), list(eqn.params["broadcast_dimensions"])
         places = places[len(places) - len(value.shape) :]
         new = [axis for axis in range(places[0] if places else rank, rank) if axis not in places]
-        shape = tuple(value.shape[places.index(k)] if k in places else 1 for k in range(rank - len(places) - len(new), rank))
+        shape = tuple(
+            value.shape[places.index(k)] if k in places else 1 for k in range(rank - len(places) - len(new), rank)
+        )
         axis, term = _from_the_end(new, rank), value.term
         if not new:
             return value
@@ -205,8 +216,15 @@ class Reader:
         if name == "reshape" and params["dimensions"] is None:
             return _step(f"jnp.reshape({{0}}, {-1 if len(result) == 1 else result})", *terms)
         if name == "slice":
-            parts = zip(params["start_indices"], params["limit_indices"], params["strides"] or [1] * rank, shapes[0], strict=True)
-            return _step(f"({{0}})[{', '.join(_slice_text(*part) for part in parts)}]".replace("({0})", "{0}" if not terms[0].args else "({0})"), *terms)
+            parts = zip(
+                params["start_indices"],
+                params["limit_indices"],
+                params["strides"] or [1] * rank,
+                shapes[0],
+                strict=True,
+            )
+            sliced = "({0})" if terms[0].args else "{0}"
+            return _step(f"{sliced}[{', '.join(_slice_text(*part) for part in parts)}]", *terms)
         if name == "concatenate":
             listed = ", ".join(f"{{{k}}}" for k in range(len(terms)))
             return _step(f"jnp.concatenate([{listed}], {params['dimension']})", *terms)
@@ -215,16 +233,18 @@ class Reader:
             if axis is not None:
                 return _step(f"jnp.take_along_axis({{0}}, {{1}}, {axis - rank})", *terms)
         if name == "iota":
-            length, after = result[params["dimension"]], len(result) - 1 - params["dimension"]
-            line = f"jnp.arange({{0}}, dtype={params['dtype'].name!r})"
+            length = result[params["dimension"]]
+            line = f"jnp.arange({length}, dtype={params['dtype'].name!r})"
             if math.prod(result) == length and length not in self._sizes:
-                return _step(f"jnp.reshape({line.format(length)}, {result})" if len(result) > 1 or after else line.format(length))
-        raise Unreadable(f"it has `{name}`, which cannot be rewritten; repair the part of it that does not")
+                return _step(f"jnp.reshape({line}, {result})" if len(result) > 1 else line)
+        raise _without_rule(name)
 
 
 def _slice_text(start: int, limit: int, stride: int, length: int) -> str:
     """Each end is counted from the nearer end of the axis, so that it holds for other lengths too."""
-    first, last = ("" if at == edge else at - length if 2 * at > length + 1 else at for at, edge in ((start, 0), (limit, length)))
+    first, last = (
+        "" if at == edge else at - length if 2 * at > length + 1 else at for at, edge in ((start, 0), (limit, length))
+    )
     return f"{first}:{last}" + f":{stride}" * (stride > 1)
 
 

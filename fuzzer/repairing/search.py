@@ -21,9 +21,9 @@ from strategies.formats import Array
 # The search aims at this share of the judge's limit, since the inputs that it has not seen hold worse ones.
 AIM = 0.3
 # An error between the aim and the limit weighs this much beside a failure.
-_NEAR_MISS = 0.05
+NEAR_MISS = 0.05
 # A failure where the function as it was has none weighs so many times another.
-_REGRESSION = 8
+REGRESSION = 8
 _MOST_KEPT, _MOST_JOINED, _MOST_NESTINGS = 300, 24, 4
 # The search ends after so many terms have been rewritten to no gain, or once nothing fails, after so many more.
 _PATIENCE, _POLISH = 24, 4
@@ -49,7 +49,7 @@ class Search:
 
     def __init__(self, seeds: Sequence[Term], goal: Goal, inputs: Inputs, was_right: Array) -> None:
         self._first, self._goal, self._floats = seeds[0], goal, Floats(inputs, goal.format)
-        self._weights = np.where(was_right, _REGRESSION, 1)
+        self._weights = np.where(was_right, REGRESSION, 1)
         self._pool: dict[Term, _Candidate] = {}
         self._seen: set[Term] = set()
         self._rng = np.random.default_rng(0)
@@ -69,7 +69,7 @@ class Search:
             return None
         shares = np.max([goal.ratios(x) for x in results], 0) / goal.limit
         bits = np.log2(shares.clip(1, 2.0**32)) / 32
-        losses = np.where(shares > 1, self._weights * (1 + bits / 8), _NEAR_MISS * (shares > AIM))
+        losses = np.where(shares > 1, self._weights * (1 + bits / 8), NEAR_MISS * (shares > AIM))
         troubles = np.minimum(self._floats.troubles(term), 6) / 6
         distances = np.where(shares > 1, 1 + bits + troubles, losses)
         return _Candidate(term, losses.astype(np.float32), distances.astype(np.float32))
@@ -108,7 +108,7 @@ class Search:
         losses, costs = np.array([each.losses for each in pool]), np.array([each.term.cost for each in pool])
         chosen: dict[int, None] = {}
         for power in (0, 1, 3):
-            left = np.full(losses.shape[1], 2.0 * _REGRESSION) if power else losses[0]
+            left = np.full(losses.shape[1], 2.0 * REGRESSION) if power else losses[0]
             chosen[0] = None
             for _ in range(_MOST_JOINED // 3):
                 gains = np.maximum(left - losses, 0).sum(1)
@@ -119,7 +119,7 @@ class Search:
         return [pool[k] for k in chosen]
 
     def _next(self, turn: int) -> tuple[_Candidate, Array] | None:
-        """A candidate to rewrite, and the inputs that it is chosen for: by turns all that no term gets right, and one."""
+        """A candidate to rewrite, and the inputs it is chosen for: by turns all that no term gets right, and one."""
         waiting = [each for each in self._pool.values() if not each.is_rewritten]
         if not waiting:
             return None
@@ -188,7 +188,7 @@ class Search:
 
     def run(self, stop_at: float) -> None:
         record, waited, turn = (np.inf, np.inf), 0, 0
-        while time.monotonic() < stop_at and self._pool[self.best()].losses.any() | (0 < turn):
+        while time.monotonic() < stop_at and self._pool[self.best()].losses.any() | (turn > 0):
             least = float(np.min([each.losses for each in self._pool.values()], 0).sum())
             single = self._pool[self.best()].score
             waited = 0 if least < 0.98 * record[0] - 0.1 or single < 0.7 * record[1] else waited + 1

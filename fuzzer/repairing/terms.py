@@ -3,6 +3,7 @@
 Building a term folds constants and tidies signs, zeros and ones. None of that changes how it rounds.
 """
 
+import math
 import operator
 import zlib
 from collections.abc import Callable, Iterable, Mapping
@@ -144,7 +145,8 @@ def _made(op: str, args: tuple[Term, ...] = (), parameter: Any = None) -> Term:
 
 def number(value: int | float | Fraction) -> Term:
     """The value may be infinite or NaN, and then stays a float."""
-    return _made("number", (), Fraction(value) if abs(value) < float("inf") else _NOT_FINITE[str(value)])
+    is_finite = not isinstance(value, float) or math.isfinite(value)
+    return _made("number", (), Fraction(value) if is_finite else _NOT_FINITE[str(value)])
 
 
 _NOT_FINITE = {text: float(text) for text in ("inf", "-inf", "nan")}

@@ -17,7 +17,20 @@ from strategies.formats import FloatFormat
 IMPORTS = "import jax\nimport jax.numpy as jnp"
 _WIDTH = 96
 # How tightly each operator binds in Python. A call or a name is `_ATOM`.
-_BINDING = {"lt": 1, "le": 1, "eq": 1, "or": 2, "and": 3, "add": 4, "sub": 4, "mul": 5, "div": 5, "neg": 6, "not": 6, "pow": 7}
+_BINDING = {
+    "lt": 1,
+    "le": 1,
+    "eq": 1,
+    "or": 2,
+    "and": 3,
+    "add": 4,
+    "sub": 4,
+    "mul": 5,
+    "div": 5,
+    "neg": 6,
+    "not": 6,
+    "pow": 7,
+}
 _ATOM = 8
 _MIRRORED = {"lt": "{1} > {0}", "le": "{1} >= {0}", "eq": "{1} == {0}"}
 
@@ -51,7 +64,10 @@ def _number_text(value: Fraction | float, fmt: FloatFormat) -> tuple[str, int]:
         return "jnp.pi", _ATOM
     texts = (repr(float(f"{float(value):.{count}g}")) for count in range(1, digits + 1))
     is_stored = Fraction(float(fmt.round(float(value)))) == value
-    return next((text for text in texts if is_stored and fmt.round(float(text)) == float(value)), repr(float(f"{float(value):.{digits}g}"))), _ATOM
+    return next(
+        (text for text in texts if is_stored and fmt.round(float(text)) == float(value)),
+        repr(float(f"{float(value):.{digits}g}")),
+    ), _ATOM
 
 
 def _role(term: Term) -> str:
@@ -102,11 +118,19 @@ class _Body:
             needs = binding < own or (binding == own and (k > 0 or term.op == "pow" or own == 1))
             is_float = term.op == "where" and is_whole(arg) and all(map(is_number, term.args[1:]))
             is_negated_product = term.op == "neg" and binding == _BINDING["mul"]
-            yield f"{text}.0" if is_float and text[-1].isdigit() and "e" not in text else f"({text})" if needs and not is_negated_product else text
+            yield (
+                f"{text}.0"
+                if is_float and text[-1].isdigit() and "e" not in text
+                else f"({text})"
+                if needs and not is_negated_product
+                else text
+            )
 
     def _written(self, term: Term) -> tuple[str, int]:
         if not term.args and term.op != "array":
-            return _number_text(term.parameter, self._heading.format) if term.op == "number" else (term.parameter, _ATOM)
+            return (
+                _number_text(term.parameter, self._heading.format) if term.op == "number" else (term.parameter, _ATOM)
+            )
         if term.op == "series":
             return self._texts[term.args[0]]
         if term.op == "call":
@@ -142,7 +166,10 @@ def _with_rule(name: str, helper: Helper, outer: Heading) -> list[str]:
     tangents = [f"{each}_dot" if slope else "_" for each, slope in zip(parameters, helper.slopes, strict=True)]
     slopes = {slope: each for slope, each in zip(helper.slopes, parameters, strict=True) if slope}
     tangent = total(slope * variable(each) for slope, each in zip(helper.slopes, tangents, strict=True) if slope)
-    names = {**outer.names, **{slope: "slope" if len(slopes) == 1 else f"slope_{each}" for slope, each in slopes.items()}}
+    names = {
+        **outer.names,
+        **{slope: "slope" if len(slopes) == 1 else f"slope_{each}" for slope, each in slopes.items()},
+    }
     body = _Body(Heading(name, (*parameters, *tangents), names, outer.format), [tangent], {})
     unpacked = [f"({', '.join(each)}{',' * (len(each) == 1)})" for each in (parameters, tangents)]
     lines = [f"{', '.join(unpacked)} = primals, tangents", *body.lines]

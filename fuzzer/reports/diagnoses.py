@@ -1,10 +1,10 @@
-"""What a bug-report draft says of a finding's diagnosis: NumPy's and SciPy's values, the cause and the harm."""
+"""What a bug-report draft says of a finding's diagnosis: NumPy's and SciPy's values, the cause, its harm and repair."""
 
 from collections.abc import Iterator, Sequence
 
 from fuzzer.diagnosis.namesakes import Opinion
 from fuzzer.model import Finding
-from fuzzer.reports.markdown import code_span, escaped
+from fuzzer.reports.markdown import code_block, code_span, escaped
 from fuzzer.reports.wording import array_text, harm_text
 
 
@@ -17,7 +17,10 @@ def draft_notes(finding: Finding, opinions: Sequence[Opinion]) -> list[str]:
         notes += ["Likely cause: " + "".join((code_span if k % 2 else escaped)(x) for k, x in enumerate(parts)) + "."]
     if place := finding.place:
         notes += [f"At {escaped(str(place))}: {code_span(place.code)}"]
-    return [*filter(None, notes), *[f"Harm: {harm_text(finding)}."] * bool(finding.harm)]
+    notes += [f"Harm: {harm_text(finding)}."] * bool(finding.harm)
+    if repair := finding.repair:
+        notes += ["This formula does not have the fault:", code_block(repair.source, "python"), escaped(repair.note)]
+    return [*filter(None, notes)]
 
 
 def _opinion_texts(finding: Finding, opinions: Sequence[Opinion]) -> Iterator[str]:

@@ -79,11 +79,20 @@ def _scale(size: Term, fmt: FloatFormat) -> Term:
 def _moves(term: Term, fmt: FloatFormat) -> Iterator[Term]:
     steps = rewritable(term)
     reductions = [each for each in steps if reduction_in(each)]
-    inner = [arg for each in reductions for step in rewritable(each.args[0]) for arg in step.args[:1] if step.op in ("exp", "pow", "mul")]
+    inner = [
+        arg
+        for each in reductions
+        for step in rewritable(each.args[0])
+        for arg in step.args[:1]
+        if step.op in ("exp", "pow", "mul")
+    ]
     operands = list(dict.fromkeys([*term.variables, *(x for x in inner if x.op != "number")]))[:_MOST_OPERANDS]
     for x, over in itertools.product(operands, {each.parameter.axis: each for each in reductions}.values()):
         for name in ("max", "mean"):
-            kept, dropped = (apply("stop", apply("finite", y) if name == "max" else y) for y in (_like(over, name, x, keeps) for keeps in (True, False)))
+            kept, dropped = (
+                apply("stop", apply("finite", y) if name == "max" else y)
+                for y in (_like(over, name, x, keeps) for keeps in (True, False))
+            )
             shifted = term.replacing({x: x - kept})
             yield from (shifted, shifted + kept, shifted + dropped)
         kept, dropped = (_scale(_like(over, "max", apply("abs", x), keeps), fmt) for keeps in (True, False))
@@ -104,7 +113,10 @@ def _rescaled(inner: Term, *scales: Term) -> Iterator[Term]:
 def equality_test(inputs: Inputs) -> Callable[[Term, Term], bool]:
     """Whether two terms are equal, shape and all, on inputs of moderate size. Integers and masks stay as they are."""
     rng = np.random.default_rng(0)
-    mild = {name: x[..., :2] if x.dtype.kind in "biu" else rng.uniform(0.2, 0.9, (*x.shape[:-1], 2)) for name, x in inputs.items()}
+    mild = {
+        name: x[..., :2] if x.dtype.kind in "biu" else rng.uniform(0.2, 0.9, (*x.shape[:-1], 2))
+        for name, x in inputs.items()
+    }
 
     def are_equal(a: Term, b: Term) -> bool:
         try:

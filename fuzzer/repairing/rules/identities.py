@@ -98,9 +98,14 @@ def _of_two(first: Monomial, second: Monomial) -> Iterator[Term]:
         if op in names and (x := _as_call(a, op)) and (y := _as_call(b, op)):
             forms += rule(x, y)
     if ratio == -1 and (power := next((each for each in (a, b) if each.op == "pow"), None)):
-        x, y = (each if each.equals(1) else each.args[0] if each.args[1:] == power.args[1:] else None for each in (a, b))
+        x, y = (
+            each if each.equals(1) else each.args[0] if each.args[1:] == power.args[1:] else None for each in (a, b)
+        )
         if x and y:
-            forms += [b * expm1(power.args[1] * _log_of_quotient(x, y)), -a * expm1(power.args[1] * _log_of_quotient(y, x))]
+            forms += [
+                b * expm1(power.args[1] * _log_of_quotient(x, y)),
+                -a * expm1(power.args[1] * _log_of_quotient(y, x)),
+            ]
             forms += [b * expm1(power.args[1] * log(x / y)), -a * expm1(-power.args[1] * log(x / y))]
     yield from (common * form for form in forms)
 
@@ -200,7 +205,9 @@ def _of_root(radicand: Term) -> Iterator[Term]:
             x, y = (_magnitude(_root_of_square(monomial_of(each)) or sqrt(each)) for each in (a, -b))
             yield sqrt(x - y) * sqrt(x + y)
     for coefficient, factors in _products_equal_to(radicand):
-        squares = [(exp(simplest(x.args[0] / 2)), 1) if x.op == "exp" else (_magnitude(x), int(k / 2)) for x, k in factors]
+        squares = [
+            (exp(simplest(x.args[0] / 2)), 1) if x.op == "exp" else (_magnitude(x), int(k / 2)) for x, k in factors
+        ]
         left = [(x, k - 2 * int(k / 2)) for x, k in factors if x.op != "exp"]
         outside = quotient_of(Fraction(1), squares)
         yield outside * sqrt(quotient_of(coefficient, left))

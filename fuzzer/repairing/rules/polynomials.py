@@ -98,7 +98,11 @@ def horner(monomials: Sequence[Monomial]) -> Term:
         sharing = [each for each in monomials if each.powers.get(atom, 0) * sign > 0]
         power = sign * min(abs(each.powers[atom]) for each in sharing)
         inner = horner([each.over({atom: power}) for each in sharing])
-        shared = inner * Monomial(Fraction(1), {atom: power}).term() if sign > 0 or atom.op == "exp" else inner / atom**-power
+        shared = (
+            inner * Monomial(Fraction(1), {atom: power}).term()
+            if sign > 0 or atom.op == "exp"
+            else inner / atom**-power
+        )
         return _sum_of([horner([each for each in monomials if each not in sharing]), shared])
     if len(monomials) == 2 and monomials[0].coefficient == -monomials[1].coefficient:
         plain, other = sorted(monomials, key=lambda each: len(each.powers))
@@ -148,7 +152,9 @@ class _Algebra:
             if is_number(part) or (coefficient / unit).denominator > 1 or abs(coefficient / unit) > _HIGHEST_POWER:
                 unit = abs(coefficient)
             factor = apply("exp", scaled(unit, part))
-            above, below = _power(self.quotient(factor) if is_number(factor) else self._atom(factor), int(coefficient / unit))
+            above, below = _power(
+                self.quotient(factor) if is_number(factor) else self._atom(factor), int(coefficient / unit)
+            )
             result = (result[0] * above, result[1] * below)
         return result
 
@@ -272,7 +278,9 @@ def expanded(term: Term, opens: bool = False) -> list[Monomial] | None:
         return None
     algebra, above, below = found
     (divisor,) = algebra.monomials(below)
-    return [Monomial(x.coefficient / divisor.coefficient, x.powers).over(divisor.powers) for x in algebra.monomials(above)]
+    return [
+        Monomial(x.coefficient / divisor.coefficient, x.powers).over(divisor.powers) for x in algebra.monomials(above)
+    ]
 
 
 @lru_cache(maxsize=4096)

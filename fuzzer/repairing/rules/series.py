@@ -20,7 +20,7 @@ _LENGTH, _MOST_TERMS = 44, 14
 # A sum of coefficients that is this much smaller than they are is zero.
 _NOTHING = 2.0**-200
 # The distances from the point at which a switch is tried. Far out, these are reciprocals.
-_RADII = (2, 1, Fraction(1, 2), Fraction(1, 4), Fraction(1, 10), Fraction(1, 50), Fraction(1, 1000))
+_RADII = tuple(Fraction(2, divisor) for divisor in (1, 2, 4, 8, 20, 100, 2000))
 _IN_ARB = ("exp", "log", "sin", "cos", "asin", "acos", "atan", "erf", "erfc", "lgamma")
 _X = variable("the operand")
 
@@ -95,7 +95,9 @@ def _step(term: Term, known: dict[Term, _Series]) -> _Series:
     if op in ("add", "sub"):
         return _sum(a, b, 1 if op == "add" else -1)
     if op in ("mul", "div") and (b.sign or op == "mul"):
-        return _from_arb(a.power + b.power, a.arb * b.arb) if op == "mul" else _from_arb(a.power - b.power, a.arb / b.arb)
+        return (
+            _from_arb(a.power + b.power, a.arb * b.arb) if op == "mul" else _from_arb(a.power - b.power, a.arb / b.arb)
+        )
     if op in ("neg", "abs"):
         return _from_arb(a.power, a.arb * (-1 if op == "neg" else a.sign))
     if op in ("max", "min"):
@@ -167,7 +169,9 @@ def _measured(function: Term, point: float, side: int, roundoff: float) -> Itera
     coefficients = np.array([float(x) for x in series.coefficients if not x.is_zero()])
     h = np.array([[float(radius) * sign for radius in _RADII] for sign in (1, -1)])
     inputs = {_X: (side / h if math.isinf(point) else point + side * h).ravel()}
-    values, slopes = (x.reshape(h.shape) for x in exact_values([function, derivative(function, _X)], inputs, 2.0**-60, 0))
+    values, slopes = (
+        x.reshape(h.shape) for x in exact_values([function, derivative(function, _X)], inputs, 2.0**-60, 0)
+    )
     # In h, as the series is.
     slopes = slopes * (-side / h**2 if math.isinf(point) else side)
     terms = coefficients * h[..., None] ** powers

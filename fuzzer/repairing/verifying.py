@@ -1,0 +1,214 @@
+"""Decide whether a replacement may be offered, on inputs that no search has seen.
+
+Arb measures every input. The judge sees those that Arb suspects and some others, both as results of the function as it
+was, so that the meaning is kept, and as results of the replacement in its own right.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from fuzzer.checking.checker import Checker
+from fuzzer.execution.local import built
+from fuzzer.model import Program, Result, Severity, Verdict
+from fuzzer.repairing.balls import Inputs, exact_values
+from fuzzer.repairing.goals import widened
+from fuzzer.repairing.judging import verdict_on, with_function
+from fuzzer.repairing.problem import Problem
+from fuzzer.repairing.samples import chosen, count_of, drawn, joined
+from fuzzer.repairing.terms import Term
+from fuzzer.repairing.trials import MODES, Flat, Results, Trial, results_of
+from fuzzer.reports.wording import array_text
+from fuzzer.verdict.severity import is_extreme
+from strategies.formats import Array, is_float
+
+# The judge sees so many inputs of each kind: the worst, and as many from all the rest.
+_JUDGED = 12
+# Where both fail, a replacement is worse if it errs so many times more.
+_WORSE = 4
+# A truncated series may differ from its function by so many roundoffs.
+_SAME = 2
+_LEAST_MENDED = 0.9
+_AT_OTHER_SIZES = 8
+
+
+@dataclass(eq=False)
+class Examination:
+    """Ratios are by quantity and input. With an `objection` it is not offered. `remainders` still fail."""
+
+    term: Term
+    before: Array
+    after: Array
+    objection: str = ""
+    remainders: list[str] = field(default_factory=list)
+    counterexamples: Inputs = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Anchor:
+    """A known failure, which a replacement has to mend: a program with no transforms, inputs, and a quantity."""
+
+    program: Program
+    inputs: Inputs
+    quantity: int
+
+
+class Objection(Exception):
+    """Why a replacement is not offered, and the inputs that show it."""
+
+    def __init__(self, reason: str, lanes: Sequence[int] | Array = ()) -> None:
+        super().__init__(reason)
+        self.lanes = lanes
+
+
+def place_text(inputs: Inputs, lane: int) -> str:
+    return ", ".join(f"{name.parameter} = {array_text(np.asarray(x[..., lane]))}" for name, x in inputs.items())
+
+
+class Exam:
+    """One sample. Quantities are numbered: the value is 0, and the gradients follow."""
+
+    def __init__(self, checker: Checker, problem: Problem, inputs: Inputs, anchor: Anchor | None = None) -> None:
+        self._checker, self._problem, self._anchor, self.inputs = checker, problem, anchor, inputs
+        self.trial = Trial(problem.term, built(problem.program), inputs, problem.roles, problem.written)
+        self._positions = [None, *map(problem.variables.index, problem.roles.differentiated)]
+        self.quantities = ["value", *(f"gradient in {x.parameter}" for x in problem.roles.differentiated)]
+        extremes = [is_extreme(x).reshape(-1, x.shape[-1]).any(0) for x in inputs.values() if is_float(x.dtype)]
+        self._is_ordinary = ~np.any(extremes, 0)
+
+    def some(self, among: Array, ratios: Array, count: int = _JUDGED) -> Array:
+        """Of the inputs in a mask: the worst, the worst of the ordinary ones, and some from all over."""
+        lanes = np.flatnonzero(among)
+        worst = lanes[np.argsort(-ratios[lanes], kind="stable")]
+        spread = lanes[:: max(len(lanes) // count, 1)][:count]
+        return np.unique(np.concatenate([worst[: count // 2], worst[self._is_ordinary[worst]][: count // 2], spread]))
+
+    def _failure(self, program: Program, inputs: Inputs, quantity: int, got: Array, *, is_own: bool) -> Result | None:
+        result = verdict_on(self._checker, program, inputs, self._positions[quantity], got, is_own=is_own)
+        if result.verdict is Verdict.UNCHECKED and not result.passed:
+            raise Objection(f"its {self.quantities[quantity]} cannot be judged: {result.reason}")
+        return result if result.failed else None
+
+    def _judged(
+        self, results: Results, quantity: int, lanes: Array, own: Program | None = None
+    ) -> tuple[Result, int] | None:
+        """The gravest failure at these inputs in either mode, and its input."""
+        found, outputs = [], {y.tobytes(): y for y in (each[quantity][..., lanes] for each in results)}
+        is_own = own is not None or results is self.trial.results
+        for got in outputs.values() if len(lanes) else ():
+            program = own or self._problem.program
+            if result := self._failure(program, chosen(self.inputs, lanes), quantity, got, is_own=is_own):
+                found.append((result, int(lanes[result.example or 0])))
+        return max(found, key=lambda pair: (pair[0].severity or Severity.LOW).rank, default=None)
+
+    @cached_property
+    def faults(self) -> dict[int, Result]:
+        """The failures of the function as it is, by quantity."""
+        faults, trial = dict[int, Result](), self.trial
+        for quantity, ratios in enumerate(trial.before.max(0)):
+            lanes = self.some(ratios > trial.limit, ratios)
+            found = self._judged(trial.results, quantity, lanes)
+            faults |= {quantity: found[0]} if found else {}
+        return faults
+
+    def _require_the_same(self, term: Term) -> None:
+        goal = self.trial.goals[0]
+        (exact,) = exact_values([term], widened(self.inputs), *self._problem.roles.accuracy)
+        differs = goal.ratios(np.where(np.isnan(exact), goal.exact, exact)) > _SAME
+        if differs.any():
+            lanes = np.flatnonzero(differs)
+            raise Objection(f"it is another function at {place_text(self.inputs, lanes[0])}", lanes)
+
+    def _require_no_worse(self, results: Results, after: Array) -> None:
+        before, limit = self.trial.before, self.trial.limit
+        is_worse = np.asarray(((after > limit) & ((before <= limit) | (after > _WORSE * before))).any(0))
+        for quantity, name in enumerate(self.quantities):
+            if found := self._judged(results, quantity, self.some(is_worse[quantity], after[:, quantity].max(0))):
+                lanes = np.flatnonzero(is_worse.any(0))
+                raise Objection(f"its {name} is worse at {place_text(self.inputs, found[1])}: {found[0].reason}", lanes)
+
+    def _require_passes(self, own: Program, results: Results, after: Array) -> None:
+        """Where Arb found nothing wrong."""
+        for quantity, ratios in enumerate(after.max(0)):
+            lanes = self.some((ratios <= self.trial.limit) & self.trial.goals[quantity].is_known, ratios, 2 * _JUDGED)
+            for program in (None, own):
+                found = self._judged(results, quantity, lanes, program)
+                if found and not self._judged(self.trial.results, quantity, np.array(found[1:])):
+                    where = place_text(self.inputs, found[1])
+                    raise Objection(f"its {self.quantities[quantity]} fails at {where}: {found[0].reason}", found[1:])
+
+    def _remainders(self, results: Results, examination: Examination) -> Iterator[str]:
+        """What the judge does not count as a failure is taken out of the ratios."""
+        limit, mended = self.trial.limit, []
+        for quantity, (name, before, after) in enumerate(
+            zip(self.quantities, examination.before, examination.after, strict=True)
+        ):
+            failing, was_failing = after > limit, before > limit
+            found = self._judged(results, quantity, self.some(failing, after))
+            if not found:
+                before[failing if quantity in self.faults else was_failing] = after[failing] = 0
+            else:
+                yield (
+                    f"its {name} still fails at {failing.sum():,} of {len(after):,} inputs, such as "
+                    f"{place_text(self.inputs, found[1])} ({found[0].severity}: {found[0].reason})"
+                )
+            is_mended = not found or (
+                failing.sum() <= (1 - _LEAST_MENDED) * was_failing.sum() and found[0].severity is not Severity.HIGH
+            )
+            mended += [is_mended] * (quantity in self.faults)
+            if not quantity and not is_mended and found and found[0].severity is Severity.HIGH:
+                raise Objection("")
+        if not any(mended):
+            raise Objection("")
+
+    def _at_other_sizes(self, function: Flat) -> Iterator[str]:
+        """Only the judge can afford these."""
+        problem = self._problem
+        for program in problem.others:
+            inputs, own = drawn(problem, program, _AT_OTHER_SIZES, (0,)), with_function(program, function)
+            results, shapes = (
+                results_of(function, inputs, problem.roles, MODES[1:]),
+                [list(x.shape) for x in program.inputs],
+            )
+            for quantity, got in enumerate(results[0]):
+                found = self._failure(program, inputs, quantity, got, is_own=False)
+                if found := found or self._failure(own, inputs, quantity, got, is_own=True):
+                    lane = slice(found.example or 0, (found.example or 0) + 1)
+                    old = results_of(built(program), inputs, problem.roles, MODES[1:])[0][quantity][..., lane]
+                    text = (
+                        f"its {self.quantities[quantity]} fails with shapes {shapes} ({found.severity}: {found.reason})"
+                    )
+                    if not self._failure(program, chosen(inputs, lane), quantity, old, is_own=True):
+                        raise Objection(f"{text}, where the function as it was does not")
+                    yield text
+
+    def _require_mended(self, anchor: Anchor, function: Flat) -> None:
+        for results in results_of(function, anchor.inputs, self._problem.roles):
+            got = results[anchor.quantity]
+            if found := self._failure(anchor.program, anchor.inputs, anchor.quantity, got, is_own=False):
+                raise Objection(f"its {self.quantities[anchor.quantity]} still fails in the given call: {found.reason}")
+
+    def of(self, term: Term) -> Examination:
+        trial, function = self.trial, self._problem.written(term)
+        results = results_of(function, self.inputs, trial.roles)
+        after = trial.ratios(results)
+        examination = Examination(term, trial.before.max(0), after.max(0))
+        try:
+            self._require_no_worse(results, after)
+            examination.remainders.extend(self._remainders(results, examination))
+            if self._anchor:
+                self._require_mended(self._anchor, function)
+            self._require_the_same(term)
+            self._require_passes(with_function(self._problem.program, function), results, after)
+            examination.remainders.extend(self._at_other_sizes(function))
+            lanes: Sequence[int] | Array = ()
+        except Objection as objection:
+            examination.objection, lanes = str(objection) or examination.remainders[0], objection.lanes
+        ratios = examination.after.max(0)
+        marked = [np.isin(np.arange(count_of(self.inputs)), lanes), ratios > trial.limit]
+        examination.counterexamples = joined(
+            *(chosen(self.inputs, self.some(mask, ratios, 2 * _JUDGED)) for mask in marked if mask.any())
+        )
+        return examination
