@@ -47,6 +47,15 @@ def diagnosed(checker: Checker | None, case: Case, result: Result) -> Result:
     return replace(result, blame=explanation.blame, explanation=explanation)
 
 
+def _with_repair(checker: Checker, case: Case, result: Result) -> Result:
+    from fuzzer.repairing.rounds import quick_replacement
+
+    assert result.explanation is not None
+    return replace(
+        result, explanation=replace(result.explanation, repair=quick_replacement(checker, case, result.evidence))
+    )
+
+
 def _gravity(result: Result) -> tuple[int, int]:
     return result.verdict.rank, result.severity.rank if result.severity else 0
 
@@ -103,10 +112,12 @@ def judged(
     with_exact: bool = True,
     draws_directions: bool = False,
     memory: float | str | None = None,
+    repairs_from: Severity | None = None,
 ) -> tuple[Result, list[Text]]:
     """The verdict on a call, or on the outputs `got`, with flat outputs; and its report.
 
-    A failure of a user's function is explained. A call that would not fit in `memory` is unchecked.
+    A failure of a user's function is explained, and from the severity `repairs_from`, a repair is looked for. A call
+    that would not fit in `memory` is unchecked.
     """
     case = subject.case
     if reason := why_too_large(case, None if memory is None else bytes_in(memory)):
@@ -114,6 +125,9 @@ def judged(
     else:
         with showing_progress():
             shown, result = _verdict_on(checker, case, got, explaining=explaining, draws_directions=draws_directions)
+            is_grave = repairs_from and result.severity and result.severity.rank >= repairs_from.rank
+            if is_grave and result.explanation and got is None:
+                result = _with_repair(checker, shown, result)
     lines = list(result_lines(shown, result, subject.naming(result)))
     exact = _exact_if_quick(case, result) if with_exact else None
     return replace(result, exact=exact, report="\n".join(line.plain for line in lines)), lines
@@ -191,6 +205,8 @@ def explain(
 ) -> Explanation | None:
     """Where and why a call loses its digits, or None if it does not fail. Raises OracleGaveUp if it is `unchecked`.
 
+    Its `repair` is a verified replacement, if a search of a few seconds finds one.
+
     >>> explain(lambda x: jnp.sqrt(x + 1) - jnp.sqrt(x), 1e5).cause
     <Cause.CANCELLATION: 'cancellation'>
 
@@ -199,7 +215,7 @@ def explain(
             as for `check`.
     """
     call = Call(fn, args, kwargs, transform, wrt, output, backend, custom_gradients, exact, timeout, reference)
-    result = _checked(call, explaining=True, with_exact=False, memory=memory)
+    result = _checked(call, explaining=True, with_exact=False, memory=memory, repairs_from=Severity.LOW)
     if result.verdict is Verdict.UNCHECKED:
         raise OracleGaveUp(result.reason)
     return result.explanation
@@ -278,6 +294,6 @@ def assert_accurate(
     __tracebackhide__ = True
     least = severity_named(fail_on)
     call = Call(fn, args, kwargs, transform, wrt, output, backend, custom_gradients, exact, timeout, reference)
-    result = _checked(call, got, with_exact=False, memory=memory)
+    result = _checked(call, got, with_exact=False, memory=memory, repairs_from=least)
     raise_or_warn(result, least, strict=strict)
     return result

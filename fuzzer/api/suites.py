@@ -42,11 +42,12 @@ def _members(search: Settings) -> Sequence[Target]:
     return target.members() if isinstance(target, FromStrategies) else [target]
 
 
-def _explained(checker: Checker, search: Settings, saved: Saved) -> str:
+def _explained(checker: Checker, search: Settings, saved: Saved, *, repairs: bool) -> str:
     if len(members := _members(search)) > 1:
         return ""
     case = saved.finding.restored(from_target(members[0])).smallest.case
-    return str(judged(checker, Subject(case), with_exact=False)[0].explanation or "")
+    result, _ = judged(checker, Subject(case), with_exact=False, repairs_from=Severity.LOW if repairs else None)
+    return str(result.explanation or "")
 
 
 def _environment(checker: Checker, backend: str) -> Environment:
@@ -108,7 +109,10 @@ class FuzzTest:
                 if saved not in failing:
                     warnings.warn(self._told(saved), AccuracyWarning, stacklevel=2)
             if failing:
-                told = [self._told(saved, _explained(checker, search, saved)) for saved in failing[:_MOST_EXPLAINED]]
+                told = [
+                    self._told(saved, _explained(checker, search, saved, repairs=saved is failing[0]))
+                    for saved in failing[:_MOST_EXPLAINED]
+                ]
                 told += map(self._told, failing[_MOST_EXPLAINED:])
                 count = f"{len(failing)} finding{'s' * (len(failing) > 1)}"
                 raise AssertionError("\n\n".join([f"{count}, {how}", *told]))

@@ -1,13 +1,18 @@
 """The verbs that read and annotate the corpus."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from fuzzer.cli import options
 from fuzzer.cli.corpora import existing_corpus, find_finding
 from fuzzer.errors import UsageError
+
+if TYPE_CHECKING:
+    from fuzzer.model import Finding, Replacement
 
 
 @click.command("list")
@@ -65,6 +70,17 @@ def show(reference: str, corpus: Path | None, as_json: bool) -> None:
         options.console().print(*details(saved), sep="\n")
 
 
+def _quick_repair(finding: "Finding", modules: tuple[str, ...]) -> "Replacement | None":
+    from fuzzer.checking.checker import Checker
+    from fuzzer.findings.replay import runnable_cases
+    from fuzzer.repairing.rounds import quick_replacement
+
+    # A finding that cannot be run here still has its draft.
+    with Checker() as checker, suppress(UsageError):
+        return quick_replacement(checker, next(runnable_cases(finding, modules)), finding.smallest.evidence)
+    return None
+
+
 @click.command()
 @click.argument("reference", metavar="ID")
 @click.option(
@@ -75,10 +91,13 @@ def show(reference: str, corpus: Path | None, as_json: bool) -> None:
     show_default=True,
     help="A draft, or the bare snippet.",
 )
+@options.modules
 @options.corpus
 @options.as_json
-def report(reference: str, form: str, corpus: Path | None, as_json: bool) -> None:
+def report(reference: str, form: str, modules: tuple[str, ...], corpus: Path | None, as_json: bool) -> None:
     """Print a bug-report draft. Nothing is sent anywhere.
+
+    It has the finding's repair, or one that a few seconds find. For a function of yours, that needs --module.
 
     \b
     Example:
@@ -90,6 +109,8 @@ def report(reference: str, form: str, corpus: Path | None, as_json: bool) -> Non
     from fuzzer.reports.snippet import snippet
 
     finding = find_finding(reference, corpus).finding
+    if form == "md" and not finding.repair and (modules or finding.target.is_jaxs):
+        finding = replace(finding, repair=_quick_repair(finding, modules))
     text = draft(finding, draft_notes(finding, second_opinions(finding))) if form == "md" else snippet(finding)
     if as_json:
         options.print_json({"id": finding.id, "format": form, "text": text})
@@ -153,13 +174,14 @@ def explain(reference: str, modules: tuple[str, ...], timeout: float | None, cor
     from fuzzer.checking.checker import Checker
     from fuzzer.execution.runner import DEFAULT_TIMEOUT
     from fuzzer.findings.replay import runnable_cases
+    from fuzzer.model import Severity
     from fuzzer.reports.documents import result_document
     from fuzzer.reports.terminal import result_lines
 
     finding = find_finding(reference, corpus).finding
     with Checker(timeout=timeout or DEFAULT_TIMEOUT, limits_oracle=timeout is not None) as checker:
         case = next(runnable_cases(finding, modules))
-        result, _ = judged(checker, Subject(case), explaining=True)
+        result, _ = judged(checker, Subject(case), explaining=True, repairs_from=Severity.LOW)
     if as_json:
         options.print_json({"id": finding.id} | result_document(case, result))
     else:

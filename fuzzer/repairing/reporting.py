@@ -29,8 +29,8 @@ def nothing_to_repair(exam: Exam) -> NoRepair:
     trial, goal = exam.trial, exam.trial.goals[0]
     quantities = "the value and the gradients pass" if len(trial.goals) > 1 else "the value passes"
     worst = np.where(trial.before > trial.limit, 0, trial.before).max()
-    passes = f"{quantities} at {count_of(exam.inputs):,} inputs, eagerly and under jit "
-        f"(the worst ratio is {ratio_text(worst)})"
+    passes = f"{quantities} at {count_of(exam.inputs):,} inputs, eagerly and under jit"
+    passes += f" (the worst ratio is {ratio_text(worst)})"
     conditions = (
         np.where(np.isfinite(conditions := goal.conditions()), conditions, 0).reshape(-1, goal.exact.shape[-1]).max(0)
     )

@@ -62,6 +62,7 @@ def finding_document(saved: Saved) -> dict[str, Any]:
         "place": finding.place and asdict(finding.place),
         "digits": finding.digits,
         "harm": finding.harm and asdict(finding.harm) | {"score": harm_score(finding)},
+        "repair": finding.repair and asdict(finding.repair),
         "reason": finding.smallest.reason,
         "path": str(saved.path),
     }

@@ -112,6 +112,7 @@ def details(saved: Saved) -> Iterator[Text]:
         Text.assemble((f"  {label:<10}", "dim"), one_line(text)) for label, text in [*rows, ("file", str(saved.path))]
     )
     yield from (Text(f"  {line}") for line in program_lines(finding.smallest.case))
+    yield from (Text(f"  {one_line(line)}") for line in str(finding.repair or "").splitlines())
 
 
 class Naming(NamedTuple):
