@@ -57,9 +57,18 @@ def _array_step(step: ArrayStep, operands: Sequence[Array]) -> Array:
     return np.stack([np.asarray(y) for y in results], -1)
 
 
+def as_balls(inputs: Inputs) -> dict[Term, Array]:
+    """Integers stay integers until they are computed with, so that they can index."""
+    return {name: x if x.dtype.kind in "biuO" else _AS_BALLS(x) for name, x in inputs.items()}
+
+
 def balls_of(terms: Sequence[Term], inputs: Inputs) -> list[Array]:
-    """At the current precision. Integer inputs stay integers until they are computed with, so that they can index."""
-    found = {name: x if x.dtype.kind in "biuO" else _AS_BALLS(x) for name, x in inputs.items()}
+    """At the current precision."""
+    return balls_among(terms, as_balls(inputs))
+
+
+def balls_among(terms: Sequence[Term], found: dict[Term, Array]) -> list[Array]:
+    """Every subterm is added to those that have been `found`."""
     for term in (each for root in terms for each in root.subterms if each not in found):
         operands = [found[arg] for arg in term.args]
         if term.op == "number":
@@ -111,7 +120,7 @@ def differences(term: Term, entries: Sequence[Entry], sides: Sequence[int], inpu
     What `stop_gradient` holds is held here too.
     """
     held = [each for each in term.subterms if each.op == "stop"]
-    balls = {name: x if x.dtype.kind in "biu" else _AS_BALLS(x) for name, x in inputs.items()}
+    balls = as_balls(inputs)
     value, *fixed = balls_of([term, *held], balls)
     quotients = []
     for side, (name, index) in itertools.product(sides, entries):

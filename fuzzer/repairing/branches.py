@@ -14,7 +14,7 @@ from strategies.formats import Array
 # What one unit of a term's cost, and one more branch, weigh against one input's failure.
 COST_WEIGHT = 0.004
 _BRANCH = 4 * COST_WEIGHT
-_MOST_FEATURES = 14
+_MOST_FEATURES, _MOST_RUNS = 14, 4
 _TINY, _HUGE = 1e-300, 1e300
 
 
@@ -93,4 +93,6 @@ def branchings(terms: Sequence[Term], losses: Array, features: Sequence[Term], f
         if len(order) > 1:
             may_switch = np.append(False, values[order][1:] > values[order][:-1])
             _, runs = _segments(losses.T[order], entries, may_switch)
-            yield _joined(feature, values[order], losses.T[order], runs, terms)
+            # Many switches fit the sample, and not the function.
+            if len(runs) <= _MOST_RUNS:
+                yield _joined(feature, values[order], losses.T[order], runs, terms)

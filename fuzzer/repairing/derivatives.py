@@ -10,6 +10,7 @@ import numpy as np
 
 from fuzzer.repairing.balls import exact_values
 from fuzzer.repairing.calculus import derivative, where
+from fuzzer.repairing.rules.polynomials import expanded, horner
 from fuzzer.repairing.search import Search
 from fuzzer.repairing.terms import Helper, Term, apply, funnels, total
 from fuzzer.repairing.trials import Trial, results_of
@@ -17,6 +18,8 @@ from strategies.formats import is_float
 
 _SAFE = tuple(map(Fraction, (1, 0, 2, 0.5, -1, -2, -0.5)))
 _MOST_TRIED = 64
+# Guards repeat the steps that branches share, and a longer slope would be past reading.
+_LONGEST_GUARDED = 60
 # A branch whose steps and slopes lie within this size is safe in any format.
 _MODERATE = 1e4
 _NEVER_NAN = ("add", "sub", "neg", "abs", "where", "variable", "number", "series", "lt", "le", "eq", "and", "or", "not")
@@ -48,7 +51,7 @@ def _with_guards(term: Term, branches: Sequence[Branch]) -> Term:
 
 
 def guarded(term: Term, loss: Callable[[Term], float]) -> Term:
-    """With the fewest guards that do as well as all of them."""
+    """With the fewest guards that leave a loss under 1, or else with all of them if they lessen it."""
     kept = [
         (each, side)
         for each in term.subterms
@@ -57,8 +60,8 @@ def guarded(term: Term, loss: Callable[[Term], float]) -> Term:
     ]
     if not kept or (least := loss(_with_guards(term, kept))) >= loss(term):
         return term
-    for branch in list(kept) if len(kept) > 1 else ():
-        if loss(_with_guards(term, fewer := [each for each in kept if each != branch])) <= least:
+    for branch in list(kept) if len(kept) > 1 and least < 1 else ():
+        if loss(_with_guards(term, fewer := [each for each in kept if each != branch])) < 1:
             kept = fewer
     return _with_guards(term, kept)
 
@@ -66,6 +69,12 @@ def guarded(term: Term, loss: Callable[[Term], float]) -> Term:
 def shaped_like(term: Term, operands: Sequence[Term]) -> Term:
     """A formula may have no use for an operand, and still has to take its shape."""
     return term + total(apply("zeros", x) for x in operands if x not in term.subterms)
+
+
+def _in_order(term: Term) -> Term:
+    """The derivative of a series, as a series by Horner's rule."""
+    monomials = expanded(term.args[0]) if term.op == "series" else None
+    return apply("series", horner(monomials)) if monomials else term
 
 
 def _slopes(value: Term, trial: Trial, stop_at: float) -> Iterator[Term | None]:
@@ -76,17 +85,19 @@ def _slopes(value: Term, trial: Trial, stop_at: float) -> Iterator[Term | None]:
         (results,) = results_of(
             trial.written(shaped_like(slope, list(trial.inputs))), trial.inputs, trial.roles, ["eager"]
         )
-        return float(np.isnan(np.array(results[1:], float)).sum())
+        return float((np.isnan(np.array(results[1:], float)) & trial.goals[0].is_known).sum())
 
     for x, given in trial.inputs.items():
-        seeds = [derivative(trial.term, x), derivative(value, x)]
+        seeds = [derivative(trial.term, x), derivative(value, x).mapped(_in_order)]
         if x not in moving:
             yield seeds[1] if is_float(given.dtype) and not seeds[1].equals(0) else None
             continue
         k = moving.index(x)
         search = Search(seeds, trial.goals[k + 1], trial.inputs, trial.was_right(k + 1))
         search.run(time.monotonic() + (stop_at - time.monotonic()) / (len(moving) - k))
-        yield None if search.best().equals(0) else guarded(search.best(), not_a_number)
+        slope = search.best()
+        safe = guarded(slope, not_a_number) if slope.cost <= _LONGEST_GUARDED else slope
+        yield None if slope.equals(0) else safe if safe.cost <= 2 * _LONGEST_GUARDED else slope
 
 
 def with_rule(value: Term, trial: Trial, stop_at: float) -> Term:

@@ -9,12 +9,14 @@ import numpy as np
 
 from fuzzer.repairing.balls import Entry, Inputs, differences, exact_values, settled
 from fuzzer.repairing.terms import Term
+from fuzzer.verdict.severity import is_extreme
 from fuzzer.verdict.thresholds import INPUT_LIMIT
-from strategies.formats import Array, FloatFormat
+from strategies.formats import Array, FloatFormat, is_float
 from strategies.shapes import Shape
 
 # An exact value is known to this share of a roundoff.
 _SHARE_OF_A_ROUNDOFF = 2.0**-8
+_FLUSHED_TERMS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +42,8 @@ class Goal:
         """For each input, the error of its worst element in roundoffs: inf for NaN, and 0 where nothing is known."""
         fmt = self.format
         error = abs(np.clip(got, -fmt.max, fmt.max) - np.clip(self.exact, -fmt.max, fmt.max))
-        # JAX may flush what is subnormal, and what is not flushed has few digits.
-        least = fmt.smallest_subnormal if fmt.name == "float16" else fmt.smallest_normal
+        # JAX may flush what is subnormal, and what is not flushed has few digits. The judge allows a few such terms.
+        least = _FLUSHED_TERMS * (fmt.smallest_subnormal if fmt.name == "float16" else fmt.smallest_normal)
         ratios = np.where(error <= least, 0, error / self.roundoff)
         is_lost = np.isnan(ratios) | (np.isinf(got) & (abs(self.exact) + self.limit * self.roundoff < fmt.max))
         ratios = np.where(np.isnan(self.exact), 0, np.where(is_lost, np.inf, ratios))
@@ -117,6 +119,12 @@ def _measured(term: Term, inputs: Inputs, roles: Roles) -> list[tuple[Array, Arr
         of_value += _finite(abs(other - value)) * (u / step)
         of_gradients += _finite(abs(others[0].sum(1) - ahead)) * (u / step)
     return [(value, of_value), (ahead / 2 + behind / 2, of_gradients)]
+
+
+def is_ordinary(inputs: Inputs) -> Array:
+    """For each input, whether none of its numbers is huge or tiny."""
+    extremes = [is_extreme(x).reshape(-1, x.shape[-1]).any(0) for x in inputs.values() if is_float(x.dtype)]
+    return np.asarray(~np.any(extremes, 0))
 
 
 def widened(inputs: Inputs) -> Inputs:

@@ -62,7 +62,7 @@ OPERATIONS = {
     "mul": Operation("{0} * {1}", lambda a, b: a * b, 1),
     "div": Operation("{0} / {1}", lambda a, b: a / b, 1),
     "neg": Operation("-{0}", lambda a: -a, 0),
-    "pow": Operation("{0} ** {1}", lambda a, b: a**b, 1),
+    "pow": Operation("{0}**{1}", lambda a, b: a**b, 1),
     **{name: Operation(f"jnp.{name}({{0}})", getattr(flint.arb, name)) for name in _METHODS},
     **{f"a{name}": Operation(f"jnp.arc{name}({{0}})", getattr(flint.arb, f"a{name}")) for name in _INVERSES},
     "cbrt": Operation("jnp.cbrt({0})", _cbrt),

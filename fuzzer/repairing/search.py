@@ -10,7 +10,7 @@ import numpy as np
 from fuzzer.repairing.balls import Inputs
 from fuzzer.repairing.branches import COST_WEIGHT, branchings, features_of
 from fuzzer.repairing.floats import Floats, as_compiled
-from fuzzer.repairing.goals import Goal
+from fuzzer.repairing.goals import Goal, is_ordinary
 from fuzzer.repairing.rules.arrays import array_forms, equality_test
 from fuzzer.repairing.rules.fused import parity
 from fuzzer.repairing.rules.identities import rewrites
@@ -28,6 +28,9 @@ _MOST_KEPT, _MOST_JOINED, _MOST_NESTINGS = 300, 24, 4
 # The search ends after so many terms have been rewritten to no gain, or once nothing fails, after so many more.
 _PATIENCE, _POLISH = 24, 4
 _MOST_GROWTH, _ROOM = 3, 60
+# Where some failures must remain, length is spent sparingly: a unit of cost has to mend so many of them. One at an
+# ordinary input, or where the function was right, counts as several.
+_THRIFT, _GRAVE = 0.4, 8
 
 
 @dataclass(eq=False)
@@ -50,12 +53,13 @@ class Search:
     def __init__(self, seeds: Sequence[Term], goal: Goal, inputs: Inputs, was_right: Array) -> None:
         self._first, self._goal, self._floats = seeds[0], goal, Floats(inputs, goal.format)
         self._weights = np.where(was_right, REGRESSION, 1)
+        self._gravity = np.where(was_right | is_ordinary(inputs), _GRAVE, 1)
         self._pool: dict[Term, _Candidate] = {}
         self._seen: set[Term] = set()
         self._rng = np.random.default_rng(0)
         self._is_elementwise = all(x.ndim == 1 for x in inputs.values())
         self._most_cost = _ROOM + _MOST_GROWTH * max(seed.cost for seed in seeds)
-        are_equal = equality_test(inputs)
+        are_equal = equality_test(seeds[0], inputs)
         self._array_forms = cache(lambda term: array_forms(term, goal.format, are_equal))
         self._add(seeds)
 
@@ -153,9 +157,10 @@ class Search:
         self._add(list(self._mirrored()))
         features = features_of(self._first)
         for _ in range(_MOST_NESTINGS):
-            before, front = self.best(), self._front()
-            losses = np.array([each.losses for each in front])
-            self._add(list(branchings([each.term for each in front], losses, features, self._floats)))
+            before, front = self.best(), list(dict.fromkeys([*self._front(), *self._ranked()[: _MOST_JOINED // 3]]))
+            terms, losses = [each.term for each in front], np.array([each.losses for each in front])
+            for weighed in (losses, losses * self._gravity * COST_WEIGHT / _THRIFT):
+                self._add(list(branchings(terms, weighed, features, self._floats)), 2 * self._most_cost)
             if self.best() is before or len(features) <= 2:
                 return
 
@@ -174,12 +179,18 @@ class Search:
                         break
                     wide |= further
 
+    def _ranked(self) -> list[_Candidate]:
+        """Those that fail nowhere, if there are any."""
+        if passing := [each for each in self._pool.values() if each.losses.max() < 1]:
+            return sorted(passing, key=lambda each: each.score)
+        return sorted(self._pool.values(), key=lambda each: each.losses @ self._gravity + _THRIFT * each.term.cost)
+
     def best(self) -> Term:
-        return min(self._pool.values(), key=lambda each: each.score).term
+        return self._ranked()[0].term
 
     def finalists(self, count: int) -> list[Term]:
         """The best terms, while they fail no more often than the very best."""
-        pool = sorted(self._pool.values(), key=lambda each: each.score)
+        pool = self._ranked()
         return [each.term for each in pool[:count] if each.score < pool[0].score + 1 / 2]
 
     def failures(self) -> int:
@@ -188,9 +199,9 @@ class Search:
 
     def run(self, stop_at: float) -> None:
         record, waited, turn = (np.inf, np.inf), 0, 0
-        while time.monotonic() < stop_at and self._pool[self.best()].losses.any() | (turn > 0):
+        while time.monotonic() < stop_at and (turn or all(each.losses.any() for each in self._pool.values())):
             least = float(np.min([each.losses for each in self._pool.values()], 0).sum())
-            single = self._pool[self.best()].score
+            single = min(each.score for each in self._pool.values())
             waited = 0 if least < 0.98 * record[0] - 0.1 or single < 0.7 * record[1] else waited + 1
             record = (min(least, record[0]), min(single, record[1]))
             is_done = (least if self._is_elementwise else single) < 1

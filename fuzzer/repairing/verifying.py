@@ -14,15 +14,14 @@ from fuzzer.checking.checker import Checker
 from fuzzer.execution.local import built
 from fuzzer.model import Program, Result, Severity, Verdict
 from fuzzer.repairing.balls import Inputs, exact_values
-from fuzzer.repairing.goals import widened
+from fuzzer.repairing.goals import is_ordinary, widened
 from fuzzer.repairing.judging import verdict_on, with_function
 from fuzzer.repairing.problem import Problem
 from fuzzer.repairing.samples import chosen, count_of, drawn, joined
 from fuzzer.repairing.terms import Term
 from fuzzer.repairing.trials import MODES, Flat, Results, Trial, results_of
 from fuzzer.reports.wording import array_text
-from fuzzer.verdict.severity import is_extreme
-from strategies.formats import Array, is_float
+from strategies.formats import Array
 
 # The judge sees so many inputs of each kind: the worst, and as many from all the rest.
 _JUDGED = 12
@@ -75,8 +74,7 @@ class Exam:
         self.trial = Trial(problem.term, built(problem.program), inputs, problem.roles, problem.written)
         self._positions = [None, *map(problem.variables.index, problem.roles.differentiated)]
         self.quantities = ["value", *(f"gradient in {x.parameter}" for x in problem.roles.differentiated)]
-        extremes = [is_extreme(x).reshape(-1, x.shape[-1]).any(0) for x in inputs.values() if is_float(x.dtype)]
-        self._is_ordinary = ~np.any(extremes, 0)
+        self._is_ordinary = is_ordinary(inputs)
 
     def some(self, among: Array, ratios: Array, count: int = _JUDGED) -> Array:
         """Of the inputs in a mask: the worst, the worst of the ordinary ones, and some from all over."""

@@ -12,14 +12,15 @@ from functools import partial, reduce
 
 import numpy as np
 
-from fuzzer.repairing.balls import Inputs, exact_values
+from fuzzer.repairing.balls import Inputs, as_balls, balls_among, exact_values
 from fuzzer.repairing.calculus import exp, log, where
+from fuzzer.repairing.operations import precision
 from fuzzer.repairing.rules.polynomials import monomial_of
-from fuzzer.repairing.terms import ArrayStep, Term, apply, reduction, reduction_in, rewritable
-from strategies.formats import FloatFormat
+from fuzzer.repairing.terms import CONSTANT_BITS, ArrayStep, Term, apply, reduction, reduction_in, rewritable
+from strategies.formats import Array, FloatFormat
 
 _AGREEMENT = 1e-12
-_MOST_OPERANDS = 4
+_MOST_OPERANDS, _TRIED = 4, 16
 
 
 def _like(term: Term, name: str, operand: Term, keepdims: bool | None = None) -> Term:
@@ -110,17 +111,29 @@ def _rescaled(inner: Term, *scales: Term) -> Iterator[Term]:
         yield from (scale * inner, scale * inner * scale, inner / scale, inner + log(scale))
 
 
-def equality_test(inputs: Inputs) -> Callable[[Term, Term], bool]:
-    """Whether two terms are equal, shape and all, on inputs of moderate size. Integers and masks stay as they are."""
+def equality_test(whole: Term, inputs: Inputs) -> Callable[[Term, Term], bool]:
+    """Whether two terms are equal, shape and all, at two inputs of moderate size where `whole` is defined.
+
+    Integers and masks stay as they are.
+    """
     rng = np.random.default_rng(0)
-    mild = {
-        name: x[..., :2] if x.dtype.kind in "biu" else rng.uniform(0.2, 0.9, (*x.shape[:-1], 2))
-        for name, x in inputs.items()
-    }
+
+    def mild(x: Array) -> Array:
+        shape = (*x.shape[:-1], _TRIED)
+        signs = np.where((x[..., np.arange(_TRIED) % x.shape[-1]] < 0) & (np.arange(_TRIED) > 1), -1, 1)
+        return x[..., np.arange(_TRIED) % x.shape[-1]] if x.dtype.kind in "biu" else rng.uniform(0.1, 2, shape) * signs
+
+    tried = {name: mild(x) for name, x in inputs.items()}
+    (values,) = exact_values([whole], tried, _AGREEMENT, 0)
+    lanes = np.argsort(
+        np.isnan(np.broadcast_to(values, (*values.shape[:-1], _TRIED))).reshape(-1, _TRIED).any(0), kind="stable"
+    )
+    known = as_balls({name: x[..., lanes[:2]] for name, x in tried.items()})
 
     def are_equal(a: Term, b: Term) -> bool:
         try:
-            x, y = exact_values([a, b], mild, _AGREEMENT / 16, 1e-30)
+            with precision(CONSTANT_BITS):
+                x, y = (each.astype(float) for each in balls_among([a, b], known))
         except (ValueError, IndexError):
             return False
         return x.shape == y.shape and bool(np.allclose(x, y, _AGREEMENT, 0))
