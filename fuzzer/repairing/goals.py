@@ -50,6 +50,13 @@ class Goal:
         return np.asarray(ratios.reshape(-1, ratios.shape[-1]).max(0))
 
     @np.errstate(all="ignore")
+    def lost_bits(self, got: Array) -> float:
+        """The mean, over the elements whose exact values are normal numbers of the format."""
+        fmt, sizes = self.format, abs(self.exact)
+        errors = np.fmin(abs(got - self.exact) / sizes, 1)[(sizes > fmt.smallest_normal) & (sizes < fmt.max)]
+        return float(np.log2(1 + errors / fmt.unit_roundoff).mean()) if errors.size else 0.0
+
+    @np.errstate(all="ignore")
     def conditions(self) -> Array:
         """How many times each element magnifies a relative change of the inputs."""
         return np.asarray(self.roundoff / abs(self.exact) / self.format.unit_roundoff - 1)

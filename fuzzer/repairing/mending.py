@@ -13,7 +13,7 @@ from fuzzer.repairing.floats import Floats
 from fuzzer.repairing.goals import Roles
 from fuzzer.repairing.operations import CONDITIONS
 from fuzzer.repairing.samples import LANES, chosen, count_of, distinct, repeated
-from fuzzer.repairing.search import Search
+from fuzzer.repairing.search import AIM, Search
 from fuzzer.repairing.terms import Term, variable
 from fuzzer.repairing.trials import Flat, Trial
 from fuzzer.repairing.writing import Heading, function_in, source_of
@@ -30,7 +30,7 @@ def _share(stop_at: float, share: float) -> float:
 
 def _values(trial: Trial, stop_at: float) -> list[Term]:
     """The best formulas for the value alone."""
-    if trial.was_right(0).all():
+    if trial.before[:, 0].max() <= AIM * trial.limit:
         return [trial.term]
     search = Search([trial.term], trial.goals[0], trial.inputs, trial.was_right(0))
     search.run(stop_at)

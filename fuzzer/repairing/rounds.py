@@ -69,10 +69,11 @@ def _rounds(checker: Checker, problem: Problem, budget: Budget, anchor: Anchor |
         return Trial(problem.term, built(problem.program), inputs, problem.roles, problem.written)
 
     listener().begins("measuring it")
-    if not (exam := exam_for(1)).faults:
-        return NoRepair(_UNSEEN, True) if anchor else nothing_to_repair(exam)
+    if not (first := exam_for(1)).to_mend:
+        return NoRepair(_UNSEEN, True) if anchor else nothing_to_repair(first)
+    exam = first
     trial, left, examined = trial_with(known), budget.seconds, list[tuple[Examination, Exam]]()
-    if any((~trial.was_right(quantity)).sum() < _FEWEST_FAILURES for quantity in exam.faults):
+    if any((~trial.was_right(quantity)).sum() < _FEWEST_FAILURES for quantity in exam.to_mend):
         trial, exam = trial_with(known := joined(known, _counterexamples(exam))), exam if every else exam_for(2)
     for turn in range(budget.rounds):
         listener().begins("searching")
@@ -89,7 +90,8 @@ def _rounds(checker: Checker, problem: Problem, budget: Budget, anchor: Anchor |
             break
         trial = trial_with(known := joined(last.counterexamples, known))
     if not (offered := [pair for pair in examined if not pair[0].objection]):
-        return NoRepair(f"the best formula found is not offered, since {examined[-1][0].objection}", True)
+        reason = f"the best formula found is not offered, since {examined[-1][0].objection}"
+        return NoRepair(reason, True) if first.faults or anchor else nothing_to_repair(first)
     best, exam = min(offered, key=lambda pair: (len(pair[0].remainders) > 0, np.mean(pair[0].after > trial.limit)))
     return repair_from(problem, exam, best, is_exhaustive=bool(every), is_timed=not budget.is_quick)
 

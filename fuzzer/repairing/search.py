@@ -31,6 +31,7 @@ _MOST_GROWTH, _ROOM = 3, 60
 # Where some failures must remain, length is spent sparingly: a unit of cost has to mend so many of them. One at an
 # ordinary input, or where the function was right, counts as several.
 _THRIFT, _GRAVE = 0.4, 8
+_COST_OF_A_BIT = 8
 
 
 @dataclass(eq=False)
@@ -40,11 +41,18 @@ class _Candidate:
     losses: Array
     # The same, graded by how near to passing it is, so that a step toward a repair counts.
     distances: Array
+    # How many bits it loses on average, whether or not the conditioning excuses that.
+    lost_bits: float
     is_rewritten: bool = False
 
     @property
+    def burden(self) -> float:
+        """What tells apart terms that fail alike."""
+        return self.term.cost + _COST_OF_A_BIT * self.lost_bits
+
+    @property
     def score(self) -> float:
-        return float(self.losses.sum()) + COST_WEIGHT * self.term.cost
+        return float(self.losses.sum()) + COST_WEIGHT * self.burden
 
 
 class Search:
@@ -54,6 +62,7 @@ class Search:
         self._first, self._goal, self._floats = seeds[0], goal, Floats(inputs, goal.format)
         self._weights = np.where(was_right, REGRESSION, 1)
         self._gravity = np.where(was_right | is_ordinary(inputs), _GRAVE, 1)
+        self._own = {each for seed in seeds[:1] for each in seed.subterms}
         self._pool: dict[Term, _Candidate] = {}
         self._seen: set[Term] = set()
         self._rng = np.random.default_rng(0)
@@ -66,7 +75,7 @@ class Search:
     def _measured(self, term: Term) -> _Candidate | None:
         goal = self._goal
         try:
-            results = [self._floats.values(each) for each in {term, as_compiled(term)}]
+            results = [self._floats.values(each) for each in dict.fromkeys((term, as_compiled(term)))]
             if any(x.shape[:-1] != goal.exact.shape[:-1] for x in results):
                 return None
         except (TypeError, ValueError, OverflowError):
@@ -76,7 +85,7 @@ class Search:
         losses = np.where(shares > 1, self._weights * (1 + bits / 8), NEAR_MISS * (shares > AIM))
         troubles = np.minimum(self._floats.troubles(term), 6) / 6
         distances = np.where(shares > 1, 1 + bits + troubles, losses)
-        return _Candidate(term, losses.astype(np.float32), distances.astype(np.float32))
+        return _Candidate(term, losses.astype(np.float32), distances.astype(np.float32), goal.lost_bits(results[0]))
 
     def _add(self, terms: Iterable[Term], most_cost: float = np.inf) -> None:
         for term in terms:
@@ -164,6 +173,13 @@ class Search:
             if self.best() is before or len(features) <= 2:
                 return
 
+    def _prune(self) -> None:
+        """Drop the branches that later ones have made needless."""
+        before = None
+        while (term := self.best()) is not before:
+            before, choices = term, (each for each in rewritable(term) if each.op == "where" and each not in self._own)
+            self._add(term.replacing({each: branch}) for each in choices for branch in each.args[1:])
+
     def _widened(self) -> Iterator[Term]:
         """The last steps of each subterm in float32, from one step to all of them."""
         narrow = self._goal.format.name
@@ -183,7 +199,7 @@ class Search:
         """Those that fail nowhere, if there are any."""
         if passing := [each for each in self._pool.values() if each.losses.max() < 1]:
             return sorted(passing, key=lambda each: each.score)
-        return sorted(self._pool.values(), key=lambda each: each.losses @ self._gravity + _THRIFT * each.term.cost)
+        return sorted(self._pool.values(), key=lambda each: each.losses @ self._gravity + _THRIFT * each.burden)
 
     def best(self) -> Term:
         return self._ranked()[0].term
@@ -211,5 +227,6 @@ class Search:
             turn += 1
         if self._is_elementwise and self._pool[self.best()].losses.any():
             self._join()
+        self._prune()
         if self._goal.format.bits < 32 and self.failures():
             self._add(list(self._widened()))

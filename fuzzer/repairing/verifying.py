@@ -30,7 +30,7 @@ _WORSE = 4
 # A truncated series may differ from its function by so many roundoffs.
 _SAME = 2
 _LEAST_MENDED = 0.9
-_AT_OTHER_SIZES = 8
+_AT_OTHER_SIZES, _FEWEST_LOSSES = 8, 3
 
 
 @dataclass(eq=False)
@@ -111,6 +111,26 @@ class Exam:
             faults |= {quantity: found[0]} if found else {}
         return faults
 
+    @cached_property
+    def needless_losses(self) -> list[int]:
+        """The quantities with no right digit, which the judge calls ill-posed, though the conditioning leaves some.
+
+        In 16 bits the judge moves inputs by up to 6%, which can excuse anything, as it does a one-pass variance.
+        """
+        trial, found = self.trial, []
+        for quantity, ratios in enumerate(trial.before[0] if trial.roles.format.bits == 16 else ()):
+            if len(lanes := self.some((ratios > trial.limit) & self._is_ordinary, ratios)) >= _FEWEST_LOSSES:
+                inputs, got = chosen(self.inputs, lanes), trial.results[0][quantity][..., lanes]
+                result = verdict_on(
+                    self._checker, self._problem.program, inputs, self._positions[quantity], got, is_own=True
+                )
+                found += [quantity] * (result.verdict is Verdict.ILL_POSED)
+        return found
+
+    @property
+    def to_mend(self) -> list[int]:
+        return list(self.faults) or self.needless_losses
+
     def _require_the_same(self, term: Term) -> None:
         goal = self.trial.goals[0]
         (exact,) = exact_values([term], widened(self.inputs), *self._problem.roles.accuracy)
@@ -146,17 +166,18 @@ class Exam:
             failing, was_failing = after > limit, before > limit
             found = self._judged(results, quantity, self.some(failing, after))
             if not found:
-                before[failing if quantity in self.faults else was_failing] = after[failing] = 0
+                before[failing if quantity in self.to_mend else was_failing] = after[failing] = 0
             else:
                 yield (
                     f"its {name} still fails at {failing.sum():,} of {len(after):,} inputs, such as "
                     f"{place_text(self.inputs, found[1])} ({found[0].severity}: {found[0].reason})"
                 )
-            is_mended = not found or (
-                failing.sum() <= (1 - _LEAST_MENDED) * was_failing.sum() and found[0].severity is not Severity.HIGH
+            is_grave = found is not None and found[0].severity is Severity.HIGH
+            is_rare = failing.sum() <= (1 - _LEAST_MENDED) * was_failing.sum()
+            mended += [(is_rare and not is_grave) or (quantity in self.faults and not found)] * (
+                quantity in self.to_mend
             )
-            mended += [is_mended] * (quantity in self.faults)
-            if not quantity and not is_mended and found and found[0].severity is Severity.HIGH:
+            if is_grave and not quantity:
                 raise Objection("")
         if not any(mended):
             raise Objection("")
@@ -203,7 +224,10 @@ class Exam:
             examination.remainders.extend(self._at_other_sizes(function))
             lanes: Sequence[int] | Array = ()
         except Objection as objection:
-            examination.objection, lanes = str(objection) or examination.remainders[0], objection.lanes
+            examination.objection, lanes = (
+                str(objection) or next(iter(examination.remainders), "it mends nothing"),
+                objection.lanes,
+            )
         ratios = examination.after.max(0)
         marked = [np.isin(np.arange(count_of(self.inputs)), lanes), ratios > trial.limit]
         examination.counterexamples = joined(

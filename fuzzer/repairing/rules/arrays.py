@@ -125,9 +125,7 @@ def equality_test(whole: Term, inputs: Inputs) -> Callable[[Term, Term], bool]:
 
     tried = {name: mild(x) for name, x in inputs.items()}
     (values,) = exact_values([whole], tried, _AGREEMENT, 0)
-    lanes = np.argsort(
-        np.isnan(np.broadcast_to(values, (*values.shape[:-1], _TRIED))).reshape(-1, _TRIED).any(0), kind="stable"
-    )
+    lanes = np.argsort(np.isnan(values).reshape(-1, _TRIED).any(0), kind="stable")
     known = as_balls({name: x[..., lanes[:2]] for name, x in tried.items()})
 
     def are_equal(a: Term, b: Term) -> bool:
