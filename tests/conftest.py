@@ -41,6 +41,14 @@ def _spare_the_collector():
     gc.freeze()
 
 
+@pytest.fixture(autouse=True)
+def _no_quick_repairs(request, monkeypatch):
+    """Each would add seconds to a test about something else."""
+    if request.path.name != "test_repair.py":
+        monkeypatch.setattr("fuzzer.api.checking._with_repair", lambda checker, case, result: result)
+        monkeypatch.setattr("fuzzer.cli.triage._quick_repair", lambda finding, modules: None)
+
+
 @pytest.fixture(scope="session")
 def checker():
     # A loaded test machine must not turn a slow compilation into a hang.

@@ -72,7 +72,8 @@ def test_commands(cli, tmp_path, monkeypatch, page):
 
 
 @pytest.mark.parametrize(
-    "name", ["README.md", "docs/accuracy.md", "docs/models.md", "docs/programs.md", "docs/verdicts.md"]
+    "name",
+    ["README.md", "docs/accuracy.md", "docs/models.md", "docs/programs.md", "docs/repair.md", "docs/verdicts.md"],
 )
 def test_code(name, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

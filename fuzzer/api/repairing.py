@@ -35,7 +35,7 @@ def repair(
 
     Args:
         fn, *strategies, like, kwargs, exact: as for `fuzz`. The replacement has the keywords' values built in.
-        time: the longest that the search may take, in seconds or as text such as "2m". Verifying comes on top.
+        time: the processor time that the search may take, in seconds or as text such as "2m". Verifying comes on top.
         seed: for the inputs of the search and of the verification.
     """
     budget = Budget(seconds_in(time, "time"), seed)

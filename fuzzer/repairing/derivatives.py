@@ -94,7 +94,7 @@ def _slopes(value: Term, trial: Trial, stop_at: float) -> Iterator[Term | None]:
             continue
         k = moving.index(x)
         search = Search(seeds, trial.goals[k + 1], trial.inputs, trial.was_right(k + 1))
-        search.run(time.monotonic() + (stop_at - time.monotonic()) / (len(moving) - k))
+        search.run(time.process_time() + (stop_at - time.process_time()) / (len(moving) - k))
         slope = search.best()
         safe = guarded(slope, not_a_number) if slope.cost <= _LONGEST_GUARDED else slope
         yield None if slope.equals(0) else safe if safe.cost <= 2 * _LONGEST_GUARDED else slope

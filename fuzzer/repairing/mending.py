@@ -25,7 +25,7 @@ _NOT_IN_A_PART = ("array", "variable", "stop")
 
 def _share(stop_at: float, share: float) -> float:
     """The time at which this share of what is left will have passed."""
-    return time.monotonic() + share * (stop_at - time.monotonic())
+    return time.process_time() + share * (stop_at - time.process_time())
 
 
 def _values(trial: Trial, stop_at: float) -> list[Term]:
@@ -139,7 +139,7 @@ def _on_arrays(trial: Trial, names: Mapping[Term, str], stop_at: float) -> Itera
 
 
 def mended(trial: Trial, names: Mapping[Term, str], stop_at: float) -> Term:
-    """`names` are the user's, for subterms. The searches end by `stop_at`, on the monotonic clock."""
+    """`names` are the user's, for subterms. The searches end by `stop_at`, in processor time."""
     is_plain = all(x.ndim == 1 and name.parameter.isidentifier() for name, x in trial.inputs.items())
     if is_plain and trial.term.is_elementwise:
         return _best(_elementwise(trial, stop_at), trial)

@@ -77,9 +77,9 @@ def _rounds(checker: Checker, problem: Problem, budget: Budget, anchor: Anchor |
         trial, exam = trial_with(known := joined(known, _counterexamples(exam))), exam if every else exam_for(2)
     for turn in range(budget.rounds):
         listener().begins("searching")
-        start = time.monotonic()
+        start = time.process_time()
         term = mended(trial, problem.heading.names, start + left * (1 if turn == budget.rounds - 1 else _SHARE))
-        left -= time.monotonic() - start
+        left -= time.process_time() - start
         if any(term is each.term for each, _ in examined):
             break
         listener().begins("verifying")

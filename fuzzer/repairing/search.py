@@ -112,7 +112,7 @@ class Search:
         self._floats.forget()
         steps = rewritable(term)
         for step in [each for each in steps if self._floats.troubles(each)[failing].any()] or steps:
-            if time.monotonic() < stop_at:
+            if time.process_time() < stop_at:
                 self._add((term.replacing({step: form}) for form in self._forms(step, failing)), self._most_cost)
 
     def _front(self) -> list[_Candidate]:
@@ -215,7 +215,7 @@ class Search:
 
     def run(self, stop_at: float) -> None:
         record, waited, turn = (np.inf, np.inf), 0, 0
-        while time.monotonic() < stop_at and (turn or all(each.losses.any() for each in self._pool.values())):
+        while time.process_time() < stop_at and (turn or all(each.losses.any() for each in self._pool.values())):
             least = float(np.min([each.losses for each in self._pool.values()], 0).sum())
             single = min(each.score for each in self._pool.values())
             waited = 0 if least < 0.98 * record[0] - 0.1 or single < 0.7 * record[1] else waited + 1
