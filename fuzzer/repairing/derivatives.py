@@ -56,7 +56,7 @@ def guarded(term: Term, loss: Callable[[Term], float]) -> Term:
         (each, side)
         for each in term.subterms
         for side in ((1, 2) if each.op == "where" else ())
-        if any(step.op not in _NEVER_NAN for step in each.args[side].subterms)
+        if each.args[side].variables and any(step.op not in _NEVER_NAN for step in each.args[side].subterms)
     ]
     if not kept or (least := loss(_with_guards(term, kept))) >= loss(term):
         return term

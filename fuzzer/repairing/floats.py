@@ -88,6 +88,11 @@ class Floats:
         """In the term's own dtype."""
         return np.asarray(self._value(term).stored)
 
+    def dtype(self, term: Term) -> str | None:
+        """None for a term made of plain numbers, which takes the dtype of whatever it meets."""
+        stored = self._value(term).stored
+        return None if getattr(stored, "weak_type", True) else str(stored.dtype)
+
     def troubles(self, term: Term) -> Array:
         return self._value(term).troubles
 

@@ -28,9 +28,12 @@ def nothing_to_repair(exam: Exam) -> NoRepair:
     """For a function with no fault: it is accurate, or it loses only what the rounding of its inputs explains."""
     trial, goal = exam.trial, exam.trial.goals[0]
     quantities = "the value and the gradients pass" if len(trial.goals) > 1 else "the value passes"
-    worst = np.where(trial.before > trial.limit, 0, trial.before).max()
-    passes = f"{quantities} at {count_of(exam.inputs):,} inputs, eagerly and under jit"
-    passes += f" (the worst ratio is {ratio_text(worst)})"
+    ratios = trial.before.max((0, 1))
+    is_passed = goal.is_known & (ratios <= trial.limit)
+    passes = f"{quantities} at {is_passed.sum():,} inputs, eagerly and under jit"
+    passes += f" (the worst ratio is {ratio_text(ratios[is_passed].max(initial=0))})"
+    if others := int((ratios > trial.limit).sum()):
+        passes += f"; at {others:,} more the error is larger, but the judge finds no failure in those that it tried"
     conditions = (
         np.where(np.isfinite(conditions := goal.conditions()), conditions, 0).reshape(-1, goal.exact.shape[-1]).max(0)
     )

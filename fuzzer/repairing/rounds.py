@@ -14,6 +14,7 @@ from fuzzer.execution.transforms import order_of
 from fuzzer.model import Case, Evidence, Program, Replacement
 from fuzzer.progress import listener
 from fuzzer.repairing.balls import Inputs
+from fuzzer.repairing.goals import is_defined
 from fuzzer.repairing.mending import mended
 from fuzzer.repairing.problem import Problem, problem_of
 from fuzzer.repairing.reading import Unreadable
@@ -57,7 +58,8 @@ def _counterexamples(exam: Exam) -> Inputs:
 def _rounds(checker: Checker, problem: Problem, budget: Budget, anchor: Anchor | None) -> Repair | NoRepair:
     lanes, every = lanes_for(problem.program), {} if budget.is_quick else every_input(problem)
     fresh = lanes * (1 if budget.is_quick else 4 if problem.is_on_scalars else 2)
-    if not (sample := sample_of(problem, lanes, (budget.seed, 0))):
+    sample = sample_of(problem, lanes, (budget.seed, 0))
+    if not sample or not is_defined(problem.term, sample, problem.roles).any():
         return NoRepair("it has no exact value at any input that was drawn; narrow the ranges to its domain", None)
     known = given = anchor.inputs if anchor and anchor.program == problem.program else {}
 

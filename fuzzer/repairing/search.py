@@ -15,7 +15,8 @@ from fuzzer.repairing.rules.arrays import array_forms, equality_test
 from fuzzer.repairing.rules.fused import parity
 from fuzzer.repairing.rules.identities import rewrites
 from fuzzer.repairing.rules.series import series_forms
-from fuzzer.repairing.terms import Term, apply, funnels, rewritable
+from fuzzer.repairing.terms import Term, apply, funnels, number, rewritable
+from fuzzer.verdict.thresholds import NO_DIGIT
 from strategies.formats import Array
 
 # The search aims at this share of the judge's limit, since the inputs that it has not seen hold worse ones.
@@ -70,6 +71,7 @@ class Search:
         self._most_cost = _ROOM + _MOST_GROWTH * max(seed.cost for seed in seeds)
         are_equal = equality_test(seeds[0], inputs)
         self._array_forms = cache(lambda term: array_forms(term, goal.format, are_equal))
+        self._dtype = self._floats.dtype(seeds[0])
         self._add(seeds)
 
     def _measured(self, term: Term) -> _Candidate | None:
@@ -78,11 +80,15 @@ class Search:
             results = [self._floats.values(each) for each in dict.fromkeys((term, as_compiled(term)))]
             if any(x.shape[:-1] != goal.exact.shape[:-1] for x in results):
                 return None
+            if len({self._floats.dtype(term), self._dtype} - {None}) > 1:
+                return None
         except (TypeError, ValueError, OverflowError):
             return None
         shares = np.max([goal.ratios(x) for x in results], 0) / goal.limit
         bits = np.log2(shares.clip(1, 2.0**32)) / 32
-        losses = np.where(shares > 1, self._weights * (1 + bits / 8), NEAR_MISS * (shares > AIM))
+        # A number with no right digit is no better than NaN, which at least is noticed.
+        wrong = np.minimum(bits, np.log2(NO_DIGIT / goal.format.unit_roundoff / goal.limit) / 32)
+        losses = np.where(shares > 1, self._weights * (1 + wrong / 8), NEAR_MISS * (shares > AIM))
         troubles = np.minimum(self._floats.troubles(term), 6) / 6
         distances = np.where(shares > 1, 1 + bits + troubles, losses)
         return _Candidate(term, losses.astype(np.float32), distances.astype(np.float32), goal.lost_bits(results[0]))
@@ -99,7 +105,9 @@ class Search:
         yield from rewrites(term)
         if not term.is_elementwise or len(term.variables) > 1:
             yield from self._array_forms(term)
-        if (operand := funnels(term)[0]) is not term and term.cost > operand.cost + 2:
+        innermost, *others = funnels(term)
+        # An exponential has no series far out, but a function of it may have one in it.
+        for operand in (x for x in (innermost, *(x for x in others if x.op == "exp")) if term.cost > x.cost + 2):
             values = self._floats.values(operand)
             troubled = np.broadcast_to(values, (*values.shape[:-1], len(failing)))[..., failing]
             yield from series_forms(term, operand, troubled.ravel(), self._goal.format.unit_roundoff)
@@ -163,7 +171,8 @@ class Search:
                 yield term if sign > 0 else apply("sign", x) * term
 
     def _join(self) -> None:
-        self._add(list(self._mirrored()))
+        # Far out, a function may have underflowed where its steps overflow.
+        self._add([*self._mirrored(), number(0)])
         features = features_of(self._first)
         for _ in range(_MOST_NESTINGS):
             before, front = self.best(), list(dict.fromkeys([*self._front(), *self._ranked()[: _MOST_JOINED // 3]]))

@@ -30,6 +30,8 @@ _WORSE = 4
 # A truncated series may differ from its function by so many roundoffs.
 _SAME = 2
 _LEAST_MENDED = 0.9
+# So many inputs, within this share of one, show whether a function is right there only by luck.
+_NEIGHBOURS, _CLOSE = 12, 1 / 64
 _AT_OTHER_SIZES, _FEWEST_LOSSES = 8, 3
 
 
@@ -139,13 +141,31 @@ class Exam:
             lanes = np.flatnonzero(differs)
             raise Objection(f"it is another function at {place_text(self.inputs, lanes[0])}", lanes)
 
+    def _was_lucky(self, quantity: int, lanes: Array, after: Array) -> Array:
+        """Whether the original does as badly close by. Of two formulas that cancel alike, each is sometimes right."""
+        problem, rng = self._problem, np.random.default_rng(0)
+        around = {
+            name: (x.astype(float) * (1 + rng.uniform(-_CLOSE, _CLOSE, x.shape))).astype(x.dtype)
+            if name in problem.roles.rounded
+            else x
+            for name, x in chosen(self.inputs, np.repeat(lanes, _NEIGHBOURS)).items()
+        }
+        ratios = Trial(problem.term, built(problem.program), around, problem.roles, problem.written).before[:, quantity]
+        return np.asarray(
+            ratios.max(0).reshape(-1, _NEIGHBOURS).max(1) > np.maximum(self.trial.limit, after[lanes] / _WORSE)
+        )
+
     def _require_no_worse(self, results: Results, after: Array) -> None:
         before, limit = self.trial.before, self.trial.limit
         is_worse = np.asarray(((after > limit) & ((before <= limit) | (after > _WORSE * before))).any(0))
         for quantity, name in enumerate(self.quantities):
-            if found := self._judged(results, quantity, self.some(is_worse[quantity], after[:, quantity].max(0))):
-                lanes = np.flatnonzero(is_worse.any(0))
-                raise Objection(f"its {name} is worse at {place_text(self.inputs, found[1])}: {found[0].reason}", lanes)
+            ratios = after[:, quantity].max(0)
+            found = self._judged(results, quantity, lanes := self.some(is_worse[quantity], ratios))
+            if found and found[0].severity is Severity.LOW:
+                found = self._judged(results, quantity, lanes[~self._was_lucky(quantity, lanes, ratios)])
+            if found:
+                where = place_text(self.inputs, found[1])
+                raise Objection(f"its {name} is worse at {where}: {found[0].reason}", np.flatnonzero(is_worse.any(0)))
 
     def _require_passes(self, own: Program, results: Results, after: Array) -> None:
         """Where Arb found nothing wrong."""
@@ -173,10 +193,11 @@ class Exam:
                     f"{place_text(self.inputs, found[1])} ({found[0].severity}: {found[0].reason})"
                 )
             is_grave = found is not None and found[0].severity is Severity.HIGH
-            is_rare = failing.sum() <= (1 - _LEAST_MENDED) * was_failing.sum()
-            mended += [(is_rare and not is_grave) or (quantity in self.faults and not found)] * (
-                quantity in self.to_mend
-            )
+            counted = self._is_ordinary if (was_failing & self._is_ordinary).any() else slice(None)
+            is_rare = failing[counted].sum() <= (1 - _LEAST_MENDED) * was_failing[counted].sum()
+            fault = self.faults.get(quantity)
+            is_slight = fault is not None and (not found or found[0].severity is Severity.LOW is not fault.severity)
+            mended += [(is_rare and not is_grave) or is_slight] * (quantity in self.to_mend)
             if is_grave and not quantity:
                 raise Objection("")
         if not any(mended):

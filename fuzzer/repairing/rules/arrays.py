@@ -61,6 +61,10 @@ def fused_reductions(term: Term) -> Iterator[Term]:
         yield _normalised("log_softmax", first, last)
     if term.op == "log" and first.op == "div" and (a := _exponent_in(first.args[1])):
         yield _normalised("log_softmax", a, first.args[1])
+    if len(term.args) == 1 and term.op != "array" and first.op == "array" and first.args and not reduction_in(first):
+        # A function may go inside a step that only picks or moves elements.
+        inner = term.with_args(first.args[:1])
+        yield from (first.with_args([each, *first.args[1:]]) for each in (inner, *fused_reductions(inner)))
     if term.op == "log" and reduction_in(first) == "prod":
         yield _like(first, "sum", log(apply("abs", first.args[0])))
     if reduction_in(term) == "prod":

@@ -19,7 +19,7 @@ from fuzzer.repairing.rules.polynomials import (
     scaled,
     simplest,
 )
-from fuzzer.repairing.terms import Term, apply, is_number, number, product, total
+from fuzzer.repairing.terms import Term, apply, funnels, is_number, number, product, total
 
 sin, cos, sinh, cosh, expm1, log1p = (partial(apply, name) for name in ("sin", "cos", "sinh", "cosh", "expm1", "log1p"))
 _MOST_ADDENDS, _MOST_FACTORS = 7, 8
@@ -178,6 +178,8 @@ def _of_logarithm(operand: Term) -> Iterator[Term]:
     for excess in (simplest(operand - 1), *fused_forms(operand - 1), *([form.term()] if form else [])):
         yield log1p(excess)
     yield log(simplest(operand))
+    # It may vanish as an exponential inside it does.
+    yield from (x.args[0] + log(operand / x) for x in funnels(operand)[:-1] if x.op == "exp")
     if len(addends := addends_of(operand)) > 1:
         logs = [simplest(x.args[0] if x.op == "exp" else log(x)) for x in addends]
         yield from [apply("logaddexp", *logs)] if len(logs) == 2 else []
