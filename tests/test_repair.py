@@ -19,6 +19,7 @@ from fuzzer.repairing.problem import problem_of, program_for
 from fuzzer.repairing.rules.identities import rewrites
 from fuzzer.repairing.samples import every_input, sample_of
 from fuzzer.repairing.terms import Helper, apply, number, variable
+from fuzzer.repairing.trials import results_of
 from fuzzer.repairing.verifying import Exam
 from fuzzer.repairing.writing import Heading, function_in, source_of
 from strategies.formats import FORMATS
@@ -103,6 +104,11 @@ def test_nothing_to_repair():
     assert reason.startswith("nothing to repair") and "ill-conditioned" in reason
 
 
+def test_a_failure_that_no_rewriting_can_mend_is_not_called_healthy():
+    reason = reason_for(lambda x: jnp.log(x + jnp.finfo(x.dtype).eps), (1e-12, 1e-9))
+    assert reason.startswith("no repair was found: its value fails at")
+
+
 @pytest.mark.parametrize(
     ("function", "operand", "why"),
     [
@@ -148,11 +154,12 @@ def test_a_spoiled_candidate_is_refused(exam, term, objection):
 
 
 def test_a_candidate_that_jit_spoils_is_refused(checker):
-    problem = problem_for(lambda x: (x - 1000) + 1000.5, (0.5, 2))
-    exam = Exam(checker, problem, sample_of(problem, 1024, (0,)))
-    eager, compiled = exam.trial.before[:, 0].max(-1)
-    assert eager > 100 > compiled
-    assert not exam.of(X + Fraction(1, 2)).objection
+    """XLA makes a / (b / c) into a c / b, and here that product overflows."""
+    problem = problem_for(lambda x, y: y * (x / 1e20), (1e20, 1e25), (1e20, 1e25))
+    exam = Exam(checker, problem, sample_of(problem, 64, (0,)))
+    term = Y / (10**20 / X)
+    eager, compiled = exam.trial.ratios(results_of(problem.written(term), exam.inputs, problem.roles))[:, 0].max(-1)
+    assert eager < 100 < compiled and "value is worse" in exam.of(term).objection
 
 
 def test_every_input_of_a_16_bit_function_is_tried():

@@ -1,6 +1,7 @@
 """Search and verify by turns. The inputs at which a candidate is refuted join those of the next search."""
 
 import time
+import warnings
 from dataclasses import dataclass
 
 import jax
@@ -30,7 +31,7 @@ QUICK_SECONDS = 4.0
 _SHARE = 0.6
 _FEWEST_FAILURES = 3
 _LARGEST_FOR_QUICK = 20_000
-_UNSEEN = "its formula passes at the inputs that were drawn, so the failure needs something else, such as its sizes"
+_UNSEEN = "its formula is accurate on the sample of a search; `explain` can tell what else the failure needs"
 
 # A case that fails, and what shows it.
 Failure = tuple[Case, Evidence | None]
@@ -72,7 +73,8 @@ def _rounds(checker: Checker, problem: Problem, budget: Budget, anchor: Anchor |
 
     listener().begins("measuring it")
     if not (first := exam_for(1)).to_mend:
-        return NoRepair(_UNSEEN, True) if anchor else nothing_to_repair(first)
+        failure = "the given call fails" if anchor else first.other_failure()
+        return NoRepair(f"{failure}, but {_UNSEEN}", True) if failure else nothing_to_repair(first)
     exam = first
     trial, left, examined = trial_with(known), budget.seconds, list[tuple[Examination, Exam]]()
     if any((~trial.was_right(quantity)).sum() < _FEWEST_FAILURES for quantity in exam.to_mend):
@@ -126,5 +128,10 @@ def quick_replacement(checker: Checker, case: Case, evidence: Evidence | None) -
     is_plain = program.target.promises_accuracy and not staged(program).semantics.referencing
     if not (is_wrong_number and is_plain and case.backend == "cpu" and case.size <= _LARGEST_FOR_QUICK):
         return None
-    found = repair_of(checker, staged(program).plain, Budget(QUICK_SECONDS, is_quick=True), (case, evidence))
+    try:
+        found = repair_of(checker, staged(program).plain, Budget(QUICK_SECONDS, is_quick=True), (case, evidence))
+    except Exception as error:
+        # The caller asked for a verdict or a draft, which a fault in this extra must not cost them.
+        warnings.warn(f"the search for a repair ended in {error!r}", RuntimeWarning, stacklevel=2)
+        return None
     return found.replacement if isinstance(found, Repair) else None

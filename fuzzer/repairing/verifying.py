@@ -7,6 +7,7 @@ was, so that the meaning is kept, and as results of the replacement in its own r
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -167,15 +168,22 @@ class Exam:
                 where = place_text(self.inputs, found[1])
                 raise Objection(f"its {name} is worse at {where}: {found[0].reason}", np.flatnonzero(is_worse.any(0)))
 
-    def _require_passes(self, own: Program, results: Results, after: Array) -> None:
-        """Where Arb found nothing wrong."""
-        for quantity, ratios in enumerate(after.max(0)):
-            lanes = self.some((ratios <= self.trial.limit) & self.trial.goals[quantity].is_known, ratios, 2 * _JUDGED)
-            for program in (None, own):
-                found = self._judged(results, quantity, lanes, program)
-                if found and not self._judged(self.trial.results, quantity, np.array(found[1:])):
-                    where = place_text(self.inputs, found[1])
-                    raise Objection(f"its {self.quantities[quantity]} fails at {where}: {found[0].reason}", found[1:])
+    def _beyond_arb(self, programs: Sequence[Program | None], results: Results, ratios: Array) -> Iterator[str]:
+        """Failures where Arb found none, such as a guard's. One that the function as it was lacks is an objection."""
+        for quantity, name in enumerate(self.quantities):
+            is_passed = (ratios[quantity] <= self.trial.limit) & self.trial.goals[quantity].is_known
+            lanes = self.some(is_passed, ratios[quantity], 2 * _JUDGED)
+            if found := next(filter(None, (self._judged(results, quantity, lanes, each) for each in programs)), None):
+                result, lane = found
+                text = f"its {name} fails at {place_text(self.inputs, lane)} ({result.severity}: {result.reason})"
+                if not self._judged(self.trial.results, quantity, np.array([lane])):
+                    raise Objection(text, [lane])
+                yield text
+
+    def other_failure(self) -> str | None:
+        """Of a function with nothing `to_mend`: one that is not its formula's rounding at the sizes of a search."""
+        here = self._beyond_arb([None], self.trial.results, self.trial.before.max(0))
+        return next(chain(here, self._at_other_sizes(built(self._problem.program))), None)
 
     def _remainders(self, results: Results, examination: Examination) -> Iterator[str]:
         """What the judge does not count as a failure is taken out of the ratios."""
@@ -208,10 +216,8 @@ class Exam:
         problem = self._problem
         for program in problem.others:
             inputs, own = drawn(problem, program, _AT_OTHER_SIZES, (0,)), with_function(program, function)
-            results, shapes = (
-                results_of(function, inputs, problem.roles, MODES[1:]),
-                [list(x.shape) for x in program.inputs],
-            )
+            results = results_of(function, inputs, problem.roles, MODES[1:])
+            shapes = [list(x.shape) for x in program.inputs]
             for quantity, got in enumerate(results[0]):
                 found = self._failure(program, inputs, quantity, got, is_own=False)
                 if found := found or self._failure(own, inputs, quantity, got, is_own=True):
@@ -241,14 +247,13 @@ class Exam:
             if self._anchor:
                 self._require_mended(self._anchor, function)
             self._require_the_same(term)
-            self._require_passes(with_function(self._problem.program, function), results, after)
+            programs = [None, with_function(self._problem.program, function)]
+            examination.remainders.extend(self._beyond_arb(programs, results, after.max(0)))
             examination.remainders.extend(self._at_other_sizes(function))
             lanes: Sequence[int] | Array = ()
         except Objection as objection:
-            examination.objection, lanes = (
-                str(objection) or next(iter(examination.remainders), "it mends nothing"),
-                objection.lanes,
-            )
+            examination.objection = str(objection) or next(iter(examination.remainders), "it mends nothing")
+            lanes = objection.lanes
         ratios = examination.after.max(0)
         marked = [np.isin(np.arange(count_of(self.inputs)), lanes), ratios > trial.limit]
         examination.counterexamples = joined(
