@@ -148,6 +148,7 @@ def test_declared_constraints_and_supports():
     assert of("Dirichlet")["value"] == ("float32", ("K",), "simplex")
     assert of("CategoricalLogits")["value"] == ("int32", (), "K")
     assert of("MultivariateNormal")["covariance_matrix"] == ("float32", ("K", "K"), "positive-definite")
+    assert of("Wishart")["concentration"] == ("float32", (), (5, 1000))
     binomial = found("numpyro.distributions:BinomialProbs.log_prob")[0]["BinomialProbs.log_prob"]
     assert binomial.specs[binomial.operands.index("total_count")].above == binomial.operands.index("value")
 

@@ -36,7 +36,7 @@ class Kind:
 _LABELS = Kind("in 0..K", dtype="i32")
 _BINARY = Kind("in 0..1 whole")
 _SIMPLEX = Kind("simplex", _VECTOR)
-# They must exceed the dimension less one, which a constraint of one parameter, such as "positive", cannot say.
+# They must exceed the dimension less one. So this overrules a constraint or a docstring that says only "positive".
 DEGREES_OF_WISHART = Kind("in 5..1000")
 
 # The first that matches decides.

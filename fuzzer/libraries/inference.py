@@ -104,12 +104,12 @@ def options_for(member: Member, parameter: inspect.Parameter) -> list[list[Plan]
         return [[member.settled[name]]]
     if member.fixes_floats and conventions.takes_a_float(parameter):
         return [[Plan("-1.0" if re.search("min|low", name) else "2.0" if re.search("max|high|upp", name) else "0.5")]]
+    if (named := conventions.by_name(name, member.name)) is conventions.DEGREES_OF_WISHART:
+        return [_as_operand(name, named)]
     if name in member.constraints and (declared := declared_kind(member.constraints[name])):
-        named = conventions.by_name(name, member.name)
         # A logit may be any real number, but not one of everyday size; and the factor of a matrix need not be square.
         if named and declared.values == conventions.REAL and named.values in (LOGARITHM, conventions.ENTRY):
             declared = replace(named, shape=named.shape or declared.shape)
-        declared = named if named is conventions.DEGREES_OF_WISHART else declared
         return [_as_operand(name, declared), _as_operand(name, replace(declared, shape=None))]
     if plans := _as_part(member, name) or [Plan(text) for text in conventions.fixed_values(parameter)]:
         return [plans]
