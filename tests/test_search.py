@@ -153,6 +153,19 @@ def test_what_was_put_off_waits_for_every_first_visit_and_then_gets_only_a_share
     assert backlog.ops(familiar=True) == [ops[0].name]
 
 
+def test_a_low_failure_that_is_ready_to_store_waits_for_the_first_gradients():
+    ops = select_catalogued(["jax.nn.*", "jax.lax.*"])
+    schedule, backlog = schedule_of(ops), Backlog(is_wide=True)
+    for op, severity in zip(ops, (Severity.LOW, Severity.MEDIUM), strict=False):
+        lead = Lead(str(severity), severity, unshrunk="a finding")
+        backlog.note(Visit(op, Cell("float32"), 0), Report(set(), postponed=[lead]))
+    turns(schedule, len(ops))
+    assert backlog.take(schedule, is_late=True).given == ("medium",)
+    assert backlog.take(schedule, is_late=True) is None
+    turns(schedule, len(ops))
+    assert backlog.take(schedule, is_late=True).given == ("low",)
+
+
 def test_leaving_the_range_is_one_cause_whatever_the_sign_or_the_symptom():
     def signature(kind, x, **placement):
         case = case_of("jax.scipy.stats.norm.sf", [np.float32(x)], placement, dtype="float32")

@@ -2,7 +2,7 @@
 
 In a wide campaign, what looks new goes before what looks like a known fault, and the more severe before the less.
 Each earlier failure of the same target counts as a step down in severity. A failure of a user's function whose
-turn never comes is stored as it was met.
+turn never comes is stored as it was met, so a `low` one can wait until every target has had its first gradient.
 """
 
 import heapq
@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from fuzzer.campaign.schedule import Schedule
 from fuzzer.drawing.cells import PLAIN_VISITS
-from fuzzer.model import Case, Finding
+from fuzzer.model import Case, Finding, Severity
 from fuzzer.search.visits import OPENING_ROUNDS, Report, Visit
 
 # The backlog's share of the work: none until every op has had a visit, then these in the opening rounds and after them.
@@ -28,7 +28,7 @@ SECONDS_TO_FILE, LEAST_SHRINKING = 2.5, 0.3
 class Backlog:
     def __init__(self, *, is_wide: bool) -> None:
         self._is_wide, self._arrivals = is_wide, itertools.count()
-        self._waiting: list[tuple[tuple[bool, bool, int, int], Visit]] = []
+        self._waiting: list[tuple[tuple[bool, bool, bool, int, int], Visit]] = []
         self._seconds, self._all_seconds, self._leads = 0.0, 0.0, Counter[str]()
         # By the case that was put off. One stays until its visit is back, since the end may cut that off.
         self.unshrunk: dict[Case, Finding] = {}
@@ -51,7 +51,9 @@ class Backlog:
             self.unshrunk |= {lead.case: lead.unshrunk} if lead.unshrunk and not lead.is_familiar else {}
             rank = self._leads[visit.target.name] - (lead.severity.rank if lead.severity else 0)
             self._leads[visit.target.name] += 1
-            order, given = (lead.is_familiar, lead.severity is None, rank), tuple(filter(None, (lead.alone, lead.case)))
+            can_wait = lead.severity is Severity.LOW and lead.unshrunk is not None
+            order = lead.is_familiar, lead.severity is None, can_wait, rank
+            given = tuple(filter(None, (lead.alone, lead.case)))
             later = replace(visit, given=given, is_quick=False, is_early=False, known=(), seen=frozenset())
             heapq.heappush(self._waiting, ((*order, next(self._arrivals)), later))
 
@@ -70,12 +72,12 @@ class Backlog:
             return entry and entry[1]
         if not self._waiting:
             return None
-        is_familiar, is_slow, *_ = self._waiting[0][0]
+        is_familiar, is_slow, can_wait, *_ = self._waiting[0][0]
         if is_over:
             is_due = not is_slow
         elif (rounds := schedule.rounds) < OPENING_ROUNDS:
             has_share = rounds > 0 and self._seconds <= _OPENING_SHARE * self._all_seconds
-            is_due = (has_share or (rounds > 0 and is_late)) and not (is_familiar or is_slow)
+            is_due = (has_share or (rounds > 0 and is_late)) and not (is_familiar or is_slow or can_wait)
         else:
             is_due = (is_late and not is_familiar) or self._seconds <= _SHARE * self._all_seconds
         return heapq.heappop(self._waiting)[1] if is_due else None
