@@ -34,6 +34,8 @@ from strategies.formats import REAL_DTYPES
 _OF_JAX = ("np.array", "np.inf", "np.nan", "jax.random.key", "jax.random.PRNGKey")
 _DATA = (ast.Constant, ast.Tuple, ast.List, ast.Dict, ast.keyword, ast.UnaryOp, ast.USub, ast.Load)
 _LONGEST = 20_000
+# The call counts as the fuzzer's own code, so that a fault is put at a line of the library even if that is a framework.
+_CALL_FILE = os.path.join(os.path.dirname(__file__), "<call>")
 _BATCHED_ELEMENTS, _CASES = 256, 3
 
 
@@ -110,7 +112,7 @@ def function_from(module: Module, call: str, operands: Collection[str]) -> Any:
         _Vetter(package, operands).vet(tree := ast.parse(call, mode="eval").body)
     except (SyntaxError, ValueError, RecursionError) as error:
         raise UsageError(f"cannot make the call {call[:100]!r}: {error}") from None
-    return eval(f"lambda {', '.join(operands)}: {ast.unparse(tree)}", names)
+    return eval(compile(f"lambda {', '.join(operands)}: {ast.unparse(tree)}", _CALL_FILE, "eval"), names)
 
 
 @dataclass(frozen=True, eq=False)
