@@ -72,7 +72,12 @@ def test_the_listed_line_settles_what_cannot_be_inferred(tinylib, tmp_path):
 
 @pytest.mark.parametrize(
     ("table", "words"),
-    [('softplus = ["x: f32[]"]', "must be as in"), ('"tinylib:softplus" = ["f32[]"]', "write 'x: f32")],
+    [
+        ('softplus = ["x: f32[]"]', "must be as in"),
+        ('"tinylib:softplus" = ["f32[]"]', "write 'x: f32"),
+        ('"tinylib:softpluss" = false', "Nearest: softplus"),
+        ('"tinylib:softplus" = ["y: f32[]"]', "unknown parameter of tinylib:softplus"),
+    ],
 )
 def test_a_bad_line_is_named(cli, tinylib, tmp_path, table, words):
     (tmp_path / "pyproject.toml").write_text(f"[tool.fuzzer.operands]\n{table}")
@@ -196,3 +201,9 @@ def test_the_packaged_findings_run_only_when_their_library_is_named(cli):
     assert cli("replay", one, "--module", "optax").out.split()[0] in ("reproduced", "fixed")
     assert "optax 0." in cli("report", one).out
     assert "no finding about a library called nosuch" in cli("replay", "nosuch").err
+
+
+def test_a_fault_of_a_framework_is_put_at_the_frameworks_line(cli, tinylib, monkeypatch):
+    monkeypatch.setattr("fuzzer.graph.origins._FRAMEWORKS", re.compile("tinylib"))
+    ran = cli("run", "tinylib:Exponential.cdf", "--cases", 1, "--seed", 0, "--workers", 0, "--json")
+    assert "Exponential.cdf: `return 1 - " in json.loads(ran.out)["findings"][0]["cause"]

@@ -84,6 +84,14 @@ def _settled(name: str, texts: Sequence[str]) -> dict[str, Plan]:
     return plans
 
 
+def _refuse_strays(key: str, member: Member) -> None:
+    """A mistyped name would leave the guess in force, unseen."""
+    known = [*(each.name for each in member.parameters), *["value"] * member.makes_objects]
+    used = {operand for name, plan in member.settled.items() if name in known for operand in plan.operands}
+    if stray := next((name for name in member.settled if name not in (*known, *used)), None):
+        raise unknown_name(f"parameter of {key} in {TABLE}:", stray, known)
+
+
 def _advice(member: Member) -> str:
     """The line of configuration to fill in, with the best guesses."""
     texts = []
@@ -118,11 +126,15 @@ def find_targets(module: Module, glob: str, settled: Settled, **options: Any) ->
     found, (of_member, _, of_method), members = Found(), glob.partition("."), dict(_public(module))
     if not (names := fnmatch.filter(members, of_member)):
         raise unknown_name(f"public function or class of {module.source}:", of_member, members)
+    for source, _, name in (key.rpartition(":") for key in settled):
+        if source == module.source and name not in module.imported_names():
+            raise unknown_name(f"function or class of {source} in {TABLE}:", name, members)
     for name in names:
         listener().begins(f"reading {module.source}:{name}")
         if isinstance(texts := settled.get(key := f"{module.source}:{name}", ()), bool):
             continue
         member = Member(module, name, members[name], _settled(key, texts))
+        _refuse_strays(key, member)
         if not (name == of_member or texts or _is_numeric(member)):
             continue
         for path, plan in _plans(member).items():
