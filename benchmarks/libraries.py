@@ -77,8 +77,8 @@ def is_confirmed(finding: Finding) -> bool:
     return bool(np.isfinite(wide) and abs(wide - exact) < min(error / 4, 0.01 * abs(exact) or np.inf) and reach < error)
 
 
-def _measure(library: str, duration: str, seed: int) -> None:
-    summary = campaign(library, "--time", duration, "--seed", seed)
+def _measure(library: str, duration: str, seed: int, workers: int) -> None:
+    summary = campaign(library, "--time", duration, "--seed", seed, "--workers", workers)
 
     def members(names: Any) -> set[str]:
         return {name.partition(":")[2].partition(".")[0] for name in names}
@@ -97,10 +97,11 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("libraries", nargs="*", default=LIBRARIES)
     parser.add_argument("--time", default="10m", help="for each library")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--confirm", type=Path, nargs="?", const=OF_LIBRARIES, help="only confirm this corpus")
     options = parser.parse_args(arguments)
     for library in () if options.confirm else options.libraries:
-        _measure(library, options.time, options.seed)
+        _measure(library, options.time, options.seed, options.workers)
     findings = [saved.finding for saved in Corpus(options.confirm or OF_LIBRARIES).load()]
     confirmed = [finding for finding in findings if is_confirmed(finding)]
     print(*(f"not confirmed: {each.id} {each.op}" for each in findings if each not in confirmed), sep="\n")

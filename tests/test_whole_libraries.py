@@ -5,11 +5,13 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from benchmarks.libraries import is_confirmed
 from fuzzer.cli.config import settled_operands
 from fuzzer.drawing.cells import with_stack
 from fuzzer.errors import UsageError
@@ -207,3 +209,16 @@ def test_a_fault_of_a_framework_is_put_at_the_frameworks_line(cli, tinylib, monk
     monkeypatch.setattr("fuzzer.graph.origins._FRAMEWORKS", re.compile("tinylib"))
     ran = cli("run", "tinylib:Exponential.cdf", "--cases", 1, "--seed", 0, "--workers", 0, "--json")
     assert "Exponential.cdf: `return 1 - " in json.loads(ran.out)["findings"][0]["cause"]
+
+
+def test_each_packaged_finding_has_a_draft_with_its_cause_and_its_release(cli):
+    for saved in Corpus(OF_LIBRARIES).load():
+        draft, library = cli("report", saved.path).out, re.match(r"\w+", saved.finding.op)[0]
+        assert "Likely cause" in draft and f"\n- {library} 0." in draft and "untraced" not in draft, saved.path
+
+
+def test_float64_confirms_a_finding_and_not_one_with_a_wrong_exact_value():
+    (saved,) = Corpus(OF_LIBRARIES).about("numpyro.distributions:Weibull.cdf")
+    seen = saved.finding.smallest
+    spoiled = replace(seen, evidence=replace(seen.evidence, exact=(str(1.01 * float(seen.evidence.exact[0])),)))
+    assert is_confirmed(saved.finding) and not is_confirmed(replace(saved.finding, smallest=spoiled))
