@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
+import numpy as np  # noqa: F401  (a call from a file must not reach it)
 
 
 def softplus(x):
@@ -10,7 +10,7 @@ def softplus(x):
 
 
 def log_cosh(x):
-    return jnp.logaddexp(x, -x) - np.log(2)
+    return jnp.logaddexp(x, -x) - jnp.log(2.0)
 
 
 @jax.jit
