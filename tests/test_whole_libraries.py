@@ -5,11 +5,13 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from benchmarks.libraries import is_confirmed
 from fuzzer.cli.config import settled_operands
 from fuzzer.drawing.cells import with_stack
 from fuzzer.errors import UsageError
@@ -72,7 +74,12 @@ def test_the_listed_line_settles_what_cannot_be_inferred(tinylib, tmp_path):
 
 @pytest.mark.parametrize(
     ("table", "words"),
-    [('softplus = ["x: f32[]"]', "must be as in"), ('"tinylib:softplus" = ["f32[]"]', "write 'x: f32")],
+    [
+        ('softplus = ["x: f32[]"]', "must be as in"),
+        ('"tinylib:softplus" = ["f32[]"]', "write 'x: f32"),
+        ('"tinylib:softpluss" = false', "Nearest: softplus"),
+        ('"tinylib:softplus" = ["y: f32[]"]', "unknown parameter of tinylib:softplus"),
+    ],
 )
 def test_a_bad_line_is_named(cli, tinylib, tmp_path, table, words):
     (tmp_path / "pyproject.toml").write_text(f"[tool.fuzzer.operands]\n{table}")
@@ -148,6 +155,7 @@ def test_declared_constraints_and_supports():
     assert of("Dirichlet")["value"] == ("float32", ("K",), "simplex")
     assert of("CategoricalLogits")["value"] == ("int32", (), "K")
     assert of("MultivariateNormal")["covariance_matrix"] == ("float32", ("K", "K"), "positive-definite")
+    assert of("Wishart")["concentration"] == ("float32", (), (5, 1000))
     binomial = found("numpyro.distributions:BinomialProbs.log_prob")[0]["BinomialProbs.log_prob"]
     assert binomial.specs[binomial.operands.index("total_count")].above == binomial.operands.index("value")
 
@@ -195,3 +203,22 @@ def test_the_packaged_findings_run_only_when_their_library_is_named(cli):
     assert cli("replay", one, "--module", "optax").out.split()[0] in ("reproduced", "fixed")
     assert "optax 0." in cli("report", one).out
     assert "no finding about a library called nosuch" in cli("replay", "nosuch").err
+
+
+def test_a_fault_of_a_framework_is_put_at_the_frameworks_line(cli, tinylib, monkeypatch):
+    monkeypatch.setattr("fuzzer.graph.origins._FRAMEWORKS", re.compile("tinylib"))
+    ran = cli("run", "tinylib:Exponential.cdf", "--cases", 1, "--seed", 0, "--workers", 0, "--json")
+    assert "Exponential.cdf: `return 1 - " in json.loads(ran.out)["findings"][0]["cause"]
+
+
+def test_each_packaged_finding_has_a_draft_with_its_cause_and_its_release(cli):
+    for saved in Corpus(OF_LIBRARIES).load():
+        draft, library = cli("report", saved.path).out, re.match(r"\w+", saved.finding.op)[0]
+        assert "Likely cause" in draft and f"\n- {library} 0." in draft and "untraced" not in draft, saved.path
+
+
+def test_float64_confirms_a_finding_and_not_one_with_a_wrong_exact_value():
+    (saved,) = Corpus(OF_LIBRARIES).about("numpyro.distributions:Weibull.cdf")
+    seen = saved.finding.smallest
+    spoiled = replace(seen, evidence=replace(seen.evidence, exact=(str(1.01 * float(seen.evidence.exact[0])),)))
+    assert is_confirmed(saved.finding) and not is_confirmed(replace(saved.finding, smallest=spoiled))
