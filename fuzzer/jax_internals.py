@@ -344,8 +344,14 @@ def why_not_started(platform: str, message: str) -> str:
         return f"this XLA does not know the flag {unknown[1].strip()}"
     if re.search(r"No module named '(jax|jaxlib|ml_dtypes|numpy)'", message):
         return f"its interpreter has no working JAX ({message[message.rindex('No module') :]})"
-    if platform != "cpu" and message.startswith(("AssertionError", "RuntimeError: Unable to initialize")):
-        # JAX fails a bare assertion when it sees no NVIDIA device, and otherwise advises falling back to the CPU.
+    if owner := re.search(r"already in use by (process with pid \d+|another process)", message):
+        advice = "if that is your own Python, start it with JAX_PLATFORMS=cpu"
+        return f"a TPU serves one process at a time, and it is in use by {owner[1]}; {advice}"
+    if platform != "cpu" and message.startswith("RuntimeError: Unknown backend"):
+        # JAX does not even try `cuda` when it sees no NVIDIA device.
+        return f"JAX finds no {platform} device"
+    if platform != "cpu" and message.startswith("RuntimeError: Unable to initialize"):
+        # JAX goes on to advise falling back to the CPU.
         detail = message.partition(": ")[2].partition(" (set JAX_PLATFORMS")[0]
         return f"JAX finds no {platform} device" + (f": {detail}" if detail else "")
     return message

@@ -9,6 +9,7 @@ import sys
 import psutil
 import pytest
 
+from fuzzer.workers.cluster import Cluster, _Member, _Sent
 from tests.test_nights import SPOILED_EXP, news_in
 from tests.test_targets import TARGETS
 
@@ -77,3 +78,30 @@ def test_a_scheduler_that_does_not_answer_is_named_and_reported(cli, monkeypatch
         ran = cli("run", "jnp.exp", "--scheduler", f"tcp://127.0.0.1:{silent.getsockname()[1]}", "--out", "night")
     assert (ran.status, "cannot be reached" in ran.err) == (2, True)
     assert all("cannot be reached" in (tmp_path / "night" / name).read_text() for name in ("report.html", "summary.md"))
+
+
+def test_a_scheduler_without_the_package_is_said_to_need_it(cli, tmp_path):
+    (tmp_path / "bare/fuzzer").mkdir(parents=True)
+    (tmp_path / "bare/fuzzer/__init__.py").write_text("raise ModuleNotFoundError(\"No module named 'fuzzer'\")")
+    contact = tmp_path / "scheduler.json"
+    command = [sys.executable, "-m", "dask", "scheduler", *LOOPBACK, "--port", "0", "--scheduler-file", contact]
+    with (tmp_path / "log").open("w") as log:
+        scheduler = psutil.Popen(command, cwd=tmp_path / "bare", stderr=log)
+    try:
+        with distributed.Client(scheduler_file=str(contact), timeout=60) as client:
+            address = client.scheduler.address
+        ran = cli("run", "jnp.exp", "--scheduler", address)
+    finally:
+        scheduler.kill()
+        scheduler.wait(10)
+    assert (ran.status, "scheduler at" in ran.err, "lacks the fuzzer (No module named" in ran.err) == (2, True, True)
+
+
+def test_a_worker_has_one_job_at_a_time_on_an_exclusive_backend():
+    cluster = Cluster.__new__(Cluster)
+    cluster._members = {"host": _Member(threads=2, backends=frozenset({"cpu", "tpu"}))}
+    offers = []
+    for is_exclusive in (False, True):
+        cluster._sent = {"job": _Sent("host", print, print, is_exclusive)}
+        offers.append(cluster.idle_backends(["cpu", "tpu"]))
+    assert offers == [("cpu", "tpu"), ("cpu",)]

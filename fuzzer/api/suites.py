@@ -20,11 +20,10 @@ from fuzzer.campaign.run import run_campaign
 from fuzzer.campaign.settings import Settings
 from fuzzer.campaign.summary import Summary
 from fuzzer.checking.checker import Checker
-from fuzzer.execution.backends import find_backend
 from fuzzer.execution.transforms import TRANSFORMS
 from fuzzer.findings.corpus import Corpus, Saved
 from fuzzer.findings.replay import Replay, Replayed, replay
-from fuzzer.model import Environment, Finding, Severity, Status, Target
+from fuzzer.model import Finding, Severity, Status, Target
 from fuzzer.reports.night import Entry, News
 from fuzzer.reports.terminal import by_urgency, details
 from fuzzer.reports.wording import one_line, title
@@ -47,13 +46,6 @@ def _explained(checker: Checker, search: Settings, saved: Saved) -> str:
         return ""
     case = saved.finding.restored(from_target(members[0])).smallest.case
     return str(judged(checker, Subject(case), with_exact=False)[0].explanation or "")
-
-
-def _environment(checker: Checker, backend: str) -> Environment:
-    from fuzzer.execution.local import local_environment
-
-    is_apart = find_backend(backend).needs_a_process
-    return checker.runners[backend].environment if is_apart else local_environment(backend)
 
 
 def _short(path: Path) -> Path:
@@ -120,7 +112,7 @@ class FuzzTest:
         for part in parts:
             findings = [entry.finding for entry in part.entries.values() if entry.news is not News.SKIPPED]
             if part.tally.cases and not part.environments:
-                part.environments += [_environment(checker, name) for name in search.backends]
+                part.environments += [checker.runners.environment_of_objects(name) for name in search.backends]
             part.warnings |= dict.fromkeys(self._corpus.problems, 1)
             self._report.note(part, least)
             if findings and not part.interrupted and len(members := _members(search)) == 1:

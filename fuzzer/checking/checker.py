@@ -11,7 +11,7 @@ import numpy as np
 from fuzzer.checking.rejections import rejection_of
 from fuzzer.checking.results import Reporter
 from fuzzer.checking.specifications import SplitSpecification, as_judged, split_specification
-from fuzzer.execution.backends import find_backend
+from fuzzer.execution.backends import find_backend, has_doubles
 from fuzzer.execution.examples import plain_call, without_variants
 from fuzzer.execution.releases import release_key
 from fuzzer.execution.runner import DEFAULT_TIMEOUT
@@ -58,6 +58,16 @@ def _failure_of_whole(case: Case, kind: Kind, reason: str, evidence: Evidence | 
     return [Result(Verdict.FAIL, reason, kind, severity, None if is_users else "backend", evidence=evidence)]
 
 
+def _why_unchecked(case: Case) -> str | None:
+    """What is known, before it is run, to keep a case from a verdict."""
+    stage = staged(case.program)
+    if stage.semantics.unchecked:
+        return stage.semantics.unchecked
+    if any(fmt.bits == 64 for fmt in stage.formats) and not has_doubles(case.backend):
+        return f"float64 on {case.backend} is not IEEE's double, and the judge has no model of it"
+    return None
+
+
 def _as_degraded(result: Result) -> Result:
     severity = min(result.severity or Severity.MEDIUM, Severity.MEDIUM, key=lambda each: each.rank)
     return replace(result, kind=Kind.DEGRADED, severity=severity)
@@ -98,9 +108,8 @@ class Checker:
 
     def results(self, case: Case, effort: Effort = SEARCHING, timeout: float | None = None) -> list[Result]:
         """Run a case. Gives one failure for each region of the inputs that has any, worst first, or else one result."""
-        semantics = staged(case.program).semantics
-        if semantics.unchecked and not semantics.stall:
-            return [Result(Verdict.UNCHECKED, semantics.unchecked)]
+        if (unchecked := _why_unchecked(case)) and not staged(case.program).semantics.stall:
+            return [Result(Verdict.UNCHECKED, unchecked)]
         listener().begins("running it")
         outcome = self.run(case, timeout)
         if outcome.problem:
@@ -117,6 +126,8 @@ class Checker:
 
         A failure here is a lead. Its member, run as a case, shows whether the backend's arithmetic explains it.
         """
+        if unchecked := _why_unchecked(stack.whole):
+            return [Result(Verdict.UNCHECKED, unchecked)]
         outcome = self.runners.run_stack(stack, timeout or self.timeout)
         return None if outcome.problem else self.judge_outputs(stack.whole, outcome.outputs, effort)
 
@@ -138,7 +149,7 @@ class Checker:
         Unless they `were_run` by this very program, its derivative rules are not tested. `granted` is a roundoff
         that every step may have, whatever its dtype.
         """
-        if unchecked := staged(case.program).semantics.unchecked:
+        if unchecked := _why_unchecked(case):
             return [Result(Verdict.UNCHECKED, unchecked)]
         if (judged := as_judged(case)) is not case:
             return [replace(result, example=None) for result in self.judge_outputs(judged, outputs, effort)]

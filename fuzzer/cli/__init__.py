@@ -41,6 +41,8 @@ def cli(context: click.Context) -> None:
     Exit status: 0 nothing to act on, 1 a failure, 2 bad usage or input, 3 nothing could be checked.
     """
     context.default_map = project_defaults(VERBS)
+    # A verb that traces a function would otherwise take the TPU, or most of a GPU's memory, from its own runner.
+    os.environ["JAX_PLATFORMS"] = "cpu"
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

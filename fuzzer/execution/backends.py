@@ -6,7 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -36,6 +36,15 @@ class Backend:
     product_roundoff: float | None = None
     # The arguments of `emulation.emulated`, if products are emulated.
     emulation: tuple[tuple[str, Any], ...] = ()
+    # Its device serves one process at a time.
+    is_exclusive: bool = False
+    # Whether float64 is IEEE's double, which is all that the judge has a model of.
+    has_doubles: bool = True
+
+    @property
+    def platforms(self) -> str:
+        """As JAX_PLATFORMS takes them. The first is the default, and callbacks need a CPU device beside it."""
+        return ",".join(dict.fromkeys([self.platform, "cpu"]))
 
     @property
     def epilogue(self) -> tuple[str, ...]:
@@ -57,7 +66,7 @@ class Backend:
         return bool(self.xla_flags) or self.name.startswith(INTERPRETER)
 
     def environment(self) -> dict[str, str]:
-        """Ours, with the platform pinned, so that JAX cannot fall back to another one."""
+        """Ours, with the platform pinned."""
         flags = [f"{jax_internals.HOST_DEVICES_FLAG}={HOST_DEVICES}", *self.xla_flags]
         return {
             # Otherwise the first runner takes most of a GPU's memory.
@@ -65,7 +74,7 @@ class Backend:
             # Python's tracebacks only label the compiled code, and take a third of the time of lowering.
             "JAX_TRACEBACK_IN_LOCATIONS_LIMIT": "0",
             **os.environ,
-            "JAX_PLATFORMS": self.platform,
+            "JAX_PLATFORMS": self.platforms,
             "XLA_FLAGS": " ".join([os.environ.get("XLA_FLAGS", ""), *flags]).strip(),
         }
 
@@ -139,12 +148,22 @@ BACKENDS = {
         ),
         # jax.lax.Precision documents the default: TF32 on GPUs that have it, and bfloat16 on TPUs.
         Backend("gpu", "JAX's CUDA or ROCm backend", _gpu_platform(), product_roundoff=2.0**-11),
-        Backend("tpu", "JAX's TPU backend", "tpu", product_roundoff=2.0**-8),
+        # libtpu takes a lock. A TPU has no float64 hardware, and XLA makes do with pairs of float32.
+        Backend("tpu", "JAX's TPU backend", "tpu", product_roundoff=2.0**-8, is_exclusive=True, has_doubles=False),
         _emulated("tf32", "CPU, emulating a GPU's TF32 matrix-matrix products", 10, exact_vectors=True),
         # Precision.HIGH is three bfloat16 passes, which carry twice the 8 significant bits of one.
         _emulated("bf16", "CPU, emulating a TPU's bfloat16 products", 7, high_bits=15),
     )
 }
+
+
+def exclusive_among(names: Iterable[str]) -> set[str]:
+    """Those whose device serves one process at a time. A name need not be one that this machine knows."""
+    return {name for name in names if name in BACKENDS and BACKENDS[name].is_exclusive}
+
+
+def has_doubles(name: str) -> bool:
+    return name not in BACKENDS or BACKENDS[name].has_doubles
 
 
 def find_backend(name: str) -> Backend:

@@ -5,7 +5,8 @@ interpreter. A message is one line of JSON, followed by the raw buffers whose si
 both ends to one version of NumPy.
 
 A request has `setup`, which is run once, and `text`, which defines a name. The reply is that name's value, or if the
-request has arrays, the outputs of calling it on them. Lines `around` it may wrap it for that one call.
+request has arrays, the outputs of calling it on them. Lines `around` it may wrap it for that one call. While
+the compiler is at work, messages that say only COMPILING come before the reply.
 
 It cannot import the fuzzer, so the argument after its own path tells it `jax_internals.COMPILING_FRAME`.
 """
@@ -35,6 +36,7 @@ _PROGRAMS_BETWEEN_CLEARINGS = 150
 _TICK = 0.2
 # Compiling does not count as a hang, until it has taken this many times a call's limit.
 _COMPILING_ALLOWANCE = 12
+COMPILING = "compiling"
 # With this argument the process imports JAX, and leaves all the work to copies of itself, one after another.
 FORKING = "--forking"
 _RETIRED = 75
@@ -124,11 +126,14 @@ class _Clock:
         # SIGPROF's default action ends the process, even inside native code that ignores Python's handlers.
         signal.setitimer(signal.ITIMER_PROF, self._seconds)
 
-    def tick(self) -> None:
+    def tick(self) -> bool:
+        """Whether this moment was excused."""
         frames = traceback.walk_stack(sys._current_frames().get(self._main))
         if self._compiling_left > 0 and any(self._compiling_frame in frame.f_code.co_name for frame, _ in frames):
             self._compiling_left -= _TICK
             self._restart()
+            return True
+        return False
 
 
 def outputs_of(function: Callable[..., Any], inputs: Sequence[Any]) -> list[Any]:
@@ -149,21 +154,33 @@ class _Server:
         self._cache = ""
 
     def serve(self, requests: IO[bytes], replies: IO[bytes], *, has_successor: bool) -> None:
-        end_with_parent(requests, self._clock.tick)
+        sending = threading.Lock()
+
+        def say(header: Mapping[str, Any], buffers: Sequence[bytes] = ()) -> None:
+            with sending:
+                send(replies, header, buffers)
+
+        def on_tick() -> None:
+            # A compiler may wait for a device, a lock or another machine, and an idle process is taken for hung.
+            if self._clock.tick():
+                with suppress(OSError):
+                    say({COMPILING: True})
+
+        end_with_parent(requests, on_tick)
         while True:
             request, buffers = receive(requests)
             if request.get("retire"):
                 if has_successor:
                     imports = re.findall(r"^import ([\w.]+)$", "\n".join(self._namespaces), re.MULTILINE)
                     os.write(_TO_IMPORT[1], " ".join(dict.fromkeys(imports)).encode()[: select.PIPE_BUF - 1] + b" ")
-                send(replies, {"value": has_successor})
+                say({"value": has_successor})
                 os._exit(_RETIRED)
             try:
                 reply = self._answer(request, buffers)
             except (Exception, SystemExit) as error:
                 reply = {"error": type(error).__name__, "message": str(error)[:2000]}, []
             self._clock.set(0)
-            send(replies, *reply)
+            say(*reply)
 
     def _answer(self, request: dict[str, Any], buffers: list[bytes]) -> tuple[dict[str, Any], list[bytes]]:
         import jax

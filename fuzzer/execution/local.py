@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import jaxlib.version
 
-from fuzzer.errors import UsageError
 from fuzzer.execution import child
 from fuzzer.execution.backends import Backend, find_backend
 from fuzzer.execution.jaxprs import fingerprint
@@ -43,26 +42,28 @@ def fingerprint_here(program: Program) -> int:
     return fingerprint(jaxpr_of(function, program.inputs, x64=program.x64))
 
 
-def _device(backend: Backend) -> Any:
+def runs_here(backend: Backend) -> bool:
+    """Whether this process's JAX can be that backend. JAX_PLATFORMS may leave it without the device, even the CPU."""
+    if backend.needs_a_process or backend.obstacle():
+        return False
     try:
-        if obstacle := backend.obstacle():
-            raise RuntimeError(obstacle)
-        return jax.devices(backend.platform)[0]
-    except RuntimeError as error:
-        raise UsageError(f"the backend {backend.name} is not available: {error}") from None
+        return bool(jax.devices(backend.platform))
+    except RuntimeError:
+        return False
 
 
 def local_environment(name: str) -> Environment:
-    device = _device(find_backend(name))
+    """For a backend that `runs_here`."""
+    device = jax.devices(find_backend(name).platform)[0]
     kind = processor() if device.platform == "cpu" else device.device_kind
     return Environment(jax.__version__, jaxlib.version.__version__, name, kind)
 
 
 def run_here(case: Case) -> Outcome:
-    """Nothing can stop a hang in this process."""
+    """For a backend that `runs_here`. Nothing can stop a hang in this process."""
     backend = find_backend(case.backend)
     with (
-        jax.default_device(_device(backend)),
+        jax.default_device(jax.devices(backend.platform)[0]),
         jax.enable_x64(case.program.x64),
         warnings.catch_warnings(action="ignore"),
         interpreting_kernels() if backend.platform == "cpu" else nullcontext(),

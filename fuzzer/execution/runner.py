@@ -34,10 +34,12 @@ STARTUP_SECONDS = 120.0
 _PROGRAMS_IN_A_LIFE = 1000
 _MOST_GROWTH_BYTES = 450 * 2**20
 _RUN_CHILD = "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')"
-_DESCRIBE = (
-    "import jax, jaxlib.version\n"
-    "answer = [jax.__version__, jaxlib.version.__version__, jax.devices()[0].platform, jax.devices()[0].device_kind]"
-)
+# The platform is asked for by name, since JAX passes over `cuda` in silence where it sees no NVIDIA device.
+_DESCRIBE = """
+import jax, jaxlib.version
+device = jax.devices({platform!a})[0]
+answer = [jax.__version__, jaxlib.version.__version__, device.platform, device.device_kind]
+"""
 _CANARY = """
 import hashlib, jax, jax.numpy as jnp, numpy as np
 {function} = jax.jit(lambda x: {expression})
@@ -77,12 +79,18 @@ def _canaries_on_cpu(_settings: tuple[tuple[str, str], ...]) -> dict[str, str]:
         plain.close()
 
 
+# For each platform that serves one process at a time, the runner of this process that had it last.
+_holders: dict[str, "Runner"] = {}
+
+
 class Runner:
     """One backend's process, started when it is first needed.
 
     One that is `renewable` forks each of its processes from one that has imported JAX and computed nothing. `kills`
     counts the times that its process was killed from outside, and the request made again. While `cache` names a
     folder, what is compiled is kept there, and what is there is not compiled again.
+
+    The runners of an exclusive backend take turns: one that starts a process first ends the other's.
     """
 
     def __init__(self, backend: Backend, *, renewable: bool = False) -> None:
@@ -196,16 +204,21 @@ class Runner:
     def _spawn(self) -> Outcome:
         self.close()
         command = [self.backend.interpreter, "-c", _RUN_CHILD, child.__file__, COMPILING_FRAME]
+        if self.backend.is_exclusive:
+            _holders.get(self.backend.platform, self).close()
+            _holders[self.backend.platform] = self
+        elif self._is_renewable:
+            # `close` cannot wait for a forked copy, which might hold a device for a moment longer.
+            command.append(child.FORKING)
         try:
-            self._process = Supervised(
-                [*command, child.FORKING] if self._is_renewable else command, self.backend.environment()
-            )
+            self._process = Supervised(command, self.backend.environment())
         except OSError as error:
             raise Unavailable(self.backend.name, str(error)) from None
         return self._describe()
 
     def _describe(self) -> Outcome:
-        return self._exchange(_request((), [_DESCRIBE], "answer", STARTUP_SECONDS, x64=False))
+        text = _DESCRIBE.format(platform=self.backend.platform)
+        return self._exchange(_request((), [text], "answer", STARTUP_SECONDS, x64=False))
 
     def _prove(self, version: str) -> None:
         name, canary = self.backend.name, self.backend.canary
@@ -234,7 +247,9 @@ class Runner:
         try:
             self._process.send(request, buffers)
             # A busy child ends itself when its processor time is up, however loaded the machine is.
-            header, outputs = self._process.receive(Limits(idle_seconds=request["seconds"]))
+            header: dict[str, Any] = {child.COMPILING: True}
+            while child.COMPILING in header:
+                header, outputs = self._process.receive(Limits(idle_seconds=request["seconds"]))
         except Ended as ending:
             self.close()
             self._was_killed = ending.was_killed

@@ -2,7 +2,8 @@
 
 Program text runs in its backend's runner. A function object has no text, and runs in this process, where it sees
 the caller's state. It is copied to a runner only if it must be: for a backend that is a process of its own, or
-because it has a loop that may not end. A copy is used only if it traces to the same jaxpr as the original.
+whose device this process lacks, or because it has a loop that may not end. A copy is used only if it traces to the same
+jaxpr as the original.
 
 A user's function has to be traced here to be judged, and Python code can hang or crash while it is traced. So one
 that has text is first traced in a runner, by `trial_trace`.
@@ -73,11 +74,15 @@ class Runners:
 
     def environment(self, case: Case) -> Environment:
         """Raises UsageError if the case's backend does not work here."""
-        if staged(case.program).code.is_local and not find_backend(case.backend).needs_a_process:
-            from fuzzer.execution.local import local_environment
-
-            return local_environment(case.backend)
+        if staged(case.program).code.is_local:
+            return self.environment_of_objects(case.backend)
         return self[case.backend].environment
+
+    def environment_of_objects(self, backend: str) -> Environment:
+        """Where function objects run on this backend. Raises UsageError if it does not work here."""
+        from fuzzer.execution.local import local_environment, runs_here
+
+        return local_environment(backend) if runs_here(find_backend(backend)) else self[backend].environment
 
     def run(self, case: Case, seconds: float) -> Outcome:
         """JAX's outputs for a case, or what it did instead."""
@@ -136,22 +141,26 @@ class Runners:
         return ask_of_jaxpr(self["cpu"], fingerprint, program, ([IMPORTS, *setup], definition), seconds)
 
     def _run_object(self, case: Case, seconds: float) -> Outcome:
-        from fuzzer.execution.local import run_here
+        from fuzzer.execution.local import run_here, runs_here
 
         stage, backend = staged(case.program), self[case.backend].backend
-        if not (backend.needs_a_process or (stage.graph and stage.graph.may_not_end)):
+        is_here = runs_here(backend)
+        # No runner can have an exclusive device while this process has it.
+        if is_here and (backend.is_exclusive or not (stage.graph and stage.graph.may_not_end)):
             return run_here(case)
         copies, key = self._copies.setdefault(case.program.target, {}), (stage.plain.inputs, backend.interpreter)
         if key not in copies:
             copies[key] = self._copy(stage.plain, backend)
         if isinstance(copy := copies[key], str):
-            if not backend.needs_a_process:
+            if is_here:
                 return run_here(case)
+            # If the backend is absent, that is the thing to say.
+            self[case.backend].start()
             advice = "give it as 'module:name'"
             raise UsageError(f"the backend {backend.name} needs a process of its own, and {copy}; {advice}")
         outcome = self[case.backend].run(case, seconds, copy)
         # A copy may lack rules that were registered here, as for a primitive of the user's.
-        return run_here(case) if outcome.problem is Kind.ERROR and not backend.needs_a_process else outcome
+        return run_here(case) if outcome.problem is Kind.ERROR and is_here else outcome
 
     def _copy(self, program: Program, backend: Backend) -> list[str] | str:
         """Lines that define a copy of a function object in a runner, or else why there are none."""

@@ -10,6 +10,7 @@ from fuzzer.model import Layer, Program, Spec
 from fuzzer.model.semantics import Code, Semantics
 from fuzzer.ops.meaning import Meaning
 from fuzzer.ops.record import Op
+from strategies.formats import FORMATS, FloatFormat
 
 _WIDE_FLOATS = ("float64", "complex128")
 
@@ -36,6 +37,12 @@ class Staged:
     @property
     def graph(self) -> Graph | None:
         return self.semantics.graph
+
+    @cached_property
+    def formats(self) -> set[FloatFormat]:
+        """Those of its inputs and outputs, and of whatever steps can be seen."""
+        dtypes = (*(spec.dtype for spec in self.program.inputs), *self.meaning.dtypes)
+        return {*(FORMATS[name] for name in dtypes if name in FORMATS), *(self.graph.formats if self.graph else ())}
 
     @cached_property
     def code(self) -> Code:

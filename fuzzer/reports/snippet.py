@@ -184,7 +184,8 @@ def _lines(finding: Finding) -> list[str]:
     is_poisoned, needs_worst = poison.may_read_unset_memory(finding), _needs_worst(finding)
     body = [
         *setup_lines(stage),
-        *[f'jax.config.update("jax_platforms", "{backend.platform}")'],
+        f'jax.config.update("jax_platforms", "{backend.platforms}")',
+        *[f'jax.devices("{backend.platform}")  # raises if JAX has only the CPU'] * (backend.platform != "cpu"),
         *['jax.config.update("jax_enable_x64", True)'] * case.program.x64,
         *poison.LINES * is_poisoned,
         "",

@@ -17,6 +17,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from fuzzer.errors import UsageError, WorkersLost
+from fuzzer.execution.backends import exclusive_among
 from fuzzer.execution.runners import Runners
 from fuzzer.model import Finding
 from fuzzer.version import VERSION
@@ -32,14 +33,16 @@ _SECONDS_TO_DESCRIBE = 300
 _SECONDS_WITHOUT_WORKERS = 60
 _SECONDS_BETWEEN_COUNTS = 2
 
-# On each of Dask's workers: the processes of every campaign, and those of them that have no job.
+# On each of Dask's workers: the processes of every campaign, and those of them that have no job. One is kept apart, for
+# the jobs that need an exclusive backend.
 _processes: dict[str, list[WorkerProcess]] = {}
 _idle: dict[str, list[WorkerProcess]] = {}
+_idle_exclusive: dict[str, list[WorkerProcess]] = {}
 
 
 def _perform(campaign: str, timeout: float, job: Job) -> tuple[list[Finding], Done]:
     findings: list[Finding] = []
-    idle = _idle.setdefault(campaign, [])
+    idle = (_idle_exclusive if exclusive_among(job.backends) else _idle).setdefault(campaign, [])
     try:
         process = idle.pop()
     except IndexError:
@@ -51,14 +54,14 @@ def _perform(campaign: str, timeout: float, job: Job) -> tuple[list[Finding], Do
 
 
 def _interrupt(campaign: str) -> None:
-    for process in set(_processes.get(campaign, ())) - set(_idle.get(campaign, ())):
+    for process in set(_processes.get(campaign, ())) - {*_idle.get(campaign, ()), *_idle_exclusive.get(campaign, ())}:
         process.interrupt()
 
 
 def _retire(campaign: str) -> None:
     for process in _processes.pop(campaign, ()):
         process.retire()
-    for process in _idle.pop(campaign, ()):
+    for process in (*_idle.pop(campaign, ()), *_idle_exclusive.pop(campaign, ())):
         process.close()
 
 
@@ -73,6 +76,10 @@ def _obstacles(backends: Sequence[str]) -> dict[str, str]:
         finally:
             runners.close()
     return obstacles
+
+
+def _release() -> str:
+    return VERSION
 
 
 async def _describe(backends: Sequence[str]) -> tuple[str, dict[str, str]]:
@@ -90,6 +97,7 @@ class _Sent:
     address: str
     then: Then
     found: Found
+    is_exclusive: bool
 
 
 class Cluster:
@@ -118,6 +126,7 @@ class Cluster:
             lambda: distributed.Client(address, timeout=_SECONDS_TO_ANSWER, set_as_default=False), 1
         )
         try:
+            self._check_scheduler()
             self._count()
             while not self._asked:
                 self.wait(1)
@@ -145,6 +154,21 @@ class Cluster:
             reason = str(error).partition("\n")[0][:200] or "it does not answer"
             raise WorkersLost(f"the Dask scheduler at {self._address} cannot be reached: {reason}") from None
 
+    def _check_scheduler(self) -> None:
+        """Dask's scheduler unpickles every job that it passes on. Without the package, each would be lost."""
+
+        def release() -> str | ImportError | AttributeError:
+            try:
+                return str(self._client.run_on_scheduler(_release))
+            except (ImportError, AttributeError) as error:
+                return error
+
+        if (answer := self._ask(release, _SECONDS_TO_DESCRIBE)) != VERSION:
+            has = f"has release {answer} of the fuzzer" if isinstance(answer, str) else f"lacks the fuzzer ({answer})"
+            raise WorkersLost(
+                f"the Dask scheduler at {self._address} {has}; it reads every job, so install release {VERSION} there"
+            )
+
     def _count(self) -> None:
         threads = self._ask(self._client.nthreads)
         joined = sorted(threads.keys() - self._asked)
@@ -170,8 +194,10 @@ class Cluster:
     def _having(self, backends: Sequence[str]) -> list[str]:
         return [address for address, member in self._members.items() if member.backends >= set(backends)]
 
-    def _room(self, address: str) -> int:
-        return self._members[address].threads - sum(sent.address == address for sent in self._sent.values())
+    def _is_idle(self, backends: Sequence[str], address: str) -> bool:
+        own = [sent for sent in self._sent.values() if sent.address == address]
+        is_taken = bool(exclusive_among(backends)) and any(sent.is_exclusive for sent in own)
+        return len(own) < self._members[address].threads and not is_taken
 
     @property
     def busy(self) -> int:
@@ -182,11 +208,14 @@ class Cluster:
         return sum(member.threads for member in self._members.values())
 
     def idle_backends(self, wanted: Sequence[str]) -> tuple[str, ...]:
-        idle = (member for address, member in self._members.items() if self._room(address))
-        return max((tuple(name for name in wanted if name in each.backends) for each in idle), key=len, default=())
+        offers = (
+            tuple(name for name in wanted if name in member.backends and self._is_idle([name], address))
+            for address, member in self._members.items()
+        )
+        return max(offers, key=len, default=())
 
     def submit(self, job: Job, then: Then, found: Found = ignore) -> None:
-        while not (idle := list(filter(self._room, able := self._having(job.backends)))):
+        while not (idle := list(filter(partial(self._is_idle, job.backends), able := self._having(job.backends)))):
             if not able and not (len(job.backends) == 1 and job.backends[0] in self._needed):
                 reasons = [self._obstacles[name] for name in job.backends if name in self._obstacles]
                 why = f"no worker can run {' and '.join(job.backends)}" + "".join(f": {each}" for each in reasons[:1])
@@ -196,7 +225,7 @@ class Cluster:
         # A worker with a rare backend is kept for the jobs that need it.
         address = min(idle, key=lambda each: len(self._members[each].backends))
         send = partial(self._client.submit, _perform, self._campaign, self._timeout, job, workers=[address], pure=False)
-        self._sent[self._ask(send)] = _Sent(address, then, found)
+        self._sent[self._ask(send)] = _Sent(address, then, found, bool(exclusive_among(job.backends)))
 
     def wait(self, seconds: float) -> None:
         give_up_at = time.monotonic() + seconds

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 
+from fuzzer.execution.backends import exclusive_among
 from fuzzer.model import Finding
 from fuzzer.workers.jobs import Done, Found, Job, Worker
 from fuzzer.workers.process import WorkerProcess
@@ -75,7 +76,10 @@ class InProcess:
 
 
 class Pool:
-    """Processes, each tended by a thread. One that dies costs only its own job, and not the findings that it made."""
+    """Processes, each tended by a thread. One that dies costs only its own job, and not the findings that it made.
+
+    The first of them does every job that needs an exclusive backend.
+    """
 
     def __init__(self, count: int, timeout: float) -> None:
         self.count, self._timeout = count, timeout
@@ -93,12 +97,18 @@ class Pool:
         return self.count - len(self._idle)
 
     def idle_backends(self, wanted: Sequence[str]) -> tuple[str, ...]:
-        return tuple(wanted) if self._idle else ()
+        return tuple(name for name in wanted if self._able([name]))
+
+    def _able(self, backends: Sequence[str]) -> list[WorkerProcess]:
+        """The idle ones that may use these backends. The last is the best choice."""
+        first = [each for each in self._idle if each is self._all[0]]
+        return first if exclusive_among(backends) else [*first, *(each for each in self._idle if each not in first)]
 
     def submit(self, job: Job, then: Then, found: Found = ignore) -> None:
-        while not self._idle:
+        while not (able := self._able(job.backends)):
             self.wait(1)
-        self._threads.submit(self._tend, self._idle.pop(), job, then, found)
+        self._idle.remove(able[-1])
+        self._threads.submit(self._tend, able[-1], job, then, found)
 
     def _tend(self, worker: WorkerProcess, job: Job, then: Then, found: Found) -> None:
         try:
