@@ -71,6 +71,8 @@ PRODUCTS = {
     "jvp rule": lambda a, b: jax.jvp(lambda x: with_jvp(x, b), (C,), (a,))[1],
     "vjp rule": lambda a, b: jax.vjp(lambda x: with_vjp(x, b.T), C)[1](a)[0],
     "grad(checkpoint)": lambda a, b: jax.grad(jax.checkpoint(lambda x: (x @ b.T * a).sum()))(C),
+    "ragged": lambda a, b: lax.ragged_dot(a, jnp.stack([b, b]), jnp.array([3, 5])),
+    "default algorithm": lambda a, b: jnp.matmul(a, b, precision=lax.DotAlgorithmPreset.DEFAULT),
     "convolution": lambda a, b: lax.conv(a[:, :, None], b.T[:, :, None], (1,), "VALID")[:, :, 0],
 }
 

@@ -11,8 +11,9 @@ import numpy as np
 from fuzzer.checking.rejections import rejection_of
 from fuzzer.checking.results import Reporter
 from fuzzer.checking.specifications import SplitSpecification, as_judged, split_specification
-from fuzzer.execution.backends import find_backend, has_doubles
+from fuzzer.execution.backends import has_doubles
 from fuzzer.execution.examples import plain_call, without_variants
+from fuzzer.execution.precision import Reduction, at_highest_precision, reduction_of
 from fuzzer.execution.releases import release_key
 from fuzzer.execution.runner import DEFAULT_TIMEOUT
 from fuzzer.execution.runners import Runners
@@ -21,6 +22,7 @@ from fuzzer.execution.staging import staged
 from fuzzer.jax_internals import says_missing, says_unsupported
 from fuzzer.model import Case, Environment, Evidence, Kind, Outcome, Result, Severity, Verdict
 from fuzzer.model.program import INTERPRETER
+from fuzzer.model.result import WRONG_VALUES
 from fuzzer.progress import listener
 from fuzzer.verdict.exemptions import EXEMPTIONS
 from fuzzer.verdict.judge import judge
@@ -115,10 +117,10 @@ class Checker:
         if outcome.problem:
             return self._without_outputs(case, outcome)
         results = self.judge_outputs(case, outcome.outputs, effort)
+        if results[0].kind in WRONG_VALUES and (reduction := self._reduced_products(case, effort, results[0])):
+            return [self._with_reduced_products(case, effort, results[0], reduction)]
         if results[0].kind is not Kind.INACCURATE:
             return results
-        if roundoff := self._reduced_products(case, effort):
-            return [self._with_reduced_products(case, effort, results[0], roundoff)]
         return [_as_degraded(results[0])] if self._is_degraded(case, effort, results[0]) else results
 
     def stack_results(self, stack: Stack, effort: Effort, timeout: float | None = None) -> list[Result] | None:
@@ -147,7 +149,7 @@ class Checker:
         """As `results`, for outputs that are at hand. Nothing is run.
 
         Unless they `were_run` by this very program, its derivative rules are not tested. `granted` is a roundoff
-        that every step may have, whatever its dtype.
+        that an op's inputs and result may have, or every step of a traced program that is not in float64.
         """
         if unchecked := _why_unchecked(case):
             return [Result(Verdict.UNCHECKED, unchecked)]
@@ -171,20 +173,23 @@ class Checker:
         verdicts = judge(spec, split_spec.stacked_inputs(case.inputs), split_spec.stacked_outputs(outputs), effort)
         return Reporter(case, outputs, split_spec, verdicts).results(in_detail=effort.thorough)
 
-    def _reduced_products(self, case: Case, effort: Effort) -> float | None:
-        """The roundoff of this backend's products, if the failure goes away when they are exact."""
-        roundoff = find_backend(case.backend).product_roundoff
-        if roundoff is None:
+    def _reduced_products(self, case: Case, effort: Effort, result: Result) -> Reduction | None:
+        """What the backend or a named algorithm takes from the products, if the failure goes away without that."""
+        reduction = reduction_of(case)
+        if reduction is None or not (result.kind is Kind.INACCURATE or reduction.may_leave_its_range(case)):
             return None
-        precise = case.changed(highest_precision=True)
+        precise = at_highest_precision(case)
         outcome = self.run(precise)
-        return None if outcome.problem or self.judge_outputs(precise, outcome.outputs, effort)[0].failed else roundoff
+        return None if outcome.problem or self.judge_outputs(precise, outcome.outputs, effort)[0].failed else reduction
 
-    def _with_reduced_products(self, case: Case, effort: Effort, result: Result, roundoff: float) -> Result:
+    def _with_reduced_products(self, case: Case, effort: Effort, result: Result, reduction: Reduction) -> Result:
         """A user's function is degraded by them. An op does as documented, if its error is no more than theirs."""
         if not case.program.target.is_jaxs:
-            return _as_degraded(result)
-        if self.judge_outputs(case, result.outputs, effort, granted=roundoff)[0].failed:
+            return _as_degraded(result) if result.kind is Kind.INACCURATE else result
+        if self.judge_outputs(case, result.outputs, effort, granted=reduction.roundoff)[0].failed:
+            if reduction.may_leave_its_range(case):
+                reason = 'the numbers may leave the range of the dot algorithm, and "highest" passes'
+                return Result(Verdict.UNCHECKED, reason, got=result.got, left_out=result.values + result.left_out)
             return result
         counts = Counter(result.counts)
         counts[Verdict.DOCUMENTED] += counts.pop(Verdict.FAIL, 0)

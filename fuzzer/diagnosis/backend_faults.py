@@ -20,7 +20,7 @@ from fuzzer.diagnosis.experiment import MOST_TRIALS, Experiment, relative_error,
 from fuzzer.diagnosis.inner_calls import inner_call, is_library
 from fuzzer.diagnosis.rounding_faults import range_losses
 from fuzzer.diagnosis.simulation import Change, Occurrence, Run, Simulator, is_product, to_precision, to_range
-from fuzzer.execution.backends import find_backend
+from fuzzer.execution.precision import reduction_of
 from fuzzer.graph.graph import Graph
 from fuzzer.graph.steps import Block, Step
 from fuzzer.model import Case, Verdict
@@ -102,13 +102,13 @@ def unlike_its_reference(experiment: Experiment) -> Culprit | None:
 
 
 def reduced_products(experiment: Experiment) -> Culprit | None:
-    """On a backend whose products have reduced precision: the product that costs most, and the bits they keep."""
+    """Where products have reduced precision: the product that costs most, and the bits they keep."""
     products = [step for step in experiment.simulator.graph.steps if is_product(step)]
-    roundoff = find_backend(experiment.case.backend).product_roundoff
-    if not products or roundoff is None or experiment.result.got is None:
+    reduction = reduction_of(experiment.case)
+    if not products or reduction is None or experiment.result.got is None:
         return None
     # The precision is measured, by comparing JAX's error with that of a simulation at a known one.
-    bits, index = round(-math.log2(roundoff)), experiment.evidence.output
+    bits, index = round(-math.log2(reduction.roundoff)), experiment.evidence.output
     got = widen(experiment.result.outputs[index])
 
     def typical(values: Array) -> float:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from fuzzer.checking.checker import TRYING, Checker
-from fuzzer.execution.backends import find_backend
+from fuzzer.execution.precision import at_highest_precision, reduction_of
 from fuzzer.execution.staging import staged
 from fuzzer.model import Case, Verdict
 from strategies.formats import FORMATS, Array, format_of, is_float, widen
@@ -22,9 +22,10 @@ def _widened(x: Array, wide: str) -> Array:
 def _trials(case: Case) -> Iterator[tuple[str, Case]]:
     """Each remedy that might apply, as its advice and the case that follows it."""
     program, fmt = case.program, case.program.format
-    if find_backend(case.backend).product_roundoff:
-        advice = 'pass precision="highest" to the products, or use jax.default_matmul_precision("highest")'
-        yield advice, case.changed(highest_precision=True)
+    if reduction_of(case):
+        is_stated = staged(program).states_a_precision or "precision" in dict(program.kwargs)
+        by_default = "" if is_stated else ', or use jax.default_matmul_precision("highest")'
+        yield f'pass precision="highest" to the products{by_default}', at_highest_precision(case)
     # A generated program states its dtypes, so wider inputs would not widen it.
     if fmt.bits <= 32 and program.target.promises_accuracy:
         wide = "float32" if fmt.bits < 32 else "float64"

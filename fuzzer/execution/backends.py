@@ -8,14 +8,12 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
 from fuzzer import jax_internals
-from fuzzer.execution.text import FUNCTION, bare_lines
+from fuzzer.execution.text import FUNCTION, module_lines
 from fuzzer.execution.transforms import HOST_DEVICES
 from fuzzer.model import UsageError, unknown_name
 from fuzzer.model.program import INTERPRETER
@@ -34,6 +32,8 @@ class Backend:
     canary: str | None = None
     # The unit roundoff of the operands of float32 products at default precision. None if they stay float32.
     product_roundoff: float | None = None
+    # The same at Precision.HIGH.
+    high_product_roundoff: float | None = None
     # The arguments of `emulation.emulated`, if products are emulated.
     emulation: tuple[tuple[str, Any], ...] = ()
     # Its device serves one process at a time.
@@ -52,7 +52,8 @@ class Backend:
         if not self.emulation:
             return ()
         arguments = ", ".join(f"{name}={value}" for name, value in self.emulation)
-        return (*_emulation_source(), f"{FUNCTION} = emulated({FUNCTION}, {arguments})  # emulated, not real hardware")
+        call = f"{FUNCTION} = emulated({FUNCTION}, {arguments})  # emulated, not real hardware"
+        return (*module_lines("emulation"), call)
 
     def wrap(self, fun: Callable[..., Any]) -> Callable[..., Any]:
         """What the epilogue does, for a function of the caller's."""
@@ -99,14 +100,6 @@ def _not_python(path: str) -> str | None:
     return None
 
 
-@cache
-def _emulation_source() -> tuple[str, ...]:
-    """It is read rather than imported, since importing JAX takes a second."""
-    needless = ("import jax", "from typing import Any", "from collections.abc import Callable")
-    lines = bare_lines(Path(__file__).with_name("emulation.py").read_text())
-    return tuple(line for line in lines if line not in needless)
-
-
 def _gpu_platform() -> str:
     """JAX_PLATFORMS=gpu demands every vendor's plugin at once, so one must be named."""
     plugins = importlib.metadata.entry_points(group="jax_plugins")
@@ -123,6 +116,7 @@ def _emulated(name: str, summary: str, mantissa_bits: int, **options: Any) -> Ba
         summary,
         canary="x.reshape(256, -1) @ x.reshape(-1, 256)",
         product_roundoff=2.0 ** -(mantissa_bits + 1),
+        high_product_roundoff=2.0 ** -(options.get("high_bits", mantissa_bits) + 1),
         emulation=(("mantissa_bits", mantissa_bits), *options.items()),
     )
 
@@ -146,10 +140,24 @@ BACKENDS = {
         _variant(
             "no-ynn", "XLA's own kernels in place of YNNPACK's", jax_internals.NO_YNNPACK, "x.reshape(4, -1).sum(1)"
         ),
-        # jax.lax.Precision documents the default: TF32 on GPUs that have it, and bfloat16 on TPUs.
-        Backend("gpu", "JAX's CUDA or ROCm backend", _gpu_platform(), product_roundoff=2.0**-11),
+        # jax.lax.Precision documents these: TF32 on GPUs that have it, and on TPUs bfloat16 in one pass or three.
+        Backend(
+            "gpu",
+            "JAX's CUDA or ROCm backend",
+            _gpu_platform(),
+            product_roundoff=2.0**-11,
+            high_product_roundoff=2.0**-11,
+        ),
         # libtpu takes a lock. A TPU has no float64 hardware, and XLA makes do with pairs of float32.
-        Backend("tpu", "JAX's TPU backend", "tpu", product_roundoff=2.0**-8, is_exclusive=True, has_doubles=False),
+        Backend(
+            "tpu",
+            "JAX's TPU backend",
+            "tpu",
+            product_roundoff=2.0**-8,
+            high_product_roundoff=2.0**-16,
+            is_exclusive=True,
+            has_doubles=False,
+        ),
         _emulated("tf32", "CPU, emulating a GPU's TF32 matrix-matrix products", 10, exact_vectors=True),
         # Precision.HIGH is three bfloat16 passes, which carry twice the 8 significant bits of one.
         _emulated("bf16", "CPU, emulating a TPU's bfloat16 products", 7, high_bits=15),

@@ -13,17 +13,25 @@ from jax.extend import core
 
 
 def emulated(
-    fun: Callable[..., Any], mantissa_bits: int, *, high_bits: int | None = None, exact_vectors: bool = False
+    fun: Callable[..., Any],
+    mantissa_bits: int,
+    *,
+    high_bits: int | None = None,
+    exact_vectors: bool = False,
+    raising: bool = False,
 ) -> Callable[..., Any]:
     """`fun`, with the float32 operands of its products and convolutions rounded to `mantissa_bits` stored bits.
 
     Precision.HIGH keeps `high_bits` (by default no more), and HIGHEST or a named algorithm is left alone. With
     `exact_vectors`, only matrix-matrix products and convolutions are rounded. `fun` must be traceable. Wrap it after
     every transform: grad adds products, and vmap turns vectors into matrices.
+
+    With `raising`, every product asks for HIGHEST instead, whatever it asked for, and so nothing is rounded.
     """
+    products, levels = ("dot_general", "ragged_dot_general", "conv_general_dilated"), jax.lax.Precision
 
     def kept_bits(eqn: Any) -> int:
-        if eqn.primitive.name not in ("dot_general", "conv_general_dilated") or eqn.outvars[0].aval.dtype.itemsize > 4:
+        if eqn.primitive.name not in products or eqn.outvars[0].aval.dtype.itemsize > 4:
             return 23
         if exact_vectors and eqn.primitive.name == "dot_general":
             for x, summed, batch in zip(eqn.invars, *eqn.params["dimension_numbers"], strict=True):
@@ -31,8 +39,9 @@ def emulated(
                     return 23
                 if math.prod(n for i, n in enumerate(x.aval.shape) if i not in (*summed, *batch)) == 1:
                     return 23
-        asked = eqn.params["precision"] or jax.lax.Precision.DEFAULT
-        bits = {jax.lax.Precision.DEFAULT: mantissa_bits, jax.lax.Precision.HIGH: high_bits or mantissa_bits}
+        asked = eqn.params["precision"]
+        bits = dict.fromkeys((None, levels.DEFAULT, jax.lax.DotAlgorithmPreset.DEFAULT), mantissa_bits)
+        bits[levels.HIGH] = high_bits or mantissa_bits
         return max(bits.get(each, 23) for each in (asked if type(asked) is tuple else [asked]))
 
     def inside(param: Any) -> Any:
@@ -47,6 +56,8 @@ def emulated(
             return jaxpr.replace(jaxpr=rewritten(jaxpr.jaxpr))
         eqns = []
         for eqn in jaxpr.eqns:
+            if raising and eqn.primitive.name in products:
+                eqn = eqn.replace(params={**eqn.params, "precision": (levels.HIGHEST, levels.HIGHEST)})
             operands, bits = list(eqn.invars), kept_bits(eqn)
             for k, x in enumerate(eqn.invars):
                 if bits < 23 and x.aval.dtype == "float32":

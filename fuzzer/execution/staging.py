@@ -45,8 +45,29 @@ class Staged:
         return {*(FORMATS[name] for name in dtypes if name in FORMATS), *(self.graph.formats if self.graph else ())}
 
     @cached_property
+    def precisions(self) -> set[str]:
+        """What its products ask for, in lower case. Those that ask for nothing, or are hidden, are "default"."""
+        if self.graph is None:
+            return _names(dict(self.program.kwargs).get("precision"))
+        return {"default"}.union(*map(_names, self._stated_precisions))
+
+    @property
+    def _stated_precisions(self) -> list[object]:
+        return [asked for step in self.graph.steps if (asked := step.params.get("precision"))] if self.graph else []
+
+    @property
+    def states_a_precision(self) -> bool:
+        """Whether a step asks for less than the highest, which `jax.default_matmul_precision` cannot overrule."""
+        return any(_names(asked) != {"highest"} for asked in self._stated_precisions)
+
+    @cached_property
     def code(self) -> Code:
         return self.program.target.code(self.plain)
+
+
+def _names(precision: object) -> set[str]:
+    """Of a value of `precision=`, which may be a pair, and either text or one of JAX's enums."""
+    return {str(each or "default").lower() for each in (precision if type(precision) is tuple else [precision])}
 
 
 def inner_specs(layer: Layer, specs: Sequence[Spec]) -> Sequence[Spec]:

@@ -7,6 +7,7 @@ import re
 import textwrap
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from fuzzer.execution.staging import Staged
@@ -37,6 +38,14 @@ def bare_lines(source: str) -> list[str]:
 def source_lines(function: Callable[..., Any]) -> tuple[str, ...]:
     """One of our own functions, to be sent to a runner. It must import whatever it needs itself."""
     return tuple(bare_lines(inspect.getsource(function)))
+
+
+@cache
+def module_lines(name: str) -> tuple[str, ...]:
+    """A module beside this one, to follow IMPORTS. It is read rather than imported, as importing JAX takes a second."""
+    needless = ("import jax", "import numpy as np", "from typing import Any", "from collections.abc import Callable")
+    lines = bare_lines(Path(__file__).with_name(f"{name}.py").read_text())
+    return tuple(line for line in lines if line not in needless)
 
 
 def literal(value: Any) -> str:
@@ -91,6 +100,9 @@ def definition_lines(staged: Staged) -> list[str]:
     if options := dict(staged.program.compiler_options):
         expression = f"jax.jit({expression}, compiler_options={options!a})"
     if staged.program.highest_precision:
+        if staged.states_a_precision:
+            lines += module_lines("emulation")
+            expression = f"emulated({expression}, 23, raising=True)"
         body = f'    with jax.default_matmul_precision("highest"): return ({expression})(*inputs)'
         return [*own, *lines, f"def {FUNCTION}(*inputs):", body]
     return [*own, *lines, f"{FUNCTION} = {expression}"]

@@ -11,7 +11,13 @@ from strategies.shapes import Shape, broadcast_shapes, broadcastable_to, shapes
 Calls = Callable[[int], st.SearchStrategy[Call]]
 
 SOMETIMES = st.sampled_from((False, False, False, True))
-PRECISIONS = st.sampled_from(("highest", "float32"))
+PRECISIONS = st.sampled_from(("highest", "float32", "high", "default"))
+# Every preset but those for float8. A CPU refuses F16_F16_F32, BF16_BF16_BF16, X9 and the two for TF32.
+_ALGORITHMS = (
+    *("DEFAULT", "F16_F16_F16", "F16_F16_F32", "F32_F32_F32", "F64_F64_F64", "TF32_TF32_F32", "TF32_TF32_F32_X3"),
+    *("BF16_BF16_BF16", "BF16_BF16_F32", "BF16_BF16_F32_X3", "BF16_BF16_F32_X6", "BF16_BF16_F32_X9"),
+)
+DOT_PRECISIONS = PRECISIONS | st.sampled_from(_ALGORITHMS)
 
 
 @st.composite

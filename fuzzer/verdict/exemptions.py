@@ -217,8 +217,8 @@ _ROWS = (
     ),
     _documented(
         "reduced products",
-        'products have reduced precision by default on this backend, and "highest" passes',
-        "jax.lax.Precision",
+        'products have reduced precision on this backend or with this algorithm, and "highest" passes',
+        "jax.lax.Precision and DotAlgorithmPreset",
         None,
         anything,
     ),

@@ -245,7 +245,9 @@ class Specification:
 
     def _allowance(self, fmt: FloatFormat, limits: dict[int, float]) -> float:
         own = fmt if self.traced else self.coarsest
-        return max(limits[own.bits] * own.unit_roundoff, limits[16] * self.granted_roundoff)
+        # Reduced precision has an effect only on float32. An op in float64 has a grant only by naming an algorithm.
+        granted = 0 if self.traced and fmt.bits == 64 else self.granted_roundoff
+        return max(limits[own.bits] * own.unit_roundoff, limits[16] * granted)
 
     @cached_property
     def step_limits(self) -> dict[int, float]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from fuzzer.ops.calls import SOMETIMES
+from fuzzer.ops.calls import DOT_PRECISIONS, SOMETIMES
 from fuzzer.ops.families.contractions import PRECISION, contraction, product_sides
 from fuzzer.ops.record import REAL, Call, Op, Operand
 from fuzzer.oracle import linalg
@@ -268,8 +268,9 @@ _TENSORDOT = contraction("jax.numpy.tensordot", _tensordot, _tensordot_calls)
 OPS = [
     _TENSORDOT,
     replace(_TENSORDOT, name="jax.numpy.linalg.tensordot"),
-    contraction("jax.lax.dot_general", _dot_general, _dot_general_calls),
-    contraction("jax.lax.dot", _lax_dot, _lax_dot_calls),
+    # Every other product only hands its algorithm on to these.
+    contraction("jax.lax.dot_general", _dot_general, _dot_general_calls, keywords={"precision": DOT_PRECISIONS}),
+    contraction("jax.lax.dot", _lax_dot, _lax_dot_calls, keywords={"precision": DOT_PRECISIONS}),
     contraction(
         "jax.numpy.einsum",
         _einsum,
