@@ -51,7 +51,9 @@ def _gaps(sources: Sequence[Source]) -> list[str]:
     absent = {replace(shard, number=number) for shard in shards for number in range(1, shard.count + 1)} - shards
     gaps = [f"shard {shard} is absent, so its ops are not covered" for shard in sorted(absent, key=str)]
     for path, state in states.items():
-        if not state.reported:
+        if not state.reported and all(copies_in(path).path_of(each.op, each.id).exists() for each in state.entries):
+            gaps.append(f"the campaign in {path} was cut off; this is what it had at its last checkpoint")
+        elif not state.reported:
             gaps.append(f"the campaign in {path} was cut off; its findings are only in its corpus, so merge that too")
         elif not state.finished:
             gaps.append(f"the campaign in {path} was interrupted")

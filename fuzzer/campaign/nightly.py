@@ -86,6 +86,7 @@ class Directory:
     def __init__(self, path: Path, request: Request, summary: Summary) -> None:
         self.path, self._request, self._summary = path, request, summary
         self._written_at = time.monotonic()
+        self._copied: dict[str, Finding] = {}
 
     def checkpoint(self, *, at_once: bool = False) -> None:
         """If this fails the corpus may still have room, so the campaign goes on."""
@@ -93,6 +94,7 @@ class Directory:
             self._written_at = time.monotonic()
             try:
                 write_state(self.path, self._request, self._summary, finished=False, reported=False)
+                self._copy_findings()
             except UsageError as error:
                 self._summary.warnings[str(error)] = 1
 
@@ -129,7 +131,9 @@ class Directory:
                     and stale.name[:12] not in entries
                 ):
                     stale.unlink()
-            for entry in entries.values():
-                path = copies.path_of(entry.finding.op, entry.finding.id)
-                path.parent.mkdir(exist_ok=True)
-                write_finding(path, entry.finding)
+            for key, entry in entries.items():
+                if self._copied.get(key) is not entry.finding:
+                    path = copies.path_of(entry.finding.op, entry.finding.id)
+                    path.parent.mkdir(exist_ok=True)
+                    write_finding(path, entry.finding)
+                    self._copied[key] = entry.finding
