@@ -11,7 +11,7 @@ import numpy as np
 from fuzzer.checking.rejections import rejection_of
 from fuzzer.checking.results import Reporter
 from fuzzer.checking.specifications import SplitSpecification, as_judged, split_specification
-from fuzzer.execution.backends import has_doubles
+from fuzzer.execution.backends import NOT_COMPILED, has_doubles
 from fuzzer.execution.examples import plain_call, without_variants
 from fuzzer.execution.precision import Reduction, at_highest_precision, reduction_of
 from fuzzer.execution.releases import release_key
@@ -218,6 +218,8 @@ class Checker:
         assert outcome.problem is not None
         if outcome.problem is not Kind.ERROR:
             return _failure_of_whole(case, outcome.problem, outcome.message)
+        if outcome.error_type == NOT_COMPILED:
+            return [Result(Verdict.UNCHECKED, outcome.message.removeprefix(f"{NOT_COMPILED}: "))]
         if rejection := rejection_of(self.run, case, outcome):
             return [rejection]
         # Saying "not supported" is an honest answer. So is refusing the plain call, whatever the words.

@@ -43,7 +43,7 @@ def bisect(
     Example:
       python -m fuzzer bisect 3fa9 --from 0.6.0
     """
-    from fuzzer.execution.backends import find_backend
+    from fuzzer.execution.backends import XLA, find_backend
     from fuzzer.execution.releases import KNOWN_RELEASES, NotInstalled, Releases, cache_folder
     from fuzzer.execution.runner import DEFAULT_TIMEOUT
     from fuzzer.findings import bisecting
@@ -52,7 +52,7 @@ def bisect(
 
     finding, progress = find_finding(reference, corpus).finding, options.console(errors=True)
     backend, warnings = find_backend(finding.smallest.case.backend), []
-    if backend.platform != "cpu":
+    if backend.platform != "cpu" or backend.compiler != XLA:
         raise UsageError(
             f"finding {finding.id} cannot be bisected: it needs the backend {backend.name}, "
             "and only JAX's builds for the CPU are installed"

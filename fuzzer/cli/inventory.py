@@ -75,6 +75,7 @@ def _probe(backend: "Backend") -> dict[str, Any]:
         "name": backend.name,
         "summary": backend.summary,
         "emulated": bool(backend.emulation),
+        "compiler": backend.compiler,
         "xla_flags": backend.xla_flags,
         "product_roundoff": backend.product_roundoff,
     }

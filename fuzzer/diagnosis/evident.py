@@ -5,6 +5,7 @@ import textwrap
 
 import numpy as np
 
+from fuzzer.execution.backends import compiler_of
 from fuzzer.model import Case, Finding, Kind
 from fuzzer.model.result import WRONG_VALUES
 from strategies.formats import widen
@@ -34,9 +35,9 @@ def evident_cause(finding: Finding) -> str | None:
 
 def _of_composed(finding: Finding) -> str:
     """The shrinker has tried XLA's switches already, and the signature has the one that mends it."""
-    needs = finding.signature.needs
-    part = next((need for need in needs if need.startswith("XLA's")), "XLA")
-    steps = " with ".join(f"`{need}`" for need in needs if need != part) or "a program"
+    needs, backend = finding.signature.needs, finding.smallest.case.backend
+    part = next((need for need in needs if need.startswith("XLA's")), compiler_of(backend))
+    steps = " with ".join(f"`{need}`" for need in needs if need not in (part, backend)) or "a program"
     return f"{'miscompilation of' if finding.kind in WRONG_VALUES else f'{finding.kind} on'} {steps} in {part}"
 
 

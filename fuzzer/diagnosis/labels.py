@@ -32,6 +32,7 @@ from fuzzer.diagnosis.idioms import idiom_of, with_twins
 from fuzzer.diagnosis.inner_calls import is_library
 from fuzzer.diagnosis.rounding_faults import narrowing
 from fuzzer.errors import UsageError, own_fault
+from fuzzer.execution.backends import compiler_of
 from fuzzer.execution.examples import primal_of
 from fuzzer.graph.graph import Graph
 from fuzzer.graph.origins import Source
@@ -97,7 +98,7 @@ def _of_primitive(primitive: str, case: Case) -> str:
     if case.program.format.bits < 32:
         # XLA computes in float32, so it is that range which counts.
         case = case.changed([x.astype(np.float32) if is_float(x.dtype) else x for x in case.inputs])
-    owner = "JAX's" if primitive in FUNCTIONS_IN_JAX else "XLA's"
+    owner = "JAX's" if primitive in FUNCTIONS_IN_JAX else f"{compiler_of(case.backend)}'s"
     kernels = SAME_COMPLEX_KERNEL if case.program.format.is_complex else SAME_KERNEL
     return f"{owner} `{kernels.get(primitive, primitive)}` is wrong {_inputs(case, by_sign=True)}"
 

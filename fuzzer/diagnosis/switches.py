@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from fuzzer import jax_internals
 from fuzzer.checking.checker import TRYING, Checker
+from fuzzer.execution.backends import XLA, compiler_of
 from fuzzer.execution.staging import staged
 from fuzzer.jax_internals import Switch, without_pass
 from fuzzer.model import Case, Kind, Result, Verdict
@@ -34,7 +35,7 @@ def _mends(checker: Checker, case: Case, result: Result, switch: Switch) -> bool
 
 def first_switch(checker: Checker, case: Case, result: Result) -> Switch | None:
     """For a case whose outermost transform is a plain jit."""
-    if result.kind is Kind.HANG or not case.program.layers:
+    if result.kind is Kind.HANG or not case.program.layers or compiler_of(case.backend) != XLA:
         return None
     return next((switch for switch in _USUAL if _mends(checker, case, result, switch)), None)
 
@@ -48,7 +49,7 @@ def _passes_that_act(checker: Checker, case: Case) -> Iterator[Switch]:
 def mending_switches(checker: Checker, case: Case, result: Result) -> list[Switch]:
     """Every one that was tried and makes the case pass, the most specific first."""
     # Options need one jit around everything, and that alone may hide the fault.
-    if result.kind is Kind.HANG or _mends(checker, case, result, without_pass("")):
+    if result.kind is Kind.HANG or compiler_of(case.backend) != XLA or _mends(checker, case, result, without_pass("")):
         return []
     switches = [*_USUAL, *_FURTHER]
     # XLA aborts without some of its passes, so those are tried only in a process that can be replaced.

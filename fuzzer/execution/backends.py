@@ -19,6 +19,10 @@ from fuzzer.model import UsageError, unknown_name
 from fuzzer.model.program import INTERPRETER
 
 _OLDEST_PYTHON = Version("3.9")
+XLA, IREE = "XLA", "IREE"
+_IREE_PACKAGES = ("iree-base-compiler", "iree-base-runtime")
+# The name of the exception for a program that IREE does not take. A runner sends back only that and its words.
+NOT_COMPILED = "NotCompiled"
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class Backend:
     is_exclusive: bool = False
     # Whether float64 is IEEE's double, which is all that the judge has a model of.
     has_doubles: bool = True
+    compiler: str = XLA
 
     @property
     def platforms(self) -> str:
@@ -49,6 +54,8 @@ class Backend:
     @property
     def epilogue(self) -> tuple[str, ...]:
         """Lines that follow the program's own, and may wrap its function."""
+        if self.compiler == IREE:
+            return (*module_lines("second_compiler"), f"{FUNCTION} = with_iree({FUNCTION})")
         if not self.emulation:
             return ()
         arguments = ", ".join(f"{name}={value}" for name, value in self.emulation)
@@ -57,6 +64,10 @@ class Backend:
 
     def wrap(self, fun: Callable[..., Any]) -> Callable[..., Any]:
         """What the epilogue does, for a function of the caller's."""
+        if self.compiler == IREE:
+            from fuzzer.execution.second_compiler import with_iree
+
+            return with_iree(fun)
         from fuzzer.execution.emulation import emulated
 
         return emulated(fun, **dict(self.emulation)) if self.emulation else fun
@@ -64,7 +75,11 @@ class Backend:
     @property
     def needs_a_process(self) -> bool:
         """Whether it is more than a device, which a process that has loaded JAX could turn to."""
-        return bool(self.xla_flags) or self.name.startswith(INTERPRETER)
+        return bool(self.xla_flags) or self.name.startswith(INTERPRETER) or self.compiler != XLA
+
+    def device_text(self, processor: str) -> str:
+        """For an environment. JAX's release says which XLA it has, and nothing of another compiler."""
+        return processor if self.compiler == XLA else f"{processor}, {self.compiler} {_installed(_IREE_PACKAGES[0])}"
 
     def environment(self) -> dict[str, str]:
         """Ours, with the platform pinned."""
@@ -83,7 +98,16 @@ class Backend:
         """Why it cannot work, where that shows without starting JAX."""
         if self.platform == "tpu" and not (os.environ.get("TPU_LIBRARY_PATH") or importlib.util.find_spec("libtpu")):
             return "libtpu is not installed (on a TPU host, install jax[tpu])"
+        if self.compiler == IREE and not all(map(_installed, _IREE_PACKAGES)):
+            return "IREE is not installed (install the extra: jax-numerics-fuzzer[iree])"
         return None if self.interpreter == sys.executable else _not_python(self.interpreter)
+
+
+def _installed(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
 
 
 def _not_python(path: str) -> str | None:
@@ -140,6 +164,7 @@ BACKENDS = {
         _variant(
             "no-ynn", "XLA's own kernels in place of YNNPACK's", jax_internals.NO_YNNPACK, "x.reshape(4, -1).sum(1)"
         ),
+        Backend("iree", "IREE's CPU backend, fed with JAX's StableHLO", canary="jnp.sin(x)", compiler=IREE),
         # jax.lax.Precision documents these: TF32 on GPUs that have it, and on TPUs bfloat16 in one pass or three.
         Backend(
             "gpu",
@@ -172,6 +197,10 @@ def exclusive_among(names: Iterable[str]) -> set[str]:
 
 def has_doubles(name: str) -> bool:
     return name not in BACKENDS or BACKENDS[name].has_doubles
+
+
+def compiler_of(name: str) -> str:
+    return BACKENDS[name].compiler if name in BACKENDS else XLA
 
 
 def find_backend(name: str) -> Backend:

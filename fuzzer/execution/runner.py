@@ -107,7 +107,8 @@ class Runner:
         """Raises UsageError if this backend does not work here."""
         self.start()
         jax, jaxlib, kind, device = self._description
-        return Environment(jax, jaxlib, portable_backend(self.backend.name), processor() if kind == "cpu" else device)
+        device = self.backend.device_text(processor() if kind == "cpu" else device)
+        return Environment(jax, jaxlib, portable_backend(self.backend.name), device)
 
     def run(
         self, case: Case, seconds: float = DEFAULT_TIMEOUT, setup: Sequence[str] = (), *, is_stack: bool = False

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from fuzzer.execution.backends import compiler_of
 from fuzzer.execution.releases import release_key
 from fuzzer.model import Environment, Finding, Reproducer, Sighting, Status
 
@@ -33,6 +34,15 @@ def has_regressed(finding: Finding, here: Environment) -> bool:
         return False
     fixes = [_release(each.environment) for each in finding.seen if each.fixed]
     return is_fixed_in(finding, here) or (finding.status is Status.FIXED and min(fixes, default=()) <= _release(here))
+
+
+def compilers_with(finding: Finding) -> dict[str, bool]:
+    """For each compiler that gave it a verdict, whether it has failed there."""
+    found: dict[str, bool] = {}
+    for each in finding.seen:
+        compiler = compiler_of(each.environment.backend)
+        found[compiler] = found.get(compiler, False) or each.failed
+    return found
 
 
 def why_not_fixed(finding: Finding, here: Environment) -> str | None:

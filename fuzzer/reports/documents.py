@@ -12,6 +12,7 @@ import numpy as np
 from fuzzer.findings.corpus import Saved
 from fuzzer.findings.grouping import by_cause, harm_score
 from fuzzer.findings.known import fixed_in, is_packaged, upstream_link
+from fuzzer.findings.life import compilers_with
 from fuzzer.model import Case, Reproducer, Result
 from fuzzer.reports.wording import call_text, program_lines, title
 from strategies.formats import widen
@@ -60,6 +61,7 @@ def finding_document(saved: Saved) -> dict[str, Any]:
         "title": title(finding),
         "cause": finding.cause,
         "place": finding.place and asdict(finding.place),
+        "compilers": compilers_with(finding),
         "digits": finding.digits,
         "harm": finding.harm and asdict(finding.harm) | {"score": harm_score(finding)},
         "reason": finding.smallest.reason,

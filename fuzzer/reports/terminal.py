@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from rich.text import Text
 
+from fuzzer.execution.backends import XLA
 from fuzzer.findings.corpus import Saved
 from fuzzer.findings.grouping import by_cause
 from fuzzer.findings.known import PACKAGED, fixed_in, is_packaged, upstream_link
-from fuzzer.findings.life import fixed_since, last_failing_release
+from fuzzer.findings.life import compilers_with, fixed_since, last_failing_release
 from fuzzer.model import Case, Reproducer, Result, Severity, Status, Verdict
 from fuzzer.reports.wording import (
     array_text,
@@ -98,6 +99,9 @@ def details(saved: Saved) -> Iterator[Text]:
     if finding.worst is not finding.smallest:
         rows.append(("worst", f"{_seen(finding.worst)} (ratio {ratio_text(finding.worst.ratio)})"))
     rows += [("also", _seen(other)) for other in finding.others]
+    if set(compilers := compilers_with(finding)) - {XLA}:
+        said = (f"{name} {'has it' if has_it else 'does not'}" for name, has_it in compilers.items())
+        rows.append(("compilers", ", ".join(said)))
     for sighting in finding.seen:
         seen = sighting.environment
         how = "flaky" if sighting.flaky else "fails" if sighting.failed else "fixed" if sighting.fixed else "passes"

@@ -15,6 +15,7 @@ from fuzzer.checking.rejections import accepted_part, is_rejected, is_rejection
 from fuzzer.drawing.cells import openings_left
 from fuzzer.drawing.choosing import traits_of
 from fuzzer.errors import UsageError, own_fault
+from fuzzer.execution.backends import XLA, compiler_of
 from fuzzer.execution.examples import plain_call
 from fuzzer.execution.runner import SHORT_TIMEOUT
 from fuzzer.execution.stacks import Stack
@@ -261,7 +262,8 @@ class _Explorer:
 
     def _sightings(self, case: Case, backends: tuple[str, ...]) -> tuple[Sighting, ...]:
         sightings = [Sighting(self._checker.environment(case), failed=True)]
-        for backend in backends:
+        # Of a fault under another compiler, the first question is whether XLA has it too.
+        for backend in dict.fromkeys([*backends, *["cpu"] * (compiler_of(case.backend) != XLA)]):
             if backend != case.backend:
                 verdict = self._checker.results(replace(case, backend=backend))[0].verdict
                 if verdict in (Verdict.PASS, Verdict.FAIL):
