@@ -20,7 +20,7 @@ from fuzzer.execution.backends import BACKENDS, Backend
 from fuzzer.execution.stacks import one_at_a_time
 from fuzzer.execution.staging import staged
 from fuzzer.execution.supervisor import Ended, Limits, Supervised
-from fuzzer.execution.text import FUNCTION, definition_lines, setup_lines, source_lines
+from fuzzer.execution.text import FUNCTION, IMPORTS, definition_lines, setup_lines, source_lines
 from fuzzer.jax_internals import COMPILING_FRAME, OLDEST_RUNNER_JAX, why_not_started
 from fuzzer.model import Case, Environment, Kind, Outcome, UsageError
 from fuzzer.model.program import portable_backend
@@ -148,6 +148,13 @@ class Runner:
             return self._exchange(_request(setup, [text], "answer", seconds, x64=x64))
 
         return self._again_if_killed(attempt)
+
+    def call(self, function: str, inputs: Sequence[Any], *, x64: bool = False) -> Outcome:
+        """The outputs of an expression for a function, as this backend runs it."""
+        arrays, buffers = child.packed(inputs)
+        lines = [f"{FUNCTION} = {function}", *self.backend.epilogue]
+        self.start()
+        return self._exchange(_request([IMPORTS], lines, FUNCTION, DEFAULT_TIMEOUT, x64=x64) | arrays, buffers)
 
     def canary_digest(self, expression: str) -> str:
         epilogue = "\n".join(self.backend.epilogue)
