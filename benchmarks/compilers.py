@@ -1,8 +1,8 @@
 """Where XLA and IREE differ over the catalogue. It needs the extra `iree`.
 
 Every op gets one program under jit, which both compilers run on the same inputs: two ordinary sets, and one whose
-exponents span the dtype. Nothing is shrunk. Each op is a line of JSON on standard output, and the table goes to standard
-error.
+exponents span the dtype. Nothing is shrunk. Each op is a line of JSON on standard output, and the table goes to
+standard error.
 """
 
 import argparse

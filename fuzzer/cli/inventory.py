@@ -130,8 +130,8 @@ def backends(names: tuple[str, ...], is_test: bool, as_json: bool) -> int:
 
     Each one is started. A variant counts as available only if a small program gives other bits there than on cpu.
 
-    With --test, those named are probed, or else every device and compiler that is here. The exit status is then 1 if one
-    does what the judge does not allow for, and 2 if one that was named is not available.
+    With --test, those named are probed, or else every device and compiler that is here. The exit status is then 1 if
+    one does what the judge does not allow for, and 2 if one that was named is not available.
 
     \b
     Examples:

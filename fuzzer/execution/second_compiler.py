@@ -4,6 +4,7 @@ It needs only JAX and IREE, because the runner and the snippets hold a copy of i
 """
 
 import functools
+import re
 import subprocess
 from collections.abc import Callable
 from typing import Any
@@ -31,6 +32,7 @@ def backend_compile_with_iree(text: str) -> Any:
         raise NotCompiled("IREE cannot compile it (in 15 s)") from None
     if done.returncode:
         said = done.stderr.decode(errors="replace").partition("error: ")[2].partition("\n")[0]
+        said = re.sub(r"^loc\(.*?\): ", "", said)
         raise NotCompiled(f"IREE cannot compile it ({said[:150] or f'exit status {done.returncode}'})")
     try:
         return iree.runtime.load_vm_flatbuffer(done.stdout, driver="local-sync")["main"]

@@ -108,7 +108,7 @@ class _Prober:
         )
 
     def long_sum(self) -> Reading:
-        """Equal terms round alike, so the error is thousands of roundoffs if they are added in turn, and few in a tree."""
+        """Equal terms round alike, so adding them in turn loses thousands of roundoffs, and a tree loses few."""
         x = widen(self._fmt.round(np.full(_LONG, 0.01)))
         roundoffs = float(abs(self._call("jnp.sum(x)", x) / (x[0] * _LONG) - 1)) / self._fmt.unit_roundoff
         return Reading(round(roundoffs, 1), f"off by {roundoffs:,.1f} roundoffs")
