@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 NAMES = ["throughput", "recall", "mutants", "profile", "spoiling", "calibration", "hard_gradients", "audit"]
-NAMES += ["sweeps", "latency", "scale", "models", "libraries", "solvers", "coverage", "endurance"]
+NAMES += ["sweeps", "latency", "scale", "models", "libraries", "solvers", "coverage", "optimiser", "endurance"]
 
 for name in NAMES:
     print(f"\n== {name}", flush=True)

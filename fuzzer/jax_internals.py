@@ -26,7 +26,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from packaging.version import Version
 
@@ -402,3 +402,36 @@ def passes_in_dump(files: Iterable[str]) -> list[str]:
     """The passes that changed a program, in the order in which they first did, from the names of its dump's files."""
     names = [match[1] for file in sorted(files) if (match := _DUMPED.search(file))]
     return [name for name in dict.fromkeys(names) if name != "pipeline-start"]
+
+
+# XLA's text for HLO. A computation opens on a line of its own, and each instruction is indented on one line:
+#   ROOT %dot.1 = f32[2]{0} fusion(%a, %b), kind=kCustom, calls=%fused, backend_config={...{"kind":"__ynn_fusion"}}
+_COMPUTATION = re.compile(r"(?:ENTRY )?%?([\w.-]+) .*\{$")
+_INSTRUCTION = re.compile(r"\s+(?:ROOT )?%?([\w.-]+) = \(*(\w*).*? ([a-z][\w-]*)\((.*?)\)(?:, (.*))?$")
+_KINDS = tuple(map(re.compile, (r'custom_call_target="(.*?)"', r'"kind":"(.*?)"', r"\bkind=(\w+)")))
+
+
+class HloInstruction(NamedTuple):
+    """A fusion has the `callee` that holds its ops. `kind` is its kind, or the target of a library call."""
+
+    computation: str
+    name: str
+    dtype: str
+    op: str
+    operands: Sequence[str]
+    callee: str
+    kind: str
+
+
+def hlo_instructions(text: str) -> list[HloInstruction]:
+    found, computation = [], ""
+    for line in text.splitlines():
+        if opening := _COMPUTATION.match(line):
+            computation = opening[1]
+        elif match := _INSTRUCTION.match(line):
+            name, dtype, op, operands, rest = match.groups("")
+            callee = re.search(r"\bcalls=%?([\w.-]+)", rest)
+            kind = next((each[1] for pattern in _KINDS if (each := pattern.search(rest))), "")
+            names = re.findall(r"([\w.-]+)(?:, |$)", operands)
+            found.append(HloInstruction(computation, name, dtype, op, names, callee[1] if callee else "", kind))
+    return found

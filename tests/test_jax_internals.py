@@ -345,6 +345,18 @@ def test_a_dump_names_a_pass_unless_it_is_turned_off(switch, tmp_path):
     assert switch.value not in passes(tmp_path / "off", **{switch.option: switch.value})
 
 
+def test_hlo_text_gives_its_ops_their_operands_and_what_a_fusion_holds():
+    with jax.default_device(jax.devices("cpu")[0]):
+        lowered = jax.jit(lambda x: (jnp.sin(x) * x, jnp.linalg.cholesky(x))).lower(np.eye(4, dtype=np.float32))
+    given, made = map(internals.hlo_instructions, (lowered.as_text("hlo"), lowered.compile().as_text()))
+    for found in (given, made):
+        (sine,) = (each for each in found if each.op == "sine")
+        assert [each.op for each in found if sine.name in each.operands] == ["multiply"]
+        assert sine.dtype == "f32"
+        assert any(each.op == "custom-call" and "potrf" in each.kind for each in found)
+    assert [each.kind for each in made if each.callee == sine.computation] == ["kLoop"]
+
+
 # Text and source that go to a runner
 
 

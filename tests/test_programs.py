@@ -183,7 +183,7 @@ def test_a_wrong_rewrite_is_found_reduced_stored_and_shown(cli, plant, tmp_path)
 def test_a_program_that_fails_for_one_op_is_counted_under_that_op(cli, plant):
     plant("maximum = jnp.maximum\njnp.maximum = lambda x, y: maximum(x, y) + 1")
     options = ("--dtype", "float32", "--values", "integers", "--workers", 0, "--json")
-    findings = cli("run", "programs", "--cases", 2, "--seed", 1, *options).json["findings"]
+    findings = cli("run", "programs", "--cases", 2, "--transform", "jit", "--seed", 41, *options).json["findings"]
     assert {each["op"] for each in findings} == {"jax.numpy.maximum"}
 
 

@@ -167,6 +167,8 @@ class Checker:
         listener().begins("judging")
         split_spec = self.split_specification(case)
         spec = split_spec.spec
+        if spec.particulars.unchecked:
+            return [Result(Verdict.UNCHECKED, spec.particulars.unchecked)]
         if granted or (spec.traced and not were_run):
             traced = spec.traced and replace(spec.traced, was_run=were_run and spec.traced.was_run)
             spec = replace(spec, granted_roundoff=granted, traced=traced)

@@ -165,6 +165,6 @@ def split_specification(case: Case, release: tuple[int, ...] | None = None) -> S
     """The specification and split for a case. `release` is that of the JAX that ran it, if not the installed one."""
     particulars = case.program.target.particulars(case)
     split_spec = _of_program(case.program, particulars.reading, release or installed_release(), case.backend == "tpu")
-    if particulars.undefined is None:
+    if particulars.undefined is None and not particulars.unchecked:
         return split_spec
     return replace(split_spec, spec=replace(split_spec.spec, particulars=particulars))

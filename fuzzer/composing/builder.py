@@ -12,7 +12,7 @@ from fuzzer.composing.dtypes import kind_of, range_of
 from fuzzer.composing.emulation import value_of
 from fuzzer.composing.forms import SOURCES, ops_of
 from fuzzer.composing.syntax import Body, Operand, Statement
-from strategies.formats import Array, format_of
+from strategies.formats import Array, format_of, is_float
 from strategies.shapes import Shape
 
 T = TypeVar("T")
@@ -39,6 +39,8 @@ class Builder:
         # The values that the next step can see.
         self.visible: list[str] = []
         self.depth = 0
+        # Its outline so far.
+        self.words: list[str] = []
         self._numbers, self._data = itertools.count(), np.random.default_rng(rng.getrandbits(64))
         self._is_positive, self._has_halves = self.chance(0.3), self.chance(0.25)
 
@@ -114,6 +116,9 @@ class Builder:
     def _values(self, shape: Shape, dtype: str) -> Array:
         if dtype == "bool":
             return np.asarray(self._data.random(shape) < 0.5)
+        if kind_of(dtype) == "c":
+            real, imaginary = (self._values(shape, format_of(dtype).real_name) for _ in range(2))
+            return np.asarray(real + 1j * imaginary, dtype)
         if kind_of(dtype) == "f" and not self.exact:
             sizes = np.exp2(self._data.uniform(-2, 1.5, shape))
             return format_of(dtype).round(sizes if self._is_positive else sizes * self._data.choice((-1, 1), shape))
@@ -132,16 +137,17 @@ class Builder:
         return name
 
     def constant(self, values: Array, shape: Shape) -> str:
-        listed = tuple(values.ravel()[:_PERIOD].astype(np.float64).tolist())
+        """A complex one gets only the real parts, since a program holds only real numbers."""
+        listed = tuple(values.real.ravel()[:_PERIOD].astype(np.float64).tolist())
         return self.add("constant", values=listed, shape=shape, dtype=values.dtype.name)
 
     def literal(self, dtype: str) -> float:
-        if kind_of(dtype) == "f" and not self.exact and self.chance(0.6):
+        if is_float(dtype) and not self.exact and self.chance(0.6):
             # Two large or small factors may each be in range, while the one that they are folded into is not.
             edge = float(f"{format_of(dtype).max ** 0.6:.0e}")
             return self.pick(edge, 1 / edge) if self.chance(0.06) else self.pick(*_GENERAL_LITERALS)
         low, high = range_of(dtype)
-        return self.pick(*(x for x in _EXACT_LITERALS if low <= x <= high and (kind_of(dtype) == "f" or x % 1 == 0)))
+        return self.pick(*(x for x in _EXACT_LITERALS if low <= x <= high and (is_float(dtype) or x % 1 == 0)))
 
     def operand(self, shape: Shape, dtype: str) -> str:
         """A value that is there already, a new argument, or something that is known while compiling."""
@@ -150,7 +156,11 @@ class Builder:
             return self.pick(*alike)
         if self.chance(0.6):
             return self.argument(shape, dtype)
-        if shape and dtype != "bool" and self.chance(0.2):
+        return self.known(shape, dtype)
+
+    def known(self, shape: Shape, dtype: str) -> str:
+        """An array that the compiler can see into."""
+        if shape and kind_of(dtype) in "fi" and self.chance(0.2):
             return self.add("iota", shape=shape, axis=self.rng.randrange(len(shape)), dtype=dtype)
         count = 1 if self.chance(0.2) else min(math.prod(shape), _PERIOD)
         return self.constant(self._values((count,), dtype), shape)

@@ -13,6 +13,7 @@ from strategies.shapes import Shape
 
 _BINARY = {
     "f": ("add", "add", "subtract", "multiply", "multiply", "multiply", "maximum", "minimum"),
+    "c": ("add", "subtract", "multiply", "multiply"),
     "i": (
         *("add", "add", "subtract", "multiply", "multiply", "maximum", "minimum", "and", "or", "xor"),
         *("floor_divide", "mod", "div", "rem", "shift_left", "shift_right"),
@@ -20,9 +21,16 @@ _BINARY = {
     "b": ("and", "or", "xor"),
 }
 _ROUNDED_BINARY = ("divide", "divide", "divide", "divide", "power", "power", "hypot", "logaddexp")
-_UNARY = {"f": ("negative", "abs", "sign", "floor", "ceil", "rint"), "i": ("negative", "abs", "sign"), "b": ("not",)}
+_UNARY = {
+    "f": ("negative", "abs", "sign", "floor", "ceil", "rint"),
+    "c": ("negative", "conj", "conj"),
+    "i": ("negative", "abs", "sign"),
+    "b": ("not",),
+}
 _FUNCTIONS = [
-    name for name, form in FORMS.items() if form.law is Law.APPROXIMATES and not form.family and "{1}" not in form.text
+    name
+    for name, form in FORMS.items()
+    if form.law is Law.APPROXIMATES and not form.family and "{1}" not in form.text and "f" in form.kinds
 ]
 # Simplifiers know identities among these.
 _ALGEBRAIC = ("exp", "log", "sqrt", "rsqrt", "reciprocal", "integer_pow", "tanh")
@@ -46,13 +54,22 @@ def arithmetic(b: Builder, x: str) -> str:
         return b.add("multiply", x, x)
     if b.chance(0.05):
         return b.add("clip", x, _partner(b, x), _partner(b, x))
-    form = b.pick(*_BINARY[kind], *(_ROUNDED_BINARY if kind == "f" and not b.exact else ()))
+    form = b.pick(*_BINARY[kind], *(_ROUNDED_BINARY if kind in "fc" and not b.exact else ()))
     return b.add(form, *[x, _partner(b, x)][:: b.pick(1, 1, -1)])
 
 
 def function(b: Builder, x: str) -> str:
     form = b.pick(*(_ALGEBRAIC if b.chance(0.6) else _FUNCTIONS))
     return b.add(form, x, y=b.pick(2, 2, 3, 4, -1, -2) if form == "integer_pow" else None)
+
+
+def applied(form: str, how: str, b: Builder, x: str) -> str:
+    """One elementwise form. `how` x gets its other operand: "self", a "constant", or any, with x on the "right"."""
+    if form not in (*_BINARY["f"], *_BINARY["i"], *_ROUNDED_BINARY):
+        return b.add(form, x, y=b.pick(2, 2, 3, -1, -2) if form == "integer_pow" else None)
+    if how == "constant":
+        return b.add(form, x, b.literal(b.dtype_of(x)) if b.chance(0.7) else b.known(b.shape(x), b.dtype_of(x)))
+    return b.add(form, *[x, x if how == "self" else _partner(b, x)][:: -1 if how == "right" else 1])
 
 
 def compare(b: Builder, x: str) -> str:
@@ -71,6 +88,8 @@ def select(b: Builder, x: str) -> str:
 
 
 def convert(b: Builder, x: str) -> str:
+    if b.kind(x) == "c":
+        return b.add(b.pick("real", "imag", "modulus"), x)
     others = (b.dtype, b.dtype, "float32", "float32", "bfloat16", "float16", "int32", "bool", *INTEGER_DTYPES)
     return b.add("astype", x, dtype=b.pick(*(dtype for dtype in others if dtype != b.dtype_of(x))))
 

@@ -57,7 +57,7 @@ def values_for_steps(draft: Draft) -> Iterator[Draft]:
             continue
         value = values[step.name]
         yield _replaced(draft, step.name, **{step.name: value})
-        listed = tuple(value.astype(np.float64).ravel().tolist())
+        listed = tuple(value.real.astype(np.float64).ravel().tolist())
         listed = listed[:1] if len(set(listed)) == 1 else listed
         if step.form not in SOURCES and len(listed) <= _MOST_IN_A_CONSTANT:
             settings = (("values", listed), ("shape", value.shape), ("dtype", value.dtype.name))
@@ -67,7 +67,7 @@ def values_for_steps(draft: Draft) -> Iterator[Draft]:
 def literals_for_scalars(draft: Draft) -> Iterator[Draft]:
     for name, x in draft.inputs.items():
         if not x.ndim and name not in draft.block.results and np.isfinite(x):
-            yield Draft(draft.block.renamed({name: float(x)}), draft.inputs)  # type: ignore[dict-item]
+            yield Draft(draft.block.renamed({name: float(x.real)}), draft.inputs)  # type: ignore[dict-item]
 
 
 def without_steps(draft: Draft) -> Iterator[Draft]:
@@ -123,15 +123,19 @@ def smaller_settings(draft: Draft) -> Iterator[Draft]:
                 yield _replaced(draft, step.name, step._replace(operands=operands))
 
 
+def cast(x: Array, dtype: str) -> Array:
+    return (x if kind_of(dtype) == "c" else x.real).astype(dtype)
+
+
 def retyped(draft: Draft, old: str, new: str) -> Draft:
     def change(step: Statement) -> list[Statement]:
         settings = {key: new if value == old else value for key, value in step.settings}
         if step.form == "constant" and step.options["dtype"] == old:
-            settings["values"] = tuple(np.array(settings["values"]).astype(new).astype(np.float64).tolist())
+            settings["values"] = tuple(np.array(settings["values"]).astype(new).real.astype(np.float64).tolist())
         return [step._replace(settings=tuple(settings.items()))]
 
     with np.errstate(all="ignore"):
-        inputs = {name: x.astype(new) if x.dtype.name == old else x for name, x in draft.inputs.items()}
+        inputs = {name: cast(x, new) if x.dtype.name == old else x for name, x in draft.inputs.items()}
         return Draft(draft.block.rewritten(change), inputs)
 
 
@@ -139,8 +143,8 @@ def plainer_dtypes(draft: Draft) -> Iterator[Draft]:
     dtypes = {value.dtype.name for value in values_in(draft.block, draft.inputs).values()}
     for old in sorted(dtypes - {"float32", "bool"}):
         yield retyped(draft, old, "float32")
-        if kind_of(old) == "i":
-            yield retyped(draft, old, "int32")
+        if plain := {"i": "int32", "c": "complex64"}.get(kind_of(old)):
+            yield retyped(draft, old, plain)
 
 
 def _sides_of(draft: Draft) -> dict[Place, int]:
@@ -182,12 +186,16 @@ def _shortened(draft: Draft, places: Sequence[Place], side: int, *, from_end: bo
     return Draft(draft.block.rewritten(change), inputs)
 
 
-def _plainer(x: Array) -> Iterator[Array]:
+def plainer(x: Array) -> Iterator[Array]:
     """Numbers that count up show where an element went. A short period lets a snippet write a large array out."""
     counting = np.resize(np.arange(1, 8) if x.size > 9 else np.arange(1, 10), x.shape).astype(x.dtype)
+    turned = np.asarray(counting - 2j if np.iscomplexobj(x) else counting, x.dtype)
     if np.array_equal(x, counting):
         return
     yield counting
+    if np.iscomplexobj(x):
+        yield from [] if np.array_equal(x, turned) else [turned, np.asarray(np.round(x, 1))]
+        return
     if x.size > _MOST_ONE_BY_ONE:
         periods = [np.resize(x.ravel()[:period], x.shape) for period in (1, 7, 31)]
         yield from itertools.takewhile(lambda y: not np.array_equal(x, y), periods)
@@ -207,7 +215,7 @@ def _held(numbers: Sequence[float], x: Array) -> list[float]:
 def plainer_data(draft: Draft) -> Iterator[Draft]:
     """These need no new compilation."""
     for name, x in draft.inputs.items():
-        yield from (Draft(draft.block, {**draft.inputs, name: plain}) for plain in _plainer(x))
+        yield from (Draft(draft.block, {**draft.inputs, name: plain}) for plain in plainer(x))
 
 
 def periodic_data(draft: Draft) -> Iterator[Draft]:

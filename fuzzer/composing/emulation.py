@@ -23,16 +23,17 @@ from fuzzer.graph.graph import Graph
 from fuzzer.graph.steps import Slot, Step
 from fuzzer.oracle.arithmetic import Float64
 from fuzzer.specs import Spec
-from strategies.formats import Array, FloatFormat, format_of, is_float
+from strategies.formats import Array, FloatFormat, format_of, is_float, real_parts, widen
 
 # A real intermediate differs a little from ours, so one within this share of the largest number may have overflowed.
-_SAFE_RANGE = 1 / 2
+SAFE_RANGE = 1 / 2
 _FLOAT64_BITS = 53
+_BESIDE_THE_CUT = 2.0**-12
 
 
 @dataclass(frozen=True)
 class Emulated:
-    """`outputs` are in float64, with NaN where any result may be right."""
+    """`outputs` are in float64 or complex128, with NaN where any result may be right."""
 
     outputs: Sequence[Array]
     is_exact: bool
@@ -44,19 +45,27 @@ class _Bounds(NamedTuple):
 
     @staticmethod
     def of(x: Array) -> "_Bounds":
-        sizes = abs(np.asarray(x, np.float64))
+        sizes = abs(real_parts(x).astype(np.float64))
         mantissas, exponents = np.frexp(sizes[np.isfinite(sizes) & (sizes > 0)])
         whole = np.ldexp(mantissas, _FLOAT64_BITS).astype(np.int64)
         lowest_bits = np.ldexp((whole & -whole).astype(np.float64), exponents - _FLOAT64_BITS)
-        return _Bounds(float(sizes.max()), float(lowest_bits.min(initial=1)))
+        # A complex product adds two real ones.
+        return _Bounds(float(sizes.max()) * (1 + np.iscomplexobj(x)), float(lowest_bits.min(initial=1)))
 
     def fit(self, fmt: FloatFormat) -> bool:
         """Whether every multiple of the grain up to the size is a normal number of this format."""
         return self.grain >= fmt.smallest_normal and self.size * fmt.unit_roundoff <= self.grain
 
 
-def _flushed(x: Array, fmt: FloatFormat) -> Array:
+def flushed(x: Array, fmt: FloatFormat) -> Array:
+    if np.iscomplexobj(x):
+        return np.asarray(flushed(x.real, fmt) + 1j * flushed(x.imag, fmt))
     return np.where(abs(x) < fmt.smallest_normal, 0, x)
+
+
+def is_on_the_cut(z: Array) -> Array:
+    """Beside the negative real axis, a rounding or the sign of a zero picks the side."""
+    return np.asarray(abs(z.imag) <= -_BESIDE_THE_CUT * z.real)
 
 
 class _Emulator:
@@ -72,9 +81,11 @@ class _Emulator:
         self.is_exact = self.is_exact and self._stays_exact(step, form, operands, fmt)
         if self.is_exact or not step.rounds:
             return [result]
-        in_range = self._reach(step, form, operands, result, fmt) <= _SAFE_RANGE * fmt.max
-        rounded = _flushed(fmt.round(result).astype(np.float64), fmt)
-        self.has_flushed |= bool(np.any((rounded == 0) & (result != 0)))
+        in_range = self._reach(step, form, operands, result, fmt) <= SAFE_RANGE * fmt.max
+        if form.has_cut and fmt.is_complex:
+            in_range = in_range & ~is_on_the_cut(operands[0])
+        rounded = flushed(widen(fmt.round(result)), fmt)
+        self.has_flushed |= bool(np.any((real_parts(rounded) == 0) & (real_parts(result) != 0)))
         return [np.where(in_range, rounded, np.nan)]
 
     def _stays_exact(self, step: Step, form: Form, operands: Sequence[Array], fmt: FloatFormat) -> bool:
@@ -97,32 +108,35 @@ class _Emulator:
             return np.asarray(abs(result))
         count, terms = len(operands[: form.data]), form.terms(*operands, **step.params["settings"])
         sizes = [abs(x) for x in operands[:count]]
-        if terms * math.prod(max(float(x.max()), 1) for x in sizes) <= _SAFE_RANGE * fmt.max:
+        if terms * math.prod(max(float(x.max()), 1) for x in sizes) <= SAFE_RANGE * fmt.max:
             return np.asarray(abs(result))
         # A mean is divided only after it has been summed.
-        return computed(Float64(), step, [*sizes, *operands[count:]]) * (terms if form.name == "mean" else 1)
+        return abs(computed(Float64(), step, [*sizes, *operands[count:]])) * (terms if form.name == "mean" else 1)
+
+
+def _in_hardware(y: Array) -> Array:
+    return np.asarray(y, np.complex128 if np.iscomplexobj(y) else np.float64)
 
 
 def _unless_changed(emulated: Array, exact: Array, spec: Spec) -> Array:
     """NaN where flushing has changed a result outright, as it does the ceiling of a tiny number."""
     floor = format_of(spec.dtype).smallest_normal if is_float(spec.dtype) else 0
-    return np.where(np.isclose(emulated, np.asarray(exact, np.float64), rtol=1 / 2, atol=floor), emulated, np.nan)
+    return np.where(np.isclose(emulated, _in_hardware(exact), rtol=1 / 2, atol=floor), emulated, np.nan)
 
 
 def emulate(graph: Graph, inputs: Sequence[Array]) -> Emulated:
     m = Float64()
     loaded = [m.load(x) for x in inputs]
-    flushed = [
-        _flushed(wide, format_of(x.dtype)) if is_float(x.dtype) else wide
-        for x, wide in zip(inputs, loaded, strict=True)
+    normal = [
+        flushed(wide, format_of(x.dtype)) if is_float(x.dtype) else wide for x, wide in zip(inputs, loaded, strict=True)
     ]
     # A subnormal may be flushed at any step, and JAX may round a literal twice.
-    has_subnormals = not all(map(np.array_equal, loaded, flushed))
+    has_subnormals = not all(map(np.array_equal, loaded, normal))
     is_plain = not has_subnormals and all(_Bounds.of(x).grain >= 1 / 16 for x in graph.constants)
     emulator = _Emulator(is_exact=is_plain)
     emulator.has_flushed = has_subnormals
     try:
-        outputs = [np.asarray(y, np.float64) for y in graph.evaluate(m, flushed, observer=emulator)]
+        outputs = list(map(_in_hardware, graph.evaluate(m, normal, observer=emulator)))
         if emulator.has_flushed:
             outputs = list(map(_unless_changed, outputs, graph.evaluate(m, loaded), graph.outputs))
     except Undefined:

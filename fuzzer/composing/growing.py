@@ -3,7 +3,9 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from random import Random
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from fuzzer.composing import computations, movements
 from fuzzer.composing.builder import MOST_OPS, Builder
 from fuzzer.composing.draft import Draft
 from fuzzer.composing.dtypes import INTEGER_DTYPES, stored_literal
-from fuzzer.composing.forms import family_of, ops_of
+from fuzzer.composing.forms import FORMS, Form, Law, family_of, ops_of
 from fuzzer.composing.syntax import TESTS, Body, Operand
 from strategies.formats import is_float
 from strategies.shapes import Shape
@@ -21,7 +23,31 @@ Grow = Callable[[Builder, str], str]
 
 _TRIES = 12
 _MOST_ROWS = 9
+_DEEPEST_VMAP = 3
+_STAIRCASES = ("sign", "floor", "ceil", "rint")
 _WILD_FAMILIES = ("dense", "ordinary", "scaled", "scaled", "offset", "exponents", "cancelling", "thresholds")
+
+
+class Outline(NamedTuple):
+    """The kinds of a program's steps in order, in the words of `identities`, and perhaps its first shape."""
+
+    words: tuple[str, ...]
+    shape: Shape | None = None
+
+    def varied(self, rng: Random) -> "Outline":
+        """With a word put in, changed or left out, or as it is: each program of one outline has its own settings."""
+        at, word = rng.randint(0, len(self.words)), rng.choice(list(_GROWERS))
+        put, dropped = rng.choice((((), 0), ((word,), 0), ((word,), 0), ((word,), 1), ((), len(self.words) > 2)))
+        return Outline((*self.words[:at], *put, *self.words[at + dropped :]), rng.choice((self.shape, None)))
+
+    @property
+    def forms(self) -> list[Form]:
+        return [FORMS[name] for word in self.words for name in word.split(":") if name in FORMS]
+
+    @property
+    def rounds(self) -> bool:
+        """Whether it has a step that exact data cannot go through."""
+        return "function" in self.words or any(form.law is Law.APPROXIMATES for form in self.forms)
 
 
 def _chain(b: Builder, x: str, length: int) -> str:
@@ -94,6 +120,8 @@ def _vmap(b: Builder, x: str) -> str:
     rows = [np.asarray(b.values[name].take(0, own)) for name, own in zip([x, *others], (axis, 0), strict=False)]
 
     def example(row: str, index: str | None = None) -> str:
+        if b.depth < _DEEPEST_VMAP and b.shape(row) and b.chance(0.3):
+            return _vmap(b, row)
         indexed = b.pick(movements.dynamic_slice, movements.dynamic_update_slice, movements.gather)
         return _chain(b, indexed(b, row) if index else row, b.pick(1, 2) - bool(index))
 
@@ -101,7 +129,7 @@ def _vmap(b: Builder, x: str) -> str:
     return b.add("vmap", x, *others, blocks=[body], in_axes=axis or None, out_axes=b.pick(None, None, 1))
 
 
-def _twin(b: Builder, x: str) -> str:
+def _twin(b: Builder, x: str, joining: str = "") -> str:
     """Join x with a like step on other data, since compilers factor out what two branches have in common."""
     step = b.step_of(x)
     if step is None or step.blocks or not (named := [each for each in step.operands if isinstance(each, str)]):
@@ -112,6 +140,8 @@ def _twin(b: Builder, x: str) -> str:
         old = b.pick(*named)
         new = b.operand(b.shape(old), b.dtype_of(old))
         other = b.add(step.form, *(new if each == old else each for each in step.operands), **step.options)
+    if joining:
+        return b.add(joining, x, other)
     if b.shape(other) == b.shape(x) and b.chance(0.75):
         forms = ("and", "or") if b.kind(x) == "b" else ("add", "add", "subtract", "multiply", "maximum", "divide")
         return b.add(b.pick(*forms), x, other)
@@ -150,6 +180,7 @@ _GROWERS: dict[str, tuple[Grow, float]] = {
     "while": (_while, 1.5),
     "vmap": (_vmap, 1.5),
 }
+CONTROL = ("cond", "scan", "while", "vmap")
 _SLICES = ("slice", "dynamic_slice", "gather")
 _CONSUMERS = ("reduce", "dot", "conv", "window")
 # The steps that a compiler likes to merge with one of this family. Two of one family always are.
@@ -173,15 +204,27 @@ _NEIGHBOURS = {
 }
 
 
-def _extended(b: Builder, x: str) -> str | None:
+def _grower(word: str) -> Grow:
+    name, _, how = word.partition(":")
+    if name in _GROWERS:
+        return partial(_twin, joining=how) if how else _GROWERS[name][0]
+    return partial(computations.applied, name, how)
+
+
+def _extended(b: Builder, x: str, word: str | None = None) -> str | None:
+    """One more step, of that kind if one is given. The builder notes the kind of each step outside a block."""
     step, names = b.step_of(x), list(_GROWERS)
-    barred = {*("function", "softmax") * b.exact, *("cond", "scan", "while", "vmap") * (b.depth > 0 and b.chance(0.9))}
+    is_too_deep = b.depth >= _DEEPEST_VMAP or (b.depth > 0 and b.chance(0.8))
+    barred = {*("function", "softmax") * b.exact, *CONTROL * is_too_deep}
     weights = [0 if name in barred else weight for name, (_, weight) in _GROWERS.items()]
     family = family_of(step) if step else None
     near = [name for name in (family, *_NEIGHBOURS.get(family or "", ())) if name in _GROWERS and name not in barred]
     for _ in range(_TRIES):
         name = b.pick(*near) if near and b.chance(0.55) else b.rng.choices(names, weights)[0]
-        if result := b.attempt(lambda name=name: _GROWERS[name][0](b, x)):  # type: ignore[misc]
+        name = name if word is None else word
+        if result := b.attempt(partial(_grower(name), b, x)):
+            made = b.steps[-1].form
+            b.words += [made if name in ("", "function") and made != "clip" else name] * (not b.depth)
             return result
     return None
 
@@ -202,20 +245,26 @@ def _first_shape(b: Builder) -> Shape:
     return tuple(sides)
 
 
-def _grown(b: Builder) -> Body | None:
-    dtype = b.pick("int32", *INTEGER_DTYPES) if b.exact and b.chance(0.15) else b.dtype
-    shape, length = _first_shape(b), b.pick(2, 3, 3, 4, 4, 5, 5, 6, 7, MOST_OPS)
+def _grown(b: Builder, outline: Outline, most_elements: float) -> tuple[Body, Shape] | None:
+    needs_integers = any(form.kinds in ("i", "ib") for form in outline.forms)
+    dtype = b.pick("int32", *INTEGER_DTYPES) if needs_integers or (b.exact and b.chance(0.15)) else b.dtype
+    shape, length = outline.shape or _first_shape(b), b.pick(2, 3, 3, 4, 4, 5, 5, 6, 7, MOST_OPS)
+    while math.prod(shape) > most_elements:
+        shape = tuple(side // 2 if side == max(shape) else side for side in shape)
     x = b.attempt(lambda: b.operand(shape, dtype) if b.chance(0.3) else b.argument(shape, dtype))
-    while x and b.op_count < length and (longer := _extended(b, x)):
-        x = longer
     if x is None:
         return None
+    for word in outline.words:
+        x = _extended(b, x, word) or x
+    length = b.op_count + b.pick(0, 0, 1, 2) if outline.words else length
+    while b.op_count < length and (longer := _extended(b, x)):
+        x = longer
     block = Body((), tuple(b.steps), (x,)).pruned()
     if len(ops_of(block)) < 2:
         return None
     # A value that is also returned cannot be fused away, nor its buffer reused.
     kept = [step.name for step in block.steps[:-1] if step.operands and b.chance(0.06)]
-    return block._replace(results=(*kept, x))
+    return block._replace(results=(*kept, x)), shape
 
 
 @dataclass(frozen=True)
@@ -224,6 +273,16 @@ class Grown:
 
     draft: Draft
     builder: Builder
+    outline: Outline
+
+    @property
+    def differentiable(self) -> list[str]:
+        """The float inputs that reach the last result through floats alone, and through no staircase."""
+        b, reaching = self.builder, set[Operand](self.draft.block.results[-1:])
+        for step in reversed(self.draft.block.steps):
+            if step.name in reaching and is_float(b.dtype_of(step.name)) and step.form not in _STAIRCASES:
+                reaching |= Body((), (step,), ()).used()
+        return [name for name, x in self.draft.inputs.items() if name in reaching and is_float(x.dtype)]
 
     def with_other_data(self, families: Sequence[str] | None = None) -> Iterator[Draft]:
         """Running a compiled program again costs next to nothing. Exact data vary only in their indices and signs."""
@@ -240,10 +299,19 @@ class Grown:
             yield Draft(self.draft.block, inputs)
 
 
-def draw_program(rng: Random, dtype: str, *, exact: bool | None = None) -> Grown:
-    """2 to 8 ops, whose floats are mostly of `dtype`."""
-    exact = rng.random() < 0.7 if exact is None else exact
+FREE = Outline(())
+
+
+def draw_program(
+    rng: Random, dtype: str, *, exact: bool | None = None, outline: Outline = FREE, most_elements: float = math.inf
+) -> Grown:
+    """2 to 8 ops, whose floats are mostly of `dtype`. It follows as much of the outline as fits.
+
+    `most_elements` bounds its first operand.
+    """
+    exact = rng.random() < 0.7 and not outline.rounds if exact is None else exact
     while True:
         b = Builder(rng, dtype, exact=exact)
-        if block := _grown(b):
-            return Grown(Draft(block, b.inputs), b)
+        if found := _grown(b, outline, most_elements):
+            return Grown(Draft(found[0], b.inputs), b, Outline(tuple(b.words), found[1]))
+        outline = outline._replace(shape=None)

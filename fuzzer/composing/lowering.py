@@ -22,7 +22,7 @@ from fuzzer.oracle.arithmetic import Arithmetic, Float64
 from fuzzer.oracle.numbers import Num, OracleGaveUp, to_hardware
 from fuzzer.oracle.operations import Operation, Rounding
 from fuzzer.specs import Spec
-from strategies.formats import Array
+from strategies.formats import Array, format_of
 from strategies.shapes import Shape
 
 _MOST_ROWS = 64
@@ -143,6 +143,7 @@ class _Lowering:
         if any(kind_of(slot.dtype.name) != form.selectors for slot in selectors):
             raise ValueError("an index or a condition has the wrong dtype")
         dtype_of_result = form.result or settings.get("dtype") or settings.get("preferred_element_type") or dtype
+        dtype_of_result = format_of(dtype).real_name if form.gives_reals else dtype_of_result
         kind_of(dtype_of_result)
         return self._step_of(form, [*self._operands(data, dtype), *selectors], settings, dtype_of_result)
 

@@ -23,7 +23,7 @@ def _data(value: Any) -> str:
 
 
 def _number(value: float, dtype: str) -> float:
-    return {"f": float, "i": int, "b": bool}[kind_of(dtype)](value)  # type: ignore[no-any-return]
+    return {"f": float, "c": float, "i": int, "b": bool}[kind_of(dtype)](value)  # type: ignore[no-any-return]
 
 
 def _typed(value: float, dtype: str) -> str:
@@ -32,7 +32,8 @@ def _typed(value: float, dtype: str) -> str:
 
 
 def _constant(values: tuple[float, ...], shape: tuple[int, ...], dtype: str) -> str:
-    short = [float(shortest(x, format_of(dtype))) if kind_of(dtype) == "f" else _number(x, dtype) for x in values]
+    real = format_of(format_of(dtype).real_name) if kind_of(dtype) in "fc" else None
+    short = [float(shortest(x, real)) if real else _number(x, dtype) for x in values]
     if len(short) == 1 and shape:
         return f"jnp.full({_data(shape)}, {_data(short[0])}, {dtype!a})"
     if math.prod(shape) <= max(len(short), _MOST_NESTED):
@@ -76,7 +77,7 @@ class Writer:
         is_mixed = any(isinstance(x, str) for x in step.operands[count:])
         operands += [_counter(x) if is_mixed else str(int(x)) for x in step.operands[count:]]
         derived = form.fields(*(spec.shape for spec in named), **settings) if form.fields else {}
-        low, high = (-math.inf, math.inf) if kind_of(dtype) == "f" else range_of(dtype)
+        low, high = (-math.inf, math.inf) if kind_of(dtype) in "fc" else range_of(dtype)
         rest = {key: value for key, value in settings.items() if f"{{{key}}}" not in form.text and key not in derived}
         text: str = form.text
         return text.format(

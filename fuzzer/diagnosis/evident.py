@@ -5,7 +5,6 @@ import textwrap
 
 import numpy as np
 
-from fuzzer.execution.backends import compiler_of
 from fuzzer.model import Case, Finding, Kind
 from fuzzer.model.result import WRONG_VALUES
 from strategies.formats import widen
@@ -26,22 +25,12 @@ def is_at_the_supports_edge(case: Case) -> bool:
 
 
 def evident_cause(finding: Finding) -> str | None:
-    if not finding.target.promises_accuracy:
-        return _of_composed(finding)
     if finding.kind in WRONG_VALUES and is_at_the_supports_edge(finding.smallest.case):
         return "rounding at `loc + scale`, the end of the support of some distributions"
-    return _of_exception(finding) if finding.kind is Kind.ERROR and finding.target.is_jaxs else None
+    return of_exception(finding) if finding.kind is Kind.ERROR and finding.target.is_jaxs else None
 
 
-def _of_composed(finding: Finding) -> str:
-    """The shrinker has tried XLA's switches already, and the signature has the one that mends it."""
-    needs, backend = finding.signature.needs, finding.smallest.case.backend
-    part = next((need for need in needs if need.startswith("XLA's")), compiler_of(backend))
-    steps = " with ".join(f"`{need}`" for need in needs if need not in (part, backend)) or "a program"
-    return f"{'miscompilation of' if finding.kind in WRONG_VALUES else f'{finding.kind} on'} {steps} in {part}"
-
-
-def _of_exception(finding: Finding) -> str:
+def of_exception(finding: Finding) -> str:
     """One `raise` has one message, whatever the op and its shapes."""
     message = finding.smallest.reason.partition("raises ")[2] or finding.smallest.reason
     general = re.sub(r"\w*\[[^\]]*\]|\([^)]*\)|\b\d+\b", "...", message)

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import time
 from collections.abc import Iterator
 
 from fuzzer import jax_internals
@@ -11,7 +12,7 @@ from fuzzer.execution.staging import staged
 from fuzzer.jax_internals import Switch, without_pass
 from fuzzer.model import Case, Kind, Result, Verdict
 
-_MOST_PASSES = 24
+_MOST_PASSES = 32
 # The most specific come first: a fault in a library kernel also goes away if the simplifier does not lead up to it.
 _USUAL = (
     jax_internals.NO_YNNPACK,
@@ -46,10 +47,24 @@ def _passes_that_act(checker: Checker, case: Case) -> Iterator[Switch]:
         return map(without_pass, jax_internals.passes_in_dump(os.listdir(folder))[:_MOST_PASSES])
 
 
+def _can_be_switched(checker: Checker, case: Case, result: Result) -> bool:
+    # Options need one jit around everything, and that alone may hide the fault.
+    is_xlas = result.kind is not Kind.HANG and compiler_of(case.backend) == XLA
+    return is_xlas and not _mends(checker, case, result, without_pass(""))
+
+
+def guilty_pass(checker: Checker, case: Case, seconds: float) -> Switch | None:
+    """Of the passes without which a failing case passes, the last to begin. An earlier one may only lead up to it."""
+    result, stop_at = checker.check(case, TRYING), time.monotonic() + seconds
+    if not (result.failed and _can_be_switched(checker, case, result)):
+        return None
+    tried = (each for each in reversed(list(_passes_that_act(checker, case))) if time.monotonic() < stop_at)
+    return next((switch for switch in tried if _mends(checker, case, result, switch)), None)
+
+
 def mending_switches(checker: Checker, case: Case, result: Result) -> list[Switch]:
     """Every one that was tried and makes the case pass, the most specific first."""
-    # Options need one jit around everything, and that alone may hide the fault.
-    if result.kind is Kind.HANG or compiler_of(case.backend) != XLA or _mends(checker, case, result, without_pass("")):
+    if not _can_be_switched(checker, case, result):
         return []
     switches = [*_USUAL, *_FURTHER]
     # XLA aborts without some of its passes, so those are tried only in a process that can be replaced.

@@ -20,6 +20,8 @@ from strategies.layouts import BatchLayout, batch_layouts
 
 _WRAPPERS = ("jit", "jit", "jit", "vmap", "vmap", "vmap", "vmap", "scan", "checkpoint", "shard_map")
 _FIRST_ORDER = ("vjp", "jvp", "grad", "vjp", "jvp", "grad", "jacfwd", "jacrev")
+# A donated buffer can be overwritten too soon only where several steps read it, as in a composed program.
+_FEEDS = tuple(feed for feed in FEEDS if feed != "donated")
 _DEEPEST = 3
 _MOST_EVALUATIONS = 400
 _JOINED_LANES = 8
@@ -130,7 +132,7 @@ def _batch(draw: st.DrawFn, program: Program, name: str, most: int, fixed_size: 
 
 
 def _feeds(draw: st.DrawFn, program: Program) -> tuple[str, ...]:
-    feeds = [draw(st.sampled_from(FEEDS if spec.shape and all(spec.shape) else FEEDS[:2])) for spec in program.inputs]
+    feeds = [draw(st.sampled_from(_FEEDS if spec.shape and all(spec.shape) else _FEEDS[:2])) for spec in program.inputs]
     first_sharded = feeds.index("sharded") if "sharded" in feeds else 0
     return tuple(
         "argument" if feed == "sharded" and spec.shape[0] != program.inputs[first_sharded].shape[0] else feed

@@ -17,10 +17,9 @@ from packaging.version import Version
 
 from fuzzer.execution import child
 from fuzzer.execution.backends import BACKENDS, Backend
-from fuzzer.execution.stacks import one_at_a_time
 from fuzzer.execution.staging import staged
 from fuzzer.execution.supervisor import Ended, Limits, Supervised
-from fuzzer.execution.text import FUNCTION, IMPORTS, definition_lines, setup_lines, source_lines
+from fuzzer.execution.text import FUNCTION, IMPORTS, definition_lines, setup_lines
 from fuzzer.jax_internals import COMPILING_FRAME, OLDEST_RUNNER_JAX, why_not_started
 from fuzzer.model import Case, Environment, Kind, Outcome, UsageError
 from fuzzer.model.program import portable_backend
@@ -111,11 +110,11 @@ class Runner:
         return Environment(jax, jaxlib, portable_backend(self.backend.name), device)
 
     def run(
-        self, case: Case, seconds: float = DEFAULT_TIMEOUT, setup: Sequence[str] = (), *, is_stack: bool = False
+        self, case: Case, seconds: float = DEFAULT_TIMEOUT, setup: Sequence[str] = (), *, around: Sequence[str] = ()
     ) -> Outcome:
         """`setup` follows the target's own, to define objects that no text of its own leads to.
 
-        If it `is_stack`, each input has one more axis than the program takes, with a call for each of its entries.
+        The lines `around` wrap FUNCTION for this one call.
         """
         stage = staged(case.program)
         if case.program not in self._programs and self._is_old():
@@ -123,12 +122,8 @@ class Runner:
         arrays, buffers = child.packed(case.inputs)
         lines = [*definition_lines(stage), *self.backend.epilogue]
         request = _request([*setup_lines(stage), *setup], lines, FUNCTION, seconds, x64=case.program.x64) | arrays
-        if is_stack:
-            # Text around an op may use methods that only JAX's arrays have, or that NumPy would compute.
-            takes_numpy = not stage.op.template and case.program.view is None
-            request["around"] = "\n".join(
-                [*source_lines(one_at_a_time), f"{FUNCTION} = one_at_a_time({FUNCTION}, {takes_numpy})"]
-            )
+        if around:
+            request["around"] = "\n".join(around)
         request["cache"] = self.cache
 
         def attempt() -> Outcome:

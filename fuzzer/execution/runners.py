@@ -25,9 +25,9 @@ from fuzzer.execution.backends import Backend, find_backend
 from fuzzer.execution.jaxprs import Listing, ask_of_jaxpr, fingerprint, listed
 from fuzzer.execution.releases import cache_folder
 from fuzzer.execution.runner import DEFAULT_TIMEOUT, SHORT_TIMEOUT, Runner, processor
-from fuzzer.execution.stacks import Stack
+from fuzzer.execution.stacks import Stack, one_at_a_time
 from fuzzer.execution.staging import staged
-from fuzzer.execution.text import FUNCTION, IMPORTS, definition_lines, setup_lines
+from fuzzer.execution.text import FUNCTION, IMPORTS, definition_lines, setup_lines, source_lines
 from fuzzer.model import Case, Environment, Kind, Outcome, Program, Target
 from fuzzer.model.program import INTERPRETER
 
@@ -98,7 +98,10 @@ class Runners:
     def run_stack(self, stack: Stack, seconds: float) -> Outcome:
         """The outputs of all its members, stacked. Only a program that has text can be run so."""
         members = Case(stack.program, stack.whole.inputs)
-        return self[stack.whole.backend].run(members, seconds, is_stack=True)
+        # Text around an op may use methods that only JAX's arrays have, or that NumPy would compute.
+        takes_numpy = not stack.program.target.op.template and stack.program.view is None
+        around = [*source_lines(one_at_a_time), f"{FUNCTION} = one_at_a_time({FUNCTION}, {takes_numpy})"]
+        return self[stack.whole.backend].run(members, seconds, around=around)
 
     @contextmanager
     def caching(self, backends: Iterable[str]) -> Iterator[None]:

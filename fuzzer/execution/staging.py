@@ -116,8 +116,8 @@ def staged(program: Program) -> Staged:
         levels.insert(0, inner_specs(layer, levels[0]))
     if len(levels[0]) != len(program.operands):
         raise ValueError(f"{program.transform} of {program.target.name} does not take {len(program.inputs)} inputs")
-    if not program.target.promises_accuracy and program.layers not in ((), (Layer("jit"),)):
-        raise ValueError(f"{program.target.name} run eagerly or under a plain jit")
+    if not program.target.promises_accuracy and any(TRANSFORMS[layer.name].batches for layer in program.layers):
+        raise ValueError(f"{program.target.name} have their batches inside them, and take none around them")
     x64 = program.x64 or any(spec.dtype in _WIDE_FLOATS for spec in levels[0])
     plain = replace(program, inputs=tuple(levels[0]), layers=(), x64=x64, highest_precision=False, compiler_options=())
     semantics = _semantics(plain)
@@ -128,6 +128,7 @@ def staged(program: Program) -> Staged:
         if transform.takes:
             names += (transform.takes + (str(len(names)) if transform.takes in names else ""),)
         is_reversed = any(TRANSFORMS[site.layer.name].is_reverse for site in sites)
-        sites.append(Site(layer, meaning, names, specs, is_reversed))
+        is_outermost_jit = layer.name == "jit" and len(sites) == len(program.layers) - 1
+        sites.append(Site(layer, meaning, names, specs, is_reversed, program.compiler_options * is_outermost_jit))
         meaning = transform.meaning(sites[-1])
     return Staged(program, plain, semantics, tuple(sites), meaning, names)

@@ -97,7 +97,7 @@ def definition_lines(staged: Staged) -> list[str]:
             lines.append(f"{FUNCTION}{len(lines)} = {expression}")
             expression = f"{FUNCTION}{len(lines) - 1}"
         expression = write(site, expression)
-    if options := dict(staged.program.compiler_options):
+    if (options := dict(staged.program.compiler_options)) and not any(site.options for site in staged.sites):
         expression = f"jax.jit({expression}, compiler_options={options!a})"
     if staged.program.highest_precision:
         if staged.states_a_precision:

@@ -23,6 +23,8 @@ class Site:
     specs: Sequence[Spec]
     # Whether a derivative inside it is taken in reverse mode.
     is_reversed: bool = False
+    # For the outermost layer, if it is a jit: XLA's options.
+    options: tuple[tuple[str, object], ...] = ()
 
     @property
     def batch_size(self) -> int:
@@ -92,8 +94,9 @@ def _mesh(devices: int) -> str:
 
 
 def _jit_text(site: Site, f: str) -> str:
+    options = f", compiler_options={dict(site.options)!a}" * bool(site.options)
     if not site.layer.feeds:
-        return f"jax.jit({f})"
+        return f"jax.jit({f}{options})"
     inside, outside = [], {}
     for name, spec, feed in zip(site.names, site.specs, site.layer.feeds, strict=True):
         inside.append({"transposed": f"{name}.T", "strided": f"{name}[..., ::2]"}.get(feed, name))
@@ -101,9 +104,16 @@ def _jit_text(site: Site, f: str) -> str:
             mesh = _mesh(math.gcd(spec.shape[0], HOST_DEVICES))
             sharding = f'jax.sharding.NamedSharding({mesh}, jax.sharding.PartitionSpec("i"))'
             outside[name] = f"jax.device_put({name}, {sharding})"
+        elif feed == "donated":
+            # A copy, so that the caller's array survives.
+            outside[name] = f"jnp.array({name})"
         elif feed != "constant":
             outside[name] = {"transposed": f"{name}.T", "strided": f"jnp.repeat({name}, 2, -1)"}.get(feed, name)
-    return _lambda(site.names, _call(f"jax.jit({_lambda(list(outside), _call(f, inside))})", list(outside.values())))
+    passed = [feed for feed in site.layer.feeds if feed != "constant"]
+    if donated := [place for place, feed in enumerate(passed) if feed == "donated"]:
+        options += f", donate_argnums={_tuple(donated)}"
+    jitted = f"jax.jit({_lambda(list(outside), _call(f, inside))}{options})"
+    return _lambda(site.names, _call(jitted, list(outside.values())))
 
 
 def _jit(site: Site) -> Meaning:

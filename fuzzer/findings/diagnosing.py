@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fuzzer.checking.checker import REPLAYING, Checker
+from fuzzer.diagnosis.compiler_faults import cause_in_the_compiler
 from fuzzer.diagnosis.evident import evident_cause
 from fuzzer.diagnosis.harm import harm_of
 from fuzzer.findings.corpus import Saved, change_finding
@@ -13,11 +14,15 @@ from fuzzer.model import Finding, Reproducer, UsageError
 
 # For the experiments on one finding: in a campaign, and where a diagnosis is all that was asked for.
 _SECONDS, _PATIENT_SECONDS = 2, 10
+# Each of XLA's passes costs a compilation, and they get so many times as long.
+_FOR_THE_PASSES = 10
 
 
 def diagnosed(checker: Checker, finding: Finding, seconds: float = _SECONDS) -> Finding:
     """By experiment. The finding must be ready to run, and this JAX must have its fault."""
     finding = replace(finding, harm=harm_of(checker, finding))
+    if not finding.target.promises_accuracy:
+        return replace(finding, cause=cause_in_the_compiler(checker, finding, _FOR_THE_PASSES * seconds), place=None)
     if cause := evident_cause(finding):
         return replace(finding, cause=cause, place=None)
     from fuzzer.diagnosis.labels import with_cause

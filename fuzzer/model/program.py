@@ -8,7 +8,7 @@ Everything else in the package works on these three, and never asks which kind o
 `fuzzer.targets`.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -21,7 +21,7 @@ from fuzzer.specs import Spec
 from strategies.formats import Array, FloatFormat, format_of, is_float
 from strategies.values import Recipe
 
-FEEDS = ("argument", "constant", "transposed", "strided", "sharded")
+FEEDS = ("argument", "constant", "transposed", "strided", "sharded", "donated")
 # What begins the name of a backend that is another interpreter's JAX.
 INTERPRETER = "python:"
 
@@ -68,7 +68,7 @@ class Program:
     x64: bool = False
     # The positions of float operands that carry no rounding, such as labels.
     exact: tuple[int, ...] = ()
-    # The rest are for experiments, and are never stored. XLA's options apply under one more jit.
+    # The rest are for experiments, and are never stored. XLA's options go to the outermost jit, or to one more.
     highest_precision: bool = False
     compiler_options: tuple[tuple[str, Any], ...] = ()
     reading: Reading = Reading()  # noqa: RUF009  (A tuple cannot change.)
@@ -124,6 +124,8 @@ class Drawn:
     inputs: Sequence[Sequence[Array]] = ()
     # It is one of several that a visit takes only while they are quick.
     is_brief: bool = False
+    # To be among the `tried` of later visits, if the program takes the optimiser somewhere new.
+    keepsake: Hashable = None
 
 
 # Yields simpler cases than a failing one. They need not be well typed, nor fail: the shrinker finds that out.

@@ -80,6 +80,8 @@ class Particulars:
     undefined: Array | None = None
     # The program itself holds numbers as extreme as those that make a failure less severe.
     is_extreme: bool = False
+    # Why outputs cannot be judged here, though an exception still can.
+    unchecked: str | None = None
 
 
 @dataclass(frozen=True)

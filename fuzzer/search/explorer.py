@@ -17,9 +17,10 @@ from fuzzer.drawing.choosing import traits_of
 from fuzzer.errors import UsageError, own_fault
 from fuzzer.execution.backends import XLA, compiler_of
 from fuzzer.execution.examples import plain_call
+from fuzzer.execution.optimised import optimiser_traits
 from fuzzer.execution.runner import SHORT_TIMEOUT
 from fuzzer.execution.stacks import Stack
-from fuzzer.model import Case, Finding, Kind, Result, Severity, Sighting, Signature, Status, Verdict
+from fuzzer.model import Case, Finding, Kind, Program, Result, Severity, Sighting, Signature, Status, Verdict
 from fuzzer.model.cells import Draw, Misfit
 from fuzzer.model.program import Drawn
 from fuzzer.model.result import WRONG_VALUES
@@ -67,6 +68,7 @@ class _Explorer:
         # A hang takes a minute to find again and close in on, and the replay of its finding has looked already.
         if any(known.kind is Kind.HANG and known.status is not Status.FIXED for known in visit.known):
             self.report.seen.add(_HANGS)
+        self._gave_outputs: set[Program] = set()
         self._found = found or self.report.findings.append
 
     def run(self) -> None:
@@ -80,6 +82,8 @@ class _Explorer:
             draw = Draw(visit.cell, visit.seed, visit.families, self.report.seen, visit.number)
             for drawn in visit.target.draw(replace(draw, is_quick=visit.is_quick, recurs=visit.is_opening)):
                 self._try_program(drawn)
+                if drawn.keepsake is not None and not self._is_over():
+                    self._keep_if_new(drawn)
                 has_had_enough = visit.most_cases is None and time.monotonic() - start > _SECONDS_FOR_BRIEF_PROGRAMS
                 if self._is_over() or visit.is_quick or (drawn.is_brief and has_had_enough):
                     return
@@ -102,6 +106,8 @@ class _Explorer:
                     else self._try(replace(trial, backend=backend))
                 )
                 trials.note(result)
+                if result.got is not None and backend == visit.backends[0]:
+                    self._gave_outputs.add(drawn.program)
                 # More inputs to this program would only say the same again, or wait again.
                 is_hopeless = result.verdict is Verdict.UNCHECKED and not (result.values or result.near_misses)
                 if (result.got is None or is_hopeless) and not is_rejection(result):
@@ -109,6 +115,15 @@ class _Explorer:
             self.report.is_promising |= trials.has_climbed_far
             if not backends:
                 return
+
+    def _keep_if_new(self, drawn: Drawn) -> None:
+        case = Case(drawn.program, tuple(drawn.inputs[0]), self._visit.backends[0])
+        # What gave no outputs would crash or hang again.
+        if case.program not in self._gave_outputs:
+            return
+        traits = optimiser_traits(self._checker.runners[case.backend], case, self._checker.timeout)
+        if not traits <= self.report.seen:
+            self.report.seen |= {*traits, drawn.keepsake}
 
     def _is_over(self) -> bool:
         return self.report.tally.cases == self._most_cases or time.monotonic() > self._stop_at

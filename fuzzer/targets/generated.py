@@ -4,8 +4,9 @@ Nobody claims that such a program is a stable formula. So it answers only for qu
 rounding the program as written can do? Where nothing can round, that is equality.
 """
 
+import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -15,30 +16,41 @@ import numpy as np
 
 from fuzzer.composing import edits
 from fuzzer.composing.draft import Draft
-from fuzzer.composing.dtypes import kind_of, stored_literal
+from fuzzer.composing.dtypes import FLOAT_DTYPES, kind_of, stored_literal
 from fuzzer.composing.emulation import emulate, values_in
 from fuzzer.composing.forms import FORMS, family_of, ops_of
-from fuzzer.composing.growing import draw_program
+from fuzzer.composing.growing import CONTROL, FREE, Outline, draw_program
+from fuzzer.composing.identities import IDENTITIES
 from fuzzer.composing.lowering import lowered
 from fuzzer.composing.syntax import Body, read_body
 from fuzzer.composing.writing import Writer
 from fuzzer.drawing.cells import cell_for, usable_dtypes
 from fuzzer.errors import UsageError
 from fuzzer.execution.cases import CallOptions, case_for
+from fuzzer.execution.staging import staged
+from fuzzer.execution.transforms import TRANSFORMS, order_of
 from fuzzer.graph.graph import Graph
 from fuzzer.model import Case, Kind, Layer, Program, Result, Signature, Spec, Target
 from fuzzer.model.cells import Cell, Draw, Misfit, Turn
 from fuzzer.model.program import Drawn, Move, Moves, portable_backend
 from fuzzer.model.semantics import Code, Description, Particulars, Semantics
+from fuzzer.targets import generated_calls as calls
 from fuzzer.targets.base import BaseTarget
 from fuzzer.targets.catalogued import catalogued
+from fuzzer.targets.function import written_graph
+from fuzzer.targets.generated_derivatives import derivative_particulars
 from fuzzer.targets.records import meaning_from, record_for
 from fuzzer.verdict.severity import is_extreme
-from strategies.formats import REAL_DTYPES
+from strategies.formats import COMPLEX_DTYPES, REAL_DTYPES, Array
 
 JIT = (Layer("jit"),)
 _CALLEE = "program"
 _PROGRAMS_A_VISIT = 24
+# The shares of programs that follow an identity, that vary a kept one, and whose inputs are constant or donated.
+_OF_IDENTITIES, _OF_KEPT, _WITH_FEEDS = 0.35, 0.3, 0.25
+# Of the derivatives that are left, so many have a loop, a branch or a vmap.
+_WITH_CONTROL = 0.5
+_TRIES = 20
 # These only bring data into the shape that a fault needs.
 _LAYOUTS = {"reshape", "transpose", "broadcast"}
 _EXACT_FAMILIES = {"integers", "halves"}
@@ -53,7 +65,7 @@ class _Checked:
 
 def _checked(program: Program) -> _Checked:
     """Raises ValueError unless the program's keywords are well-typed statements."""
-    return _checked_parts(program.operands, program.inputs, program.kwargs)
+    return _checked_parts(program.operands, program.inputs[: len(program.operands)], program.kwargs)
 
 
 @lru_cache(maxsize=16)
@@ -72,27 +84,43 @@ def _checked_parts(
 
 
 def draft_of(case: Case) -> Draft:
-    return Draft(_checked(case.program).body, dict(zip(case.program.operands, case.inputs, strict=True)))
+    return Draft(_checked(case.program).body, dict(zip(case.program.operands, case.inputs, strict=False)))
 
 
-def case_of(draft: Draft, layers: tuple[Layer, ...] = JIT, backend: str = "cpu") -> Case:
+def case_of(
+    draft: Draft, layers: tuple[Layer, ...] = JIT, backend: str = "cpu", directions: Sequence[Array] = ()
+) -> Case:
+    """The layers count the draft's inputs, unused ones too. Raises ValueError if it does not take their derivatives."""
+    used = draft.block.pruned().used()
+    places = [at for at, name in enumerate(draft.inputs) if name in used]
     draft = draft.tidied()
     specs, keywords = (
         tuple(map(Spec.of, draft.inputs.values())),
         (("results", draft.block.results), ("steps", draft.block.steps)),
     )
     # The keywords name every dtype that a step makes.
-    x64 = "float64" in repr((specs, keywords))
-    return Case(
-        Program(PROGRAMS, tuple(draft.inputs), specs, keywords, layers, x64=x64), tuple(draft.inputs.values()), backend
-    )
+    x64 = any(wide in repr((specs, keywords)) for wide in ("float64", "complex128"))
+    plain = Program(PROGRAMS, tuple(draft.inputs), specs, keywords, x64=x64)
+    return calls.under_layers(Case(plain, tuple(draft.inputs.values()), backend), layers, places, directions)
+
+
+def _called_alike(case: Case, draft: Draft) -> Iterator[Case]:
+    """An edited draft under the case's layers. A step's value that has become an input is also differentiated in."""
+    count, layers = len(case.program.operands), case.program.layers
+    # The feeds of directions would be taken for those of new inputs.
+    choices = [tuple(replace(layer, feeds=layer.feeds[:count]) for layer in layers)]
+    if len(draft.inputs) > count and order_of(layers):
+        choices.append(tuple(replace(each, wrt=count) if TRANSFORMS[each.name].order else each for each in choices[0]))
+    for choice in choices:
+        with suppress(ValueError):
+            yield case_of(draft, choice, case.backend, case.inputs[count:])
 
 
 def _moves(*kinds: Callable[[Draft], Iterator[Draft]]) -> tuple[Move, ...]:
     def as_move(edit: Callable[[Draft], Iterator[Draft]]) -> Move:
         def move(case: Case, _: Result) -> Iterator[Case]:
             drafts = (draft for draft in edit(draft_of(case)) if ops_of(draft.block.pruned()))
-            return (case_of(draft, case.program.layers, case.backend) for draft in drafts)
+            return (each for draft in drafts for each in _called_alike(case, draft))
 
         return move
 
@@ -106,23 +134,30 @@ def _as_catalogued_call(case: Case, _: Result) -> Iterator[Case]:
         return
     step, values = draft.block.steps[-1], values_in(draft.block, draft.inputs)
     dtype = next(values[name].dtype.name for name in step.operands if isinstance(name, str))
-    if dtype not in REAL_DTYPES:
+    if dtype not in FLOAT_DTYPES:
         return
     operands = [values[x] if isinstance(x, str) else stored_literal(x, dtype) for x in step.operands]
-    feeds = tuple("argument" if x in draft.inputs else "constant" for x in step.operands)
-    layers = (Layer("jit", feeds=feeds if "constant" in feeds else ()),) if case.program.layers else ()
-    with suppress(UsageError):
+    # What is no input is a constant, whose place is past theirs.
+    count = len(draft.inputs)
+    places = [list(draft.inputs).index(str(x)) if x in draft.inputs else count for x in step.operands]
+    layers = [
+        replace(layer, feeds=(*(layer.feeds[:count] or ["argument"] * count), "constant"))
+        if layer.name == "jit"
+        else layer
+        for layer in case.program.layers
+    ]
+    with suppress(UsageError, ValueError):
         call = case_for(
             catalogued(form.op), operands, {**step.options, **form.keywords}, CallOptions(backend=case.backend)
         )
-        yield call.changed(layers=layers)
+        yield calls.under_layers(call, layers, places, case.inputs[count:])
 
 
 def _in_other_dtypes(case: Case, _: Result) -> Iterator[Case]:
     own = case.program.format.name
-    for dtype in REAL_DTYPES:
+    for dtype in REAL_DTYPES if own in REAL_DTYPES else COMPLEX_DTYPES:
         if dtype != own:
-            yield case_of(edits.retyped(draft_of(case), own, dtype), case.program.layers, case.backend)
+            yield from _called_alike(case, edits.retyped(draft_of(case), own, dtype))
 
 
 def _holds_extreme_numbers(case: Case) -> bool:
@@ -134,18 +169,58 @@ def _holds_extreme_numbers(case: Case) -> bool:
     return any(is_extreme(x).any() for x in (written, *whole))
 
 
+def _outline(rng: Random, draw: Draw, *, exact: bool | None, has_derivative: bool) -> Outline:
+    kept = sorted((each for each in draw.tried if isinstance(each, Outline)), key=repr)
+    chance, outline = rng.random(), FREE
+    if chance < _OF_IDENTITIES:
+        outline = Outline(rng.choice(IDENTITIES))
+    elif kept and chance < _OF_IDENTITIES + _OF_KEPT:
+        outline = rng.choice(kept).varied(rng)
+    elif has_derivative and rng.random() < _WITH_CONTROL:
+        outline = Outline((rng.choice(CONTROL),))
+    return FREE if exact and outline.rounds else outline
+
+
+def _drawn(rng: Random, draw: Draw) -> Drawn | None:
+    """None if no program was found that suits its transforms."""
+    wanted = {family in _EXACT_FAMILIES for family in draw.families or ()}
+    exact, dtype, stack = wanted.pop() if len(wanted) == 1 else None, draw.cell.dtype, draw.cell.stack
+    with_feeds = stack is None and rng.random() < _WITH_FEEDS
+    stack = calls.draw_stack(rng, is_complex=dtype in COMPLEX_DTYPES) if stack is None else stack
+    has_derivative = any(TRANSFORMS[name].order for name in stack)
+    for _ in range(_TRIES):
+        outline = _outline(rng, draw, exact=exact, has_derivative=has_derivative)
+        grown = draw_program(rng, dtype, exact=exact, outline=outline, most_elements=calls.most_elements(stack))
+        if (layers := calls.draw_layers(rng, grown, stack, with_feeds=with_feeds)) is None:
+            continue
+        # Other constants would make another program, and the directions count toward a derivative's cost.
+        others = (
+            () if with_feeds else itertools.islice(grown.with_other_data(draw.families), 1 if has_derivative else None)
+        )
+        with suppress(ValueError):
+            cases = [
+                case_of(Draft(each.block, {**grown.draft.inputs, **each.inputs}), layers)
+                for each in (grown.draft, *others)
+            ]
+            staged(cases[0].program)
+            return Drawn(cases[0].program, inputs=[case.inputs for case in cases], keepsake=grown.outline)
+    return None
+
+
 class Generated(BaseTarget):
-    op = replace(record_for("programs", (), family="programs"), dtypes=REAL_DTYPES)
+    op = replace(record_for("programs", (), family="programs"), dtypes=FLOAT_DTYPES)
     is_jaxs = True
     promises_accuracy = False
     share = 0.2
     moves = Moves(
         parts=(
+            calls.without_derivatives,
+            calls.plainer_calls,
             *_moves(edits.fewer_results, edits.values_for_steps, edits.without_control, edits.without_steps),
             *_moves(edits.fewer_settings, edits.plainer_dtypes),
             _as_catalogued_call,
         ),
-        shapes=_moves(edits.periodic_data, edits.shorter_axes, edits.smaller_settings),
+        shapes=(*_moves(edits.periodic_data, edits.shorter_axes, edits.smaller_settings), calls.plainer_directions),
         values=_moves(edits.plainer_data, edits.plainer_constants, edits.literals_for_scalars),
         dtypes=(_in_other_dtypes,),
         most_programs=300,
@@ -162,14 +237,12 @@ class Generated(BaseTarget):
         return Cell(usable[number // 2 % len(usable)] if number % 2 or "float32" not in usable else "float32")
 
     def draw(self, draw: Draw) -> Iterator[Drawn]:
-        if draw.cell.stack not in (None, (), ("jit",)):
-            raise Misfit("composed programs run under jit or eagerly; their loops and vmaps are drawn with them")
-        wanted = {family in _EXACT_FAMILIES for family in draw.families or ()}
-        exact, layers = wanted.pop() if len(wanted) == 1 else None, () if draw.cell.stack == () else JIT
-        for number in range(_PROGRAMS_A_VISIT):
-            grown = draw_program(Random(f"{draw.seed}/{number}"), draw.cell.dtype, exact=exact)
-            cases = [case_of(draft, layers) for draft in (grown.draft, *grown.with_other_data(draw.families))]
-            yield Drawn(cases[0].program, inputs=[case.inputs for case in cases])
+        stack = draw.cell.stack or ()
+        if any(TRANSFORMS[name].batches for name in stack):
+            raise Misfit("composed programs have their loops and vmaps inside them, and take none around them")
+        if draw.cell.dtype in COMPLEX_DTYPES and not calls.takes_complex(stack):
+            raise Misfit("few composed programs are holomorphic, so in complex dtypes they take only jvp and vjp")
+        yield from filter(None, (_drawn(Random(f"{draw.seed}/{number}"), draw) for number in range(_PROGRAMS_A_VISIT)))
 
     def code(self, program: Program) -> Code:
         return Code(_CALLEE, ("from jax import lax",), _checked(program).lines)
@@ -177,13 +250,19 @@ class Generated(BaseTarget):
     def semantics(self, program: Program) -> Semantics:
         if program.view is not None:
             raise ValueError("a composed program is judged by all of its results")
-        graph = _checked(program).graph
+        # The forms have no slopes of their own. Those come from the jaxpr of the value, as for a user's function.
+        graph = Graph(_checked(program).graph.block, for_derivatives=lambda: written_graph(Case(program, ())))
         return Semantics(meaning_from(program, graph.outputs, graph), graph)
 
     def particulars(self, case: Case) -> Particulars:
-        emulated = emulate(_checked(case.program).graph, case.inputs)
+        program, is_extreme = case.program, _holds_extreme_numbers(case)
+        emulated = emulate(_checked(program).graph, case.inputs[: len(program.operands)])
         undefined = np.concatenate([np.isnan(y).ravel() for y in emulated.outputs])
-        return Particulars(is_exact=emulated.is_exact, undefined=undefined, is_extreme=_holds_extreme_numbers(case))
+        if not order_of(program.layers):
+            return Particulars(is_exact=emulated.is_exact, undefined=undefined, is_extreme=is_extreme)
+        if undefined.any():
+            return Particulars(undefined=np.ones(math.prod(staged(program).meaning.split.outputs[0].shape), bool))
+        return replace(derivative_particulars(case), is_extreme=is_extreme)
 
     def signature(self, case: Case, result: Result, region: str | None, compiler_part: str) -> Signature:
         """A cause is known by the families of the ops that it needs, and by the part of XLA that it needs.
@@ -199,9 +278,10 @@ class Generated(BaseTarget):
         # These subtract the largest logit from all. If that gives NaN, how the logits were made is beside the point.
         if "softmax" in families and result.kind is Kind.NONFINITE:
             needs = ["softmax"]
+        needs += calls.needs_of(case.program)
         if portable_backend(case.backend) != "cpu":
             needs.append(case.backend)
-        return Signature(self.name, 0, result.kind, "any", tuple(needs))
+        return Signature(self.name, order_of(case.program.layers), result.kind, "any", tuple(needs))
 
     def describe(self, program: Program) -> Description:
         try:

@@ -127,7 +127,8 @@ class Comparison:
             self._try_nearby_inputs(over)
         if not self.spec.asks_inputs:
             self._forgive_the_formula(regular)
-        if self.at_kinks.any() and not self.failing.any():
+        # The chain rule over subgradients need not give one, so that is asked only of a formula that someone chose.
+        elif self.at_kinks.any() and not self.failing.any():
             self.violation = subgradients.violation(example, self.at_kinks, np.minimum(self.steps, self.inputs))
         if not self.is_of_rule:
             self._look_for_digits(regular)
@@ -152,8 +153,9 @@ class Comparison:
         is_zero = self.is_linear & (example.values == 0) & ~example.discrete
         self.lacking = has_none & ~self.failing & ~is_zero
         doubtful = np.isfinite(example.got) & ((self.lacking & self.is_linear) | (has_none & self.is_slight))
-        if doubtful.any() and self.spec.asks_inputs:
-            self._refute_wide_tolerances(doubtful)
+        if not (doubtful.any() and self.spec.asks_inputs):
+            return
+        self._refute_wide_tolerances(doubtful)
         if self.spec.traced and self.spec.order and np.any(doubtful & self.lacking):
             self._blame_cancelling_terms(doubtful & self.lacking)
 

@@ -84,6 +84,9 @@ def typical_output(spec: Specification) -> float:
     try:
         for seed in range(1 if is_lanewise or spec.cost > _COSTLY else _TYPICAL_CALLS):
             operands = benign_operands(spec.op, call, program.format, seed)
+            # A traced program may have real and integer operands beside complex ones.
+            kinds = (np.dtype(each.dtype).kind for each in spec.inputs)
+            operands = [x if kind == "c" else x.real for x, kind in zip(operands, kinds, strict=False)]
             if is_lanewise:
                 # A high order, as of polygamma, has huge values, which would make light of any error at a low one.
                 operands = [np.minimum(x, 2).astype(x.dtype) if x.dtype.kind == "i" else x for x in operands]

@@ -17,6 +17,9 @@ _FUNCTIONS = (
     "jax.scipy.special.erf",
     *("jnp.sin", "jnp.cos", "jax.nn.silu"),
 )
+# These take complex data too. Each has one value everywhere, or else one branch cut.
+_ENTIRE = ("exp", "expm1", "reciprocal", "integer_pow", "sin", "cos", "sinh", "cosh", "tanh")
+_WITH_A_CUT = ("log", "sqrt", "rsqrt", "power")
 COMPARISONS = {
     "less": "<",
     "less_equal": "<=",
@@ -28,8 +31,9 @@ COMPARISONS = {
 
 
 def _library(name: str, operands: str = "{0}", **fields: Any) -> Form:
-    text = f"{name}({operands})"
-    return Form(name.rpartition(".")[2], defined_as(name), text, Law.APPROXIMATES, kinds="f", op=name, **fields)
+    short, text = name.rpartition(".")[2], f"{name}({operands})"
+    fields |= {"kinds": "fc" if short in (*_ENTIRE, *_WITH_A_CUT) else "f", "has_cut": short in _WITH_A_CUT}
+    return Form(short, defined_as(name), text, Law.APPROXIMATES, op=name, **fields)
 
 
 def _numpy(name: str, law: Law, text: str = "", kinds: str = "fi", **fields: Any) -> Form:
@@ -59,11 +63,14 @@ def _shifted(x: Array, places: Array, sign: int) -> Array:
 
 
 FORMS = [
-    _numpy("add", Law.ADDS, "{0} + {1}"),
-    _numpy("subtract", Law.ADDS, "{0} - {1}"),
-    _numpy("multiply", Law.MULTIPLIES, "{0} * {1}"),
-    _numpy("divide", Law.APPROXIMATES, "{0} / {1}", "f"),
-    _numpy("negative", Law.MOVES, "-{0}"),
+    _numpy("add", Law.ADDS, "{0} + {1}", "fci"),
+    _numpy("subtract", Law.ADDS, "{0} - {1}", "fci"),
+    _numpy("multiply", Law.MULTIPLIES, "{0} * {1}", "fci"),
+    _numpy("divide", Law.APPROXIMATES, "{0} / {1}", "fc"),
+    _numpy("negative", Law.MOVES, "-{0}", "fci"),
+    _numpy("conj", Law.MOVES, kinds="c"),
+    *(_numpy(name, Law.MOVES, kinds="c", gives_reals=True) for name in ("real", "imag")),
+    Form("modulus", defined_as("jnp.abs"), "jnp.abs({0})", Law.APPROXIMATES, kinds="c", op="jnp.abs", gives_reals=True),
     _numpy("abs", Law.MOVES),
     *(_numpy(name, Law.ORDERS) for name in ("maximum", "minimum", "sign")),
     *(_numpy(name, Law.ORDERS, kinds="f") for name in ("floor", "ceil", "rint")),
@@ -72,7 +79,7 @@ FORMS = [
     ),
     Form("where", lambda _, x, y, p: np.where(p, x, y), "jnp.where({2}, {0}, {1})", Law.MOVES, data=2, selectors="b"),
     *(_numpy(name, Law.DECIDES, f"{{0}} {sign} {{1}}", "fib", result="bool") for name, sign in COMPARISONS.items()),
-    Form("astype", lambda _, x, *, dtype: x, "{0}.astype({dtype})", Law.CONVERTS, op="jnp.astype"),
+    Form("astype", lambda _, x, *, dtype: x, "{0}.astype({dtype})", Law.CONVERTS, kinds="fib", op="jnp.astype"),
     Form("not", lambda _, x: 1 - x, "~{0}", Law.DECIDES, kinds="b"),
     _on_integers("and", np.bitwise_and, "{0} & {1}", "ib"),
     _on_integers("or", np.bitwise_or, "{0} | {1}", "ib"),

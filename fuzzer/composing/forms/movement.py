@@ -166,8 +166,8 @@ FORMS = [
     _moving("tril", lambda x, *, k: np.where(np.tri(x.shape[-2], x.shape[-1], k, bool), x, 0), "jnp.tril({0}, {k})"),
     _moving("gather", _gather, "{0}.at[{skipped}{selectors}].get(mode={mode}, fill_value={nought})", data=1),
     _moving("take_along_axis", _take_along, "jnp.take_along_axis({0}, {1}, {axis}, mode='clip')", "gather", data=1),
-    _scatter_form("set", None, Law.MOVES, "fib"),
-    _scatter_form("add", np.add, Law.ADDS, "fi"),
+    _scatter_form("set", None, Law.MOVES, "fcib"),
+    _scatter_form("add", np.add, Law.ADDS, "fci"),
     _scatter_form("max", np.maximum, Law.ORDERS, "fi"),
     _scatter_form("min", np.minimum, Law.ORDERS, "fi"),
 ]

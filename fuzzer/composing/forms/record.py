@@ -40,13 +40,17 @@ class Form:
     law: Law
     # Faults in the forms of one family are taken for one cause. Empty for a form that works element by element.
     family: str = ""
-    # The dtypes of the data: floats, integers, booleans.
-    kinds: str = "fib"
+    # The dtypes of the data: real floats, complex ones, integers, booleans.
+    kinds: str = "fcib"
     # How many leading operands are data, which share one dtype. The others are of the kind `selectors`.
     data: int | None = None
     selectors: str = "i"
     # The result's dtype, where neither the data nor a setting gives it.
     result: str | None = None
+    # From complex data it gives real numbers of the same precision.
+    gives_reals: bool = False
+    # On complex data it jumps across the negative real axis.
+    has_cut: bool = False
     # `check(*shapes, **settings)` raises for a step that the definition would take, and JAX or memory would not.
     check: Callable[..., object] = lambda *_, **__: None
     # `terms(*operands, **settings)`: how many are summed in each result.

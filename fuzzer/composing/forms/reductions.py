@@ -27,9 +27,9 @@ def _reduction(name: str, law: Law, kinds: str, extra: str = "") -> Form:
 
 
 def _cumulative(name: str, law: Law) -> Form:
-    op = f"lax.{name}"
+    op, kinds = f"lax.{name}", "fci" if law is Law.ADDS else "fi"
     return Form(
-        name, defined_as(op), f"{op}({{0}}, {{axis}}, {{rest}})", law, "cumulative", "fi", terms=_reduced, op=op
+        name, defined_as(op), f"{op}({{0}}, {{axis}}, {{rest}})", law, "cumulative", kinds, terms=_reduced, op=op
     )
 
 
@@ -84,7 +84,7 @@ def _pool(name: str, identity: float, start: str, law: Law) -> Form:
         "{rest})",
         law,
         "window",
-        "fi",
+        "fci" if law is Law.ADDS else "fi",
         terms=lambda _, window_dimensions, **__: math.prod(window_dimensions),
         op="lax.reduce_window",
         keywords=keywords,
@@ -132,8 +132,8 @@ def _normalising(name: str) -> Form:
 
 
 FORMS = [
-    _reduction("sum", Law.ADDS, "fi", "{own_dtype}"),
-    _reduction("mean", Law.ADDS, "f"),
+    _reduction("sum", Law.ADDS, "fci", "{own_dtype}"),
+    _reduction("mean", Law.ADDS, "fc"),
     _reduction("max", Law.ORDERS, "fib"),
     _reduction("min", Law.ORDERS, "fib"),
     _cumulative("cumsum", Law.ADDS),
@@ -162,7 +162,7 @@ FORMS = [
         "lax.dot_general({0}, {1}, {dimension_numbers}, {rest})",
         Law.MULTIPLIES,
         "dot",
-        "fi",
+        "fci",
         terms=lambda x, _, dimension_numbers, **__: math.prod(x.shape[axis] for axis in dimension_numbers[0][0]),
         check=_check_dot,
         op="lax.dot_general",
@@ -173,7 +173,7 @@ FORMS = [
         "lax.conv_general_dilated({0}, {1}, {window_strides}, {padding}, {rest})",
         Law.MULTIPLIES,
         "conv",
-        "fi",
+        "fci",
         terms=lambda _, kernel, dimension_numbers, **__: kernel.size // kernel.shape[dimension_numbers[1].index("O")],
         check=_check_conv,
         op="lax.conv_general_dilated",
