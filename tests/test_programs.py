@@ -133,9 +133,20 @@ def test_an_undefined_element_excuses_none_of_the_others(checker):
             [0.13],
         ),
         ([statement("t0", "log_softmax", "x0", axis=0)], [[0, -20]], [0, -20], [-1e-4, -20]),
+        # It may also fuse the product with the difference, and not with the maximum.
+        (
+            [
+                statement("t0", "multiply", "x0", 0.3),
+                statement("t1", "max", "t0", axis=(0,)),
+                statement("t2", "subtract", "t0", "t1"),
+            ],
+            [[1.7]],
+            [2e-8],
+            [1e-4],
+        ),
         ([statement("t0", "gelu", "x0")], [[-6]], [0], [-1e-3]),
     ],
-    ids=["a regrouped sum", "log_softmax", "gelu"],
+    ids=["a regrouped sum", "log_softmax", "a fused product", "gelu"],
 )
 def test_terms_that_cancel_out_of_sight_are_allowed_for_and_no_more(checker, steps, inputs, allowed, wrong):
     case = case_of(*steps, **{f"x{k}": np.float32(x) for k, x in enumerate(inputs)})

@@ -72,7 +72,7 @@ def _operation(form: Form, step: Step) -> Operation:
         floor = fmt.smallest_normal / fmt.unit_roundoff
         return Operation(Rounding.COMPOUND, fmt, hidden_terms=lambda *xs: form.hidden_terms(*xs) + floor)
     if not form.family:
-        return Operation(Rounding.ONCE, fmt)
+        return Operation(Rounding.ONCE, fmt, adds=form.law is Law.ADDS)
     return Operation(Rounding.SUM if form.law is Law.ADDS else Rounding.CONTRACTION, fmt)
 
 

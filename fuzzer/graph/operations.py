@@ -64,4 +64,4 @@ def computation(
         terms = len(params["fft_lengths"])
     elif rounding is Rounding.PRODUCT:
         terms = max(map(math.prod, operands)) // max(math.prod(result), 1)
-    return Operation(rounding, fmt, terms, primitive in _KEEP_NONZERO)
+    return Operation(rounding, fmt, terms, primitive in _KEEP_NONZERO, adds=primitive in ("add", "add_any", "sub"))

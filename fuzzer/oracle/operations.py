@@ -59,3 +59,5 @@ class Operation:
     truncates: bool = False
     # It chooses the course of an adaptive loop.
     steers: bool = False
+    # It is the sum or the difference of its two operands.
+    adds: bool = False

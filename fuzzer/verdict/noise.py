@@ -63,6 +63,9 @@ class NoiseModel:
     # The amplitude for literals, and whether short decimals such as 0.999 get it too.
     literals: Callable[[FloatFormat], float] | None = None
     moves_decimals: bool = False
+    # A compiler may compute a value again for each use, and fuse one of those products with a sum. So t - max(t) is 0
+    # only to within a rounding of t (JAX FAQ, "jit changes the exact numerics of outputs").
+    recomputes: bool = False
     # For the error of hardware floats themselves: their own underflow and overflow are noise too.
     is_doubt: bool = False
     is_differenced: bool = False
@@ -211,6 +214,8 @@ class Noise(Summation):
             results = [_back_in_range(y, operands) for y in results]
         if operation.hidden_terms and self._model.as_written:
             results = [self._added(m, y, operation.hidden_terms(*operands), amplitude) for y in results]
+        if operation.adds and self._model.recomputes:
+            results = [self._added(m, y, np.minimum(*map(abs, operands)), amplitude) for y in results]
         noisy = [y if _is_discrete(y) else self._result(m, operation, y, amplitude) for y in results]
         if fmt and np.count_nonzero(is_exact := self._is_exact(operation, fmt, operands, results[0])):
             return [np.where(is_exact, results[0], noisy[0])]

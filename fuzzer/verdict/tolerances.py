@@ -120,7 +120,8 @@ class Tolerances:
         """The noise of question A: every step and literal is rounded as the program says."""
         allowance = self._spec.step_allowance
         model = self.noise_model(allowance, EVERY_STEP, as_written=True, sums=_of_a_sum, literals=allowance)
-        return replace(model, moves_decimals=not self._spec.asks_inputs or self._has_reference)
+        is_generated = not self._spec.asks_inputs
+        return replace(model, moves_decimals=is_generated or self._has_reference, recomputes=is_generated)
 
     @cached_property
     def chosen_noise(self) -> NoiseModel:
