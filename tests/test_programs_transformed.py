@@ -106,6 +106,8 @@ def test_ties_that_the_chain_rule_splits_are_no_wrong_rule(checker):
     steps = [statement("t0", "cummax", "x0", axis=0), statement("t1", "min", "t0", axis=(0,))]
     case = case_of(steps, (VJP, JIT), x0=np.float32([[0, 1], [1, 1]]))
     assert checker.check(case).counts == {"pass": 2, "ill-posed": 2}
+    tied = case_of([statement("t0", "sort", "x0", axis=1)], (VJP, JIT), x0=np.ones((200, 3), np.float32))
+    assert checker.check(tied).verdict == "ill-posed"
 
 
 def test_a_wrong_gradient_is_shrunk_to_its_step_and_keeps_its_derivative(plant):

@@ -118,7 +118,8 @@ class Builder:
             return np.asarray(self._data.random(shape) < 0.5)
         if kind_of(dtype) == "c":
             real, imaginary = (self._values(shape, format_of(dtype).real_name) for _ in range(2))
-            return np.asarray(real + 1j * imaginary, dtype)
+            # Identities of exp, log and powers hold only while an imaginary part is under pi.
+            return np.asarray(real + (1j if self.exact else 2j) * imaginary, dtype)
         if kind_of(dtype) == "f" and not self.exact:
             sizes = np.exp2(self._data.uniform(-2, 1.5, shape))
             return format_of(dtype).round(sizes if self._is_positive else sizes * self._data.choice((-1, 1), shape))

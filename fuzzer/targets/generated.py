@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from random import Random
 
 import numpy as np
@@ -169,11 +169,18 @@ def _holds_extreme_numbers(case: Case) -> bool:
     return any(is_extreme(x).any() for x in (written, *whole))
 
 
+@cache
+def _identities_in(dtype: str, *, exact: bool) -> list[Outline]:
+    """A real dtype takes those of integers too."""
+    fitting = (each for each in map(Outline, IDENTITIES) if not (exact and each.rounds))
+    return [each for each in fitting if dtype in REAL_DTYPES or all("c" in form.kinds for form in each.forms)]
+
+
 def _outline(rng: Random, draw: Draw, *, exact: bool | None, has_derivative: bool) -> Outline:
     kept = sorted((each for each in draw.tried if isinstance(each, Outline)), key=repr)
     chance, outline = rng.random(), FREE
     if chance < _OF_IDENTITIES:
-        outline = Outline(rng.choice(IDENTITIES))
+        outline = rng.choice(_identities_in(draw.cell.dtype, exact=bool(exact)))
     elif kept and chance < _OF_IDENTITIES + _OF_KEPT:
         outline = rng.choice(kept).varied(rng)
     elif has_derivative and rng.random() < _WITH_CONTROL:

@@ -6,6 +6,7 @@ need not give one: the slope of |x| sign(x) at 0 comes out as 0. A kink shows as
 hair apart.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -55,10 +56,13 @@ def _may_overflow(step: Step, operands: Sequence[Array], most: float) -> bool:
     return not np.all(abs(np.asarray(step.rule.apply(Float64(), step, *sizes))) <= most)
 
 
-def _jumps(graph: Graph, inputs: Sequence[Array], at_the_point: Array) -> Array:
+def _jumps(graph: Graph, inputs: Sequence[Array], wrt: int, at_the_point: Array) -> Array:
+    """The middle of three tied elements may keep its place to both sides, so the reference's sides are tried too."""
     rng = np.random.default_rng(0)
     moves = [_HAIR * rng.uniform(-1, 1, x.shape) * np.where(x == 0, 1, x) if is_float(x.dtype) else 0 for x in inputs]
-    sides = ([x + sign * move for x, move in zip(inputs, moves, strict=True)] for sign in (1, -1))
+    nudges = [Float64().nudge(x) if at == wrt else 0 for at, x in enumerate(inputs)]
+    pairs = itertools.product((moves, nudges), (1, -1))
+    sides = ([x + sign * move for x, move in zip(inputs, way, strict=True)] for way, sign in pairs)
     least = _JUMP * (abs(at_the_point) + _JUMP * abs(at_the_point).max())
     changes = [abs(graph.evaluate(Float64(), side)[0] - at_the_point) for side in sides]
     # An exact zero has no size, so a change that is only in proportion to the move is no jump.
@@ -74,7 +78,7 @@ def derivative_particulars(case: Case) -> Particulars:
     normal = [flushed(widen(x), format_of(x.dtype)) if is_float(x.dtype) else x for x in case.inputs]
     with np.errstate(all="ignore"):
         (rounded,), (exact,) = graph.evaluate(Float64(), normal, observer=rounder), graph.evaluate(Float64(), inputs)
-        undefined = rounder.is_undefined | ~np.isfinite(exact) | _jumps(graph, inputs, exact)
+        undefined = rounder.is_undefined | ~np.isfinite(exact) | _jumps(graph, inputs, derivatives[0].wrt, exact)
         if rounder.has_flushed or not all(map(np.array_equal, normal, inputs)):
             undefined |= ~np.isclose(rounded, exact, rtol=1 / 2, atol=format_of(graph.outputs[0].dtype).smallest_normal)
     return Particulars(undefined=np.ravel(undefined))

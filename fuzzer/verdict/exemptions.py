@@ -76,7 +76,9 @@ _ROWS = (
     _ill_posed(
         "singular", "the problem is singular to working precision: rounding an input can change everything", None
     ),
-    _ill_posed("undefined step", "as it is written, a step of the program overflows or has no value", None),
+    _ill_posed(
+        "undefined step", "as it is written, a step of the program overflows, or has no value or no slope", None
+    ),
     # --- Subnormals ---
     _documented(
         "flushed result",
