@@ -117,7 +117,7 @@ def measure(checker: Checker, count: int, seed: int) -> tuple[list[int], dict[st
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--programs", type=int, default=800)
+    parser.add_argument("--programs", type=int, default=600)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     unaimed = patch.multiple(generated, _OF_IDENTITIES=0, _OF_KEPT=0)
