@@ -160,11 +160,11 @@ def test_each_identity_can_be_grown():
 
 @pytest.mark.newest
 def test_the_traits_show_a_rewrite_and_a_fusion(checker):
-    steps = [statement("t0", "exp", "x0"), statement("t1", "log", "t0"), statement("t2", "sin", "t1")]
+    steps = [statement("t0", "exp", "x0"), statement("t1", "divide", "t0", 3.0), statement("t2", "sin", "t1")]
     case = case_of([*steps, statement("t3", "multiply", "t2", "x0")], (JIT,), x0=X)
     traits = [optimiser_traits(checker.runners[name], case, 60) for name in ("cpu", "cpu-no-algsimp")]
-    assert {"without log(exponential) in f32", "kLoop multiply(sine)"} <= traits[0]
-    assert "without log(exponential)" not in traits[1]
+    assert {"without divide(exponential) in f32", "kLoop multiply(sine)"} <= traits[0]
+    assert "without divide(exponential)" not in traits[1]
 
 
 def test_a_program_is_kept_only_for_new_ground_and_is_then_varied(checker):
