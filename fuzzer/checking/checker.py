@@ -11,8 +11,9 @@ import numpy as np
 from fuzzer.checking.rejections import rejection_of
 from fuzzer.checking.results import Reporter
 from fuzzer.checking.specifications import SplitSpecification, as_judged, split_specification
-from fuzzer.execution.backends import find_backend
+from fuzzer.execution.backends import NOT_COMPILED, has_doubles
 from fuzzer.execution.examples import plain_call, without_variants
+from fuzzer.execution.precision import Reduction, at_highest_precision, reduction_of
 from fuzzer.execution.releases import release_key
 from fuzzer.execution.runner import DEFAULT_TIMEOUT
 from fuzzer.execution.runners import Runners
@@ -21,6 +22,7 @@ from fuzzer.execution.staging import staged
 from fuzzer.jax_internals import says_missing, says_unsupported
 from fuzzer.model import Case, Environment, Evidence, Kind, Outcome, Result, Severity, Verdict
 from fuzzer.model.program import INTERPRETER
+from fuzzer.model.result import WRONG_VALUES
 from fuzzer.progress import listener
 from fuzzer.verdict.exemptions import EXEMPTIONS
 from fuzzer.verdict.judge import judge
@@ -56,6 +58,16 @@ def _failure_of_whole(case: Case, kind: Kind, reason: str, evidence: Evidence | 
     # A user's own loop or code is the likelier cause of a hang or a crash.
     is_users = kind in (Kind.HANG, Kind.CRASH) and not case.program.target.is_jaxs
     return [Result(Verdict.FAIL, reason, kind, severity, None if is_users else "backend", evidence=evidence)]
+
+
+def _why_unchecked(case: Case) -> str | None:
+    """What is known, before it is run, to keep a case from a verdict."""
+    stage = staged(case.program)
+    if stage.semantics.unchecked:
+        return stage.semantics.unchecked
+    if any(fmt.bits == 64 for fmt in stage.formats) and not has_doubles(case.backend):
+        return f"float64 on {case.backend} is not IEEE's double, and the judge has no model of it"
+    return None
 
 
 def _as_degraded(result: Result) -> Result:
@@ -98,18 +110,17 @@ class Checker:
 
     def results(self, case: Case, effort: Effort = SEARCHING, timeout: float | None = None) -> list[Result]:
         """Run a case. Gives one failure for each region of the inputs that has any, worst first, or else one result."""
-        semantics = staged(case.program).semantics
-        if semantics.unchecked and not semantics.stall:
-            return [Result(Verdict.UNCHECKED, semantics.unchecked)]
+        if (unchecked := _why_unchecked(case)) and not staged(case.program).semantics.stall:
+            return [Result(Verdict.UNCHECKED, unchecked)]
         listener().begins("running it")
         outcome = self.run(case, timeout)
         if outcome.problem:
             return self._without_outputs(case, outcome)
         results = self.judge_outputs(case, outcome.outputs, effort)
+        if results[0].kind in WRONG_VALUES and (reduction := self._reduced_products(case, effort, results[0])):
+            return [self._with_reduced_products(case, effort, results[0], reduction)]
         if results[0].kind is not Kind.INACCURATE:
             return results
-        if roundoff := self._reduced_products(case, effort):
-            return [self._with_reduced_products(case, effort, results[0], roundoff)]
         return [_as_degraded(results[0])] if self._is_degraded(case, effort, results[0]) else results
 
     def stack_results(self, stack: Stack, effort: Effort, timeout: float | None = None) -> list[Result] | None:
@@ -117,6 +128,8 @@ class Checker:
 
         A failure here is a lead. Its member, run as a case, shows whether the backend's arithmetic explains it.
         """
+        if unchecked := _why_unchecked(stack.whole):
+            return [Result(Verdict.UNCHECKED, unchecked)]
         outcome = self.runners.run_stack(stack, timeout or self.timeout)
         return None if outcome.problem else self.judge_outputs(stack.whole, outcome.outputs, effort)
 
@@ -136,9 +149,9 @@ class Checker:
         """As `results`, for outputs that are at hand. Nothing is run.
 
         Unless they `were_run` by this very program, its derivative rules are not tested. `granted` is a roundoff
-        that every step may have, whatever its dtype.
+        that an op's inputs and result may have, or every step of a traced program that is not in float64.
         """
-        if unchecked := staged(case.program).semantics.unchecked:
+        if unchecked := _why_unchecked(case):
             return [Result(Verdict.UNCHECKED, unchecked)]
         if (judged := as_judged(case)) is not case:
             return [replace(result, example=None) for result in self.judge_outputs(judged, outputs, effort)]
@@ -154,26 +167,31 @@ class Checker:
         listener().begins("judging")
         split_spec = self.split_specification(case)
         spec = split_spec.spec
+        if spec.particulars.unchecked:
+            return [Result(Verdict.UNCHECKED, spec.particulars.unchecked)]
         if granted or (spec.traced and not were_run):
             traced = spec.traced and replace(spec.traced, was_run=were_run and spec.traced.was_run)
             spec = replace(spec, granted_roundoff=granted, traced=traced)
         verdicts = judge(spec, split_spec.stacked_inputs(case.inputs), split_spec.stacked_outputs(outputs), effort)
         return Reporter(case, outputs, split_spec, verdicts).results(in_detail=effort.thorough)
 
-    def _reduced_products(self, case: Case, effort: Effort) -> float | None:
-        """The roundoff of this backend's products, if the failure goes away when they are exact."""
-        roundoff = find_backend(case.backend).product_roundoff
-        if roundoff is None:
+    def _reduced_products(self, case: Case, effort: Effort, result: Result) -> Reduction | None:
+        """What the backend or a named algorithm takes from the products, if the failure goes away without that."""
+        reduction = reduction_of(case)
+        if reduction is None or not (result.kind is Kind.INACCURATE or reduction.may_leave_its_range(case)):
             return None
-        precise = case.changed(highest_precision=True)
+        precise = at_highest_precision(case)
         outcome = self.run(precise)
-        return None if outcome.problem or self.judge_outputs(precise, outcome.outputs, effort)[0].failed else roundoff
+        return None if outcome.problem or self.judge_outputs(precise, outcome.outputs, effort)[0].failed else reduction
 
-    def _with_reduced_products(self, case: Case, effort: Effort, result: Result, roundoff: float) -> Result:
+    def _with_reduced_products(self, case: Case, effort: Effort, result: Result, reduction: Reduction) -> Result:
         """A user's function is degraded by them. An op does as documented, if its error is no more than theirs."""
         if not case.program.target.is_jaxs:
-            return _as_degraded(result)
-        if self.judge_outputs(case, result.outputs, effort, granted=roundoff)[0].failed:
+            return _as_degraded(result) if result.kind is Kind.INACCURATE else result
+        if self.judge_outputs(case, result.outputs, effort, granted=reduction.roundoff)[0].failed:
+            if reduction.may_leave_its_range(case):
+                reason = 'the numbers may leave the range of the dot algorithm, and "highest" passes'
+                return Result(Verdict.UNCHECKED, reason, got=result.got, left_out=result.values + result.left_out)
             return result
         counts = Counter(result.counts)
         counts[Verdict.DOCUMENTED] += counts.pop(Verdict.FAIL, 0)
@@ -202,6 +220,8 @@ class Checker:
         assert outcome.problem is not None
         if outcome.problem is not Kind.ERROR:
             return _failure_of_whole(case, outcome.problem, outcome.message)
+        if outcome.error_type == NOT_COMPILED:
+            return [Result(Verdict.UNCHECKED, outcome.message.removeprefix(f"{NOT_COMPILED}: "))]
         if rejection := rejection_of(self.run, case, outcome):
             return [rejection]
         # Saying "not supported" is an honest answer. So is refusing the plain call, whatever the words.

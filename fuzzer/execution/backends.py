@@ -6,21 +6,23 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
 from fuzzer import jax_internals
-from fuzzer.execution.text import FUNCTION, bare_lines
+from fuzzer.execution.text import FUNCTION, module_lines
 from fuzzer.execution.transforms import HOST_DEVICES
 from fuzzer.model import UsageError, unknown_name
 from fuzzer.model.program import INTERPRETER
 
 _OLDEST_PYTHON = Version("3.9")
+XLA, IREE = "XLA", "IREE"
+_IREE_PACKAGES = ("iree-base-compiler", "iree-base-runtime")
+# The name of the exception for a program that IREE does not take. A runner sends back only that and its words.
+NOT_COMPILED = "NotCompiled"
 
 
 @dataclass(frozen=True)
@@ -34,19 +36,38 @@ class Backend:
     canary: str | None = None
     # The unit roundoff of the operands of float32 products at default precision. None if they stay float32.
     product_roundoff: float | None = None
+    # The same at Precision.HIGH.
+    high_product_roundoff: float | None = None
     # The arguments of `emulation.emulated`, if products are emulated.
     emulation: tuple[tuple[str, Any], ...] = ()
+    # Its device serves one process at a time.
+    is_exclusive: bool = False
+    # Whether float64 is IEEE's double, which is all that the judge has a model of.
+    has_doubles: bool = True
+    compiler: str = XLA
+
+    @property
+    def platforms(self) -> str:
+        """As JAX_PLATFORMS takes them. The first is the default, and callbacks need a CPU device beside it."""
+        return ",".join(dict.fromkeys([self.platform, "cpu"]))
 
     @property
     def epilogue(self) -> tuple[str, ...]:
         """Lines that follow the program's own, and may wrap its function."""
+        if self.compiler == IREE:
+            return (*module_lines("second_compiler"), f"{FUNCTION} = with_iree({FUNCTION})")
         if not self.emulation:
             return ()
         arguments = ", ".join(f"{name}={value}" for name, value in self.emulation)
-        return (*_emulation_source(), f"{FUNCTION} = emulated({FUNCTION}, {arguments})  # emulated, not real hardware")
+        call = f"{FUNCTION} = emulated({FUNCTION}, {arguments})  # emulated, not real hardware"
+        return (*module_lines("emulation"), call)
 
     def wrap(self, fun: Callable[..., Any]) -> Callable[..., Any]:
         """What the epilogue does, for a function of the caller's."""
+        if self.compiler == IREE:
+            from fuzzer.execution.second_compiler import with_iree
+
+            return with_iree(fun)
         from fuzzer.execution.emulation import emulated
 
         return emulated(fun, **dict(self.emulation)) if self.emulation else fun
@@ -54,10 +75,14 @@ class Backend:
     @property
     def needs_a_process(self) -> bool:
         """Whether it is more than a device, which a process that has loaded JAX could turn to."""
-        return bool(self.xla_flags) or self.name.startswith(INTERPRETER)
+        return bool(self.xla_flags) or self.name.startswith(INTERPRETER) or self.compiler != XLA
+
+    def device_text(self, processor: str) -> str:
+        """For an environment. JAX's release says which XLA it has, and nothing of another compiler."""
+        return processor if self.compiler == XLA else f"{processor}, {self.compiler} {_installed(_IREE_PACKAGES[0])}"
 
     def environment(self) -> dict[str, str]:
-        """Ours, with the platform pinned, so that JAX cannot fall back to another one."""
+        """Ours, with the platform pinned."""
         flags = [f"{jax_internals.HOST_DEVICES_FLAG}={HOST_DEVICES}", *self.xla_flags]
         return {
             # Otherwise the first runner takes most of a GPU's memory.
@@ -65,7 +90,7 @@ class Backend:
             # Python's tracebacks only label the compiled code, and take a third of the time of lowering.
             "JAX_TRACEBACK_IN_LOCATIONS_LIMIT": "0",
             **os.environ,
-            "JAX_PLATFORMS": self.platform,
+            "JAX_PLATFORMS": self.platforms,
             "XLA_FLAGS": " ".join([os.environ.get("XLA_FLAGS", ""), *flags]).strip(),
         }
 
@@ -73,7 +98,16 @@ class Backend:
         """Why it cannot work, where that shows without starting JAX."""
         if self.platform == "tpu" and not (os.environ.get("TPU_LIBRARY_PATH") or importlib.util.find_spec("libtpu")):
             return "libtpu is not installed (on a TPU host, install jax[tpu])"
+        if self.compiler == IREE and not all(map(_installed, _IREE_PACKAGES)):
+            return "IREE is not installed (install the extra: jax-numerics-fuzzer[iree])"
         return None if self.interpreter == sys.executable else _not_python(self.interpreter)
+
+
+def _installed(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
 
 
 def _not_python(path: str) -> str | None:
@@ -88,14 +122,6 @@ def _not_python(path: str) -> str | None:
     if version < _OLDEST_PYTHON:
         return f"it is Python {version.major}.{version.minor}, and the runner needs {_OLDEST_PYTHON}"
     return None
-
-
-@cache
-def _emulation_source() -> tuple[str, ...]:
-    """It is read rather than imported, since importing JAX takes a second."""
-    needless = ("import jax", "from typing import Any", "from collections.abc import Callable")
-    lines = bare_lines(Path(__file__).with_name("emulation.py").read_text())
-    return tuple(line for line in lines if line not in needless)
 
 
 def _gpu_platform() -> str:
@@ -114,6 +140,7 @@ def _emulated(name: str, summary: str, mantissa_bits: int, **options: Any) -> Ba
         summary,
         canary="x.reshape(256, -1) @ x.reshape(-1, 256)",
         product_roundoff=2.0 ** -(mantissa_bits + 1),
+        high_product_roundoff=2.0 ** -(options.get("high_bits", mantissa_bits) + 1),
         emulation=(("mantissa_bits", mantissa_bits), *options.items()),
     )
 
@@ -137,14 +164,43 @@ BACKENDS = {
         _variant(
             "no-ynn", "XLA's own kernels in place of YNNPACK's", jax_internals.NO_YNNPACK, "x.reshape(4, -1).sum(1)"
         ),
-        # jax.lax.Precision documents the default: TF32 on GPUs that have it, and bfloat16 on TPUs.
-        Backend("gpu", "JAX's CUDA or ROCm backend", _gpu_platform(), product_roundoff=2.0**-11),
-        Backend("tpu", "JAX's TPU backend", "tpu", product_roundoff=2.0**-8),
+        Backend("iree", "IREE's CPU backend, fed with JAX's StableHLO", canary="jnp.sin(x)", compiler=IREE),
+        # jax.lax.Precision documents these: TF32 on GPUs that have it, and on TPUs bfloat16 in one pass or three.
+        Backend(
+            "gpu",
+            "JAX's CUDA or ROCm backend",
+            _gpu_platform(),
+            product_roundoff=2.0**-11,
+            high_product_roundoff=2.0**-11,
+        ),
+        # libtpu takes a lock. A TPU has no float64 hardware, and XLA makes do with pairs of float32.
+        Backend(
+            "tpu",
+            "JAX's TPU backend",
+            "tpu",
+            product_roundoff=2.0**-8,
+            high_product_roundoff=2.0**-16,
+            is_exclusive=True,
+            has_doubles=False,
+        ),
         _emulated("tf32", "CPU, emulating a GPU's TF32 matrix-matrix products", 10, exact_vectors=True),
         # Precision.HIGH is three bfloat16 passes, which carry twice the 8 significant bits of one.
         _emulated("bf16", "CPU, emulating a TPU's bfloat16 products", 7, high_bits=15),
     )
 }
+
+
+def exclusive_among(names: Iterable[str]) -> set[str]:
+    """Those whose device serves one process at a time. A name need not be one that this machine knows."""
+    return {name for name in names if name in BACKENDS and BACKENDS[name].is_exclusive}
+
+
+def has_doubles(name: str) -> bool:
+    return name not in BACKENDS or BACKENDS[name].has_doubles
+
+
+def compiler_of(name: str) -> str:
+    return BACKENDS[name].compiler if name in BACKENDS else XLA
 
 
 def find_backend(name: str) -> Backend:

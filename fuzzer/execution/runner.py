@@ -17,10 +17,9 @@ from packaging.version import Version
 
 from fuzzer.execution import child
 from fuzzer.execution.backends import BACKENDS, Backend
-from fuzzer.execution.stacks import one_at_a_time
 from fuzzer.execution.staging import staged
 from fuzzer.execution.supervisor import Ended, Limits, Supervised
-from fuzzer.execution.text import FUNCTION, definition_lines, setup_lines, source_lines
+from fuzzer.execution.text import FUNCTION, IMPORTS, definition_lines, setup_lines
 from fuzzer.jax_internals import COMPILING_FRAME, OLDEST_RUNNER_JAX, why_not_started
 from fuzzer.model import Case, Environment, Kind, Outcome, UsageError
 from fuzzer.model.program import portable_backend
@@ -34,10 +33,12 @@ STARTUP_SECONDS = 120.0
 _PROGRAMS_IN_A_LIFE = 1000
 _MOST_GROWTH_BYTES = 450 * 2**20
 _RUN_CHILD = "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')"
-_DESCRIBE = (
-    "import jax, jaxlib.version\n"
-    "answer = [jax.__version__, jaxlib.version.__version__, jax.devices()[0].platform, jax.devices()[0].device_kind]"
-)
+# The platform is asked for by name, since JAX passes over `cuda` in silence where it sees no NVIDIA device.
+_DESCRIBE = """
+import jax, jaxlib.version
+device = jax.devices({platform!a})[0]
+answer = [jax.__version__, jaxlib.version.__version__, device.platform, device.device_kind]
+"""
 _CANARY = """
 import hashlib, jax, jax.numpy as jnp, numpy as np
 {function} = jax.jit(lambda x: {expression})
@@ -77,12 +78,18 @@ def _canaries_on_cpu(_settings: tuple[tuple[str, str], ...]) -> dict[str, str]:
         plain.close()
 
 
+# For each platform that serves one process at a time, the runner of this process that had it last.
+_holders: dict[str, "Runner"] = {}
+
+
 class Runner:
     """One backend's process, started when it is first needed.
 
     One that is `renewable` forks each of its processes from one that has imported JAX and computed nothing. `kills`
     counts the times that its process was killed from outside, and the request made again. While `cache` names a
     folder, what is compiled is kept there, and what is there is not compiled again.
+
+    The runners of an exclusive backend take turns: one that starts a process first ends the other's.
     """
 
     def __init__(self, backend: Backend, *, renewable: bool = False) -> None:
@@ -99,14 +106,15 @@ class Runner:
         """Raises UsageError if this backend does not work here."""
         self.start()
         jax, jaxlib, kind, device = self._description
-        return Environment(jax, jaxlib, portable_backend(self.backend.name), processor() if kind == "cpu" else device)
+        device = self.backend.device_text(processor() if kind == "cpu" else device)
+        return Environment(jax, jaxlib, portable_backend(self.backend.name), device)
 
     def run(
-        self, case: Case, seconds: float = DEFAULT_TIMEOUT, setup: Sequence[str] = (), *, is_stack: bool = False
+        self, case: Case, seconds: float = DEFAULT_TIMEOUT, setup: Sequence[str] = (), *, around: Sequence[str] = ()
     ) -> Outcome:
         """`setup` follows the target's own, to define objects that no text of its own leads to.
 
-        If it `is_stack`, each input has one more axis than the program takes, with a call for each of its entries.
+        The lines `around` wrap FUNCTION for this one call.
         """
         stage = staged(case.program)
         if case.program not in self._programs and self._is_old():
@@ -114,12 +122,8 @@ class Runner:
         arrays, buffers = child.packed(case.inputs)
         lines = [*definition_lines(stage), *self.backend.epilogue]
         request = _request([*setup_lines(stage), *setup], lines, FUNCTION, seconds, x64=case.program.x64) | arrays
-        if is_stack:
-            # Text around an op may use methods that only JAX's arrays have, or that NumPy would compute.
-            takes_numpy = not stage.op.template and case.program.view is None
-            request["around"] = "\n".join(
-                [*source_lines(one_at_a_time), f"{FUNCTION} = one_at_a_time({FUNCTION}, {takes_numpy})"]
-            )
+        if around:
+            request["around"] = "\n".join(around)
         request["cache"] = self.cache
 
         def attempt() -> Outcome:
@@ -139,6 +143,13 @@ class Runner:
             return self._exchange(_request(setup, [text], "answer", seconds, x64=x64))
 
         return self._again_if_killed(attempt)
+
+    def call(self, function: str, inputs: Sequence[Any], *, x64: bool = False) -> Outcome:
+        """The outputs of an expression for a function, as this backend runs it."""
+        arrays, buffers = child.packed(inputs)
+        lines = [f"{FUNCTION} = {function}", *self.backend.epilogue]
+        self.start()
+        return self._exchange(_request([IMPORTS], lines, FUNCTION, DEFAULT_TIMEOUT, x64=x64) | arrays, buffers)
 
     def canary_digest(self, expression: str) -> str:
         epilogue = "\n".join(self.backend.epilogue)
@@ -196,16 +207,21 @@ class Runner:
     def _spawn(self) -> Outcome:
         self.close()
         command = [self.backend.interpreter, "-c", _RUN_CHILD, child.__file__, COMPILING_FRAME]
+        if self.backend.is_exclusive:
+            _holders.get(self.backend.platform, self).close()
+            _holders[self.backend.platform] = self
+        elif self._is_renewable:
+            # `close` cannot wait for a forked copy, which might hold a device for a moment longer.
+            command.append(child.FORKING)
         try:
-            self._process = Supervised(
-                [*command, child.FORKING] if self._is_renewable else command, self.backend.environment()
-            )
+            self._process = Supervised(command, self.backend.environment())
         except OSError as error:
             raise Unavailable(self.backend.name, str(error)) from None
         return self._describe()
 
     def _describe(self) -> Outcome:
-        return self._exchange(_request((), [_DESCRIBE], "answer", STARTUP_SECONDS, x64=False))
+        text = _DESCRIBE.format(platform=self.backend.platform)
+        return self._exchange(_request((), [text], "answer", STARTUP_SECONDS, x64=False))
 
     def _prove(self, version: str) -> None:
         name, canary = self.backend.name, self.backend.canary
@@ -234,7 +250,9 @@ class Runner:
         try:
             self._process.send(request, buffers)
             # A busy child ends itself when its processor time is up, however loaded the machine is.
-            header, outputs = self._process.receive(Limits(idle_seconds=request["seconds"]))
+            header: dict[str, Any] = {child.COMPILING: True}
+            while child.COMPILING in header:
+                header, outputs = self._process.receive(Limits(idle_seconds=request["seconds"]))
         except Ended as ending:
             self.close()
             self._was_killed = ending.was_killed

@@ -10,6 +10,7 @@ from fuzzer.model import Layer, Program, Spec
 from fuzzer.model.semantics import Code, Semantics
 from fuzzer.ops.meaning import Meaning
 from fuzzer.ops.record import Op
+from strategies.formats import FORMATS, FloatFormat
 
 _WIDE_FLOATS = ("float64", "complex128")
 
@@ -38,8 +39,35 @@ class Staged:
         return self.semantics.graph
 
     @cached_property
+    def formats(self) -> set[FloatFormat]:
+        """Those of its inputs and outputs, and of whatever steps can be seen."""
+        dtypes = (*(spec.dtype for spec in self.program.inputs), *self.meaning.dtypes)
+        return {*(FORMATS[name] for name in dtypes if name in FORMATS), *(self.graph.formats if self.graph else ())}
+
+    @cached_property
+    def precisions(self) -> set[str]:
+        """What its products ask for, in lower case. Those that ask for nothing, or are hidden, are "default"."""
+        if self.graph is None:
+            return _names(dict(self.program.kwargs).get("precision"))
+        return {"default"}.union(*map(_names, self._stated_precisions))
+
+    @property
+    def _stated_precisions(self) -> list[object]:
+        return [asked for step in self.graph.steps if (asked := step.params.get("precision"))] if self.graph else []
+
+    @property
+    def states_a_precision(self) -> bool:
+        """Whether a step asks for less than the highest, which `jax.default_matmul_precision` cannot overrule."""
+        return any(_names(asked) != {"highest"} for asked in self._stated_precisions)
+
+    @cached_property
     def code(self) -> Code:
         return self.program.target.code(self.plain)
+
+
+def _names(precision: object) -> set[str]:
+    """Of a value of `precision=`, which may be a pair, and either text or one of JAX's enums."""
+    return {str(each or "default").lower() for each in (precision if type(precision) is tuple else [precision])}
 
 
 def inner_specs(layer: Layer, specs: Sequence[Spec]) -> Sequence[Spec]:
@@ -88,8 +116,8 @@ def staged(program: Program) -> Staged:
         levels.insert(0, inner_specs(layer, levels[0]))
     if len(levels[0]) != len(program.operands):
         raise ValueError(f"{program.transform} of {program.target.name} does not take {len(program.inputs)} inputs")
-    if not program.target.promises_accuracy and program.layers not in ((), (Layer("jit"),)):
-        raise ValueError(f"{program.target.name} run eagerly or under a plain jit")
+    if not program.target.promises_accuracy and any(TRANSFORMS[layer.name].batches for layer in program.layers):
+        raise ValueError(f"{program.target.name} have their batches inside them, and take none around them")
     x64 = program.x64 or any(spec.dtype in _WIDE_FLOATS for spec in levels[0])
     plain = replace(program, inputs=tuple(levels[0]), layers=(), x64=x64, highest_precision=False, compiler_options=())
     semantics = _semantics(plain)
@@ -100,6 +128,7 @@ def staged(program: Program) -> Staged:
         if transform.takes:
             names += (transform.takes + (str(len(names)) if transform.takes in names else ""),)
         is_reversed = any(TRANSFORMS[site.layer.name].is_reverse for site in sites)
-        sites.append(Site(layer, meaning, names, specs, is_reversed))
+        is_outermost_jit = layer.name == "jit" and len(sites) == len(program.layers) - 1
+        sites.append(Site(layer, meaning, names, specs, is_reversed, program.compiler_options * is_outermost_jit))
         meaning = transform.meaning(sites[-1])
     return Staged(program, plain, semantics, tuple(sites), meaning, names)
