@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -19,7 +19,7 @@ from fuzzer.repairing.trials import Flat, Trial
 from fuzzer.repairing.writing import Heading, function_in, source_of
 from strategies.formats import FloatFormat, is_float
 
-_FINALISTS = 3
+_FINALISTS = 4
 _NOT_IN_A_PART = ("array", "variable", "stop")
 
 
@@ -44,7 +44,7 @@ def _best(terms: Iterator[Term], trial: Trial) -> Term:
         scores[term] = trial.losses(term).sum() + COST_WEIGHT * term.cost
         if trial.losses(term).max() < 1:
             return term
-    return min(scores, key=lambda term: scores[term])
+    return min(scores, key=lambda term: scores[term], default=trial.term)
 
 
 def _elementwise(trial: Trial, stop_at: float) -> Iterator[Term]:
@@ -138,9 +138,10 @@ def _on_arrays(trial: Trial, names: Mapping[Term, str], stop_at: float) -> Itera
         yield _by_parts(term, trial, names, _share(stop_at, 1 if term is best else 1 / 2))
 
 
-def mended(trial: Trial, names: Mapping[Term, str], stop_at: float) -> Term:
+def mended(trial: Trial, names: Mapping[Term, str], stop_at: float, refuted: Collection[Term]) -> Term:
     """`names` are the user's, for subterms. The searches end by `stop_at`, in processor time."""
     is_plain = all(x.ndim == 1 and name.parameter.isidentifier() for name, x in trial.inputs.items())
-    if is_plain and trial.term.is_elementwise:
-        return _best(_elementwise(trial, stop_at), trial)
-    return _best(_on_arrays(trial, names, stop_at), trial)
+    terms = (
+        _elementwise(trial, stop_at) if is_plain and trial.term.is_elementwise else _on_arrays(trial, names, stop_at)
+    )
+    return _best((term for term in terms if term not in refuted), trial)

@@ -82,15 +82,17 @@ def _rounds(checker: Checker, problem: Problem, budget: Budget, anchor: Anchor |
     for turn in range(budget.rounds):
         listener().begins("searching")
         start = time.process_time()
-        term = mended(trial, problem.heading.names, start + left * (1 if turn == budget.rounds - 1 else _SHARE))
+        refuted = [each.term for each, _ in examined if each.objection]
+        stop_at = start + left * (1 if turn == budget.rounds - 1 else _SHARE)
+        term = mended(trial, problem.heading.names, stop_at, refuted)
         left -= time.process_time() - start
-        if any(term is each.term for each, _ in examined):
+        if examined and term in (problem.term, *(each.term for each, _ in examined)):
             break
         listener().begins("verifying")
         exam = exam_for(2 + turn) if turn and not every else exam
         examined.append((last := exam.of(term), exam))
         is_stuck = not last.objection and trial.losses(term).max() >= 1
-        if not last.counterexamples or not (last.objection or last.remainders) or left <= 0 or (is_stuck and turn):
+        if not (last.objection or (last.remainders and last.counterexamples)) or left <= 0 or (is_stuck and turn):
             break
         trial = trial_with(known := joined(last.counterexamples, known))
     if not (offered := [pair for pair in examined if not pair[0].objection]):

@@ -183,11 +183,13 @@ class Search:
                 return
 
     def _prune(self) -> None:
-        """Drop the branches that later ones have made needless."""
+        """Drop the branches that later ones have made needless. A series holds only within its own."""
         before = None
         while (term := self.best()) is not before:
             before, choices = term, (each for each in rewritable(term) if each.op == "where" and each not in self._own)
-            self._add(term.replacing({each: branch}) for each in choices for branch in each.args[1:])
+            self._add(
+                term.replacing({each: branch}) for each in choices for branch in each.args[1:] if branch.op != "series"
+            )
 
     def _widened(self) -> Iterator[Term]:
         """The last steps of each subterm in float32, from one step to all of them."""
