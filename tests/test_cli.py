@@ -134,7 +134,7 @@ def test_values_and_modules_may_be_in_the_home_directory(cli, home):
     (home / "at_home.py").write_text("def double(x): return 2 * x")
     target = load_target("~/at_home.py:double", 1)
     assert target.name == "home/at_home.py:double"
-    stored = SimpleNamespace(name=target.name, operands=("x",), trusts_its_rules=False, reference="")
+    stored = SimpleNamespace(name=target.name, operands=("x",), trusts_its_rules=False, reference="", call="")
     assert from_modules(["~/at_home.py"])(stored).name == target.name
 
 

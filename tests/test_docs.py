@@ -19,8 +19,10 @@ from tests.nights import finding_of
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-# These download releases, need another machine, or take minutes whatever their options. Other tests run their like.
-ONLY_PARSED = re.compile(r"bisect|python:old|--scheduler|--range|optax.losses --time|^python -m fuzzer backends  ")
+# These download releases, need another machine or a model, or take minutes whatever their options. Other tests run their like.
+ONLY_PARSED = re.compile(
+    r"bisect|python:old|--scheduler|safetensors|--range|optax.losses --time|^python -m fuzzer backends  "
+)
 OWN_FUNCTIONS = """
 import jax, jax.numpy as jnp
 def cross_entropy(logits, labels):
@@ -37,7 +39,7 @@ RECORDED_CALL = {
 
 def commands_in(page):
     text = page.read_text().replace("\\\n", " ")
-    return [line.strip() for line in text.splitlines() if line.startswith("    python -m fuzzer ")]
+    return [line.partition(" > ")[0].strip() for line in text.splitlines() if line.startswith("    python -m fuzzer ")]
 
 
 def shortened(words):

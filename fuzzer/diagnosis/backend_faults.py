@@ -40,7 +40,10 @@ def faulty_function(experiment: Experiment) -> Culprit | None:
     for occurrence, call in itertools.islice(((at, call) for at, call in calls if call), MOST_TRIALS):
         if occurrence not in experiment.exact.intermediates or (outcome := experiment.checker.run(call)).problem:
             continue
-        got, exact = widen(outcome.outputs[0]), experiment.exact.intermediates[occurrence][1]
+        exact = experiment.exact.intermediates[occurrence][1]
+        # A public function may order its outputs otherwise than its primitive does, as svd's does.
+        if (got := next((widen(y) for y in outcome.outputs if y.shape == np.shape(exact)), None)) is None:
+            continue
         spoiled = experiment.simulator.changed(partial(_with_result, occurrence, got, rounding))
         if relative_error(got, exact) > 2 * call.program.format.unit_roundoff and experiment.is_reproduced_by(spoiled):
             if max(map(relative_error, seen[occurrence][0], experiment.exact.intermediates[occurrence][0])) >= 1:
