@@ -19,7 +19,7 @@ from tests.nights import finding_of
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-# These download releases, need another machine or a model, or take minutes whatever their options. Other tests run their like.
+# These download releases, need another machine or a model, or take minutes. Other tests run their like.
 ONLY_PARSED = re.compile(
     r"bisect|python:old|--scheduler|safetensors|--range|optax.losses --time|^python -m fuzzer backends  "
 )
