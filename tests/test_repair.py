@@ -64,6 +64,16 @@ def test_a_formula_is_repaired(function, operands, failing, sign):
         assert fuzzer.check(repair.function, *failing, transform=transform, reference=function).verdict == "pass"
 
 
+def test_a_loss_is_repaired_as_a_function_of_its_error():
+    def log_cosh(predictions, targets):
+        errors = predictions - targets
+        return jnp.log(jnp.cosh(errors))
+
+    repair = fuzzer.repair(log_cosh, (-100, 100), (-100, 100))
+    assert "errors = predictions - targets" in repair.source and repair.source.count("targets") == 2
+    assert fuzzer.check(repair.function, 99.0, -3.0, transform="grad").verdict == "pass"
+
+
 def test_a_guard_keeps_nan_out_of_a_gradient():
     repair = fuzzer.repair(lambda x: jnp.where(x > 0, x * jnp.log(x), 0.0), (-2, 2))
     assert "safe_x" in repair.source and "custom_jvp" not in repair.source

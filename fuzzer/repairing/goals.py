@@ -37,6 +37,10 @@ class Goal:
         """For each input."""
         return np.asarray(~np.isnan(self.exact).reshape(-1, self.exact.shape[-1]).all(0))
 
+    @property
+    def _is_normal(self) -> Array:
+        return np.asarray((abs(self.exact) > self.format.smallest_normal) & (abs(self.exact) < self.format.max))
+
     @np.errstate(all="ignore")
     def ratios(self, got: Array) -> Array:
         """For each input, the error of its worst element in roundoffs: inf for NaN, and 0 where nothing is known."""
@@ -52,14 +56,13 @@ class Goal:
     @np.errstate(all="ignore")
     def lost_bits(self, got: Array) -> float:
         """The mean, over the elements whose exact values are normal numbers of the format."""
-        fmt, sizes = self.format, abs(self.exact)
-        errors = np.fmin(abs(got - self.exact) / sizes, 1)[(sizes > fmt.smallest_normal) & (sizes < fmt.max)]
-        return float(np.log2(1 + errors / fmt.unit_roundoff).mean()) if errors.size else 0.0
+        errors = np.fmin(abs(got / self.exact - 1), 1)[self._is_normal]
+        return float(np.log2(1 + errors / self.format.unit_roundoff).mean()) if errors.size else 0.0
 
     @np.errstate(all="ignore")
     def conditions(self) -> Array:
-        """How many times each element magnifies a relative change of the inputs."""
-        return np.asarray(self.roundoff / abs(self.exact) / self.format.unit_roundoff - 1)
+        """How many times each element magnifies a relative change of the inputs, or 0 if it is out of range."""
+        return np.where(self._is_normal, self.roundoff / abs(self.exact) / self.format.unit_roundoff - 1, 0)
 
     def keeping(self, got: Array, inputs: Inputs) -> "Goal":
         """With the function's own results at its poles and at infinite inputs, where Arb has none to give."""

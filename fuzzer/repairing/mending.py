@@ -14,7 +14,7 @@ from fuzzer.repairing.goals import Roles
 from fuzzer.repairing.operations import CONDITIONS
 from fuzzer.repairing.samples import LANES, chosen, count_of, distinct, repeated
 from fuzzer.repairing.search import AIM, Search
-from fuzzer.repairing.terms import Term, variable
+from fuzzer.repairing.terms import Term, funnels, variable
 from fuzzer.repairing.trials import Flat, Trial
 from fuzzer.repairing.writing import Heading, function_in, source_of
 from strategies.formats import FloatFormat, is_float
@@ -47,8 +47,11 @@ def _best(terms: Iterator[Term], trial: Trial) -> Term:
     return min(scores, key=lambda term: scores[term], default=trial.term)
 
 
-def _elementwise(trial: Trial, stop_at: float) -> Iterator[Term]:
+def _elementwise(trial: Trial, names: Mapping[Term, str], stop_at: float) -> Iterator[Term]:
     """The plainest first."""
+    if len(trial.term.variables) > 1 and (inner := funnels(trial.term)[0]) is not trial.term:
+        # Many a loss is a function of one difference, and many a distribution of one quotient.
+        yield _mended_part(trial.term, [inner], trial, names, _share(stop_at, 1 / 2))
     share = 1 / (1 + len(trial.roles.differentiated) / 2)
     values = [shaped_like(each, trial.term.variables) for each in _values(trial, _share(stop_at, share))]
     yield from values
@@ -85,9 +88,9 @@ def _written(parameters: Sequence[Term], fmt: FloatFormat, term: Term) -> Flat:
     return function_in(source_of(term, Heading("part", tuple(x.parameter for x in parameters), {}, fmt)), "part")
 
 
-def _mended_part(part: Term, whole: Trial, names: Mapping[Term, str], stop_at: float) -> Term:
-    """On the values that reach it in the whole."""
-    floats, roles, edge = Floats(whole.inputs, whole.roles.format), whole.roles, _edge(part)
+def _mended_part(part: Term, edge: Sequence[Term], whole: Trial, names: Mapping[Term, str], stop_at: float) -> Term:
+    """As a function of the subterms at its `edge`, on the values that those have in the whole."""
+    floats, roles = Floats(whole.inputs, whole.roles.format), whole.roles
     parameters = dict(zip(edge, _parameters(edge, names), strict=True))
     columns = np.broadcast_arrays(*(floats.stored(x) for x in edge))
     inputs = distinct({name: x.ravel() for name, x in zip(parameters.values(), columns, strict=True)})
@@ -104,7 +107,7 @@ def _mended_part(part: Term, whole: Trial, names: Mapping[Term, str], stop_at: f
     trial = Trial(term, written(term), inputs, own, written)
     if (trial.before <= trial.limit).all():
         return part
-    return _best(_elementwise(trial, stop_at), trial).replacing({new: old for old, new in parameters.items()})
+    return _best(_elementwise(trial, {}, stop_at), trial).replacing({new: old for old, new in parameters.items()})
 
 
 def _by_parts(term: Term, trial: Trial, names: Mapping[Term, str], stop_at: float) -> Term:
@@ -121,7 +124,7 @@ def _by_parts(term: Term, trial: Trial, names: Mapping[Term, str], stop_at: floa
         return done[term]
 
     for k, part in enumerate(parts):
-        if (mended := _mended_part(part, trial, names, _share(stop_at, 1 / (len(parts) - k)))) is not part:
+        if (mended := _mended_part(part, _edge(part), trial, names, _share(stop_at, 1 / (len(parts) - k)))) is not part:
             changes[part] = mended
     for part in list(changes):
         fewer = {old: new for old, new in changes.items() if old is not part}
@@ -142,6 +145,8 @@ def mended(trial: Trial, names: Mapping[Term, str], stop_at: float, refuted: Col
     """`names` are the user's, for subterms. The searches end by `stop_at`, in processor time."""
     is_plain = all(x.ndim == 1 and name.parameter.isidentifier() for name, x in trial.inputs.items())
     terms = (
-        _elementwise(trial, stop_at) if is_plain and trial.term.is_elementwise else _on_arrays(trial, names, stop_at)
+        _elementwise(trial, names, stop_at)
+        if is_plain and trial.term.is_elementwise
+        else _on_arrays(trial, names, stop_at)
     )
     return _best((term for term in terms if term not in refuted), trial)

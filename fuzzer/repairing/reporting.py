@@ -34,9 +34,7 @@ def nothing_to_repair(exam: Exam) -> NoRepair:
     passes += f" (the worst ratio is {ratio_text(ratios[is_passed].max(initial=0))})"
     if others := int((ratios > trial.limit).sum()):
         passes += f"; at {others:,} more the error is larger, but the judge finds no failure in those that it tried"
-    conditions = (
-        np.where(np.isfinite(conditions := goal.conditions()), conditions, 0).reshape(-1, goal.exact.shape[-1]).max(0)
-    )
+    conditions = goal.conditions().reshape(-1, goal.exact.shape[-1]).max(0)
     if conditions.max() <= trial.limit:
         return NoRepair(f"it is healthy: {passes}", False)
     return NoRepair(
@@ -89,7 +87,11 @@ def _plots(exam: Exam, before: Array, after: Array) -> tuple[Profile, Profile]:
 def _claims(problem: Problem, exam: Exam, *, is_exhaustive: bool) -> tuple[str, str]:
     """What was verified, and what was not."""
     fmt, count = problem.roles.format, count_of(exam.inputs)
-    inputs = f"all {count:,} inputs in the range" if is_exhaustive else f"{count:,} inputs that the search did not see"
+    inputs = (
+        f"all {count:,} inputs in the range"
+        if is_exhaustive
+        else f"{count - exam.given:,} inputs that the search did not see"
+    )
     programs = () if problem.is_on_scalars else (problem.program, *problem.others)
     shapes = "; ".join(" and ".join(str(list(spec.shape)) for spec in each.inputs) for each in programs)
     quantities = "the value and gradients" if problem.roles.differentiated else "the value"

@@ -225,6 +225,12 @@ class Search:
         return int((self._pool[self.best()].losses >= 1).sum())
 
     def run(self, stop_at: float) -> None:
+        # A short seed that fails may be one step from the best, and would wait long behind one that nearly passes.
+        if (
+            len(seeds := list(self._pool.values())) > 1
+            and (shortest := min(seeds, key=lambda each: each.term.cost)).losses.any()
+        ):
+            self._rewrite(shortest, shortest.losses > 0, stop_at)
         record, waited, turn = (np.inf, np.inf), 0, 0
         while time.process_time() < stop_at and (turn or all(each.losses.any() for each in self._pool.values())):
             least = float(np.min([each.losses for each in self._pool.values()], 0).sum())

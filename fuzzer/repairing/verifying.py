@@ -78,6 +78,8 @@ class Exam:
         self._positions = [None, *map(problem.variables.index, problem.roles.differentiated)]
         self.quantities = ["value", *(f"gradient in {x.parameter}" for x in problem.roles.differentiated)]
         self._is_ordinary = is_ordinary(inputs)
+        # How many of the inputs are those of the known failure, which a search sees too.
+        self.given = count_of(anchor.inputs) if anchor and anchor.program == problem.program else 0
 
     def some(self, among: Array, ratios: Array, count: int = _JUDGED) -> Array:
         """Of the inputs in a mask: the worst, the worst of the ordinary ones, and some from all over."""
