@@ -49,7 +49,7 @@ def reason_for(function, *operands, **options):
         (lambda x: x - jnp.sin(x), [(-3, 3)], [1e-3], "series"),
         (lambda x, h: jnp.sin(x + h) - jnp.sin(x), [(-1, 1), (1e-9, 1e-2)], [0.5, 1e-7], "jnp.cos"),
         (losses.softplus, ["bf16[4] in -200..200"], [jnp.bfloat16(100)], "softplus"),
-        (losses.log_sum_exp, ["f32[2,N] in -200..200"], [np.float32([[100, 99, 90], [1, 2, 3]])], "logsumexp"),
+        (losses.log_sum_exp, ["f32[2,N] in -200..200"], [np.float32([[100, 99, 90], [91, 92, 93]])], "logsumexp"),
         (losses.norm, ["f32[3] in -1e30..1e30"], [np.float32([3e25, 4e25])], "scale"),
         (losses.variance, ["bf16[16] in 90..110"], [jnp.linspace(95, 105, 64, dtype="bfloat16")], "mean"),
     ],

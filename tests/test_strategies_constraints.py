@@ -26,6 +26,7 @@ DEFINITIONS = {
     "simplex": lambda x, u: x.min() >= 0 and abs(x.sum() - 1) <= u,
     "log-simplex": lambda x, u: abs(logsumexp(x)) <= 3 * u,
     "one-hot": lambda x, u: sorted(x) == [0] * (len(x) - 1) + [1],
+    "signs": lambda x, u: set(x) <= {-1, 1},
     "unit-norm": has_unit_norm,
     "zero-sum": lambda x, u: abs((x / 8).sum()) <= u * abs(x / 8).sum(),
     "sorted": lambda x, u: (x[1:] > x[:-1]).all(),
