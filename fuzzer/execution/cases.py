@@ -64,10 +64,10 @@ def _keyword(name: str, value: Any) -> Any:
     return value
 
 
-def numbers_in(value: Any, name: str) -> Array:
-    """A copy of an array that a user gave. `name` says which, in an error."""
+def numbers_in(value: Any, name: str, *, copies: bool = True) -> Array:
+    """An array that a user gave. `name` says which, in an error."""
     try:
-        array = np.array(value)
+        array = np.array(value) if copies else np.asarray(value)
     except (TypeError, ValueError) as error:
         if type(error).__name__ == TRACER_ERROR:
             advice = "inside jit or vmap, pass NumPy arrays or arrays that were made outside"

@@ -101,7 +101,8 @@ class Flattened:
             elif _is_key(leaf):
                 arrays[k] = np.array(jax.random.key_data(leaf))
             elif isinstance(leaf, np.ndarray | np.generic | jax.Array | _Numbers):
-                arrays[k] = numbers_in(loose.get(k, leaf), "an argument")
+                # A case makes its own copy, and a model's weights need no second one.
+                arrays[k] = numbers_in(loose.get(k, leaf), "an argument", copies=False)
         if not arrays:
             raise UsageError("no argument holds numbers")
         with jax.enable_x64(fmt.bits == 64 or jax.config.read("jax_enable_x64")):

@@ -35,7 +35,7 @@ from fuzzer.verdict.conditioning import loss_by_condition
 from fuzzer.verdict.example import Example
 from fuzzer.verdict.noise import CASTS, EVERY_STEP, LINEAR_ALGEBRA, SUMS, Noise, NoiseModel
 from fuzzer.verdict.spread import ONE_BY_ONE, SAMPLES, Probe
-from strategies.formats import FORMATS, Array, FloatFormat, is_float, real_parts
+from strategies.formats import FORMATS, Array, FloatFormat, format_of, is_float, real_parts
 
 Allowance = Callable[[FloatFormat], float]
 
@@ -151,10 +151,12 @@ class Tolerances:
     def _is_sound(self, evaluation: QuickEvaluation, share: float = thresholds.SOUND_SHARE) -> bool:
         """Whether an evaluation in hardware floats agrees with the reference to this share, and so can replace it."""
         example, at = self.example, self.wanted or slice(None)
-        sizes = abs(np.concatenate([np.zeros(0), *(real_parts(x) for x in example.stored if is_float(x.dtype))]))
         low, high = thresholds.SOUND_RANGE
-        if not np.all((sizes == 0) | ~np.isfinite(sizes) | ((sizes > low) & (sizes < high))):
-            return False
+        # A narrower format holds nothing outside that range, and a model's weights are not to be widened for this.
+        for x in (x for x in example.stored if is_float(x.dtype) and format_of(x.dtype).max > high):
+            sizes = abs(real_parts(x))
+            if not np.all((sizes == 0) | ~np.isfinite(sizes) | ((sizes > low) & (sizes < high))):
+                return False
         values, errors = example.values[at], example.errors[at]
         allowed = share * (example.magnitudes(example.values)[at] + np.where(np.isfinite(errors), errors, 0))
         return bool(np.all((abs(evaluation.values[at] - values) <= allowed + example.doubt[at]) | ~np.isfinite(values)))
