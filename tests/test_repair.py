@@ -74,6 +74,12 @@ def test_a_loss_is_repaired_as_a_function_of_its_error():
     assert fuzzer.check(repair.function, 99.0, -3.0, transform="grad").verdict == "pass"
 
 
+def test_what_no_rule_mends_in_16_bits_is_widened():
+    repair = fuzzer.repair(lambda x: jax.lax.lgamma(x + 0.5) - jax.lax.lgamma(x), "bf16[] in 10..1000", time=5)
+    assert "jnp.float32" in repair.source and repair.after < 2 and "all 859 inputs" in repair.verified
+    assert repair.function(jnp.bfloat16(100)).dtype == jnp.bfloat16
+
+
 def test_a_guard_keeps_nan_out_of_a_gradient():
     repair = fuzzer.repair(lambda x: jnp.where(x > 0, x * jnp.log(x), 0.0), (-2, 2))
     assert "safe_x" in repair.source and "custom_jvp" not in repair.source

@@ -7,9 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+import jax
 import numpy as np
 
-from fuzzer.errors import Untraceable, UsageError
+from fuzzer.errors import UsageError
 from fuzzer.execution.cases import CallOptions, case_for
 from fuzzer.execution.local import built
 from fuzzer.execution.operand_specs import named_sizes
@@ -103,7 +104,7 @@ def _read(program: Program, variables: Sequence[Term], free: Sequence[int] = ())
 
 def _for_any_length(program: Program, sides: Sides, free: Sequence[int | str], variables: Sequence[Term]) -> Any:
     """As `_read`, or None if the formula depends on these sides' lengths in a way that a term cannot say."""
-    with suppress(Untraceable, Unreadable):
+    with suppress(ValueError, Unreadable):
         readings = [
             _read(_sized(program, sides, dict(zip(free, lengths, strict=False))), variables, lengths)
             for lengths in _STAND_INS
@@ -155,12 +156,23 @@ def _name_for(program: Program, parameters: Sequence[str]) -> str:
     return name if is_free(name) and name not in (*parameters, "lambda") else "repaired"
 
 
+def _has_a_gradient(program: Program, position: int) -> bool:
+    def pulled_back(*operands: Any) -> Any:
+        before, after = operands[:position], operands[position + 1 :]
+        value, pull_back = jax.vjp(lambda x: built(program)(*before, x, *after), operands[position])
+        return pull_back(value)
+
+    with suppress(ValueError):
+        return jaxpr_of(pulled_back, program.inputs, x64=program.x64) is not None
+    return False
+
+
 def _roles(program: Program, variables: Sequence[Term]) -> Roles:
     op, floats = program.target.op, [k for k, spec in enumerate(program.inputs) if is_float(spec.dtype)]
     specs = op.declared.specs if op.declared else []
     rounded = [k for k in floats if op.operand(program.operands[k]).is_continuous and k not in program.exact]
     moving = [k for k in op.differentiated(program.operands) if k in floats and (k in rounded or not rounded)]
-    moving = [k for k in moving if not specs or specs[k].constant is None]
+    moving = [k for k in moving if (not specs or specs[k].constant is None) and _has_a_gradient(program, k)]
     return Roles(program.format, tuple(variables[k] for k in rounded), tuple(variables[k] for k in moving))
 
 
@@ -194,6 +206,6 @@ def problem_of(program: Program, *, keeps_small_shapes: bool = False) -> Problem
 
 
 def _takes_scalars(program: Program, variables: Sequence[Term], term: Term) -> bool:
-    with suppress(Untraceable, Unreadable):
+    with suppress(ValueError, Unreadable):
         return _read(_sized(program, [()] * len(variables), {}), variables)[0] is term
     return False

@@ -171,9 +171,10 @@ class Reader:
         if is_number(term):
             return self._constant(float(term.parameter), dtype).term
         if not is_float(dtype):
-            if is_float(value.dtype):
-                return None
             has_booleans = "bool" in (value.dtype, dtype.name)
+            # A computed number is a ball, which no integer holds.
+            if is_float(value.dtype) or (has_booleans and term.args):
+                return None
             return _step(f"jnp.astype({{0}}, {dtype.name!r})", term) if has_booleans else term
         # jnp.sum and jnp.mean add narrow floats in float32 by themselves.
         if reduction_in(term) in ("sum", "mean", "prod") and self._cast_from.get(term.args[0]) == dtype.name:

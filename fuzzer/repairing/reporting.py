@@ -100,7 +100,11 @@ def _claims(problem: Problem, exam: Exam, *, is_exhaustive: bool) -> tuple[str, 
         f"{f' (shapes {shapes})' if shapes else ''}; it is the same function in exact arithmetic, and is nowhere worse"
     )
     others = ["inputs outside the ranges or the function's domain", *["subnormal inputs"] * (fmt.name != "float16")]
-    others += ["second derivatives", "other dtypes", "other backends"]
+    others += [
+        "second derivatives" if problem.roles.differentiated else "derivatives",
+        "other dtypes",
+        "other backends",
+    ]
     return verified, ", ".join(
         [*others, *["other shapes, for which it may be wrong"] * (not problem.holds_for_any_length)]
     )

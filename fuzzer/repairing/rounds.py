@@ -91,6 +91,8 @@ def _rounds(checker: Checker, problem: Problem, budget: Budget, anchor: Anchor |
         listener().begins("verifying")
         exam = exam_for(2 + turn) if turn and not every else exam
         examined.append((last := exam.of(term), exam))
+        # Someone is waiting for a verdict, so here verifying uses up the time too.
+        left -= (time.process_time() - start) * budget.is_quick
         is_stuck = not last.objection and trial.losses(term).max() >= 1
         if not (last.objection or (last.remainders and last.counterexamples)) or left <= 0 or (is_stuck and turn):
             break
