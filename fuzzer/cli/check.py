@@ -36,7 +36,7 @@ def text_options(verb: Callable[..., Any]) -> Callable[..., Any]:
 @click.option("--output", metavar="K", help="Judge only this one of several outputs.")
 @click.option("--explain", "explaining", is_flag=True, help="Find the cause also for a catalogued op.")
 @click.option("--got", metavar="FILE", help="Judge these outputs, given as a VALUE is, and run nothing.")
-@click.option("--exact", type=int, multiple=True, metavar="I", help="This operand carries no rounding. Repeatable.")
+@options.exact
 @text_options
 @options.trusting
 @options.reference

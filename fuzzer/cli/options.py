@@ -108,6 +108,10 @@ workers = click.option(
     metavar="N",
     help="Processes to work in; with 0, this one.  [default: one for each core]",
 )
+exact = click.option(
+    "--exact", type=int, multiple=True, metavar="I", help="This operand carries no rounding. Repeatable."
+)
+page = click.option("--page", type=UserPath(), metavar="FILE", help="Also write a page, whose name ends in .html.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 
 

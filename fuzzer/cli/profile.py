@@ -18,7 +18,7 @@ from fuzzer.cli.tables import TextFormat
 @options.keywords
 @options.wrt
 @click.option("--output", metavar="K", help="Profile only this one of several outputs.")
-@click.option("--page", type=options.UserPath(), metavar="FILE", help="Also write a page, whose name ends in .html.")
+@options.page
 @text_options
 @options.timeout
 @options.memory

@@ -20,10 +20,10 @@ _FINDING = re.compile(r"[0-9a-f]+|.*\.json", re.IGNORECASE)
 @click.option(
     "--dtype", metavar="NAME", help="Repair it for this, such as bfloat16.  [default: the operands', or float32]"
 )
-@click.option("--exact", type=int, multiple=True, metavar="I", help="This operand carries no rounding. Repeatable.")
+@options.exact
 @options.duration("--time", "seconds", "Processor time that the search may take.  [default: 60s]")
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True, metavar="N", help="For the inputs.")
-@click.option("--page", type=options.UserPath(), metavar="FILE", help="Also write a page, whose name ends in .html.")
+@options.page
 @click.option("--save", is_flag=True, help="Keep the repair in the finding's file, for its reports.")
 @options.modules
 @options.corpus

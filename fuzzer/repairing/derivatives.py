@@ -1,6 +1,5 @@
 """Mend the gradients of an elementwise term: guard the branches that are not taken, or write a rule for them."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
@@ -11,7 +10,7 @@ import numpy as np
 from fuzzer.repairing.balls import exact_values
 from fuzzer.repairing.calculus import derivative, where
 from fuzzer.repairing.rules.polynomials import expanded, horner
-from fuzzer.repairing.search import Search
+from fuzzer.repairing.search import Search, after_share
 from fuzzer.repairing.terms import Helper, Term, apply, funnels, total
 from fuzzer.repairing.trials import Trial, results_of
 from strategies.formats import is_float
@@ -94,7 +93,7 @@ def _slopes(value: Term, trial: Trial, stop_at: float) -> Iterator[Term | None]:
             continue
         k = moving.index(x)
         search = Search(seeds, trial.goals[k + 1], trial.inputs, trial.was_right(k + 1))
-        search.run(time.process_time() + (stop_at - time.process_time()) / (len(moving) - k))
+        search.run(after_share(stop_at, 1 / (len(moving) - k)))
         slope = search.best()
         safe = guarded(slope, not_a_number) if slope.cost <= _LONGEST_GUARDED else slope
         yield None if slope.equals(0) else safe if safe.cost <= 2 * _LONGEST_GUARDED else slope

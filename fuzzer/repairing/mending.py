@@ -1,7 +1,6 @@
 """Find the best replacement for a term on one sample: for its value, its elementwise parts, and their gradients."""
 
 import re
-import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 
@@ -13,7 +12,7 @@ from fuzzer.repairing.floats import Floats
 from fuzzer.repairing.goals import Roles
 from fuzzer.repairing.operations import CONDITIONS
 from fuzzer.repairing.samples import LANES, chosen, count_of, distinct, repeated
-from fuzzer.repairing.search import AIM, Search
+from fuzzer.repairing.search import AIM, Search, after_share
 from fuzzer.repairing.terms import Term, funnels, variable
 from fuzzer.repairing.trials import Flat, Trial
 from fuzzer.repairing.writing import Heading, function_in, source_of
@@ -21,11 +20,6 @@ from strategies.formats import FloatFormat, is_float
 
 _FINALISTS = 4
 _NOT_IN_A_PART = ("array", "variable", "stop")
-
-
-def _share(stop_at: float, share: float) -> float:
-    """The time at which this share of what is left will have passed."""
-    return time.process_time() + share * (stop_at - time.process_time())
 
 
 def _values(trial: Trial, stop_at: float) -> list[Term]:
@@ -51,9 +45,9 @@ def _elementwise(trial: Trial, names: Mapping[Term, str], stop_at: float) -> Ite
     """The plainest first."""
     if len(trial.term.variables) > 1 and (inner := funnels(trial.term)[0]) is not trial.term:
         # Many a loss is a function of one difference, and many a distribution of one quotient.
-        yield _mended_part(trial.term, [inner], trial, names, _share(stop_at, 1 / 2))
+        yield _mended_part(trial.term, [inner], trial, names, after_share(stop_at, 1 / 2))
     share = 1 / (1 + len(trial.roles.differentiated) / 2)
-    values = [shaped_like(each, trial.term.variables) for each in _values(trial, _share(stop_at, share))]
+    values = [shaped_like(each, trial.term.variables) for each in _values(trial, after_share(stop_at, share))]
     yield from values
     value = min(values, key=lambda each: trial.losses(each)[0] // 1)
     yield (safe := guarded(value, lambda term: float(trial.losses(term, ("eager",))[1:].sum())))
@@ -124,7 +118,9 @@ def _by_parts(term: Term, trial: Trial, names: Mapping[Term, str], stop_at: floa
         return done[term]
 
     for k, part in enumerate(parts):
-        if (mended := _mended_part(part, _edge(part), trial, names, _share(stop_at, 1 / (len(parts) - k)))) is not part:
+        if (
+            mended := _mended_part(part, _edge(part), trial, names, after_share(stop_at, 1 / (len(parts) - k)))
+        ) is not part:
             changes[part] = mended
     for part in list(changes):
         fewer = {old: new for old, new in changes.items() if old is not part}
@@ -134,11 +130,11 @@ def _by_parts(term: Term, trial: Trial, names: Mapping[Term, str], stop_at: floa
 
 
 def _on_arrays(trial: Trial, names: Mapping[Term, str], stop_at: float) -> Iterator[Term]:
-    values = _values(trial, _share(stop_at, 1 / 3))
+    values = _values(trial, after_share(stop_at, 1 / 3))
     yield from values
     best = min(values, key=lambda each: trial.losses(each).sum())
     for term in dict.fromkeys([trial.term, best]):
-        yield _by_parts(term, trial, names, _share(stop_at, 1 if term is best else 1 / 2))
+        yield _by_parts(term, trial, names, after_share(stop_at, 1 if term is best else 1 / 2))
 
 
 def mended(trial: Trial, names: Mapping[Term, str], stop_at: float, refuted: Collection[Term]) -> Term:

@@ -13,7 +13,7 @@ import numpy as np
 from fuzzer.errors import UsageError
 from fuzzer.execution.cases import CallOptions, case_for
 from fuzzer.execution.local import built
-from fuzzer.execution.operand_specs import named_sizes
+from fuzzer.execution.operand_specs import OperandSpec, named_sizes
 from fuzzer.execution.pytrees import Flattened
 from fuzzer.execution.staging import needs_x64
 from fuzzer.model import Program, Spec, Target
@@ -81,6 +81,10 @@ def program_for(target: Target, dtype: str | None = None, kwargs: Mapping[str, A
     return replace(program, x64=needs_x64(program))
 
 
+def _specs(program: Program) -> Sequence[OperandSpec]:
+    return declared.specs if (declared := program.target.op.declared) else []
+
+
 def _sized(program: Program, sides: Sides, lengths: Mapping[int | str, int]) -> Program:
     shapes = [tuple(lengths.get(side) or int(side) for side in each) for each in sides]
     return replace(program, inputs=tuple(Spec(x, spec.dtype) for x, spec in zip(shapes, program.inputs, strict=True)))
@@ -115,7 +119,7 @@ def _for_any_length(program: Program, sides: Sides, free: Sequence[int | str], v
 
 def _sides_of(program: Program) -> tuple[Sides, list[int | str], dict[str, tuple[int, int]]]:
     """Each operand's sides, those whose lengths may change, and the ranges of the named ones."""
-    specs = declared.specs if (declared := program.target.op.declared) else []
+    specs = _specs(program)
     sides: Sides = [spec.shape for spec in specs or program.inputs]
     free = list(dict.fromkeys(side for each in sides for side in each if side not in (0, 1)))
     # Labels that were given as an example fit only its shapes.
@@ -135,7 +139,7 @@ def _declared_sizes(program: Program, sides: Sides, ranges: Mapping[str, tuple[i
 
 
 def _has_free_elements(program: Program) -> bool:
-    specs = declared.specs if (declared := program.target.op.declared) else []
+    specs = _specs(program)
     return not any(spec.constraint or spec.below or np.ndim(spec.constant) for spec in specs)
 
 
@@ -169,7 +173,7 @@ def _has_a_gradient(program: Program, position: int) -> bool:
 
 def _roles(program: Program, variables: Sequence[Term]) -> Roles:
     op, floats = program.target.op, [k for k, spec in enumerate(program.inputs) if is_float(spec.dtype)]
-    specs = op.declared.specs if op.declared else []
+    specs = _specs(program)
     rounded = [k for k in floats if op.operand(program.operands[k]).is_continuous and k not in program.exact]
     moving = [k for k in op.differentiated(program.operands) if k in floats and (k in rounded or not rounded)]
     moving = [k for k in moving if (not specs or specs[k].constant is None) and _has_a_gradient(program, k)]

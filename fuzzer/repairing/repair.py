@@ -1,6 +1,5 @@
 """What comes of looking for a repair: a verified replacement with its figures, or the reason why there is none."""
 
-import math
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
@@ -94,25 +93,9 @@ class Repair:
         return "\n".join([*lines, *map(one_line, filter(None, [*self.notes, self.cost_text]))])
 
     def to_dict(self) -> dict[str, Any]:
-        """For JSON, which has no infinity: that is the text "inf"."""
-
-        def plain(values: dict[str, Any]) -> dict[str, Any]:
-            return {name: "inf" if value == math.inf else value for name, value in values.items()}
-
-        names = (
-            "source",
-            "before",
-            "after",
-            "threshold",
-            "inputs",
-            "remainders",
-            "verified",
-            "not_verified",
-            "slowdown",
-        )
-        return plain({name: getattr(self, name) for name in names}) | {
-            "errors": [plain(asdict(x)) for x in self.errors]
-        }
+        figures = {name: getattr(self, name) for name in ("source", "before", "after", "threshold", "inputs")}
+        notes = {name: getattr(self, name) for name in ("remainders", "verified", "not_verified", "slowdown")}
+        return figures | notes | {"errors": list(map(asdict, self.errors))}
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write a page with the source and plots of the errors. It needs no other file.

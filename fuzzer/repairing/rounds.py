@@ -80,6 +80,8 @@ def _rounds(checker: Checker, problem: Problem, budget: Budget, anchor: Anchor |
     if any((~trial.was_right(quantity)).sum() < _FEWEST_FAILURES for quantity in exam.to_mend):
         trial, exam = trial_with(known := joined(known, _counterexamples(exam))), exam if every else exam_for(2)
     for turn in range(budget.rounds):
+        if turn:
+            trial = trial_with(known := joined(examined[-1][0].counterexamples, known))
         listener().begins("searching")
         start = time.process_time()
         refuted = [each.term for each, _ in examined if each.objection]
@@ -96,7 +98,6 @@ def _rounds(checker: Checker, problem: Problem, budget: Budget, anchor: Anchor |
         is_stuck = not last.objection and trial.losses(term).max() >= 1
         if not (last.objection or (last.remainders and last.counterexamples)) or left <= 0 or (is_stuck and turn):
             break
-        trial = trial_with(known := joined(last.counterexamples, known))
     if not (offered := [pair for pair in examined if not pair[0].objection]):
         reason = f"the best formula found is not offered, since {examined[-1][0].objection}"
         return NoRepair(reason, True) if first.faults or anchor else nothing_to_repair(first)

@@ -35,6 +35,11 @@ _THRIFT, _GRAVE = 0.4, 8
 _COST_OF_A_BIT = 8
 
 
+def after_share(stop_at: float, share: float) -> float:
+    """The time at which this share of what is left will have passed."""
+    return time.process_time() + share * (stop_at - time.process_time())
+
+
 @dataclass(eq=False)
 class _Candidate:
     term: Term
@@ -63,7 +68,7 @@ class Search:
         self._first, self._goal, self._floats = seeds[0], goal, Floats(inputs, goal.format)
         self._weights = np.where(was_right, REGRESSION, 1)
         self._gravity = np.where(was_right | is_ordinary(inputs), _GRAVE, 1)
-        self._own = {each for seed in seeds[:1] for each in seed.subterms}
+        self._own = set(seeds[0].subterms)
         self._pool: dict[Term, _Candidate] = {}
         self._seen: set[Term] = set()
         self._rng = np.random.default_rng(0)

@@ -153,6 +153,7 @@ class Comparison:
         is_zero = self.is_linear & (example.values == 0) & ~example.discrete
         self.lacking = has_none & ~self.failing & ~is_zero
         doubtful = np.isfinite(example.got) & ((self.lacking & self.is_linear) | (has_none & self.is_slight))
+        # Both trials blame an unstable formula, and a generated program promises no stable one.
         if not (doubtful.any() and self.spec.asks_inputs):
             return
         self._refute_wide_tolerances(doubtful)

@@ -29,6 +29,7 @@ def _as_written(example: Example) -> tuple[Example, RuleTolerances, Array] | Non
     as_written = example.with_result(written.values if np.iscomplexobj(example.got) else written.values.real)
     allowed = RuleTolerances(as_written)
     gaps = np.nan_to_num(as_written.errors - thresholds.RULE_DOUBTS * example.doubt, nan=0, posinf=0).clip(0)
+    # Where a step has no value or no slope, there is no derivative for a rule to match.
     if spec.particulars.undefined is not None:
         gaps[spec.particulars.undefined] = 0
     if np.any(gaps > allowed.steps.value):
