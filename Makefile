@@ -5,7 +5,8 @@ BIN := $(VENV)/bin
 JAX ?= jax==0.10.2
 EXTRA ?= dev
 # Importing that release takes half a second longer, in each of the many processes that a campaign or the tests start.
-PINS = "$(JAX)" "ml_dtypes!=0.7.0"
+# JAX 0.12.2 needs it, and pip would quietly take an older JAX.
+PINS = "$(JAX)" $(if $(findstring ==0.10.,$(JAX)),"ml_dtypes!=0.7.0")
 # Without its cache of bytecode, each of those processes would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
