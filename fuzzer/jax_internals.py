@@ -333,6 +333,20 @@ def says_unsupported(error_type: str | None, message: str) -> bool:
     return error_type == "NotImplementedError" or lacks_a_rule or any(words in message for words in refusals)
 
 
+def says_xla_is_broken(message: str) -> bool:
+    """Whether XLA found that a program which JAX accepted has become malformed."""
+    return "[hlo verifier]" in message or "RET_CHECK failure" in message
+
+
+def failed_check(message: str) -> str:
+    """The condition of the assertion that ended XLA's process, without its values.
+
+    Empty if none is named, or if it only passes on an error from further in, as one does for every rewrite.
+    """
+    found = re.search(r"Check failed: (.+?)(?: \(|$)", message)
+    return found[1] if found and not found[1].endswith(" is OK") else ""
+
+
 def says_missing(error_type: str | None, message: str) -> bool:
     """Whether this release lacks a name. JAX's modules answer for themselves, in the words that Python would use."""
     return error_type in ("AttributeError", "ModuleNotFoundError") and "module" in message

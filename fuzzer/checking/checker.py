@@ -19,8 +19,8 @@ from fuzzer.execution.runner import DEFAULT_TIMEOUT
 from fuzzer.execution.runners import Runners
 from fuzzer.execution.stacks import Stack
 from fuzzer.execution.staging import staged
-from fuzzer.jax_internals import says_missing, says_unsupported
-from fuzzer.model import Case, Environment, Evidence, Kind, Outcome, Result, Severity, Verdict
+from fuzzer.jax_internals import says_missing, says_unsupported, says_xla_is_broken
+from fuzzer.model import Case, Environment, Evidence, Kind, Layer, Outcome, Result, Severity, Verdict
 from fuzzer.model.program import INTERPRETER
 from fuzzer.model.result import WRONG_VALUES
 from fuzzer.progress import listener
@@ -216,6 +216,13 @@ class Checker:
             split_spec.spec, [x[: len(calls)] for x in split_spec.stacked_inputs(case.inputs)], stacked, effort
         ).failures
 
+    def _works_plainly(self, case: Case) -> bool:
+        if not case.program.layers or (plain := without_variants(case)) is None:
+            return False
+        # Only under jit does JAX take an uneven split.
+        jitted = [plain.changed(layers=(Layer("jit"),))] if staged(case.program).code.is_sharded else []
+        return any(not self.run(call).problem for call in (plain, *jitted))
+
     def _without_outputs(self, case: Case, outcome: Outcome) -> list[Result]:
         assert outcome.problem is not None
         if outcome.problem is not Kind.ERROR:
@@ -224,11 +231,11 @@ class Checker:
             return [Result(Verdict.UNCHECKED, outcome.message.removeprefix(f"{NOT_COMPILED}: "))]
         if rejection := rejection_of(self.run, case, outcome):
             return [rejection]
+        if case.program.target.is_jaxs and says_xla_is_broken(outcome.message):
+            return _failure_of_whole(case, Kind.ERROR, f"it raises {outcome.message}")
         # Saying "not supported" is an honest answer. So is refusing the plain call, whatever the words.
-        if not says_unsupported(outcome.error_type, outcome.message) and case.program.layers:
-            plain = without_variants(case)
-            if plain is not None and not self.run(plain).problem:
-                return _failure_of_whole(case, Kind.ERROR, f"the plain call works, but this raises {outcome.message}")
+        if not says_unsupported(outcome.error_type, outcome.message) and self._works_plainly(case):
+            return _failure_of_whole(case, Kind.ERROR, f"the plain call works, but this raises {outcome.message}")
         why = (
             f"this JAX lacks {case.program.target.name}"
             if says_missing(outcome.error_type, outcome.message)

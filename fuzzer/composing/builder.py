@@ -11,6 +11,7 @@ import numpy as np
 from fuzzer.composing.dtypes import kind_of, range_of
 from fuzzer.composing.emulation import value_of
 from fuzzer.composing.forms import SOURCES, ops_of
+from fuzzer.composing.forms.movement import MESH_AXES
 from fuzzer.composing.syntax import Body, Operand, Statement
 from strategies.formats import Array, format_of, is_float
 from strategies.shapes import Shape
@@ -43,6 +44,7 @@ class Builder:
         self.words: list[str] = []
         self._numbers, self._data = itertools.count(), np.random.default_rng(rng.getrandbits(64))
         self._is_positive, self._has_halves = self.chance(0.3), self.chance(0.25)
+        self._has_wide_integers = self.chance(0.3)
 
     def chance(self, probability: float) -> bool:
         return self.rng.random() < probability
@@ -82,7 +84,7 @@ class Builder:
         step = Statement(f"t{next(self._numbers)}", form, operands, given, tuple(blocks))
         value, is_exact = value_of(step, self.values)
         is_blank = value.size > 3 and value.min() == value.max()
-        is_idle = form not in (*SOURCES, "broadcast") and is_blank and not self.depth and self.chance(0.9)
+        is_idle = form not in (*SOURCES, "broadcast", "shard") and is_blank and not self.depth and self.chance(0.9)
         if value.size > _LARGEST or is_idle or (self.exact and not is_exact):
             raise ValueError("its result is too large, would show nothing, or may be rounded")
         self.values[step.name] = value
@@ -123,9 +125,19 @@ class Builder:
         if kind_of(dtype) == "f" and not self.exact:
             sizes = np.exp2(self._data.uniform(-2, 1.5, shape))
             return format_of(dtype).round(sizes if self._is_positive else sizes * self._data.choice((-1, 1), shape))
+        if kind_of(dtype) == "i" and self._has_wide_integers:
+            return np.asarray(self._wide_integers(shape, dtype))
         most = 9 if dtype in ("float32", "float64", "int32", "uint32") and math.prod(shape) < 4096 else 3
         whole = self._data.integers(0 if self._is_positive or not range_of(dtype)[0] else 1 - most, most + 1, shape)
         return np.asarray(whole / 2 if self._has_halves and kind_of(dtype) == "f" else whole).astype(dtype)
+
+    def _wide_integers(self, shape: Shape, dtype: str) -> Array:
+        """Of every length, and often at a power of two: these show a sign bit misread, or a detour through floats."""
+        low, high = range_of(dtype)
+        powers = self._data.uniform(0, math.log2(high + 1) + 1, shape)
+        sizes = np.where(self._data.random(shape) < 0.5, np.rint(2**powers), 2 ** np.floor(powers))
+        whole = (sizes + self._data.integers(-1, 2, shape)) * self._data.choice((-1 if low else 1, 1), shape)
+        return np.asarray(np.clip(whole, low, high), dtype)
 
     def argument(self, shape: Shape, dtype: str, sampler: Callable[[], Array] | None = None) -> str:
         if math.prod(shape) > _LARGEST:
@@ -147,6 +159,8 @@ class Builder:
             # Two large or small factors may each be in range, while the one that they are folded into is not.
             edge = float(f"{format_of(dtype).max ** 0.6:.0e}")
             return self.pick(edge, 1 / edge) if self.chance(0.06) else self.pick(*_GENERAL_LITERALS)
+        if kind_of(dtype) == "i" and self._has_wide_integers and self.chance(0.4):
+            return float(self._wide_integers((), dtype))
         low, high = range_of(dtype)
         return self.pick(*(x for x in _EXACT_LITERALS if low <= x <= high and (is_float(dtype) or x % 1 == 0)))
 
@@ -155,9 +169,20 @@ class Builder:
         alike = [name for name in self.visible if (self.shape(name), self.dtype_of(name)) == (shape, dtype)]
         if alike and self.chance(0.4):
             return self.pick(*alike)
-        if self.chance(0.6):
-            return self.argument(shape, dtype)
-        return self.known(shape, dtype)
+        new = self.argument(shape, dtype) if self.chance(0.6) else self.known(shape, dtype)
+        return self._perhaps_sharded(new)
+
+    def sharded(self, name: str) -> str:
+        """Split over one axis of the mesh or both, evenly or not."""
+        over: list[tuple[str, ...]] = [()] * len(self.shape(name))
+        axis = self.axis(name)
+        for each in self.rng.sample(MESH_AXES, self.pick(1, 2, 2)):
+            over[axis] += (each,)
+            axis = self.pick(axis, self.axis(name))
+        return self.add("shard", name, over=tuple(over))
+
+    def _perhaps_sharded(self, name: str) -> str:
+        return self.sharded(name) if "shard" in self.words and self.shape(name) and self.chance(0.4) else name
 
     def known(self, shape: Shape, dtype: str) -> str:
         """An array that the compiler can see into."""
@@ -181,7 +206,7 @@ class Builder:
             return np.asarray(np.clip(chosen, low, high).astype(dtype).reshape(shape))
 
         if self.chance(0.55):
-            return self.argument(shape, dtype, sample)
+            return self._perhaps_sharded(self.argument(shape, dtype, sample))
         if shape and self.chance(0.25):
             return self.add("iota", shape=shape, axis=len(shape) - 1, dtype=dtype)
         return self.constant(sample(), shape)

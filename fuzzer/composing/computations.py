@@ -34,6 +34,13 @@ _FUNCTIONS = [
 ]
 # Simplifiers know identities among these.
 _ALGEBRAIC = ("exp", "log", "sqrt", "rsqrt", "reciprocal", "integer_pow", "tanh")
+_ORDERINGS = ("cumsum", "cumsum", "cummax", "cummin", "sort", "top_k", "arg_top_k", "argsort", "argmax", "argmin")
+# What a product may be asked to accumulate in.
+_WIDER = {
+    **dict.fromkeys(("bfloat16", "float16"), ("float32",)),
+    **dict.fromkeys(("int8", "uint8"), ("int32", "int32", "int16")),
+    "int16": ("int32",),
+}
 
 
 def _partner(b: Builder, x: str, dtype: str | None = None) -> Operand:
@@ -46,6 +53,15 @@ def _partner(b: Builder, x: str, dtype: str | None = None) -> Operand:
     return b.operand(shape, dtype or b.dtype_of(x))
 
 
+def _limit(b: Builder, x: str) -> Operand:
+    """A partner to compare with or to choose, which may be infinite, as a mask's filling is."""
+    return b.pick(-math.inf, math.inf) if b.kind(x) == "f" and b.chance(0.1) else _partner(b, x)
+
+
+def clamp(b: Builder, x: str) -> str:
+    return b.add(b.pick("clip", "clamp"), x, _limit(b, x), _limit(b, x))
+
+
 def arithmetic(b: Builder, x: str) -> str:
     kind = b.kind(x)
     if b.chance(0.15):
@@ -53,7 +69,7 @@ def arithmetic(b: Builder, x: str) -> str:
     if b.chance(0.1):
         return b.add("multiply", x, x)
     if b.chance(0.05):
-        return b.add("clip", x, _partner(b, x), _partner(b, x))
+        return clamp(b, x)
     form = b.pick(*_BINARY[kind], *(_ROUNDED_BINARY if kind in "fc" and not b.exact else ()))
     return b.add(form, *[x, _partner(b, x)][:: b.pick(1, 1, -1)])
 
@@ -80,7 +96,7 @@ def select(b: Builder, x: str) -> str:
     if b.kind(x) == "b":
         chosen = b.operand(b.shape(x), b.dtype)
         return b.add("where", *[chosen, _partner(b, chosen)][:: b.pick(1, -1)], x)
-    other = _partner(b, x)
+    other = _limit(b, x)
     if b.chance(0.5):
         condition = b.add(b.pick(*COMPARISONS), x, other if b.chance(0.5) else _partner(b, x))
         return b.add("where", *[x, other][:: b.pick(1, -1)], condition)
@@ -101,12 +117,11 @@ def reduce(b: Builder, x: str) -> str:
 
 
 def order(b: Builder, x: str) -> str:
-    axis, form = (
-        b.axis(x),
-        b.pick("cumsum", "cumsum", "cummax", "cummin", "sort", "top_k", "argsort", "argmax", "argmin"),
-    )
-    if form == "top_k":
+    axis, form = b.axis(x), b.pick(*_ORDERINGS)
+    if form.endswith("top_k"):
         return b.add(form, x, k=short_side(b))
+    if form == "argsort":
+        return b.add(form, x, axis=axis, descending=b.pick(None, True))
     return b.add(form, x, axis=axis, reverse=b.pick(None, True) if form.startswith("cum") else None)
 
 
@@ -145,6 +160,10 @@ def _width(b: Builder, x: str) -> int:
     return b.pick(8, 16, 17, 32, 33, 64, *[130, 1030, 5000] * (math.prod(b.shape(x)) < 300))
 
 
+def _accumulator(b: Builder, x: str) -> str | None:
+    return b.pick(None, *_WIDER.get(b.dtype_of(x), ()))
+
+
 def dot(b: Builder, x: str) -> str:
     shape = b.shape(x)
     summed = [b.axis(x)] if b.chance(0.95) else []
@@ -158,8 +177,7 @@ def dot(b: Builder, x: str) -> str:
     other = b.operand(tuple(_width(b, x) if axis is None else shape[axis] for axis in layout), b.dtype_of(x))
     turn = b.pick(1, 1, -1)
     numbers = tuple((tuple(own), tuple(map(layout.index, own)))[::turn] for own in (summed, batch))
-    wider = {"bfloat16": "float32", "float16": "float32", "int8": "int32"}.get(b.dtype_of(x))
-    return b.add("dot", *[x, other][::turn], dimension_numbers=numbers, preferred_element_type=b.pick(None, wider))
+    return b.add("dot", *[x, other][::turn], dimension_numbers=numbers, preferred_element_type=_accumulator(b, x))
 
 
 def conv(b: Builder, x: str) -> str:
@@ -188,6 +206,7 @@ def conv(b: Builder, x: str) -> str:
         rhs_dilation=spread,
         feature_group_count=groups if by == "C" else None,
         batch_group_count=groups if by == "N" else None,
+        preferred_element_type=_accumulator(b, x),
     )
 
 

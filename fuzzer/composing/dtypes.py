@@ -6,7 +6,7 @@ import numpy as np
 
 from strategies.formats import COMPLEX_DTYPES, REAL_DTYPES, Array, format_of
 
-INTEGER_DTYPES = ("int32", "int8", "int16", "uint8", "uint32")
+INTEGER_DTYPES = ("int32", "int8", "int16", "uint8", "uint16", "uint32")
 FLOAT_DTYPES = (*REAL_DTYPES, *COMPLEX_DTYPES)
 DTYPES = (*FLOAT_DTYPES, *INTEGER_DTYPES, "bool")
 MOST_ELEMENTS = 4_000_000

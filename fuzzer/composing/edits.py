@@ -10,7 +10,8 @@ import numpy as np
 from fuzzer.composing.draft import Draft
 from fuzzer.composing.dtypes import kind_of
 from fuzzer.composing.emulation import values_in
-from fuzzer.composing.forms import SOURCES
+from fuzzer.composing.forms import SOURCES, ops_of
+from fuzzer.composing.forms.movement import MESH_AXES
 from fuzzer.composing.syntax import Body, Statement
 from strategies.formats import Array, format_of, is_float
 
@@ -103,6 +104,29 @@ def fewer_settings(draft: Draft) -> Iterator[Draft]:
                 yield _with_setting(draft, step, key, _filled(value, _NEUTRAL[key]))
 
 
+def sharded_values(draft: Draft) -> Iterator[Draft]:
+    """A value that becomes an argument loses the sharding that had spread to it, so here it is split again."""
+    ops = ops_of(draft.block)
+    splits = dict.fromkeys(names for step in ops if step.form == "shard" for names in step.options["over"] if names)
+    for edited in itertools.chain(values_for_steps(draft), without_control(draft)) if splits else ():
+        block = edited.block.pruned()
+        new = sorted(edited.inputs.keys() - draft.inputs.keys()) if len(ops_of(block)) + 1 < len(ops) else []
+        for name, names in itertools.product(new, splits):
+            x = edited.inputs[name]
+            for axis in (axis for axis, side in enumerate(x.shape) if side > 1):
+                over = tuple(names * (each == axis) for each in range(x.ndim))
+                shard = Statement(name, "shard", ("whole",), (("over", over),))
+                inputs = {"whole" if key == name else key: value for key, value in edited.inputs.items()}
+                yield Draft(block._replace(steps=(shard, *block.steps)), inputs)
+
+
+def less_sharding(draft: Draft) -> Iterator[Draft]:
+    for step in draft.block.all_statements():
+        for gone in MESH_AXES if step.form == "shard" else ():
+            over = tuple(tuple(name for name in names if name != gone) for names in step.options["over"])
+            yield from [_with_setting(draft, step, "over", over)] if any(over) else []
+
+
 def _nearer(setting: Any, neutral: int) -> Iterator[Any]:
     if not isinstance(setting, tuple):
         nearer = (neutral, neutral + int(np.sign(setting - neutral)), neutral + int((setting - neutral) / 2))
@@ -112,13 +136,18 @@ def _nearer(setting: Any, neutral: int) -> Iterator[Any]:
         yield from ((*setting[:place], new, *setting[place + 1 :]) for new in _nearer(item, neutral))
 
 
+def _plainer_literals(old: float) -> list[float]:
+    halved = [old // 2 + (old < 0)] if old % 1 == 0 and abs(old) < LARGE else []
+    return [1.0, 2.0, *[-1.0] * (old < 0), float(f"{old:.1g}"), *halved]
+
+
 def smaller_settings(draft: Draft) -> Iterator[Draft]:
     for step in draft.block.all_statements():
         for key, value in step.settings:
             if key in _NEUTRAL:
                 yield from (_with_setting(draft, step, key, new) for new in _nearer(value, _NEUTRAL[key]))
         for place, old in enumerate(step.operands):
-            for new in (1.0, 2.0, float(f"{old:.1g}")) if not isinstance(old, str) and old not in (0, 1, 2) else ():
+            for new in () if isinstance(old, str) or old in (0, 1, 2) else _plainer_literals(old):
                 operands = (*step.operands[:place], new, *step.operands[place + 1 :])
                 yield _replaced(draft, step.name, step._replace(operands=operands))
 

@@ -15,7 +15,7 @@ from fuzzer.composing.draft import Draft
 from fuzzer.composing.dtypes import INTEGER_DTYPES, stored_literal
 from fuzzer.composing.forms import FORMS, Form, Law, family_of, ops_of
 from fuzzer.composing.syntax import TESTS, Body, Operand
-from strategies.formats import is_float
+from strategies.formats import Array, is_float
 from strategies.shapes import Shape
 from strategies.values import FINITE_FAMILIES, Recipe
 
@@ -113,6 +113,8 @@ def _while(b: Builder, x: str) -> str:
 
 def _vmap(b: Builder, x: str) -> str:
     """Some examples also get an index of their own, which turns slices into gathers and scatters."""
+    if b.chance(0.35):
+        return _vmap_over_operands(b, x)
     axis = b.axis(x)
     if (count := b.shape(x)[axis]) > _MOST_ROWS:
         raise ValueError("the reference takes the examples one by one")
@@ -127,6 +129,24 @@ def _vmap(b: Builder, x: str) -> str:
 
     body = b.block(rows, example)
     return b.add("vmap", x, *others, blocks=[body], in_axes=axis or None, out_axes=b.pick(None, None, 1))
+
+
+def _vmap_over_operands(b: Builder, x: str) -> str:
+    """x is shared, and some of the arguments that join it differ by example, as an ensemble's weights do."""
+    earlier, count = set(b.inputs), b.pick(1, 2, 3, 4)
+    body = b.block((), lambda: _chain(b, x, b.pick(1, 2)))
+    own = [name for name in body.free_names() if name in b.inputs.keys() - earlier]
+    mapped = b.rng.sample(own, b.rng.randint(1, len(own)))
+    batches = [
+        b.argument((count, *b.shape(name)), b.dtype_of(name), partial(_stacked, b.samplers[name], count))
+        for name in mapped
+    ]
+    names = {name: f"p{name[1:]}" for name in mapped}
+    return b.add("vmap", *batches, blocks=[body._replace(parameters=tuple(mapped)).renamed(names)])
+
+
+def _stacked(sampler: Callable[[], Array], count: int) -> Array:
+    return np.stack([sampler() for _ in range(count)])
 
 
 def _twin(b: Builder, x: str, joining: str = "") -> str:
@@ -175,6 +195,9 @@ _GROWERS: dict[str, tuple[Grow, float]] = {
     "gather": (movements.gather, 2.5),
     "scatter": (movements.scatter, 2.5),
     "twin": (_twin, 4),
+    # These two come only where an outline has them.
+    "clamp": (computations.clamp, 0),
+    "shard": (Builder.sharded, 0),
     "cond": (_cond, 1),
     "scan": (_scan, 1.5),
     "while": (_while, 1.5),
@@ -217,6 +240,8 @@ def _extended(b: Builder, x: str, word: str | None = None) -> str | None:
     is_too_deep = b.depth >= _DEEPEST_VMAP or (b.depth > 0 and b.chance(0.8))
     barred = {*("function", "softmax") * b.exact, *CONTROL * is_too_deep}
     weights = [0 if name in barred else weight for name, (_, weight) in _GROWERS.items()]
+    if "shard" in b.words and step and step.form != "shard":
+        weights[names.index("shard")] = sum(weights) / 3
     family = family_of(step) if step else None
     near = [name for name in (family, *_NEIGHBOURS.get(family or "", ())) if name in _GROWERS and name not in barred]
     for _ in range(_TRIES):
@@ -224,7 +249,7 @@ def _extended(b: Builder, x: str, word: str | None = None) -> str | None:
         name = name if word is None else word
         if result := b.attempt(partial(_grower(name), b, x)):
             made = b.steps[-1].form
-            b.words += [made if name in ("", "function") and made != "clip" else name] * (not b.depth)
+            b.words += [made if name in ("", "function") and made not in ("clip", "clamp") else name] * (not b.depth)
             return result
     return None
 
@@ -256,7 +281,7 @@ def _grown(b: Builder, outline: Outline, most_elements: float) -> tuple[Body, Sh
         return None
     for word in outline.words:
         x = _extended(b, x, word) or x
-    length = b.op_count + b.pick(0, 0, 1, 2) if outline.words else length
+    length = b.op_count + b.pick(0, 0, 1, 2) + (outline.words == ("shard",)) if outline.words else length
     while b.op_count < length and (longer := _extended(b, x)):
         x = longer
     block = Body((), tuple(b.steps), (x,)).pruned()

@@ -22,6 +22,7 @@ _OF_ARITHMETIC = """
 add:constant add:constant | subtract:constant add:constant | add:constant subtract:right | negative add
 multiply:constant multiply:constant | multiply:constant twin:add | multiply:constant twin:multiply | multiply:self abs
 maximum:constant minimum:constant | minimum:constant maximum:constant | maximum:constant maximum:constant
+clamp clamp | clamp compare | clamp convert | clamp dynamic_slice | clamp gather
 maximum compare | minimum:constant compare | abs compare | add:constant compare | multiply:self compare
 compare select | compare twin:and | compare convert multiply | compare convert compare | select select
 convert convert | convert convert convert | convert compare | convert reduce convert | convert dot convert

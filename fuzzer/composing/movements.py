@@ -3,6 +3,8 @@
 import math
 
 from fuzzer.composing.builder import Builder
+from fuzzer.composing.forms.indexing import Numbers
+from fuzzer.composing.forms.movement import EXTENSIONS
 from fuzzer.composing.syntax import Operand
 from strategies.shapes import Shape
 
@@ -68,6 +70,8 @@ def edge(b: Builder, negative: float) -> int:
 
 
 def pad(b: Builder, x: str) -> str:
+    if b.shape(x) and b.chance(0.15):
+        return b.add("extend", x, padding=tuple((edge(b, 0), edge(b, 0)) for _ in b.shape(x)), mode=b.pick(*EXTENSIONS))
     chosen, negative, interior = b.axis(x), b.pick(0, 0.3, 0.5), b.pick(0, 0, 0.3, 0.7)
 
     def amounts(axis: int) -> tuple[int, int, int]:
@@ -81,7 +85,7 @@ def transpose(b: Builder, x: str) -> str:
     axes = b.rng.sample(range(len(b.shape(x))), len(b.shape(x)))
     if axes == sorted(axes):
         raise ValueError("nothing moves")
-    return b.add("transpose", x, axes=tuple(axes))
+    return b.add("flatten" if b.chance(0.1) else "transpose", x, axes=tuple(axes))
 
 
 def reshape(b: Builder, x: str) -> str:
@@ -132,7 +136,10 @@ def concatenate(b: Builder, x: str) -> str:
 
 
 def rearrange(b: Builder, x: str) -> str:
-    axis, form = b.axis(x), b.pick("flip", "flip", "flip", "roll", "repeat", "tril")
+    axis, form = b.axis(x), b.pick("flip", "flip", "flip", "roll", "repeat", "tril", "diagonal")
+    if form == "diagonal":
+        first, second = b.rng.sample(range(len(b.shape(x))), 2)
+        return b.add(form, x, offset=b.pick(0, 0, -1, 1), axis1=first, axis2=second)
     if form == "tril":
         return b.add(form, x, k=b.pick(0, 0, -1, 1))
     shift, repeats = b.pick(1, -1, 2, 5) if form == "roll" else None, b.pick(2, 3) if form == "repeat" else None
@@ -151,7 +158,33 @@ def _index_arrays(b: Builder, x: str, *, distinct: bool) -> tuple[int, Shape, li
     return axis, (*shape[:axis], *b.shape(indices[0]), *shape[axis + len(sides) :]), indices
 
 
+def _slices(b: Builder, x: str, *, distinct: bool) -> tuple[str, Numbers, Shape, Shape]:
+    """The starts of slices of x, their dimension numbers, their sizes, and the shape of what is picked."""
+    shape, first = b.shape(x), b.axis(x)
+    others = [axis for axis in b.rng.sample(range(len(shape)), len(shape)) if axis != first]
+    batched = [others.pop()] if others and b.chance(0.3) else []
+    indexed = [first, *(axis for axis in others if b.chance(0.3))][:: b.pick(1, -1)]
+    sizes = [_part_of(b, side) if b.chance(0.3) else side for side in shape]
+    for axis in (*batched, *indexed):
+        sizes[axis] = 1 if axis in batched or b.chance(0.7 if distinct else 0.4) else min(short_side(b), shape[axis])
+    collapsed = [axis for axis, size in enumerate(sizes) if size == 1 and axis not in batched and b.chance(0.6)]
+    batch = [short_side(b) for _ in range(b.pick(0, 1, 1, 1, 2))]
+    paired = [b.rng.randint(0, len(batch)) for _ in batched]
+    for axis, place in zip(batched, paired, strict=True):
+        batch.insert(place, shape[axis])
+    window = [size for axis, size in enumerate(sizes) if axis not in (*collapsed, *batched)]
+    offsets, picked = sorted(b.rng.sample(range(len(batch) + len(window)), len(window))), list(batch)
+    for offset, size in zip(offsets, window, strict=True):
+        picked.insert(offset, size)
+    starts = b.indices((*batch, len(indexed)), min(shape[axis] for axis in indexed), distinct=distinct)
+    numbers = (tuple(offsets), tuple(collapsed), tuple(indexed), tuple(batched), tuple(paired))
+    return starts, numbers, tuple(sizes), tuple(picked)
+
+
 def gather(b: Builder, x: str) -> str:
+    if b.chance(0.35):
+        starts, numbers, sizes, _ = _slices(b, x, distinct=False)
+        return b.add("gather_slices", x, starts, numbers=numbers, sizes=sizes, mode=b.pick("clip", "fill"))
     if b.kind(x) == "i" and b.chance(0.4):
         table = b.operand((b.pick(3, 8, 17), *[short_side(b)] * b.pick(0, 1)), b.dtype)
         return b.add("gather", table, x, axis=0, mode=b.pick("clip", "fill"))
@@ -164,6 +197,9 @@ def gather(b: Builder, x: str) -> str:
 
 def scatter(b: Builder, x: str) -> str:
     form, mode = f"scatter_{b.pick('add', 'add', 'set', 'set', 'max', 'min')}", b.pick("clip", "fill")
+    if b.chance(0.35):
+        starts, numbers, _, picked = _slices(b, x, distinct="set" in form)
+        return b.add(f"{form}_slices", x, b.operand(picked, b.dtype_of(x)), starts, numbers=numbers, mode=mode)
     if b.chance(0.35):
         # x is the updates, as in a segment sum.
         axis, shape, side = b.axis(x), b.shape(x), b.pick(3, 8, 17)

@@ -78,6 +78,8 @@ class Draw:
     # One program and a few cases will do. If it `recurs`, the program is the same in every campaign, whatever the seed.
     is_quick: bool = False
     recurs: bool = False
+    # Whether the backends have XLA's partitioner.
+    may_shard: bool = True
 
 
 class Misfit(Exception):

@@ -22,6 +22,8 @@ class Code:
     setup: tuple[str, ...] = ()
     definition: tuple[str, ...] = ()
     objects: Mapping[str, Any] = field(default_factory=dict)
+    # It spreads its arrays over the devices that there are.
+    is_sharded: bool = False
 
     @property
     def is_local(self) -> bool:

@@ -176,7 +176,7 @@ def _lines(finding: Finding) -> list[str]:
     case, kind = finding.smallest.case, finding.kind
     stage, backend = staged(case.program), find_backend(case.backend)
     flags = list(backend.xla_flags)
-    if any(layer.name == "shard_map" or "sharded" in layer.feeds for layer in case.program.layers):
+    if stage.code.is_sharded or any(x.name == "shard_map" or "sharded" in x.feeds for x in case.program.layers):
         flags.append(f"{HOST_DEVICES_FLAG}={HOST_DEVICES}")
     before = [f'os.environ["XLA_FLAGS"] = "{" ".join(flags)}"'] * bool(flags)
     if kind is Kind.CRASH:

@@ -80,6 +80,7 @@ class _Explorer:
         visit, start = self._visit, time.monotonic()
         try:
             draw = Draw(visit.cell, visit.seed, visit.families, self.report.seen, visit.number)
+            draw = replace(draw, may_shard=all(compiler_of(backend) == XLA for backend in visit.backends))
             for drawn in visit.target.draw(replace(draw, is_quick=visit.is_quick, recurs=visit.is_opening)):
                 self._try_program(drawn)
                 if drawn.keepsake is not None and not self._is_over():

@@ -27,6 +27,7 @@ from fuzzer.drawing.conforming import mended
 from fuzzer.execution.runner import SHORT_TIMEOUT
 from fuzzer.execution.staging import fits, staged
 from fuzzer.execution.transforms import order_of
+from fuzzer.jax_internals import failed_check
 from fuzzer.model import Case, Finding, Kind, Layer, Program, Reproducer, Result, Signature
 from fuzzer.model.program import Move, Moves
 from fuzzer.model.result import WRONG_VALUES, names_no_number
@@ -132,7 +133,9 @@ class Shrinker:
     def _find_compiler_part(self) -> None:
         """Where only the compiler can be at fault, the part of it without which the case passes tells causes apart."""
         self._compiler_part = ""
-        if not self.case.program.target.promises_accuracy:
+        # An assertion names its own place. A failure that needs sharding is the partitioner's, whatever leads up to it.
+        is_placed = failed_check(self.result.reason) or staged(self.case.program).code.is_sharded
+        if not self.case.program.target.promises_accuracy and not is_placed:
             switch = first_switch(self._checker, self.case, self.result)
             self._compiler_part = switch.name if switch else ""
 
@@ -318,7 +321,9 @@ class Shrinker:
         return rank >= old_rank and (is_smaller or margin >= min(old_margin, CLEAR_MARGIN / 4) * 0.8)
 
     def _is_same_kind(self, candidate: Case, result: Result) -> bool:
-        """Without jit, one cause may give a wrong number where it gave NaN."""
+        """Another assertion is another fault. Without jit, one cause may give a wrong number where it gave NaN."""
+        if failed_check(result.reason) != failed_check(self.result.reason):
+            return False
         has_other_layers = candidate.program.layers != self.case.program.layers
         return result.kind is self.result.kind or (has_other_layers and _are_wrong_values(result, self.result))
 

@@ -19,17 +19,19 @@ from fuzzer.composing.draft import Draft
 from fuzzer.composing.dtypes import FLOAT_DTYPES, kind_of, stored_literal
 from fuzzer.composing.emulation import emulate, values_in
 from fuzzer.composing.forms import FORMS, family_of, ops_of
+from fuzzer.composing.forms.movement import is_split_evenly
 from fuzzer.composing.growing import CONTROL, FREE, Outline, draw_program
 from fuzzer.composing.identities import IDENTITIES
 from fuzzer.composing.lowering import lowered
 from fuzzer.composing.syntax import Body, read_body
-from fuzzer.composing.writing import Writer
+from fuzzer.composing.writing import MESH, Writer
 from fuzzer.drawing.cells import cell_for, usable_dtypes
 from fuzzer.errors import UsageError
 from fuzzer.execution.cases import CallOptions, case_for
 from fuzzer.execution.staging import staged
 from fuzzer.execution.transforms import TRANSFORMS, order_of
 from fuzzer.graph.graph import Graph
+from fuzzer.jax_internals import failed_check
 from fuzzer.model import Case, Kind, Layer, Program, Result, Signature, Spec, Target
 from fuzzer.model.cells import Cell, Draw, Misfit, Turn
 from fuzzer.model.program import Drawn, Move, Moves, portable_backend
@@ -44,12 +46,15 @@ from fuzzer.verdict.severity import is_extreme
 from strategies.formats import COMPLEX_DTYPES, REAL_DTYPES, Array
 
 JIT = (Layer("jit"),)
+PARTITIONER, UNEVEN = "XLA's SPMD partitioner", "uneven shards"
 _CALLEE = "program"
 _PROGRAMS_A_VISIT = 24
 # The shares of programs that follow an identity, that vary a kept one, and whose inputs are constant or donated.
 _OF_IDENTITIES, _OF_KEPT, _WITH_FEEDS = 0.35, 0.3, 0.25
 # Of the derivatives that are left, so many have a loop, a branch or a vmap.
 _WITH_CONTROL = 0.5
+# Of all programs, so many are split over several devices.
+_SHARDED = 0.3
 _TRIES = 20
 # These only bring data into the shape that a fault needs.
 _LAYOUTS = {"reshape", "transpose", "broadcast"}
@@ -61,6 +66,8 @@ class _Checked:
     body: Body
     graph: Graph
     lines: tuple[str, ...]
+    # For each of its `shard` steps, whether all devices get as much.
+    even_splits: tuple[bool, ...]
 
 
 def _checked(program: Program) -> _Checked:
@@ -78,9 +85,15 @@ def _checked_parts(
     body = read_body((operands, keywords["steps"], keywords["results"]))
     graph, types = lowered(body, specs)
     try:
-        return _Checked(body, graph, tuple(Writer(types).function(_CALLEE, body)))
+        shards = (step for step in body.all_statements() if step.form == "shard")
+        even_splits = tuple(is_split_evenly(types[step.name].shape, **step.options) for step in shards)
+        return _Checked(body, graph, (*MESH * bool(even_splits), *Writer(types).function(_CALLEE, body)), even_splits)
     except (TypeError, LookupError) as error:
         raise ValueError(f"a step cannot be written: {error}") from error
+
+
+def _is_uneven(program: Program) -> bool:
+    return not all(_checked(program).even_splits)
 
 
 def draft_of(case: Case) -> Draft:
@@ -113,7 +126,10 @@ def _called_alike(case: Case, draft: Draft) -> Iterator[Case]:
         choices.append(tuple(replace(each, wrt=count) if TRANSFORMS[each.name].order else each for each in choices[0]))
     for choice in choices:
         with suppress(ValueError):
-            yield case_of(draft, choice, case.backend, case.inputs[count:])
+            edited = case_of(draft, choice, case.backend, case.inputs[count:])
+            # Most real programs are split evenly, so a fault that they can meet is shown as one.
+            if _is_uneven(edited.program) <= _is_uneven(case.program):
+                yield edited
 
 
 def _moves(*kinds: Callable[[Draft], Iterator[Draft]]) -> tuple[Move, ...]:
@@ -176,7 +192,7 @@ def _identities_in(dtype: str, *, exact: bool) -> list[Outline]:
     return [each for each in fitting if dtype in REAL_DTYPES or all("c" in form.kinds for form in each.forms)]
 
 
-def _outline(rng: Random, draw: Draw, *, exact: bool | None, has_derivative: bool) -> Outline:
+def _outline(rng: Random, draw: Draw, *, exact: bool | None, has_derivative: bool, is_sharded: bool) -> Outline:
     kept = sorted((each for each in draw.tried if isinstance(each, Outline)), key=repr)
     chance, outline = rng.random(), FREE
     if chance < _OF_IDENTITIES:
@@ -185,7 +201,8 @@ def _outline(rng: Random, draw: Draw, *, exact: bool | None, has_derivative: boo
         outline = rng.choice(kept).varied(rng)
     elif has_derivative and rng.random() < _WITH_CONTROL:
         outline = Outline((rng.choice(CONTROL),))
-    return FREE if exact and outline.rounds else outline
+    words = () if exact and outline.rounds else tuple(word for word in outline.words if word != "shard")
+    return outline._replace(words=("shard",) * is_sharded + words)
 
 
 def _drawn(rng: Random, draw: Draw) -> Drawn | None:
@@ -195,8 +212,10 @@ def _drawn(rng: Random, draw: Draw) -> Drawn | None:
     with_feeds = stack is None and rng.random() < _WITH_FEEDS
     stack = calls.draw_stack(rng, is_complex=dtype in COMPLEX_DTYPES) if stack is None else stack
     has_derivative = any(TRANSFORMS[name].order for name in stack)
+    # Only under jit does JAX take an uneven split.
+    is_sharded = rng.random() < _SHARDED and draw.may_shard and stack[-1:] == ("jit",)
     for _ in range(_TRIES):
-        outline = _outline(rng, draw, exact=exact, has_derivative=has_derivative)
+        outline = _outline(rng, draw, exact=exact, has_derivative=has_derivative, is_sharded=is_sharded)
         grown = draw_program(rng, dtype, exact=exact, outline=outline, most_elements=calls.most_elements(stack))
         if (layers := calls.draw_layers(rng, grown, stack, with_feeds=with_feeds)) is None:
             continue
@@ -224,7 +243,7 @@ class Generated(BaseTarget):
             calls.without_derivatives,
             calls.plainer_calls,
             *_moves(edits.fewer_results, edits.values_for_steps, edits.without_control, edits.without_steps),
-            *_moves(edits.fewer_settings, edits.plainer_dtypes),
+            *_moves(edits.sharded_values, edits.less_sharding, edits.fewer_settings, edits.plainer_dtypes),
             _as_catalogued_call,
         ),
         shapes=(*_moves(edits.periodic_data, edits.shorter_axes, edits.smaller_settings), calls.plainer_directions),
@@ -252,7 +271,8 @@ class Generated(BaseTarget):
         yield from filter(None, (_drawn(Random(f"{draw.seed}/{number}"), draw) for number in range(_PROGRAMS_A_VISIT)))
 
     def code(self, program: Program) -> Code:
-        return Code(_CALLEE, ("from jax import lax",), _checked(program).lines)
+        checked = _checked(program)
+        return Code(_CALLEE, ("from jax import lax",), checked.lines, is_sharded=bool(checked.even_splits))
 
     def semantics(self, program: Program) -> Semantics:
         if program.view is not None:
@@ -277,15 +297,21 @@ class Generated(BaseTarget):
         Next to a product or a reduction, one elementwise op usually does as well as another.
         """
         assert result.kind is not None
-        ops = ops_of(_checked(case.program).body)
+        checked = _checked(case.program)
+        ops = [step for step in ops_of(checked.body) if step.form != "shard"]
         families = {family_of(step) for step in ops} - {""}
         needs = sorted(families - _LAYOUTS or {family_of(step) or step.form for step in ops})
-        if compiler_part:
+        if checked.even_splits:
+            needs += [*[UNEVEN] * _is_uneven(case.program), PARTITIONER]
+        elif compiler_part:
             needs.append(f"XLA's {compiler_part}")
         # These subtract the largest logit from all. If that gives NaN, how the logits were made is beside the point.
         if "softmax" in families and result.kind is Kind.NONFINITE:
             needs = ["softmax"]
         needs += calls.needs_of(case.program)
+        # XLA has named the assertion, whichever ops lead to it.
+        if result.kind is Kind.CRASH and (check := failed_check(result.reason)):
+            needs = [check]
         if portable_backend(case.backend) != "cpu":
             needs.append(case.backend)
         return Signature(self.name, order_of(case.program.layers), result.kind, "any", tuple(needs))

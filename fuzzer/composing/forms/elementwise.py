@@ -57,6 +57,11 @@ def _division(name: str, function: Callable[[Array, Array], Array], text: str) -
     return Form(name, definition, text, Law.DECIDES, kinds="i", check=check, typed_literals=True)
 
 
+def _check_clamp(x: Shape, low: Shape, high: Shape) -> None:
+    if not {low, high} <= {x, ()}:
+        raise ValueError("a limit is a scalar, or has the operand's shape")
+
+
 def _shifted(x: Array, places: Array, sign: int) -> Array:
     """No integer dtype here has fewer than 8 bits."""
     return np.where((places >= 0) & (places < 8), np.floor(x * 2.0 ** (sign * places)), np.nan)
@@ -76,6 +81,16 @@ FORMS = [
     *(_numpy(name, Law.ORDERS, kinds="f") for name in ("floor", "ceil", "rint")),
     Form(
         "clip", lambda m, x, low, high: m.minimum(m.maximum(x, low), high), "jnp.clip({data})", Law.ORDERS, kinds="fi"
+    ),
+    Form(
+        "clamp",
+        # Its documentation gives two answers where the limits cross.
+        lambda m, x, low, high: np.where(low > high, m.numbers(np.nan), m.minimum(m.maximum(x, low), high)),
+        "lax.clamp({1}, {0}, {2})",
+        Law.ORDERS,
+        kinds="fi",
+        check=_check_clamp,
+        typed_literals=True,
     ),
     Form("where", lambda _, x, y, p: np.where(p, x, y), "jnp.where({2}, {0}, {1})", Law.MOVES, data=2, selectors="b"),
     *(_numpy(name, Law.DECIDES, f"{{0}} {sign} {{1}}", "fib", result="bool") for name, sign in COMPARISONS.items()),

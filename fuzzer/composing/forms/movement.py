@@ -1,6 +1,5 @@
 """Steps that make or move data."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,10 +7,12 @@ import numpy as np
 
 from fuzzer.composing.dtypes import afford
 from fuzzer.composing.forms.record import Form, Law, in_numpy
-from fuzzer.graph.arrays import added_at
-from fuzzer.oracle.arithmetic import Arithmetic
 from strategies.formats import Array
 from strategies.shapes import Shape
+
+EXTENSIONS = ("edge", "wrap", "reflect", "symmetric")
+# Of a square of four devices.
+MESH_AXES = ("i", "j")
 
 
 def _constant(*, values: tuple[float, ...], shape: Shape, dtype: str) -> Array:
@@ -84,55 +85,23 @@ def _repeat(x: Array, *, repeats: int, axis: int) -> Array:
     return np.repeat(x, repeats, axis)
 
 
-def _positions(shape: Shape, indices: Sequence[Array], axis: int, mode: str) -> Array:
-    """Flat positions for index arrays on consecutive axes. One that is out of range and not clipped gives -1."""
-    if mode not in ("clip", "fill") or not indices or not 0 <= axis <= len(shape) - len(indices):
-        raise ValueError('index arrays lie on axes of the operand, in the mode "clip" or "fill"')
-    sides, after = shape[axis : axis + len(indices)], shape[axis + len(indices) :]
-    afford(*shape[:axis], *np.broadcast_shapes(*(index.shape for index in indices)), *after)
-    wrapped = [(index + side * (index < 0)).astype(np.int64) for index, side in zip(indices, sides, strict=True)]
-    clipped = [np.clip(index, 0, side - 1) for index, side in zip(wrapped, sides, strict=True)]
-    positions = np.arange(math.prod(shape)).reshape(shape)[(slice(None),) * axis + tuple(clipped)]
-    for before, index in zip(wrapped, clipped, strict=True) if mode == "fill" else ():
-        positions = np.where(np.reshape(before == index, np.shape(index) + (1,) * len(after)), positions, -1)
-    return np.asarray(positions)
+def _extend(x: Array, *, padding: tuple[tuple[int, int], ...], mode: str) -> Array:
+    if mode not in EXTENSIONS or len(padding) != x.ndim:
+        raise ValueError(f"an array is extended along each axis, in one of the modes {EXTENSIONS}")
+    afford(*(low + side + high for side, (low, high) in zip(x.shape, padding, strict=True)))
+    return np.asarray(np.pad(x, padding, mode))  # type: ignore[call-overload]
 
 
-def _gather(x: Array, *indices: Array, axis: int, mode: str) -> Array:
-    return np.append(x, 0)[_positions(x.shape, indices, axis, mode)]
+def _shard(x: Array, *, over: tuple[tuple[str, ...], ...]) -> Array:
+    """`over` has, for each axis, those of the mesh that it is split over. Where the data lie changes no number."""
+    used = [name for names in over for name in names]
+    if len(over) != x.ndim or sorted(used) != sorted(set(used) & set(MESH_AXES)):
+        raise ValueError("each axis of the mesh splits at most one of the array")
+    return x
 
 
-def _take_along(x: Array, index: Array, *, axis: int) -> Array:
-    side = x.shape[axis]
-    afford(x.size // side, index.shape[axis])
-    return np.take_along_axis(x, np.clip(index + side * (index < 0), 0, side - 1).astype(np.int64), axis)
-
-
-def _scatter(combine: np.ufunc | None) -> Callable[..., Array]:
-    def apply(m: Arithmetic, x: Array, updates: Array, *indices: Array, axis: int, mode: str) -> Array:
-        positions, flat = _positions(x.shape, indices, axis, mode), np.append(x, 0)
-        updates = np.broadcast_to(updates, positions.shape)
-        if combine is np.add:
-            places = np.concatenate([np.arange(x.size), positions.ravel()])
-            return added_at(m, places, np.concatenate([x.ravel(), updates.ravel()]), x.size).reshape(x.shape)
-        if combine:
-            combine.at(flat, positions, updates)
-        else:
-            flat[positions] = updates
-            # JAX leaves open which of several updates to one place wins.
-            flat[np.flatnonzero(np.bincount(positions[positions >= 0]) > 1)] = np.nan
-        return flat[:-1].reshape(x.shape)
-
-    return apply
-
-
-def _scattered_terms(x: Array, updates: Array, *indices: Array, **_: Any) -> int:
-    return 1 + math.prod(np.broadcast_shapes(*(index.shape for index in indices)))
-
-
-def _scatter_form(name: str, combine: np.ufunc | None, law: Law, kinds: str) -> Form:
-    text = f"{{0}}.at[{{skipped}}{{selectors}}].{name}({{1}}, mode={{mode}})"
-    return Form(f"scatter_{name}", _scatter(combine), text, law, "scatter", kinds, data=2, terms=_scattered_terms)
+def is_split_evenly(shape: Shape, over: tuple[tuple[str, ...], ...]) -> bool:
+    return all(side % 2 ** len(names) == 0 for side, names in zip(shape, over, strict=True))
 
 
 def _moving(name: str, apply: Callable[..., Array], text: str, family: str = "", **fields: Any) -> Form:
@@ -158,16 +127,24 @@ FORMS = [
     _moving("pad", _pad, "lax.pad({0}, {1}, {config})", typed_literals=True),
     _moving("transpose", lambda x, *, axes: x.transpose(axes), "{0}.transpose({axes})"),
     _moving("reshape", lambda x, *, shape: x.reshape(shape), "{0}.reshape({shape})"),
+    _moving(
+        "flatten",
+        lambda x, *, axes: x.transpose(axes).ravel(),
+        "lax.reshape({0}, ({0}.size,), {axes})",
+        "reshape",
+    ),
     _moving("broadcast", _broadcast, "lax.broadcast_in_dim({0}, {shape}, {dimensions})"),
     _moving("concatenate", lambda *xs, axis: np.concatenate(xs, axis), "jnp.concatenate([{data}], {axis})"),
     _moving("flip", lambda x, *, axis: np.flip(x, axis), "jnp.flip({0}, {axis})"),
     _moving("roll", lambda x, *, shift, axis: np.roll(x, shift, axis), "jnp.roll({0}, {shift}, {axis})"),
     _moving("repeat", _repeat, "jnp.repeat({0}, {repeats}, {axis})"),
     _moving("tril", lambda x, *, k: np.where(np.tri(x.shape[-2], x.shape[-1], k, bool), x, 0), "jnp.tril({0}, {k})"),
-    _moving("gather", _gather, "{0}.at[{skipped}{selectors}].get(mode={mode}, fill_value={nought})", data=1),
-    _moving("take_along_axis", _take_along, "jnp.take_along_axis({0}, {1}, {axis}, mode='clip')", "gather", data=1),
-    _scatter_form("set", None, Law.MOVES, "fcib"),
-    _scatter_form("add", np.add, Law.ADDS, "fci"),
-    _scatter_form("max", np.maximum, Law.ORDERS, "fi"),
-    _scatter_form("min", np.minimum, Law.ORDERS, "fi"),
+    _moving("extend", _extend, "jnp.pad({0}, {padding}, {mode})", "pad"),
+    _moving("diagonal", np.diagonal, "jnp.diagonal({0}, {rest})", "gather"),
+    _moving(
+        "shard",
+        _shard,
+        "lax.with_sharding_constraint({0}, jax.sharding.NamedSharding(mesh, P{spec}))",
+        fields=lambda _, over: {"spec": tuple(names[0] if len(names) == 1 else names or None for names in over)},
+    ),
 ]

@@ -39,6 +39,15 @@ def _top_k(x: Array, *, k: int) -> Array:
     return np.sort(x, -1)[..., ::-1][..., :k]
 
 
+def _places_of_top_k(x: Array, *, k: int) -> Array:
+    """Of equal elements the first comes first, as lax.top_k documents."""
+    return np.argsort(-x, -1, kind="stable")[..., : _top_k(x, k=k).shape[-1]]
+
+
+def _argsort(x: Array, *, axis: int, descending: bool = False) -> Array:
+    return np.argsort(-x if descending else x, axis, kind="stable")
+
+
 def _extreme_place(name: str) -> Form:
     text = f"lax.{name}({{0}}, {{axis}}, 'int32')"
     return Form(
@@ -102,6 +111,10 @@ def _check_dot(x: Shape, y: Shape, *, dimension_numbers: Any, **__: Any) -> None
     afford(math.prod(x) // inner, math.prod(y) // (inner * outer))
 
 
+def _conv(m: Arithmetic, x: Array, kernel: Array, *, preferred_element_type: Any = None, **settings: Any) -> Any:
+    return defined_as("lax.conv_general_dilated")(m, x, kernel, **settings)
+
+
 def _check_conv(
     x: Shape,
     kernel: Shape,
@@ -113,6 +126,7 @@ def _check_conv(
     rhs_dilation: Shape | None = None,
     feature_group_count: int = 1,
     batch_group_count: int = 1,
+    preferred_element_type: str | None = None,
 ) -> None:
     image = dict(zip(dimension_numbers[0], x, strict=True))
     taps = dict(zip(dimension_numbers[1], kernel, strict=True))
@@ -143,14 +157,12 @@ FORMS = [
         "sort", lambda _, x, *, axis: np.sort(x, axis), "jnp.sort({0}, {axis})", Law.ORDERS, "sort", "fi", op="jnp.sort"
     ),
     Form("top_k", in_numpy(_top_k), "lax.top_k({0}, {k})[0]", Law.ORDERS, "sort", "fi"),
-    Form(
-        "argsort",
-        lambda _, x, *, axis: np.argsort(x, axis, kind="stable"),
-        "jnp.argsort({0}, {axis}).astype('int32')",
-        Law.DECIDES,
-        "sort",
-        "fi",
-        result="int32",
+    *(
+        Form(name, in_numpy(places), text, Law.DECIDES, "sort", "fi", result="int32")
+        for name, places, text in (
+            ("arg_top_k", _places_of_top_k, "lax.top_k({0}, {k})[1]"),
+            ("argsort", _argsort, "jnp.argsort({0}, {axis}, {rest}).astype('int32')"),
+        )
     ),
     *map(_extreme_place, ("argmax", "argmin")),
     _pool("add", 0.0, "zero", Law.ADDS),
@@ -169,7 +181,7 @@ FORMS = [
     ),
     Form(
         "conv",
-        defined_as("lax.conv_general_dilated"),
+        _conv,
         "lax.conv_general_dilated({0}, {1}, {window_strides}, {padding}, {rest})",
         Law.MULTIPLIES,
         "conv",
