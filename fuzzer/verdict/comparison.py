@@ -16,7 +16,7 @@ import numpy as np
 from fuzzer.verdict import subgradients, thresholds
 from fuzzer.verdict.courses import allowance_for_courses
 from fuzzer.verdict.example import Example
-from fuzzer.verdict.neighbourhood import Neighbourhood, is_between, noisy_changes, tipping
+from fuzzer.verdict.neighbourhood import Neighbourhood, is_between, noisy_changes, noisy_values, tipping
 from fuzzer.verdict.tolerances import RuleTolerances, Tolerances
 from strategies.formats import Array
 
@@ -206,10 +206,12 @@ class Comparison:
                 (self.past_inputs, self.tolerances.chosen_noise, self.inputs),
             ):
                 if np.any(past & over):
-                    changes = noisy_changes(example, model)
+                    changes = noisy_changes(example, rows := noisy_values(example, model))
                     # A staircase such as floor has no slope, and yet passes on noise that is larger than its steps.
                     reach = np.maximum(linear + 2 * tipping(changes), abs(changes).max(0))
-                    past &= ~(over & (self.errors <= reach))
+                    # A comparison that is tipped may also choose an infinity, as a mask does.
+                    is_chosen = np.isinf(example.got) & (rows == example.got).any(0)
+                    past &= ~(over & ((self.errors <= reach) | is_chosen))
         self.is_linear &= ~over
 
     def _try_kinks(self, over: Array, tolerance: Array) -> None:
@@ -255,7 +257,8 @@ class Comparison:
         rows = np.concatenate([rows, nearby.phases, nearby.scattered])
         if not self.spec.reference.lanewise:
             kinds = (self.tolerances.sum_noise, *[self.tolerances.chosen_noise] * bool(self.spec.traced))
-            rows = np.concatenate([rows, *(example.values + noisy_changes(example, model, 1).real for model in kinds)])
+            changes = (noisy_changes(example, noisy_values(example, model, 1)) for model in kinds)
+            rows = np.concatenate([rows, *(example.values + each.real for each in changes)])
         refuted = is_refuted(rows)
         self.past_inputs, self.lacking = self.past_inputs | refuted, self.lacking & ~refuted
         nearest = np.minimum(abs(rows - example.got).min(0), self.errors)

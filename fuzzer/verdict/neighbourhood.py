@@ -203,16 +203,20 @@ class Neighbourhood:
         )
 
 
-def noisy_changes(example: Example, model: NoiseModel, share: float = _NOISY_SHARE) -> Array:
-    """What noise of finite size adds to the results: pairs of rows, the second of each from the opposite noise."""
+def noisy_values(example: Example, model: NoiseModel, share: float = _NOISY_SHARE) -> Array:
+    """The results under noise of finite size: pairs of rows, the second of each from the opposite noise."""
     on = example.written or example.evaluation
-    values = to_hardware(on.values)
     runs = (
         on.at(on.inputs, None, Noise(model, seed, sign * share, makes_ties=sign > 0))
         for seed in range(_NOISY_PAIRS)
         for sign in (1, -1)
     )
-    return _finite(np.array([to_hardware(run) for run in runs]) - values)
+    return np.array([to_hardware(run) for run in runs])
+
+
+def noisy_changes(example: Example, rows: Array) -> Array:
+    """What the noise has added, in rows of `noisy_values`."""
+    return _finite(rows - to_hardware((example.written or example.evaluation).values))
 
 
 def tipping(changes: Array) -> Array:

@@ -209,7 +209,9 @@ def is_infinite(c: Comparison) -> Array:
 
 
 def is_a_neighbours_result(c: Comparison) -> Array:
-    return singularities.hangs_on_the_last_bit(c.nearby)
+    # The roundings that nobody is blamed for: all of a generated program's, and otherwise the deliberate ones.
+    noise = c.spec.traced and (c.tolerances.chosen_noise if c.spec.asks_inputs else c.tolerances.written_noise)
+    return singularities.hangs_on_the_last_bit(c.nearby, noise or None)
 
 
 def is_a_lone_infinity(c: Comparison) -> Array:

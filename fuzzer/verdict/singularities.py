@@ -19,7 +19,8 @@ from fuzzer.oracle.perturbation import Perturber
 from fuzzer.oracle.references import jvp
 from fuzzer.verdict import thresholds
 from fuzzer.verdict.example import Example
-from fuzzer.verdict.neighbourhood import Neighbourhood
+from fuzzer.verdict.neighbourhood import Neighbourhood, noisy_values
+from fuzzer.verdict.noise import NoiseModel
 from strategies.formats import Array
 from strategies.values import Recipe
 
@@ -69,9 +70,14 @@ def reaches_a_pole(nearby: Neighbourhood, element: int) -> bool:
     return bool(nearest - near > thresholds.POLE_GROWTH * (near - far) > 0)
 
 
-def hangs_on_the_last_bit(nearby: Neighbourhood) -> Array:
-    """For infinite exact values, at a pole or outside a support: whether a neighbouring input gives the result."""
+def hangs_on_the_last_bit(nearby: Neighbourhood, noise: NoiseModel | None) -> Array:
+    """For infinite exact values, at a pole or outside a support: whether a neighbouring input gives the result.
+
+    So may this noise, if it tips the comparison that chose the infinity.
+    """
     example, rows = nearby.example, nearby.corners.real
+    if noise:
+        rows = np.concatenate([rows, noisy_values(example, noise).real])
     got, exact, spec = example.got.real, example.values.real, example.spec
     is_near = np.isinf(got) & (rows * got > 0).any(0)
     if np.isnan(got).any():

@@ -13,7 +13,7 @@ from fuzzer.verdict import thresholds
 from fuzzer.verdict.batch import Batch
 from fuzzer.verdict.example import Example
 from fuzzer.verdict.failures import second_opinion
-from fuzzer.verdict.neighbourhood import noisy_changes, tipping
+from fuzzer.verdict.neighbourhood import noisy_changes, noisy_values, tipping
 from fuzzer.verdict.severity import is_extreme
 from fuzzer.verdict.tolerances import Tolerances
 from fuzzer.verdict.verdicts import PASS, Failure, Question
@@ -73,7 +73,8 @@ def _allow_for_tipping(batch: Batch, leaf: Array, shares: Array, limit: float) -
     """
     for row in np.argsort(-np.nansum(shares**2, axis=1))[:_MOST_RERUN].tolist():
         example, errors = Example.in_hardware(batch, row), batch.verdicts.errors[row, leaf]
-        tipped = tipping(noisy_changes(example, Tolerances(example).written_noise))[leaf] / limit / 2
+        rows = noisy_values(example, Tolerances(example).written_noise)
+        tipped = tipping(noisy_changes(example, rows))[leaf] / limit / 2
         shares[row] = np.where(shares[row] > 0, errors / np.hypot(errors / shares[row], tipped), shares[row])
 
 
