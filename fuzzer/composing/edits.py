@@ -104,20 +104,29 @@ def fewer_settings(draft: Draft) -> Iterator[Draft]:
                 yield _with_setting(draft, step, key, _filled(value, _NEUTRAL[key]))
 
 
+def _with_shard(draft: Draft, name: str, over: tuple[tuple[str, ...], ...]) -> Draft:
+    """`name` is an input or the last result."""
+    block, shard = draft.block, Statement("split", "shard", (name,), (("over", over),))
+    if name in draft.inputs:
+        block = block.renamed({name: shard.name})
+        return Draft(block._replace(steps=(shard, *block.steps)), draft.inputs)
+    return Draft(Body((), (*block.steps, shard), (shard.name,)), draft.inputs)
+
+
 def sharded_values(draft: Draft) -> Iterator[Draft]:
-    """A value that becomes an argument loses the sharding that had spread to it, so here it is split again."""
+    """A split spreads both ways through the steps. Where some are taken out, it is put on what they leave."""
     ops = ops_of(draft.block)
     splits = dict.fromkeys(names for step in ops if step.form == "shard" for names in step.options["over"] if names)
-    for edited in itertools.chain(values_for_steps(draft), without_control(draft)) if splits else ():
-        block = edited.block.pruned()
-        new = sorted(edited.inputs.keys() - draft.inputs.keys()) if len(ops_of(block)) + 1 < len(ops) else []
-        for name, names in itertools.product(new, splits):
-            x = edited.inputs[name]
-            for axis in (axis for axis, side in enumerate(x.shape) if side > 1):
-                over = tuple(names * (each == axis) for each in range(x.ndim))
-                shard = Statement(name, "shard", ("whole",), (("over", over),))
-                inputs = {"whole" if key == name else key: value for key, value in edited.inputs.items()}
-                yield Draft(block._replace(steps=(shard, *block.steps)), inputs)
+    shorter = (edit(draft) for edit in (values_for_steps, without_control, fewer_results) if splits)
+    for edited in itertools.chain.from_iterable(shorter):
+        if len(ops_of(edited.block.pruned())) + 1 >= len(ops):
+            continue
+        values = values_in(edited.block, edited.inputs)
+        ends = [*sorted(edited.inputs.keys() - draft.inputs.keys()), edited.block.results[-1]]
+        for name, names in itertools.product(filter(values.__contains__, ends), splits):
+            axes = range(values[name].ndim)
+            for axis in (axis for axis in axes if values[name].shape[axis] > 1):
+                yield _with_shard(edited, name, tuple(names * (each == axis) for each in axes))
 
 
 def less_sharding(draft: Draft) -> Iterator[Draft]:
@@ -172,6 +181,8 @@ def plainer_dtypes(draft: Draft) -> Iterator[Draft]:
     dtypes = {value.dtype.name for value in values_in(draft.block, draft.inputs).values()}
     for old in sorted(dtypes - {"float32", "bool"}):
         yield retyped(draft, old, "float32")
+        if kind_of(old) == "c":
+            yield retyped(draft, old, format_of(old).real_name)
         if plain := {"i": "int32", "c": "complex64"}.get(kind_of(old)):
             yield retyped(draft, old, plain)
 
