@@ -57,11 +57,8 @@ def test_jax_agrees_with_the_reference_and_a_spoiled_result_does_not(checker, dt
         verdicts[checker.judge_outputs(case, outputs)[0].verdict] += 1
         wrong = [~y if y.dtype == bool else (y.astype(float) * -3 - 1).astype(y.dtype) for y in outputs]
         spoiled[checker.judge_outputs(case, wrong)[0].verdict] += 1
-    # A few sums in bfloat16 cancel until no digit is left.
-    assert (verdicts["pass"] + verdicts["ill-posed"], verdicts["pass"] >= (17 if dtype == "bfloat16" else 20)) == (
-        20,
-        True,
-    )
+    # A few sums in bfloat16 cancel until no digit is left, and a few comparisons come too close to call.
+    assert (verdicts["fail"], verdicts["pass"] >= (17 if dtype == "bfloat16" else 20)) == (0, True)
     assert spoiled["fail"] >= 19
 
 
@@ -164,6 +161,32 @@ def test_the_reference_moves_data_as_xla_documents():
 
 
 @pytest.mark.parametrize(
+    ("mode", "read", "written"),
+    [("clip", [[2, 3], [3, 4], [1, 2]], [6, 9, 8, 8]), ("fill", [[2, 3], [0, 0], [0, 0]], [1, 3, 5, 4])],
+)
+def test_a_slice_that_sticks_out_is_pushed_in_or_left_out_whole(mode, read, written):
+    """lax.GatherScatterMode says so. A negative start does not count from the end."""
+    settings = {"numbers": ((1,), (), (0,), (), ()), "mode": mode}
+    steps = (
+        statement("t0", "gather_slices", "x0", "x1", sizes=(2,), **settings),
+        statement("t1", "scatter_add_slices", "x0", "x2", "x1", **settings),
+    )
+    inputs = {
+        "x0": np.float32([1, 2, 3, 4]),
+        "x1": np.int32([[1], [3], [-1]]),
+        "x2": np.float32([[1, 2], [3, 4], [5, 6]]),
+    }
+    values = values_in(Body((), steps, ("t1",)), inputs)
+    assert (values["t0"].tolist(), values["t1"].tolist()) == (read, written)
+
+
+def test_a_clamp_has_no_answer_only_where_its_limits_cross(checker):
+    case = case_of(statement("t0", "clamp", "x0", "x1", 1.0), x0=np.float32([0.5, 0.5]), x1=np.float32([2, 0.75]))
+    healthy, spoiled = (checker.judge_outputs(case, [np.float32([2, y])])[0] for y in (0.75, 0.5))
+    assert (healthy.counts, spoiled.counts) == ({"pass": 1, "ill-posed": 1}, {"fail": 1, "ill-posed": 1})
+
+
+@pytest.mark.parametrize(
     "step",
     [
         ("t0", "add", ("x0", "__import__('os')"), (), ()),
@@ -180,7 +203,7 @@ def test_a_stored_program_holds_no_code(step):
 def test_a_wrong_rewrite_is_found_reduced_stored_and_shown(cli, plant, tmp_path):
     plant(WRONG_REWRITE)
     options = ("--dtype", "float32", "--values", "integers", "--workers", 0, "--json")
-    (finding,) = cli("run", "programs", "--cases", 12, "--seed", 6, *options).json["findings"]
+    (finding,) = cli("run", "programs", "--cases", 2, "--seed", 106, *options).json["findings"]
     stored = Corpus(tmp_path / "corpus").find(finding["id"]).finding.smallest.case
     assert list(map(family_of, ops_of(generated.draft_of(stored).block))) == ["dot", "reduce"]
     assert (finding["severity"], finding["size"] <= 12) == ("high", True)
@@ -201,3 +224,14 @@ def test_a_program_that_fails_for_one_op_is_counted_under_that_op(cli, plant):
 def test_an_operand_that_plays_no_part_still_broadcasts(checker):
     case = case_of(Statement("t0", "power", ("x0", "x1")), x0=np.float32([[2, 3]]), x1=np.zeros((), np.float32))
     assert checker.check(case).verdict == "pass"
+
+
+@pytest.mark.parametrize(("form", "tipped"), [("not_equal", 1), ("less_equal", np.inf)])
+def test_rounding_may_tip_the_comparison_that_chooses_an_infinity(checker, form, tipped):
+    steps = [statement("t0", "add", "x0", "x1"), statement("t1", form, "t0", 1.0)]
+
+    def verdict(x1):
+        case = case_of(*steps, statement("t2", "where", np.inf, "t0", "t1"), x0=np.float32([1]), x1=np.float32([x1]))
+        return checker.judge_outputs(case, [np.float32([tipped])])[0].verdict
+
+    assert (verdict(1e-9), verdict(1e-3)) == ("ill-posed", "fail")

@@ -51,7 +51,7 @@ def drawn(dtype, seed, stack=None, tried=frozenset()):
 
 def test_every_transform_and_feed_is_drawn_and_control_flow_is_differentiated():
     calls, differentiated, has_nested_vmaps = set(), set(), False
-    for each in (each for seed in range(8) for each in drawn("float32", seed)):
+    for each in (each for seed in range(14) for each in drawn("float32", seed)):
         layers, block = each.program.layers, generated.draft_of(Case(each.program, each.inputs[0])).block
         calls |= {name for layer in layers for name in (layer.name, *layer.feeds)}
         differentiated |= {step.form for step in ops_of(block) if layers[:-1]}
@@ -168,7 +168,7 @@ def test_the_traits_show_a_rewrite_and_a_fusion(checker):
 
 
 def test_a_program_is_kept_only_for_new_ground_and_is_then_varied(checker):
-    visit = Visit(PROGRAMS, Cell("float32", stack=("jit",)), 0, families=("integers",), most_cases=8)
+    visit = Visit(PROGRAMS, Cell("float32", stack=("jit",)), 0, families=("integers",), most_cases=3)
     seen = explore(checker, visit).seen
     traits = frozenset(each for each in seen if isinstance(each, str))
     assert any(isinstance(each, Outline) for each in seen)

@@ -11,7 +11,7 @@ import numpy as np
 from fuzzer.composing.dtypes import kind_of, range_of
 from fuzzer.composing.emulation import value_of
 from fuzzer.composing.forms import SOURCES, ops_of
-from fuzzer.composing.forms.movement import MESH_AXES
+from fuzzer.composing.forms.sharding import MESH_AXES
 from fuzzer.composing.syntax import Body, Operand, Statement
 from strategies.formats import Array, format_of, is_float
 from strategies.shapes import Shape

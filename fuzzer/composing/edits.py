@@ -11,7 +11,7 @@ from fuzzer.composing.draft import Draft
 from fuzzer.composing.dtypes import kind_of
 from fuzzer.composing.emulation import values_in
 from fuzzer.composing.forms import SOURCES, ops_of
-from fuzzer.composing.forms.movement import MESH_AXES
+from fuzzer.composing.forms.sharding import MESH_AXES
 from fuzzer.composing.syntax import Body, Statement
 from strategies.formats import Array, format_of, is_float
 

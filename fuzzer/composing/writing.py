@@ -9,17 +9,11 @@ import numpy as np
 
 from fuzzer.composing.dtypes import kind_of, range_of
 from fuzzer.composing.forms import FORMS
-from fuzzer.composing.forms.movement import MESH_AXES
 from fuzzer.composing.syntax import TESTS, Body, Operand, Statement
 from fuzzer.model import Spec
 from fuzzer.model.digits import shortest
 from strategies.formats import format_of
 
-# What a program with a `shard` needs. With fewer than four devices, less is split.
-MESH = (
-    "devices, P = np.array(jax.devices()[: np.gcd(4, jax.device_count())]), jax.sharding.PartitionSpec",
-    f"mesh = jax.sharding.Mesh(devices.reshape(min(2, devices.size), -1), {MESH_AXES})",
-)
 _MOST_NESTED = 24
 
 

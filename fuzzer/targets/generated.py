@@ -19,12 +19,12 @@ from fuzzer.composing.draft import Draft
 from fuzzer.composing.dtypes import FLOAT_DTYPES, kind_of, stored_literal
 from fuzzer.composing.emulation import emulate, values_in
 from fuzzer.composing.forms import FORMS, family_of, ops_of
-from fuzzer.composing.forms.movement import is_split_evenly
+from fuzzer.composing.forms.sharding import MESH, is_split_evenly
 from fuzzer.composing.growing import CONTROL, FREE, Outline, draw_program
 from fuzzer.composing.identities import IDENTITIES
 from fuzzer.composing.lowering import lowered
 from fuzzer.composing.syntax import Body, read_body
-from fuzzer.composing.writing import MESH, Writer
+from fuzzer.composing.writing import Writer
 from fuzzer.drawing.cells import cell_for, usable_dtypes
 from fuzzer.errors import UsageError
 from fuzzer.execution.cases import CallOptions, case_for

@@ -1,10 +1,10 @@
 """Every kind of step but loops and branches. Their meanings are the catalogue's or NumPy's, never JAX's."""
 
-from fuzzer.composing.forms import elementwise, indexing, movement, reductions
+from fuzzer.composing.forms import elementwise, indexing, movement, reductions, sharding
 from fuzzer.composing.forms.record import Form, Law
 from fuzzer.composing.syntax import Body, Statement
 
-FORMS = {form.name: form for module in (elementwise, indexing, movement, reductions) for form in module.FORMS}
+FORMS = {form.name: form for module in (elementwise, indexing, movement, reductions, sharding) for form in module.FORMS}
 # These make an array out of nothing, and are not counted as ops.
 SOURCES = ("constant", "iota")
 

@@ -11,8 +11,6 @@ from strategies.formats import Array
 from strategies.shapes import Shape
 
 EXTENSIONS = ("edge", "wrap", "reflect", "symmetric")
-# Of a square of four devices.
-MESH_AXES = ("i", "j")
 
 
 def _constant(*, values: tuple[float, ...], shape: Shape, dtype: str) -> Array:
@@ -92,18 +90,6 @@ def _extend(x: Array, *, padding: tuple[tuple[int, int], ...], mode: str) -> Arr
     return np.asarray(np.pad(x, padding, mode))  # type: ignore[call-overload]
 
 
-def _shard(x: Array, *, over: tuple[tuple[str, ...], ...]) -> Array:
-    """`over` has, for each axis, those of the mesh that it is split over. Where the data lie changes no number."""
-    used = [name for names in over for name in names]
-    if len(over) != x.ndim or sorted(used) != sorted(set(used) & set(MESH_AXES)):
-        raise ValueError("each axis of the mesh splits at most one of the array")
-    return x
-
-
-def is_split_evenly(shape: Shape, over: tuple[tuple[str, ...], ...]) -> bool:
-    return all(side % 2 ** len(names) == 0 for side, names in zip(shape, over, strict=True))
-
-
 def _moving(name: str, apply: Callable[..., Array], text: str, family: str = "", **fields: Any) -> Form:
     return Form(name, in_numpy(apply), text, Law.MOVES, family or name, **fields)
 
@@ -141,10 +127,4 @@ FORMS = [
     _moving("tril", lambda x, *, k: np.where(np.tri(x.shape[-2], x.shape[-1], k, bool), x, 0), "jnp.tril({0}, {k})"),
     _moving("extend", _extend, "jnp.pad({0}, {padding}, {mode})", "pad"),
     _moving("diagonal", np.diagonal, "jnp.diagonal({0}, {rest})", "gather"),
-    _moving(
-        "shard",
-        _shard,
-        "lax.with_sharding_constraint({0}, jax.sharding.NamedSharding(mesh, P{spec}))",
-        fields=lambda _, over: {"spec": tuple(names[0] if len(names) == 1 else names or None for names in over)},
-    ),
 ]
