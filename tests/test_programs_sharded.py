@@ -90,6 +90,16 @@ def test_a_fault_of_the_partitioner_is_shrunk_to_an_even_split_and_named(checker
     assert (forms_in(finding.smallest.case), finding.size) == (["shard", "flip"], 2)
 
 
+def test_axes_of_length_one_go_with_their_settings(checker):
+    steps = (
+        statement("t0", "shard", "x0", over=((), ("j",), ())),
+        statement("t1", "flip", "t0", axis=1),
+    )
+    finding = shrunk(wrong_when_split_and_flipped(checker), case_of(*steps, x0=X.reshape(1, 4, 2)))
+    settings = [step.options for step in generated.draft_of(finding.smallest.case).block.steps]
+    assert (finding.smallest.case.inputs[0].shape, settings) == ((2,), [{"over": (("j",),)}, {"axis": 0}])
+
+
 def test_an_uneven_split_is_told_from_an_even_one(checker):
     def needs(x):
         case = case_of(SPLIT, FLIP, x0=x)

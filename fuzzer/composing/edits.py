@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,10 @@ from strategies.formats import Array, format_of, is_float
 Place = tuple[str, str, int]
 
 _SIZED = ("shape", "sizes", "window_dimensions")
+_BY_AXIS = (
+    *(*_SIZED, "starts", "trims", "strides", "config", "over"),
+    *("padding", "window_strides", "base_dilation", "window_dilation"),
+)
 # What each amount is when it does nothing.
 _NEUTRAL = {
     **dict.fromkeys(("config", "padding", "starts", "trims", "shift", "start"), 0),
@@ -224,6 +229,29 @@ def _shortened(draft: Draft, places: Sequence[Place], side: int, *, from_end: bo
         return [step._replace(settings=tuple(settings.items()))]
 
     return Draft(draft.block.rewritten(change), inputs)
+
+
+def fewer_axes(draft: Draft) -> Iterator[Draft]:
+    """An axis that has length 1 in every input of some rank goes, from them and from the steps' settings."""
+    for rank in sorted({x.ndim for x in draft.inputs.values()}, reverse=True):
+        own = {name: x for name, x in draft.inputs.items() if x.ndim == rank}
+        for axis in (axis for axis in range(rank) if all(x.shape[axis] == 1 for x in own.values())):
+            block = draft.block.rewritten(partial(_without_axis, rank, axis))
+            yield Draft(block, {**draft.inputs, **{name: x.squeeze(axis) for name, x in own.items()}})
+
+
+def _without_axis(rank: int, axis: int, step: Statement) -> list[Statement]:
+    def changed(key: str, value: Any) -> Any:
+        if key in _BY_AXIS and len(value) == rank:
+            return (*value[:axis], *value[axis + 1 :])
+        if key in ("axis", "axes") and isinstance(value, tuple):
+            return tuple(each - (each > axis) for each in value if each != axis)
+        return value - (value > axis) if key == "axis" else value
+
+    operands, start = step.operands, len(step.operands) - rank + axis
+    if step.form.startswith("dynamic_"):
+        operands = operands[:start] + operands[start + 1 :]
+    return [step._replace(operands=operands, settings=tuple((key, changed(key, x)) for key, x in step.settings))]
 
 
 def plainer(x: Array) -> Iterator[Array]:

@@ -281,7 +281,9 @@ def _grown(b: Builder, outline: Outline, most_elements: float) -> tuple[Body, Sh
         return None
     for word in outline.words:
         x = _extended(b, x, word) or x
-    length = b.op_count + b.pick(0, 0, 1, 2) + (outline.words == ("shard",)) if outline.words else length
+    # A split alone is no step for the partitioner to work on.
+    least = b.op_count + (outline.words == ("shard",))
+    length = least + b.pick(0, 0, 1, 2) if outline.words else length
     while b.op_count < length and (longer := _extended(b, x)):
         x = longer
     block = Body((), tuple(b.steps), (x,)).pruned()

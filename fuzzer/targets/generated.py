@@ -246,7 +246,10 @@ class Generated(BaseTarget):
             *_moves(edits.sharded_values, edits.less_sharding, edits.fewer_settings, edits.plainer_dtypes),
             _as_catalogued_call,
         ),
-        shapes=(*_moves(edits.periodic_data, edits.shorter_axes, edits.smaller_settings), calls.plainer_directions),
+        shapes=(
+            *_moves(edits.periodic_data, edits.shorter_axes, edits.fewer_axes, edits.smaller_settings),
+            calls.plainer_directions,
+        ),
         values=_moves(edits.plainer_data, edits.plainer_constants, edits.literals_for_scalars),
         dtypes=(_in_other_dtypes,),
         most_programs=300,
