@@ -90,8 +90,10 @@ def test_jax_agrees_with_the_reference_and_a_spoiled_result_does_not(checker, dt
         ([("abs", "x0"), ("sign", "x0"), ("multiply", "t0", "t1")], (VJP, JIT), np.float32([0]), np.float32([0.3])),
         ([("divide", 0.001, "x0"), ("negative", "t0")], (VJP, JIT), np.float16([0.002]), np.float16([0.3])),
         ([("negative", "x0"), ("sqrt", "t0")], (JIT,), np.complex64([2]), np.complex64([2 + 1j])),
+        ([("add", "x0", "x0"), ("imag", "t0")], (JIT,), np.complex64([3e38j]), np.complex64([3e5j])),
+        ([("multiply", "x0", "x0"), ("rsqrt", "t0")], (JIT,), np.complex64([2e-19 + 1e-19j]), np.complex64([2 + 1j])),
     ],
-    ids=["a kink", "a rule that overflows", "a branch cut"],
+    ids=["a kink", "a rule that overflows", "a branch cut", "an imaginary overflow", "a flushed part of a product"],
 )
 def test_anything_may_come_where_there_is_no_answer_and_nowhere_else(checker, steps, layers, undefined, defined):
     def verdicts(x):
@@ -188,3 +190,28 @@ def test_a_program_is_kept_only_for_new_ground_and_is_then_varied(checker):
 )
 def test_the_guilty_pass_names_the_cause(checker, reference, cause):
     assert cause_in_the_compiler(checker, Corpus(PACKAGED).find(reference).finding, 600) == cause
+
+
+@pytest.mark.parametrize(
+    ("steps", "layers", "inputs", "rounded", "wrong"),
+    [
+        ([("exp", "x0"), ("power", "t0", "x1")], (JIT,), [8e-17, 3e16], 1, 5),
+        ([("subtract", "x0", 1.0), ("maximum", "t0", -1.0)], (VJP, JIT), [9e-26], 0.5, 3),
+    ],
+    ids=["a base that rounds to 1", "a tie that rounding makes"],
+)
+def test_what_rounding_each_step_gives_is_no_fault_and_nothing_else_is_excused(
+    checker, steps, layers, inputs, rounded, wrong
+):
+    inputs = {f"x{k}": np.float32([x]) for k, x in enumerate(inputs)}
+    case = case_of([statement(f"t{k}", *step) for k, step in enumerate(steps)], layers, **inputs)
+    verdicts = [checker.judge_outputs(case, [np.float32([y])])[0].verdict for y in (rounded, wrong)]
+    assert verdicts == ["ill-posed", "fail"]
+
+
+def test_a_rule_below_the_range_of_float64_is_not_called_wrong(checker):
+    def verdict(x):
+        case = case_of([statement("t0", "reciprocal", "x0")], (VJP, JIT), x0=np.complex128([x + 1j]))
+        return checker.judge_outputs(case, [np.complex128([0])])[0].verdict
+
+    assert (verdict(2e154) in ("documented", "ill-posed"), verdict(2e100)) == (True, "fail")

@@ -68,6 +68,11 @@ def is_on_the_cut(z: Array) -> Array:
     return np.asarray(abs(z.imag) <= -_BESIDE_THE_CUT * z.real)
 
 
+def is_near_underflow(z: Array, fmt: FloatFormat) -> Array:
+    """Complex arithmetic multiplies parts on the way, and beside such a number a product that is flushed shows."""
+    return np.asarray((z != 0) & (abs(z) * fmt.unit_roundoff < fmt.smallest_normal))
+
+
 class _Emulator:
     """Observes each step that has a float result."""
 
@@ -84,9 +89,12 @@ class _Emulator:
         in_range = self._reach(step, form, operands, result, fmt) <= SAFE_RANGE * fmt.max
         if form.has_cut and fmt.is_complex:
             in_range = in_range & ~is_on_the_cut(operands[0])
+        if fmt.is_complex and form.law in (Law.MULTIPLIES, Law.APPROXIMATES):
+            for z in (result, *operands) if not form.family else (result,):
+                in_range = in_range & ~is_near_underflow(z, fmt)
         rounded = flushed(widen(fmt.round(result)), fmt)
         self.has_flushed |= bool(np.any((real_parts(rounded) == 0) & (real_parts(result) != 0)))
-        return [np.where(in_range, rounded, np.nan)]
+        return [np.where(in_range, rounded, complex(np.nan, np.nan) if fmt.is_complex else np.nan)]
 
     def _stays_exact(self, step: Step, form: Form, operands: Sequence[Array], fmt: FloatFormat) -> bool:
         if form.law is Law.APPROXIMATES or form.name == "mean":

@@ -80,6 +80,8 @@ class Particulars:
     is_exact: bool = False
     # The output elements, all in one row, for which any result may be right.
     undefined: Array | None = None
+    # For a program that answers only question A: those elements, when each step is rounded once to its dtype.
+    as_written: Array | None = None
     # The program itself holds numbers as extreme as those that make a failure less severe.
     is_extreme: bool = False
     # Why outputs cannot be judged here, though an exception still can.

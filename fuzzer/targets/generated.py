@@ -287,9 +287,12 @@ class Generated(BaseTarget):
     def particulars(self, case: Case) -> Particulars:
         program, is_extreme = case.program, _holds_extreme_numbers(case)
         emulated = emulate(_checked(program).graph, case.inputs[: len(program.operands)])
-        undefined = np.concatenate([np.isnan(y).ravel() for y in emulated.outputs])
+        as_written = np.concatenate([y.ravel() for y in emulated.outputs])
+        undefined = np.isnan(as_written)
         if not order_of(program.layers):
-            return Particulars(is_exact=emulated.is_exact, undefined=undefined, is_extreme=is_extreme)
+            return Particulars(
+                is_exact=emulated.is_exact, undefined=undefined, as_written=as_written, is_extreme=is_extreme
+            )
         if undefined.any():
             return Particulars(undefined=np.ones(math.prod(staged(program).meaning.split.outputs[0].shape), bool))
         return replace(derivative_particulars(case), is_extreme=is_extreme)

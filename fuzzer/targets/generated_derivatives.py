@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fuzzer.composing.emulation import SAFE_RANGE, flushed, is_on_the_cut
+from fuzzer.composing.emulation import SAFE_RANGE, flushed, is_near_underflow, is_on_the_cut
 from fuzzer.execution.transforms import TRANSFORMS
 from fuzzer.graph.graph import Graph
 from fuzzer.graph.steps import Step
@@ -26,6 +26,7 @@ from strategies.formats import Array, format_of, is_float, real_parts, widen
 # Inputs move by this share, and a result has jumped if it moves by this one.
 _HAIR, _JUMP = 2.0**-36, 2.0**-14
 _WITH_A_CUT = ("log", "sqrt", "rsqrt", "pow")
+_SUMS = ("add", "add_any", "sub", "reduce_sum")
 
 
 class _Rounder:
@@ -40,6 +41,8 @@ class _Rounder:
         (result,), most = results, SAFE_RANGE * fmt.max
         self.is_undefined |= not np.all(abs(result) <= most)
         self.is_undefined |= fmt.is_complex and step.primitive in _WITH_A_CUT and bool(is_on_the_cut(operands[0]).any())
+        if fmt.is_complex and step.primitive not in _SUMS:
+            self.is_undefined |= any(is_near_underflow(z, fmt).any() for z in (result, *operands))
         if step.operation.rounding in (Rounding.SUM, Rounding.CONTRACTION):
             self.is_undefined |= _may_overflow(step, operands, most)
         rounded = flushed(widen(fmt.round(result)), fmt)
@@ -81,4 +84,4 @@ def derivative_particulars(case: Case) -> Particulars:
         undefined = rounder.is_undefined | ~np.isfinite(exact) | _jumps(graph, inputs, derivatives[0].wrt, exact)
         if rounder.has_flushed or not all(map(np.array_equal, normal, inputs)):
             undefined |= ~np.isclose(rounded, exact, rtol=1 / 2, atol=format_of(graph.outputs[0].dtype).smallest_normal)
-    return Particulars(undefined=np.ravel(undefined))
+    return Particulars(undefined=np.ravel(undefined), as_written=np.ravel(rounded))

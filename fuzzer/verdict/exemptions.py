@@ -245,6 +245,12 @@ _ROWS = (
         predicates.is_nan,
     ),
     _ill_posed(
+        "as written",
+        "rounding each step of the program as it is written gives this result",
+        predicates.is_emulated,
+        predicates.is_as_emulated,
+    ),
+    _ill_posed(
         "pole",
         "the result hangs on the last bit of an input, at a pole or the end of a support",
         predicates.is_infinite,

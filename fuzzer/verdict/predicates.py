@@ -129,6 +129,20 @@ def is_as_written_with_flushing(c: Comparison) -> Array | bool:
     return np.asarray(abs(c.example.got - written.at(written.inputs, None, _Flushing(c.spec))) <= c.steps)
 
 
+def is_emulated(c: Comparison) -> bool:
+    return c.spec.particulars.as_written is not None and not c.spec.particulars.is_exact
+
+
+def is_as_emulated(c: Comparison) -> Array:
+    """Where rounding itself goes past tolerance A. Noise is only sampled, and misses some ties and comparisons."""
+    example, emulated = c.example, c.spec.particulars.as_written
+    assert emulated is not None
+    # A derivative is emulated from JAX's rules. What those get wrong without rounding fails in `rules`, with no excuse.
+    moved = abs(emulated - example.values)
+    slack = np.minimum(c.steps + c.spec.step_allowance(c.spec.coarsest) * abs(emulated), moved / 2)
+    return np.asarray((moved > c.steps) & ((example.got == emulated) | (abs(example.got - emulated) < slack)))
+
+
 def _underflow_factor(c: Comparison) -> float:
     """A normwise bound speaks of all down to one roundoff of the largest entry. How far below normal is that?"""
     example, fmt = c.example, c.spec.format

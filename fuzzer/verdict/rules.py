@@ -15,7 +15,7 @@ from fuzzer.verdict.example import Example, doubt_of
 from fuzzer.verdict.failures import confirmed_failures, exact_text, joint_failure
 from fuzzer.verdict.tolerances import RuleTolerances, Tolerances
 from fuzzer.verdict.verdicts import Failure, Question
-from strategies.formats import Array
+from strategies.formats import FORMATS, Array
 
 
 def _as_written(example: Example) -> tuple[Example, RuleTolerances, Array] | None:
@@ -29,6 +29,8 @@ def _as_written(example: Example) -> tuple[Example, RuleTolerances, Array] | Non
     as_written = example.with_result(written.values if np.iscomplexobj(example.got) else written.values.real)
     allowed = RuleTolerances(as_written)
     gaps = np.nan_to_num(as_written.errors - thresholds.RULE_DOUBTS * example.doubt, nan=0, posinf=0).clip(0)
+    # The rules are evaluated in float64, which says nothing below its own range.
+    gaps[gaps < FORMATS["float64"].smallest_normal] = 0
     # Where a step has no value or no slope, there is no derivative for a rule to match.
     if spec.particulars.undefined is not None:
         gaps[spec.particulars.undefined] = 0
