@@ -235,3 +235,18 @@ def test_rounding_may_tip_the_comparison_that_chooses_an_infinity(checker, form,
         return checker.judge_outputs(case, [np.float32([tipped])])[0].verdict
 
     assert (verdict(1e-9), verdict(1e-3)) == ("ill-posed", "fail")
+
+
+def test_rounding_may_make_any_of_many_rivals_win_but_none_that_is_far_behind(checker):
+    """The sums are 6e8, where floats lie 64 apart. A kernel may round them into any order, or a tie."""
+    steps = (
+        statement("t0", "dot", "x0", "x1", dimension_numbers=(((2,), (0,)), ((), ()))),
+        statement("t1", "softmax", "t0", axis=0),
+    )
+    x0 = np.float32(1848.1317 + np.random.default_rng(0).integers(-1, 2, (4, 200, 2)) * 2.0**-13)
+    x0[0, 0] = 1847
+    case = case_of(*steps, x0=x0, x1=np.float32([160400, 160900]))
+    tied = np.full((4, 200), 0.25, np.float32)
+    tied[0, 0] = 0
+    verdicts = [checker.judge_outputs(case, [got])[0].verdict for got in (tied, np.full_like(tied, 0.25))]
+    assert verdicts == ["ill-posed", "fail"]

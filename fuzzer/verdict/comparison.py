@@ -17,11 +17,15 @@ from fuzzer.verdict import subgradients, thresholds
 from fuzzer.verdict.courses import allowance_for_courses
 from fuzzer.verdict.example import Example
 from fuzzer.verdict.neighbourhood import Neighbourhood, is_between, noisy_changes, noisy_values, tipping
+from fuzzer.verdict.noise import NoiseModel
 from fuzzer.verdict.tolerances import RuleTolerances, Tolerances
 from strategies.formats import Array
 
 # A guess stops working out a tolerance after so many estimates, if the error is still this many times as large.
 _ESTIMATES_FOR_A_GUESS, _GROSS = 2, 32
+# Noise makes one of several near rivals win only now and then. A generated program may have thousands of such
+# elements, so while its noise is seen to tip any, more is tried.
+_TURNS_OF_NOISE = 12
 
 
 class Comparison:
@@ -205,14 +209,23 @@ class Comparison:
                 (self.past_steps, self.tolerances.written_noise, self.steps),
                 (self.past_inputs, self.tolerances.chosen_noise, self.inputs),
             ):
-                if np.any(past & over):
-                    changes = noisy_changes(example, rows := noisy_values(example, model))
-                    # A staircase such as floor has no slope, and yet passes on noise that is larger than its steps.
-                    reach = np.maximum(linear + 2 * tipping(changes), abs(changes).max(0))
-                    # A comparison that is tipped may also choose an infinity, as a mask does.
-                    is_chosen = np.isinf(example.got) & (rows == example.got).any(0)
-                    past &= ~(over & ((self.errors <= reach) | is_chosen))
+                past &= ~self._reached_by_noise(past & over, model, linear)
         self.is_linear &= ~over
+
+    def _reached_by_noise(self, asked: Array, model: NoiseModel, linear: Array) -> Array:
+        """Those of these elements that noise of finite size moves as far as they are off."""
+        example, left = self.example, asked.copy()
+        for turn in range(1 if self.spec.asks_inputs else _TURNS_OF_NOISE):
+            if not left.any():
+                break
+            changes = noisy_changes(example, rows := noisy_values(example, model, turn=turn))
+            # A staircase such as floor has no slope, and yet passes on noise that is larger than its steps.
+            reach = np.maximum(linear + 2 * tipping(changes), abs(changes).max(0))
+            # A comparison that is tipped may also choose an infinity, as a mask does.
+            left &= ~((self.errors <= reach) | (np.isinf(example.got) & (rows == example.got).any(0)))
+            if not np.any(tipping(changes) > linear):
+                break
+        return np.asarray(asked & ~left)
 
     def _try_kinks(self, over: Array, tolerance: Array) -> None:
         """Pass the elements that some side of a kink gives, or for a complex function, either side of a branch cut."""

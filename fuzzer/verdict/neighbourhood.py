@@ -203,12 +203,12 @@ class Neighbourhood:
         )
 
 
-def noisy_values(example: Example, model: NoiseModel, share: float = _NOISY_SHARE) -> Array:
-    """The results under noise of finite size: pairs of rows, the second of each from the opposite noise."""
+def noisy_values(example: Example, model: NoiseModel, share: float = _NOISY_SHARE, turn: int = 0) -> Array:
+    """The results under finite noise: pairs of rows, the second from the opposite noise. Each turn has its own."""
     on = example.written or example.evaluation
     runs = (
         on.at(on.inputs, None, Noise(model, seed, sign * share, makes_ties=sign > 0))
-        for seed in range(_NOISY_PAIRS)
+        for seed in range(turn * _NOISY_PAIRS, (turn + 1) * _NOISY_PAIRS)
         for sign in (1, -1)
     )
     return np.array([to_hardware(run) for run in runs])
