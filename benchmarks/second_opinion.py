@@ -1,8 +1,8 @@
 """Audit a corpus without the oracle: does anything else give the exact value that a finding claims?
 
 The witnesses are the op's twin in NumPy or SciPy, finite differences of that twin, and JAX itself in float64 or one op
-at a time. One that agrees must also show that rounding the inputs does not explain the error. What no witness settles
-is listed, to be read.
+at a time. This process has one device, so nothing is split. A witness that agrees must also show that rounding the
+inputs does not explain the error. What no witness settles is listed, to be read.
 """
 
 import argparse
@@ -19,11 +19,12 @@ import numpy as np
 from fuzzer.checking.checker import Checker
 from fuzzer.diagnosis.namesakes import STEPS, Witness, called, differenced
 from fuzzer.execution.local import built
+from fuzzer.execution.staging import staged
 from fuzzer.findings.corpus import Corpus
 from fuzzer.model import Case, Finding
 from fuzzer.oracle.deadline import time_limit
 from fuzzer.reports.wording import call_text
-from fuzzer.targets.generated import PROGRAMS
+from fuzzer.targets.generated import PROGRAMS, without_sharding
 from strategies.formats import is_float, widen
 from tests.twins import twin_of
 
@@ -61,6 +62,10 @@ def _witnesses(case: Case, output: int) -> Iterator[tuple[str, Witness]]:
 def opinion(finding: Finding) -> str:
     """The witness that bears the finding out, or else why none does, in brackets."""
     case, evidence, rng = finding.smallest.case, finding.smallest.evidence, np.random.default_rng(0)
+    if evidence is None and staged(case.program).code.is_sharded:
+        unsplit = next(without_sharding(case, _JUDGE.check(case)), None)
+        if unsplit and not _JUDGE.run(unsplit).problem:
+            return "JAX on one device, where it runs"
     if evidence is None or evidence.check != "elements":
         return "(it is not about a value)"
     inputs, places = [widen(x) if is_float(x.dtype) else x for x in case.inputs], list(evidence.indices)

@@ -130,8 +130,8 @@ INPUTS = {
 }
 
 # These need another backend or a chosen cotangent, and have their two sides in test_verdicts.
-# A generated program has those of "undefined step" in test_programs.
-ELSEWHERE = {"reduced products", "own sides", "undefined step"}
+# A generated program has those of "undefined step" and "as written" in test_programs and test_programs_transformed.
+ELSEWHERE = {"reduced products", "own sides", "undefined step", "as written"}
 
 
 def assert_excused(result, name):
@@ -171,3 +171,9 @@ def test_the_docstring_of_ldexp_says_nothing_of_its_derivative():
 
 def test_a_complex_overflow_is_no_pass():
     assert fuzzer.check("jnp.square", np.complex64(1e30 + 1j)).verdict == "ill-posed"
+
+
+@pytest.mark.parametrize(("excess", "verdict"), [(1e-9, "ill-posed"), (1e-3, "fail")])
+def test_a_mask_may_give_its_infinity_only_where_rounding_can_tip_the_comparison(excess, verdict):
+    masked = fuzzer.check(lambda x, y: jnp.where(x + y > 1, x, -inf), f32(1), f32(excess), got=-inf)
+    assert masked.verdict == verdict

@@ -134,6 +134,14 @@ def test_a_crash_is_known_by_its_assertion_and_is_not_shrunk_into_another(checke
     assert cause_in_the_compiler(failing, finding, 60) == "XLA's assertion `IsTiled()` fails"
 
 
+def test_a_crash_that_needs_no_split_is_not_the_partitioners_however_long_the_program(checker):
+    failing = Failing(checker, lambda _: Outcome(problem=Kind.CRASH, message="the process ended with signal SIGSEGV"))
+    steps = [SPLIT, *(statement(f"t{k + 1}", "flip", f"t{k}", axis=0) for k in range(7))]
+    shrinker = Shrinker(failing, case := case_of(*steps, x0=X), failing.check(case))
+    shrinker.isolate()
+    assert shrinker.signature.needs == ("flip",)
+
+
 def test_an_assertion_that_only_passes_an_error_on_names_no_place():
     assert failed_check("Check failed: size % count == 0 (1 vs. 0)") == "size % count == 0"
     assert failed_check("Check failed: computation->Accept(this) is OK (INTERNAL: RET_CHECK failure") == ""

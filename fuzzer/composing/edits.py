@@ -109,6 +109,14 @@ def fewer_settings(draft: Draft) -> Iterator[Draft]:
                 yield _with_setting(draft, step, key, _filled(value, _NEUTRAL[key]))
 
 
+def without_sharding(draft: Draft) -> Iterator[Draft]:
+    shards = [step.name for step in draft.block.all_statements() if step.form == "shard"]
+    for name in shards:
+        (operand,) = next(step.operands for step in draft.block.all_statements() if step.name == name)
+        draft = Draft(_replaced(draft, name).block.renamed({name: str(operand)}), draft.inputs)
+    yield from [draft] if shards else []
+
+
 def _with_shard(draft: Draft, name: str, over: tuple[tuple[str, ...], ...]) -> Draft:
     """`name` is an input or the last result."""
     block, shard = draft.block, Statement("split", "shard", (name,), (("over", over),))

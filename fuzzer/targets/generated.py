@@ -143,6 +143,10 @@ def _moves(*kinds: Callable[[Draft], Iterator[Draft]]) -> tuple[Move, ...]:
     return tuple(map(as_move, kinds))
 
 
+# This goes early, so that the partitioner is not blamed for a crash that there were no tries left to shrink.
+(without_sharding,) = _moves(edits.without_sharding)
+
+
 def _as_catalogued_call(case: Case, _: Result) -> Iterator[Case]:
     """One catalogued op that fails alone is that op's finding, and is shrunk as one from here on."""
     draft = draft_of(case)
@@ -241,6 +245,7 @@ class Generated(BaseTarget):
     moves = Moves(
         parts=(
             calls.without_derivatives,
+            without_sharding,
             calls.plainer_calls,
             *_moves(edits.fewer_results, edits.values_for_steps, edits.without_control, edits.without_steps),
             *_moves(edits.sharded_values, edits.less_sharding, edits.fewer_settings, edits.plainer_dtypes),
