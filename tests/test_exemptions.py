@@ -175,5 +175,5 @@ def test_a_complex_overflow_is_no_pass():
 
 @pytest.mark.parametrize(("excess", "verdict"), [(1e-9, "ill-posed"), (1e-3, "fail")])
 def test_a_mask_may_give_its_infinity_only_where_rounding_can_tip_the_comparison(excess, verdict):
-    masked = fuzzer.check(lambda x, y: jnp.where(x + y > 1, x, -inf), f32(1), f32(excess), got=-inf)
+    masked = fuzzer.check(lambda x, y: jnp.where(x + y > 0.7, x, -inf), f32(0.7), f32(excess), got=-inf)
     assert masked.verdict == verdict
