@@ -2,6 +2,7 @@
 
 import ast
 import json
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -36,7 +37,8 @@ def finding_at(x, severity=Severity.HIGH, reason="got 2.0, exact 1.0", region="o
 def test_inputs_come_back_bit_for_bit(tmp_path, fmt, size):
     x = np.frombuffer(np.random.default_rng(0).bytes(size * fmt.dtype.itemsize), fmt.dtype)
     x = np.concatenate([x[np.isfinite(x)], fmt.round([-0.0, np.inf, np.nan])])
-    finding = finding_at(x)
+    # As it comes from a worker.
+    finding = finding_at(pickle.loads(pickle.dumps(x)))
     Corpus(tmp_path).add(finding)
     (saved,) = Corpus(tmp_path).load()
     assert saved.finding.smallest.case.key == finding.smallest.case.key

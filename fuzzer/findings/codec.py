@@ -158,7 +158,9 @@ def encode(finding: Finding) -> tuple[str, dict[str, bytes]]:
             return _Input(array.dtype.name, array.shape, to_texts(array))
         stream = io.BytesIO()
         # The .npy format cannot name bfloat16 or float8, so those are stored as their bits.
-        np.save(stream, array if array.dtype.isbuiltin == 1 else array.view(f"u{array.itemsize}"), allow_pickle=False)
+        # The name is asked, since no dtype that has come from a worker counts as built in.
+        is_named = np.dtype(array.dtype.name).isbuiltin == 1
+        np.save(stream, array if is_named else array.view(f"u{array.itemsize}"), allow_pickle=False)
         name = f"{finding.id}-{hashlib.sha256(stream.getvalue()).hexdigest()[:12]}.npy"
         beside[name] = stream.getvalue()
         return _Input(array.dtype.name, array.shape, file=name)
