@@ -215,3 +215,13 @@ def test_a_rule_below_the_range_of_float64_is_not_called_wrong(checker):
         return checker.judge_outputs(case, [np.complex128([0])])[0].verdict
 
     assert (verdict(2e154) in ("documented", "ill-posed"), verdict(2e100)) == (True, "fail")
+
+
+@pytest.mark.parametrize(("largest", "verdicts"), [(3, ["pass", "fail"]), (9e18, ["unchecked", "unchecked"])])
+def test_a_step_that_suits_a_huge_entry_is_no_reference_for_a_small_one(checker, largest, verdicts):
+    x = np.zeros(480, np.float32)
+    x[-1] = largest
+    layers = (Layer("grad", 0, 0), Layer("jvp"), JIT)
+    case = case_of([statement("t0", "logaddexp", "x0", "x1")], layers, x0=x, x1=np.full(480, 0.5, np.float32))
+    (healthy,) = checker.run(case).outputs
+    assert [checker.judge_outputs(case, [got])[0].verdict for got in (healthy, 0 * healthy)] == verdicts

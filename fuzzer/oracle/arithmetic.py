@@ -33,6 +33,8 @@ Axis = int | tuple[int, ...] | None
 # Whether NumPy's long double is wider than float64 here, as it is on x86.
 HAS_EXTENDED = np.finfo(np.longdouble).nmant > 60
 _MOST_WITHOUT_MEMORY = 1000
+# Of an entry's size, or of 1 if that is more.
+_LONGEST_MOVE = 1 / 4
 
 
 class Summation:
@@ -144,6 +146,10 @@ class Arithmetic(ABC):
     @abstractmethod
     def step(self, x: Num, direction: Num, *, per_lane: bool) -> Num:
         """The multiple of `direction` by which to move `x` when differencing."""
+
+    def distrusts(self, x: Num, step: Num, direction: Num) -> bool:
+        """Whether this arithmetic is one that estimates errors, and differences over this move say nothing."""
+        return False
 
     @abstractmethod
     def nudge(self, x: Num) -> Num:
@@ -290,6 +296,7 @@ class Float64(Arithmetic):
 
     def __init__(self, order: int = 0, *, relative: bool = True, extended: bool = False, coarse: bool = False) -> None:
         # Balances the truncation and the rounding of a central difference.
+        self._is_coarse = coarse
         self._step = 2.0 ** -(53 // (order + 2)) * (4 if coarse else 1)
         self._nudge = 2.0 ** (-52 if extended else -42) * (4 if coarse else 1)
         self._relative, self._extended = relative, extended
@@ -328,6 +335,11 @@ class Float64(Arithmetic):
         scale = np.where(size > 0, size, 1) if self._relative else 1
         # A power of two moves a stored input without rounding.
         return np.exp2(np.floor(np.log2(self._step * scale / np.where(length > 0, length, 1))))
+
+    def distrusts(self, x: Num, step: Num, direction: Num) -> bool:
+        # One step serves a whole array, and is sized for its largest entry. It may carry a small one far past a
+        # sigmoid's bend, where a longer step gives no slope either and so shows no error.
+        return self._is_coarse and bool(np.any(np.abs(step * direction) > _LONGEST_MOVE * np.maximum(np.abs(x), 1)))
 
     def nudge(self, x: Num) -> Num:
         sizes = np.where(np.isfinite(x), np.abs(x), 0)

@@ -129,7 +129,8 @@ def _along(f: Reference, m: Arithmetic, inputs: Sequence[Num], wrt: int, directi
         return f(m, _with(inputs, wrt, x if m.held and m.held.is_noting else x + move * direction), wanted)[0]
 
     ahead, behind = (at(side * step) for side in m.summation.sides)
-    return m.summation.slope(m, ahead, behind, step, x, direction)
+    slope = m.summation.slope(m, ahead, behind, step, x, direction)
+    return slope * m.nan if m.distrusts(x, step, direction) else slope
 
 
 def _unit(m: Arithmetic, shape: Shape, index: int, value: complex = 1) -> Num:
