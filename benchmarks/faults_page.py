@@ -20,6 +20,8 @@ _TABLE = re.compile(r"(?<=<!-- table -->\n).*(?=<!-- end of table -->)", re.DOTA
 _THAT_MATTER_MOST = {
     "458df9": "`log_softmax` of a large product is -inf under `jit`",
     "5588a0": "A cast to int8 before a large `min` rounds where it should truncate",
+    "d78b9c": "The gradient of `rsqrt` of a large `mean` is halved under `jit`",
+    "f18d8a": "A `dynamic_update_slice` of a sharded array is lost if its start must be clamped",
     "318039": "A convolution with `lhs_dilation` and uneven padding aborts the process",
     "4ca94b": "`standardize` gets the variance wrong when it is given a mean",
     "760316": "`expm` rounds its number of squarings down, and loses three digits",
@@ -30,13 +32,11 @@ _THAT_MATTER_MOST = {
     "ee64f6": "`scipy.linalg.eigh` averages the two triangles where it should read one",
     "094638": "`solve` for a symmetric matrix reads both triangles",
     "703d23": "The gradient of `lstsq` is wrong when `rcond` drops a singular value",
-    "3540e1": "`eigh_tridiagonal` differentiates its bisection, and not its eigenvalues",
     "2dc598": "The gradient of a full `qr` is NaN for a tall matrix that is already triangular",
     "0c12f3": "`bessel_jn` overflows to NaN at z = 1 in float32",
     "418fa8": "`linalg.norm` squares without scaling, and overflows at 3e19",
     "0ed2de": "The gradient of `gumbel_r.logpdf` in `scale` raises a TypeError",
     "d44ffc": "The gradient of `vander` is NaN at zero, through a float power of 0",
-    "9eb6bc": "`nanquantile` has a zero gradient in `q` where `q` lands on a sample",
     "6076a7": "`hyp1f1` uses its asymptotic form from x = 100, whatever its parameters",
 }
 

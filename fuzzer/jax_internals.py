@@ -323,6 +323,8 @@ def is_error_check(name: str, params: Mapping[str, Any]) -> bool:
 
 # What NumPy passes on when it is given a tracer. Known by name, since a caller with plain arrays need not import JAX.
 TRACER_ERROR = "TracerArrayConversionError"
+# What comes out of the compiler or its runtime.
+XLA_ERROR = "JaxRuntimeError"
 
 
 def says_unsupported(error_type: str | None, message: str) -> bool:

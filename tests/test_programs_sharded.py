@@ -10,11 +10,12 @@ from fuzzer.checking.checker import Checker
 from fuzzer.composing.forms import ops_of
 from fuzzer.diagnosis.compiler_faults import cause_in_the_compiler
 from fuzzer.execution.optimised import optimiser_traits
+from fuzzer.findings.diagnosing import diagnosed
 from fuzzer.jax_internals import failed_check
 from fuzzer.model import Case, Kind, Layer, Outcome
 from fuzzer.model.cells import Cell, Draw
 from fuzzer.reports.snippet import snippet
-from fuzzer.search.shrinking import Shrinker, signature_of
+from fuzzer.search.shrinking import Shrinker
 from fuzzer.targets import generated
 from fuzzer.targets.generated import PARTITIONER, PROGRAMS, UNEVEN
 from tests.test_programs import case_of, statement
@@ -101,11 +102,13 @@ def test_axes_of_length_one_go_with_their_settings(checker):
 
 
 def test_an_uneven_split_is_told_from_an_even_one(checker):
-    def needs(x):
+    def rated(x):
         case = case_of(SPLIT, FLIP, x0=x)
-        return signature_of(case, checker.judge_outputs(case, [x])[0]).needs
+        finding = diagnosed(checker, Shrinker(checker, case, checker.judge_outputs(case, [x])[0]).finding())
+        return finding.signature.needs, finding.severity
 
-    assert (needs(X), needs(X[:6])) == (("flip", PARTITIONER), ("flip", UNEVEN, PARTITIONER))
+    assert rated(X) == (("flip", PARTITIONER), "high")
+    assert rated(X[:6]) == (("flip", UNEVEN, PARTITIONER), "medium")
 
 
 def test_a_step_that_only_passes_a_split_on_is_taken_out(checker):

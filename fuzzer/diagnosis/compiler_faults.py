@@ -36,7 +36,7 @@ def cause_in_the_compiler(checker: Checker, finding: Finding, seconds: float) ->
         part = f"XLA's {switch.name}"
         if switch not in _OF_MANY_RULES:
             return f"{what} in {part}"
-    is_xlas = part not in ("", PARTITIONER) or jax_internals.says_xla_is_broken(seen.reason)
+    is_xlas = part not in ("", PARTITIONER) or jax_internals.XLA_ERROR in seen.reason
     if finding.kind is Kind.ERROR and not is_xlas:
         return of_exception(finding)
     return (

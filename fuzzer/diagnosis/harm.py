@@ -23,6 +23,7 @@ from fuzzer.model.harm import Harm
 from fuzzer.model.result import WRONG_VALUES, names_no_number
 from fuzzer.ops.data import inside_domains
 from fuzzer.ops.record import Op
+from fuzzer.targets.generated import UNEVEN
 from fuzzer.verdict.thresholds import ABOVE_BOUND, BELOW_BOUND
 from strategies.formats import FORMATS, Array, format_of, is_float, real_parts, widen
 
@@ -146,7 +147,8 @@ def _is_met(finding: Finding, width: float | None, generic: Sequence[Reproducer 
     is_of_matrix = finding.op.rpartition(".")[0].endswith("linalg")
     if is_at_a_point and (is_of_matrix or finding.order > 1):
         return False
-    if is_at_the_supports_edge(finding.smallest.case):
+    # JAX refuses an uneven split of an argument, so programs are built to avoid them.
+    if is_at_the_supports_edge(finding.smallest.case) or UNEVEN in finding.signature.needs:
         return False
     is_plain = all(np.all(widen(x).real % 1 == 0) for x in finding.inputs if np.isfinite(x).all())
     return is_plain or width is None or width >= _NARROW
