@@ -67,7 +67,7 @@ def sites(graph: Graph, name: str) -> list[Step]:
     return [
         step
         for step in graph.steps
-        if step.primitive == primitive
+        if step.primitive == primitive and math.prod(step.shape)
         for inner in ([makers[x] for x in step.operands if x in makers] if feeder else [step])
         if feeder in ("", inner.primitive) and holds(step, inner)
     ]

@@ -250,3 +250,9 @@ def test_rounding_may_make_any_of_many_rivals_win_but_none_that_is_far_behind(ch
     tied[0, 0] = 0
     verdicts = [checker.judge_outputs(case, [got])[0].verdict for got in (tied, np.full_like(tied, 0.25))]
     assert verdicts == ["ill-posed", "fail"]
+
+
+def test_a_sum_may_lose_its_subnormal_products_and_no_others(checker):
+    step = statement("t0", "dot", "x0", "x0", dimension_numbers=(((0,), (0,)), ((), ())))
+    cases = (case_of(step, x0=np.full(400, x, np.float32)) for x in (6e-20, 6e-18))
+    assert [checker.judge_outputs(case, [np.float32(0)])[0].failed for case in cases] == [False, True]

@@ -73,7 +73,12 @@ def _operation(form: Form, step: Step) -> Operation:
         return Operation(Rounding.COMPOUND, fmt, hidden_terms=lambda *xs: form.hidden_terms(*xs) + floor)
     if not form.family:
         return Operation(Rounding.ONCE, fmt, adds=form.law is Law.ADDS)
-    return Operation(Rounding.SUM if form.law is Law.ADDS else Rounding.CONTRACTION, fmt)
+    if form.law is Law.ADDS:
+        return Operation(Rounding.SUM, fmt)
+    # Each subnormal product may be flushed ("The Sharp Bits"), though the sum is normal. float16 keeps its own.
+    floor = fmt.smallest_normal / fmt.unit_roundoff * (fmt.name != "float16")
+    settings = step.params["settings"]
+    return Operation(Rounding.CONTRACTION, fmt, hidden_terms=lambda *xs: floor * form.terms(*xs, **settings))
 
 
 def _slot(shape: Shape, dtype: Any) -> Slot:
