@@ -177,3 +177,7 @@ def test_a_complex_overflow_is_no_pass():
 def test_a_mask_may_give_its_infinity_only_where_rounding_can_tip_the_comparison(excess, verdict):
     masked = fuzzer.check(lambda x, y: jnp.where(x + y > 0.7, x, -inf), f32(0.7), f32(excess), got=-inf)
     assert masked.verdict == verdict
+
+
+def test_an_overflow_that_float64_shares_is_no_tipped_comparison():
+    assert fuzzer.check(lambda x: jnp.log(1 + jnp.exp(x)), f32(1000)).failed

@@ -211,7 +211,9 @@ def noisy_values(example: Example, model: NoiseModel, share: float = _NOISY_SHAR
         for seed in range(turn * _NOISY_PAIRS, (turn + 1) * _NOISY_PAIRS)
         for sign in (1, -1)
     )
-    return np.array([to_hardware(run) for run in runs])
+    # Where float64 itself overflows, or misses an infinity, that is no work of the noise.
+    is_faithful = np.isfinite(to_hardware(on.values)) == np.isfinite(example.values)
+    return np.where(is_faithful, [to_hardware(run) for run in runs], np.nan)
 
 
 def noisy_changes(example: Example, rows: Array) -> Array:
