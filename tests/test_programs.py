@@ -57,8 +57,9 @@ def test_jax_agrees_with_the_reference_and_a_spoiled_result_does_not(checker, dt
         verdicts[checker.judge_outputs(case, outputs)[0].verdict] += 1
         wrong = [~y if y.dtype == bool else (y.astype(float) * -3 - 1).astype(y.dtype) for y in outputs]
         spoiled[checker.judge_outputs(case, wrong)[0].verdict] += 1
-    # A few sums in bfloat16 cancel until no digit is left, and a few comparisons come too close to call.
+    # A few sums in bfloat16 cancel until no digit is left, and one large comparison is too close to call.
     assert (verdicts["fail"], verdicts["pass"] >= (17 if dtype == "bfloat16" else 20)) == (0, True)
+    assert verdicts["pass"] + verdicts["ill-posed"] >= 19
     assert spoiled["fail"] >= 19
 
 

@@ -126,7 +126,7 @@ class Builder:
             sizes = np.exp2(self._data.uniform(-2, 1.5, shape))
             return format_of(dtype).round(sizes if self._is_positive else sizes * self._data.choice((-1, 1), shape))
         if kind_of(dtype) == "i" and self._has_wide_integers:
-            return np.asarray(self._wide_integers(shape, dtype))
+            return self._wide_integers(shape, dtype)
         most = 9 if dtype in ("float32", "float64", "int32", "uint32") and math.prod(shape) < 4096 else 3
         whole = self._data.integers(0 if self._is_positive or not range_of(dtype)[0] else 1 - most, most + 1, shape)
         return np.asarray(whole / 2 if self._has_halves and kind_of(dtype) == "f" else whole).astype(dtype)

@@ -195,7 +195,7 @@ _GROWERS: dict[str, tuple[Grow, float]] = {
     "gather": (movements.gather, 2.5),
     "scatter": (movements.scatter, 2.5),
     "twin": (_twin, 4),
-    # These two come only where an outline has them.
+    # Words for outlines. `arithmetic` also draws clamps, and `_extended` splits more in a program that has a split.
     "clamp": (computations.clamp, 0),
     "shard": (Builder.sharded, 0),
     "cond": (_cond, 1),

@@ -295,8 +295,8 @@ class Float64(Arithmetic):
     """
 
     def __init__(self, order: int = 0, *, relative: bool = True, extended: bool = False, coarse: bool = False) -> None:
-        # Balances the truncation and the rounding of a central difference.
         self._is_coarse = coarse
+        # Balances the truncation and the rounding of a central difference.
         self._step = 2.0 ** -(53 // (order + 2)) * (4 if coarse else 1)
         self._nudge = 2.0 ** (-52 if extended else -42) * (4 if coarse else 1)
         self._relative, self._extended = relative, extended

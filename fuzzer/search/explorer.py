@@ -80,8 +80,9 @@ class _Explorer:
         visit, start = self._visit, time.monotonic()
         try:
             draw = Draw(visit.cell, visit.seed, visit.families, self.report.seen, visit.number)
-            draw = replace(draw, may_shard=all(compiler_of(backend) == XLA for backend in visit.backends))
-            for drawn in visit.target.draw(replace(draw, is_quick=visit.is_quick, recurs=visit.is_opening)):
+            may_shard = all(compiler_of(backend) == XLA for backend in visit.backends)
+            draw = replace(draw, is_quick=visit.is_quick, recurs=visit.is_opening, may_shard=may_shard)
+            for drawn in visit.target.draw(draw):
                 self._try_program(drawn)
                 if drawn.keepsake is not None and not self._is_over():
                     self._keep_if_new(drawn)

@@ -41,6 +41,7 @@ class _Rounder:
         (result,), most = results, SAFE_RANGE * fmt.max
         self.is_undefined |= not np.all(abs(result) <= most)
         self.is_undefined |= fmt.is_complex and step.primitive in _WITH_A_CUT and bool(is_on_the_cut(operands[0]).any())
+        # A sum multiplies no parts, so nothing inside it is flushed.
         if fmt.is_complex and step.primitive not in _SUMS:
             self.is_undefined |= any(is_near_underflow(z, fmt).any() for z in (result, *operands))
         if step.operation.rounding in (Rounding.SUM, Rounding.CONTRACTION):

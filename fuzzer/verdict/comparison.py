@@ -220,10 +220,11 @@ class Comparison:
                 break
             changes = noisy_changes(example, rows := noisy_values(example, model, turn=turn))
             # A staircase such as floor has no slope, and yet passes on noise that is larger than its steps.
-            reach = np.maximum(linear + 2 * tipping(changes), abs(changes).max(0))
+            tipped = tipping(changes)
+            reach = np.maximum(linear + 2 * tipped, abs(changes).max(0))
             # A comparison that is tipped may also choose an infinity, as a mask does.
             left &= ~((self.errors <= reach) | (np.isinf(example.got) & (rows == example.got).any(0)))
-            if not np.any(tipping(changes) > linear):
+            if not np.any(tipped > linear):
                 break
         return np.asarray(asked & ~left)
 
